@@ -1,0 +1,29 @@
+/* Saved fields. One function per device names each field once and serves both to save and to
+ * load. Tags are the format: never reuse one. A tag that an older state lacks leaves its field as
+ * the reset left it; a tag that nobody asks for fails the load, as a newer Berth wrote it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct state;
+
+bool state_loading(const struct state *state);
+
+void state_bool(struct state *state, uint32_t tag, bool *value);
+void state_u8(struct state *state, uint32_t tag, uint8_t *value);
+void state_u16(struct state *state, uint32_t tag, uint16_t *value);
+void state_u32(struct state *state, uint32_t tag, uint32_t *value);
+void state_u64(struct state *state, uint32_t tag, uint64_t *value);
+
+/* Exactly `size` bytes: byte strings and arrays of plain integers, never structs. */
+void state_bytes(struct state *state, uint32_t tag, void *bytes, size_t size);
+
+/* A group has tags of its own; `index` tells the members of an array apart. Loading a group that
+ * the state lacks returns false, and state_leave() is then not called. */
+bool state_enter(struct state *state, uint32_t tag, uint32_t index);
+void state_leave(struct state *state);
+
+/* Fails a load, naming `what`, unless `valid`. Returns whether all is well so far. */
+bool state_check(struct state *state, bool valid, const char *what);

@@ -1,0 +1,96 @@
+/* An engine runs vCPUs with their local APICs. The machine owns the threads and all else. */
+#pragma once
+
+#include "host/error.h"
+#include "vmm/x86/cpu_state.h"
+
+enum { ENGINE_MAX_CPUS = 64 };
+
+/* What a vCPU asks of the machine, on its own thread. Sizes are 1, 2, 4 or 8. */
+struct engine_bus {
+    void *machine;
+    uint64_t (*port_read)(void *machine, uint16_t port, unsigned size);
+    void (*port_write)(void *machine, uint16_t port, unsigned size, uint64_t value);
+    uint64_t (*mmio_read)(void *machine, uint64_t address, unsigned size);
+    void (*mmio_write)(void *machine, uint64_t address, unsigned size, uint64_t value);
+    void (*level_eoi)(void *machine, uint8_t vector);
+    uint8_t (*pic_acknowledge)(void *machine);
+};
+
+struct engine_config {
+    unsigned cpus;
+    const struct x86_model *model; /* outlives the engine */
+    struct engine_bus bus;
+};
+
+/* Page-aligned host memory in the guest's physical space. Writes to a read-only slot go to
+ * mmio_write. Slots do not overlap. */
+struct engine_slot {
+    uint64_t address, size;
+    uint8_t *host;
+    bool read_only;
+};
+
+struct engine_msi {
+    uint64_t address;
+    uint32_t data;
+};
+
+enum engine_stop {
+    ENGINE_KICKED,
+    ENGINE_TRIPLE_FAULT,
+    ENGINE_FAILED, /* the error says why */
+};
+
+typedef void engine_counter_visitor(void *context, const char *name, uint64_t count);
+
+struct engine {
+    const struct engine_ops *ops;
+};
+
+struct engine_ops {
+    const char *name;
+
+    /* Whether this host runs real guests on the engine at a useful speed, and if not, why. */
+    bool (*probe)(struct error *why_not);
+
+    /* The engine starts paused, with its vCPUs and clock in the power-on state. */
+    struct engine *(*create)(const struct engine_config *config, struct error *error);
+    void (*destroy)(struct engine *engine);
+
+    /* From any thread, a vCPU's inside a bus call included. Once unmap() returns, no vCPU starts
+     * an access to the slot, but one may be under way: keep the host range reserved. */
+    bool (*map)(struct engine *engine, const struct engine_slot *slot, struct error *error);
+    void (*unmap)(struct engine *engine, uint64_t address);
+
+    /* Something other than a vCPU wrote to mapped memory. */
+    void (*memory_written)(struct engine *engine, uint64_t address, uint64_t size);
+
+    /* Runs, halts included, until a kick. Each vCPU keeps one thread for life. The state is then
+     * between instructions. A kick that finds the vCPU outside run() ends the next call. */
+    enum engine_stop (*run)(struct engine *engine, unsigned cpu, struct error *error);
+    void (*kick)(struct engine *engine, unsigned cpu);
+
+    void (*send_msi)(struct engine *engine, struct engine_msi msi);
+    void (*set_pic_output)(struct engine *engine, bool level);
+    /* The IOAPIC's entries as messages, so that the engine knows whose EOI to report. */
+    void (*set_ioapic_routes)(struct engine *engine, const struct engine_msi *routes,
+                              unsigned count);
+
+    /* Stop and start the clock, while no vCPU is in run(). */
+    void (*pause)(struct engine *engine);
+    bool (*resume)(struct engine *engine, struct error *error);
+
+    /* Only while paused. Set the clock before the vCPUs. */
+    void (*get_clock)(struct engine *engine, struct x86_clock *clock);
+    bool (*set_clock)(struct engine *engine, const struct x86_clock *clock, struct error *error);
+    bool (*get_cpu)(struct engine *engine, unsigned cpu, struct x86_cpu_state *state,
+                    struct error *error);
+    bool (*set_cpu)(struct engine *engine, unsigned cpu, const struct x86_cpu_state *state,
+                    struct error *error);
+
+    /* Totals over all vCPUs, from any thread at any time. */
+    void (*counters)(struct engine *engine, engine_counter_visitor *visit, void *context);
+};
+
+extern const struct engine_ops soft_engine;
