@@ -1,0 +1,31 @@
+/* A disk in a running machine. It outlives its controller, so it can stay open over a reboot. */
+#pragma once
+
+#include "devices/block/format.h"
+
+#define BLOCK_SERIAL_MAX 20
+
+struct block;
+
+struct block_config {
+    const struct block_layer *layers; /* only the first is written */
+    unsigned layer_count;
+    bool read_only;
+    bool cdrom;         /* implies read_only; for virtio-scsi and AHCI */
+    bool host_cache;    /* otherwise direct I/O */
+    bool thread_pool;   /* use libuv's pool even where the host has a faster way */
+    const char *serial; /* shown to the guest and named in errors, such as "disk0" */
+};
+
+/* The descriptors stay the caller's, to close after block_close(). Each must be an open of its
+ * own, not shared with another disk, as the cache policy is set on it. */
+struct block *block_open(const struct block_config *config, struct error *error);
+void block_close(struct block *block);
+
+/* Puts every finished write on the drive. Call it with the controller paused, before a save. */
+bool block_sync(struct block *block, struct error *error);
+
+uint64_t block_size(const struct block *block); /* whole sectors */
+bool block_is_read_only(const struct block *block);
+bool block_is_cdrom(const struct block *block);
+const char *block_serial(const struct block *block);

@@ -1,0 +1,56 @@
+/* Image files as the daemon sees them. Every call blocks, and none closes a descriptor. */
+#pragma once
+
+#include <stdint.h>
+#include <uv.h>
+
+#include "host/error.h"
+
+#define BLOCK_SECTOR_SIZE 512
+#define BLOCK_SIZE_MAX (UINT64_C(64) << 40)
+#define BLOCK_LAYERS_MAX 256
+#define BLOCK_BACKING_NAME_MAX 1023
+
+/* Only raw and qcow2 can be written. Store formats by name. */
+enum block_format { BLOCK_RAW, BLOCK_QCOW2, BLOCK_VDI, BLOCK_VMDK, BLOCK_VHD, BLOCK_VHDX };
+
+const char *block_format_name(enum block_format format);
+bool block_format_parse(const char *name, enum block_format *format);
+bool block_format_is_writable(enum block_format format);
+
+/* Detect once and record the answer: a guest can write any header into a raw disk. */
+bool block_format_detect(uv_file file, enum block_format *format, struct error *error);
+
+/* A disk is a chain of these, newest first. What a layer lacks is read from the next. */
+struct block_layer {
+    uv_file file;
+    enum block_format format;
+};
+
+struct block_description {
+    uint64_t size; /* as the guest sees it */
+    /* What the image says lies under it, or "". Untrusted: follow it only if the user allows. */
+    char backing_name[BLOCK_BACKING_NAME_MAX + 1];
+    char backing_format[16]; /* "" when the image does not say */
+};
+
+/* Fails with "damaged_image" or "unsupported_image", naming the fault or the feature. */
+bool block_layer_describe(struct block_layer layer, struct block_description *description,
+                          struct error *error);
+
+/* Writes and syncs an empty qcow2 image into the empty `file`. It may be larger than the layers
+ * under it. Berth never reads `backing_name` back: it is for other tools, and may be NULL. */
+bool block_overlay_create(uv_file file, uint64_t size, const char *backing_name,
+                          enum block_format backing_format, struct error *error);
+
+/* Makes a raw or qcow2 layer at least `size` bytes large. */
+bool block_layer_grow(struct block_layer layer, uint64_t size, struct error *error);
+
+/* Copies what a guest would see through `layers` into the empty `target`, as one sparse raw or
+ * qcow2 image, and syncs it. */
+bool block_chain_convert(const struct block_layer *layers, unsigned count,
+                         struct block_layer target, struct error *error);
+
+/* Reads what a guest would see, such as a partition table. */
+bool block_chain_read(const struct block_layer *layers, unsigned count, uint64_t offset, void *data,
+                      size_t size, struct error *error);
