@@ -1,0 +1,20 @@
+/* The bytes behind devices/state.h, for whoever stores them. docs/saved-state.md has the format. */
+#pragma once
+
+#include "devices/state.h"
+#include "host/error.h"
+
+typedef void state_fields(void *object, struct state *state);
+
+/* Returns the bytes, for free(), or NULL. */
+uint8_t *state_save(state_fields *fields, void *object, size_t *size, struct error *error);
+
+/* `bytes` is untrusted. After a failure the object is fit only to be destroyed. */
+bool state_load(state_fields *fields, void *object, const uint8_t *bytes, size_t size,
+                struct error *error);
+
+/* Fails the save or load with an error of the caller's own, unless it has failed already. */
+void state_fail(struct state *state, const struct error *cause);
+
+/* Names the group just entered in error messages. `name` must outlive the group. */
+void state_name_group(struct state *state, const char *name);

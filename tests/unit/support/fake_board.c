@@ -1,0 +1,250 @@
+#include "tests/unit/support/fake_board.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "host/event.h"
+#include "host/pages.h"
+
+struct board_region {
+    struct board_region *next;
+    enum board_space space;
+    uint64_t address, size;
+    const struct board_region_ops *ops;
+    void *device;
+};
+
+struct board_timer {
+    struct board_timer *next;
+    _Atomic uint64_t deadline;
+    void (*expired)(void *device);
+    void *device;
+};
+
+struct board {
+    uint8_t *ram;
+    uint64_t ram_size;
+    _Atomic uint64_t now, bytes_written;
+    struct board_region *regions;
+    struct board_timer *timers;
+    uv_loop_t loop;
+    uv_mutex_t lock; /* guards the log */
+    struct fake_board_log log;
+};
+
+struct board *fake_board_create(uint64_t ram_size)
+{
+    struct board *board = calloc(1, sizeof *board);
+    assert_non_null(board);
+    board->ram_size = ram_size;
+    if (ram_size > 0) {
+        board->ram = host_pages_allocate(ram_size);
+        assert_non_null(board->ram);
+    }
+    assert_int_equal(uv_loop_init(&board->loop), 0);
+    assert_int_equal(uv_mutex_init(&board->lock), 0);
+    return board;
+}
+
+struct board *fake_board_clone(struct board *board)
+{
+    struct board *clone = fake_board_create(board->ram_size);
+    if (board->ram)
+        memcpy(clone->ram, board->ram, board->ram_size);
+    clone->now = board->now;
+    return clone;
+}
+
+void fake_board_destroy(struct board *board)
+{
+    uv_run(&board->loop, UV_RUN_NOWAIT);
+    assert_int_equal(uv_loop_close(&board->loop), 0);
+    for (struct board_region *region = board->regions, *next; region; region = next) {
+        next = region->next;
+        free(region);
+    }
+    for (struct board_timer *timer = board->timers, *next; timer; timer = next) {
+        next = timer->next;
+        free(timer);
+    }
+    uv_mutex_destroy(&board->lock);
+    if (board->ram)
+        host_pages_free(board->ram, board->ram_size);
+    free(board);
+}
+
+struct fake_board_log fake_board_log(struct board *board)
+{
+    uv_mutex_lock(&board->lock);
+    struct fake_board_log log = board->log;
+    uv_mutex_unlock(&board->lock);
+    log.bytes_written = board->bytes_written;
+    return log;
+}
+
+void *board_ram(struct board *board, uint64_t address, uint64_t size)
+{
+    bool inside = address < board->ram_size && size <= board->ram_size - address;
+    return inside ? board->ram + address : NULL;
+}
+
+void board_ram_written(struct board *board, uint64_t address, uint64_t size)
+{
+    (void)address;
+    board->bytes_written += size;
+}
+
+bool board_ram_read(struct board *board, uint64_t address, void *data, size_t size)
+{
+    const void *ram = board_ram(board, address, size);
+    if (ram)
+        memcpy(data, ram, size);
+    return ram;
+}
+
+bool board_ram_write(struct board *board, uint64_t address, const void *data, size_t size)
+{
+    void *ram = board_ram(board, address, size);
+    if (ram) {
+        memcpy(ram, data, size);
+        board_ram_written(board, address, size);
+    }
+    return ram;
+}
+
+struct board_region *board_region_create(struct board *board, enum board_space space,
+                                         uint64_t address, uint64_t size,
+                                         const struct board_region_ops *ops, void *device)
+{
+    struct board_region *region = malloc(sizeof *region);
+    assert_non_null(region);
+    *region = (struct board_region){board->regions, space, address, size, ops, device};
+    board->regions = region;
+    return region;
+}
+
+void board_region_move(struct board_region *region, uint64_t address)
+{
+    region->address = address;
+}
+
+/* As on the real board, the smallest region that holds the whole access takes it. */
+static struct board_region *region_find(struct board *board, enum board_space space,
+                                        uint64_t address, unsigned size)
+{
+    struct board_region *found = NULL;
+    for (struct board_region *region = board->regions; region; region = region->next)
+        if (region->space == space && address >= region->address && size <= region->size &&
+            address - region->address <= region->size - size &&
+            (!found || region->size <= found->size))
+            found = region;
+    return found;
+}
+
+uint64_t fake_board_read(struct board *board, enum board_space space, uint64_t address,
+                         unsigned size)
+{
+    const struct board_region *region = region_find(board, space, address, size);
+    uint64_t mask = UINT64_MAX >> (64 - 8 * size);
+    if (!region || !region->ops->read)
+        return mask;
+    return region->ops->read(region->device, address - region->address, size) & mask;
+}
+
+void fake_board_write(struct board *board, enum board_space space, uint64_t address, unsigned size,
+                      uint64_t value)
+{
+    const struct board_region *region = region_find(board, space, address, size);
+    if (region && region->ops->write)
+        region->ops->write(region->device, address - region->address, size,
+                           value & (UINT64_MAX >> (64 - 8 * size)));
+}
+
+void board_set_irq(struct board *board, unsigned line, bool level)
+{
+    assert_true(line < FAKE_BOARD_LINES);
+    uv_mutex_lock(&board->lock);
+    board->log.irq_edges[line] += level && !board->log.irq_level[line];
+    board->log.irq_level[line] = level;
+    uv_mutex_unlock(&board->lock);
+}
+
+void board_send_msi(struct board *board, uint64_t address, uint32_t data)
+{
+    uv_mutex_lock(&board->lock);
+    board->log.msi_count++;
+    board->log.msi_address = address;
+    board->log.msi_data = data;
+    uv_mutex_unlock(&board->lock);
+}
+
+void board_report(struct board *board, enum board_event event, const char *detail)
+{
+    uv_mutex_lock(&board->lock);
+    board->log.event_count++;
+    board->log.event = event;
+    snprintf(board->log.detail, sizeof board->log.detail, "%s", detail ? detail : "");
+    uv_mutex_unlock(&board->lock);
+}
+
+uv_loop_t *board_loop(struct board *board)
+{
+    return &board->loop;
+}
+
+uint64_t board_now_ns(struct board *board)
+{
+    return board->now;
+}
+
+struct board_timer *board_timer_create(struct board *board, void (*expired)(void *device),
+                                       void *device)
+{
+    struct board_timer *timer = malloc(sizeof *timer);
+    assert_non_null(timer);
+    *timer = (struct board_timer){board->timers, BOARD_NEVER, expired, device};
+    board->timers = timer;
+    return timer;
+}
+
+void board_timer_set(struct board_timer *timer, uint64_t deadline_ns)
+{
+    timer->deadline = deadline_ns;
+}
+
+void fake_board_advance(struct board *board, uint64_t ns)
+{
+    uint64_t end = board->now + ns;
+    for (;;) {
+        struct board_timer *first = NULL;
+        for (struct board_timer *timer = board->timers; timer; timer = timer->next)
+            if (timer->deadline <= end && (!first || timer->deadline < first->deadline))
+                first = timer;
+        if (!first)
+            break;
+        uint64_t deadline = atomic_exchange(&first->deadline, BOARD_NEVER);
+        if (deadline > board->now && deadline <= end)
+            board->now = deadline;
+        first->expired(first->device);
+    }
+    board->now = end;
+}
+
+bool fake_board_wait_msi(struct board *board, unsigned count)
+{
+    uint64_t give_up = uv_hrtime() + UINT64_C(10000000000);
+    while (fake_board_log(board).msi_count < count) {
+        if (uv_hrtime() > give_up)
+            return false;
+        uv_run(&board->loop, UV_RUN_NOWAIT);
+        fake_board_advance(board, 0);
+        host_thread_yield();
+    }
+    return true;
+}

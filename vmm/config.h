@@ -1,0 +1,68 @@
+/* What a machine is made of. It names open files, never paths, and owns none of them. */
+#pragma once
+
+#include <jansson.h>
+#include <uv.h>
+
+#include "host/channel.h"
+#include "host/error.h"
+
+enum {
+    MACHINE_NO_FILE = -1,
+    MACHINE_MAX_DISKS = 16,
+    MACHINE_MAX_DISK_LAYERS = 32,
+    MACHINE_MAX_MEMORY_LAYERS = 32,
+    MACHINE_MAX_APPEND = 2048, /* with its terminator: Linux's own limit */
+};
+
+#define MACHINE_MIN_MEMORY (UINT64_C(4) << 20)
+#define MACHINE_MAX_MEMORY (UINT64_C(1) << 40)
+
+struct machine_disk_layer {
+    uv_file file;
+    char format[8]; /* "raw", "qcow2" */
+};
+
+struct machine_disk {
+    char controller[8]; /* "nvme", "scsi", "sata" */
+    bool cache, read_only, cdrom;
+    unsigned layer_count;
+    struct machine_disk_layer layers[MACHINE_MAX_DISK_LAYERS]; /* [0] takes the writes */
+};
+
+/* A state to continue. Its memory layers stay mapped, so nobody may write to them again. */
+struct machine_saved {
+    uv_file state;
+    unsigned layer_count;
+    uv_file layers[MACHINE_MAX_MEMORY_LAYERS];
+};
+
+struct machine_config {
+    char engine[8]; /* "auto", "whp", "kvm", "soft" */
+    unsigned cpus;
+    uint64_t memory;        /* bytes, a multiple of 1 MiB */
+    char cpu_features[512]; /* "avx512f=on,rdrand=off" */
+    char uuid[37];          /* empty for none */
+    bool stop_on_reboot;
+
+    uv_file kernel, initrd; /* a restored machine needs them too, to reboot */
+    char append[MACHINE_MAX_APPEND];
+
+    unsigned disk_count;
+    struct machine_disk disks[MACHINE_MAX_DISKS];
+
+    uv_file serial_log; /* opened for appending */
+    struct machine_saved saved;
+};
+
+/* One vCPU, 512 MiB, the "auto" engine and no files. */
+void machine_config_init(struct machine_config *config);
+
+/* Checks the limits and names; does not read the files. */
+bool machine_config_check(const struct machine_config *config, struct error *error);
+
+/* The form on the worker's channel, where a file is its index in `files`. */
+json_t *machine_config_pack(const struct machine_config *config, struct host_files *files,
+                            struct error *error);
+bool machine_config_unpack(struct machine_config *config, json_t *packed,
+                           const struct host_files *files, struct error *error);

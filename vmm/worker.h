@@ -1,0 +1,49 @@
+/* The process that runs one machine, and the calls that the daemon makes to it.
+ *
+ * Each call is a connection of its own to the worker's socket: a request, a reply, and for some
+ * calls a stream. So calls may come from any thread, and a new daemon needs only the socket's
+ * path. Requests and replies are JSON objects behind a 32-bit little-endian length.
+ *
+ *   status         -> status
+ *   start          {config}, files -> status; boots, or continues config.saved
+ *   pause, resume  -> status
+ *   power_button   -> status
+ *   save           {state, memory}, files -> status; leaves the machine paused, or as it was
+ *                  after a failure. The files are synced.
+ *   stats          -> {counters: {NAME: N}}
+ *   watch          -> status, then a stream: one line of JSON, a status, for each change.
+ *                  It ends when the worker does.
+ *   console        -> {}, then a stream of bytes to and from the serial port
+ *   quit           -> status; stops the machine at once and releases its files before replying
+ *
+ * A status is {state, pid, engine, reboots, reason, detail}. The state is "empty" before start,
+ * then "running", "paused" or "stopped". Reasons for "paused" are "requested", "saved" and
+ * "host_failure"; for "stopped" they are "power_off", "reboot", "panic", "triple_fault", "killed"
+ * and "failed". A stopped worker frees its machine and waits for quit, so that the reason outlasts
+ * a daemon. A worker that is still empty after 30 s, or whose start failed, ends by itself. */
+#pragma once
+
+#include "vmm/config.h"
+
+/* A worker serves its own version and all earlier ones. */
+enum { WORKER_PROTOCOL = 1 };
+
+/* The whole life of a worker process; returns its exit code. Once it listens at `socket_path` it
+ * writes one line to its standard output, "ready" or why not, and nothing more after that. */
+int worker_main(const char *socket_path);
+
+/* Calls block. They return the reply, or NULL with the worker's own error or the code
+ * "worker_unreachable". `arguments` is consumed; it and `files` may be NULL. */
+json_t *worker_call(const char *socket_path, const char *call, json_t *arguments,
+                    const struct host_files *files, struct error *error);
+
+/* As worker_call(), and the connection goes on as `*stream`, ready for uv_pipe_open(). */
+json_t *worker_open_stream(const char *socket_path, const char *call, json_t *arguments,
+                           const struct host_files *files, uv_file *stream, struct error *error);
+
+/* The worker keeps copies of the files: close yours afterwards. */
+json_t *worker_start(const char *socket_path, const struct machine_config *config,
+                     struct error *error);
+
+/* Both files are new and empty. To restore, name them in machine_config.saved. */
+json_t *worker_save(const char *socket_path, uv_file state, uv_file memory, struct error *error);
