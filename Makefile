@@ -8,6 +8,7 @@ UNIT_TESTS := $(addsuffix _test,$(TEST))
 
 all:
 	@$(KMK)
+	@mkdir -p out/share/berth && cp -au guest/. out/share/berth
 
 unit:
 	@$(KMK) KBUILD_TYPE=debug $(UNIT_TESTS)

@@ -1,0 +1,49 @@
+# shellcheck shell=sh
+# What the recipes share. A recipe fills the folder it is given with `disk`, `kernel`, `initrd`
+# and `append`, the kernel command line. It needs no privileges.
+
+guest=$(realpath "$(dirname "$0")/..")
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/berth/guests
+output=${1:?name the folder to fill}
+PATH=$PATH:/usr/sbin:/sbin
+umask 022
+mkdir -p "$output" "$cache"
+
+# cached NAME KEY COMMAND...: sets $built to a folder that `COMMAND... FOLDER` filled, now or earlier.
+cached() {
+    built=$cache/$1-$(printf %s "$2" | sha256sum | cut -c1-12)
+    shift 2
+    exec 7>"$built.lock"
+    flock 7
+    if [ ! -d "$built" ]; then
+        rm -rf "$built.partial"
+        mkdir "$built.partial"
+        "$@" "$built.partial"
+        mv "$built.partial" "$built"
+    fi
+    exec 7>&-
+}
+
+# add_files TREE: copies a tree into the disk's root file system, as root's.
+add_files() {
+    (cd "$1" && find . -mindepth 1 \( -type d -printf 'mkdir "/%P"\n' \
+        -o -type l -printf 'rm "/%P"\nsymlink "/%P" "%l"\n' \
+        -o -printf 'rm "/%P"\ncd "/%h"\nwrite "%P" "%f"\n' \)) >"$output/commands"
+    # debugfs exits with 0 whatever happens, so any complaint but the expected ones is a failure.
+    disk=$(realpath "$output/disk")
+    complaints=$( (cd "$1" && debugfs -w -f - "$disk" 2>&1 >/dev/null) <"$output/commands" |
+        grep -Ev '^debugfs [0-9]|^rm: File not found|already exists' || true)
+    rm "$output/commands"
+    [ -z "$complaints" ] || {
+        echo "cannot add $1 to the disk: $complaints" >&2
+        exit 1
+    }
+}
+
+# debian_image NAME PACKAGES: Debian 13 with systemd, the given packages and the files of debian/.
+debian_image() {
+    cached "$1" "$2 $(cat "$guest/bootstrap")" "$guest/bootstrap" "$2"
+    cp --sparse=always "$built/disk" "$built/kernel" "$built/initrd" "$output"
+    add_files "$guest/debian"
+    echo 'root=LABEL=berth-root rw console=ttyS0 quiet' >"$output/append"
+}
