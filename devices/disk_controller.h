@@ -10,6 +10,7 @@
 struct pci_bus;
 
 struct disk_controller_config {
+    struct board *board;
     struct pci_bus *bus;
     unsigned slot;
     struct block *const *disks; /* namespaces, targets or ports, in this order */

@@ -5,4 +5,5 @@
 
 struct pci_bus;
 
-struct device *virtio_rng_create(struct pci_bus *bus, unsigned slot, struct error *error);
+struct device *virtio_rng_create(struct board *board, struct pci_bus *bus, unsigned slot,
+                                 struct error *error);

@@ -57,8 +57,8 @@ struct virtio_type {
 };
 
 /* Copies `type`. On failure `device` is still the caller's; otherwise `destroy` will free it. */
-struct virtio *virtio_create(struct pci_bus *bus, unsigned slot, const struct virtio_type *type,
-                             void *device, struct error *error);
+struct virtio *virtio_create(struct board *board, struct pci_bus *bus, unsigned slot,
+                             const struct virtio_type *type, void *device, struct error *error);
 struct device *virtio_device(struct virtio *virtio);
 struct board *virtio_board(const struct virtio *virtio);
 struct virtio_queue *virtio_queue(struct virtio *virtio, unsigned index);
