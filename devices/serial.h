@@ -1,7 +1,9 @@
-/* COM1: a 16550A at port 0x3f8 on line 4. */
+/* COM1, a 16550A that sends and receives as fast as the guest can. */
 #pragma once
 
 #include "devices/device.h"
+
+enum { SERIAL_PORT = 0x3f8, SERIAL_PORTS = 8, SERIAL_IRQ = 4 };
 
 struct serial;
 

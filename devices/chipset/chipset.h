@@ -8,6 +8,7 @@
 
 enum { CHIPSET_IRQ_LINES = 24 };
 
+struct acpi_tables;
 struct chipset;
 
 struct chipset_msi {
@@ -43,8 +44,11 @@ uint8_t chipset_pic_acknowledge(struct chipset *chipset);
  * lines, enables ECAM and power management, and writes the tables at LAYOUT_ACPI_TABLES. */
 bool chipset_prepare_direct_boot(struct chipset *chipset, struct error *error);
 
+/* The tables for the machine as it is now: firmware may have moved ECAM. */
+void chipset_build_acpi_tables(struct chipset *chipset, struct acpi_tables *tables);
+
 void chipset_press_power_button(struct chipset *chipset);
 
-/* Gives the guest a fresh random generation id and tells it so. Call after a load, once memory is
- * in place and before any vCPU runs. */
+/* Gives the guest a fresh random generation id and tells it so. Call after a load, once the local
+ * APICs hold their saved state and before any vCPU runs. */
 bool chipset_new_generation(struct chipset *chipset, struct error *error);

@@ -14,6 +14,7 @@
 #define LAYOUT_PCI32_END 0xfec00000ull
 #define LAYOUT_IOAPIC 0xfec00000ull
 #define LAYOUT_LOCAL_APIC 0xfee00000ull
+#define LAYOUT_GENERATION_ID 0xfef00000ull
 
 #define LAYOUT_HIGH_RAM 0x100000000ull
 
