@@ -41,9 +41,11 @@ add_files() {
 }
 
 # debian_image NAME PACKAGES: Debian 13 with systemd, the given packages and the files of debian/.
+# BERTH_FILES names one more tree to copy in.
 debian_image() {
     cached "$1" "$2 $(cat "$guest/bootstrap")" "$guest/bootstrap" "$2"
     cp --sparse=always "$built/disk" "$built/kernel" "$built/initrd" "$output"
     add_files "$guest/debian"
+    [ -z "${BERTH_FILES-}" ] || add_files "$BERTH_FILES"
     echo 'root=LABEL=berth-root rw console=ttyS0 quiet' >"$output/append"
 }

@@ -1,0 +1,1 @@
+"""Berth, QEMU and the host, measured side by side. docs/performance.md gives the method."""

@@ -1,0 +1,25 @@
+"""What a module in rows/ declares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .systems import System
+
+GUESTS = ("berth", "qemu")
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str  # for --rows, which also takes the name of a module
+    title: str
+    unit: str  # more is better if it is a rate or a factor, and otherwise less
+    measure: Callable[[System], float]  # one sample
+    goal: str = ""
+    systems: tuple[str, ...] = (*GUESTS, "native")
+    add_files: Callable[[Path], None] | None = None  # fills the guest's /bench
+    warm_up: bool = False  # throws a first sample away
+
+    @property
+    def more_is_better(self) -> bool:
+        return self.unit.endswith("/s") or self.unit in ("×", "IOPS")

@@ -1,0 +1,1 @@
+"""Each module here adds its ROWS to the table."""

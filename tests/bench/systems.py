@@ -1,0 +1,202 @@
+"""The three things compared. Each runs the same image, one guest at a time."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+from .shell import BenchError, Shell
+
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth"
+MEMORY_MIB = 1536
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a row asks to run on. Neighbouring rows that ask for the same share one boot."""
+
+    cpus: int = 2
+    append: str = ""
+    berth_flags: tuple[str, ...] = ()
+    qemu_flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    work: Path  # a temporary folder
+    image: Path  # what the bench recipe made
+    quick: bool
+    timeout: float
+    berth_flags: tuple[str, ...]
+
+    def append(self, machine: Machine) -> str:
+        return f"{(self.image / 'append').read_text().strip()} {machine.append}"
+
+
+def output_of(*command: str | Path, env: dict[str, str] | None = None) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, env=env)
+    if result.returncode != 0:
+        raise BenchError(f"{Path(command[0]).name} failed: {result.stderr.strip()[-400:]}")
+    return result.stdout
+
+
+class System(ABC):
+    name: str
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.quick = settings.quick
+        self.pid = 0  # of the process that runs the guest
+        self.started = 0.0  # when that was asked for, by time.perf_counter()
+        self._console: Shell | None = None
+        self._logged_in: Machine | None = None
+
+    @abstractmethod
+    def _launch(self, machine: Machine) -> Shell: ...
+
+    def _log_in(self, console: Shell) -> None:
+        console.expect(r"root@berth:~# ")
+        console.run("systemctl is-system-running --wait || true")
+
+    def start(self, machine: Machine) -> Shell:
+        """Powers on a new guest and gives its console at once."""
+        self.stop()
+        self._console = self._launch(machine)
+        return self._console
+
+    def shell(self, machine: Machine = Machine()) -> Shell:  # noqa: B008 (it is immutable)
+        """A root shell in /bench, once the guest has settled."""
+        if self._console is None or self._logged_in != machine:
+            console = self.start(machine)
+            self._log_in(console)
+            console.run("cd /bench")
+            self._logged_in = machine
+        assert self._console
+        return self._console
+
+    def stop(self) -> None:
+        if self._console:
+            self._console.close()
+        self._console = self._logged_in = None
+
+    def close(self) -> None:
+        self.stop()
+
+
+class Berth(System):
+    name = "berth"
+    program = ROOT / "out/bin/berth"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.environment = {**os.environ, "BERTH_STATE": str(settings.work / "state")}
+        self.environment.pop("BERTH_URL", None)
+        self.created = False
+        self.daemon = subprocess.Popen([self.program.with_name("berthd")], env=self.environment)
+        while self.daemon.poll() is None and not (settings.work / "state/berth.sock").exists():
+            time.sleep(0.01)
+
+    def berth(self, *arguments: str | Path) -> str:
+        return output_of(self.program, *arguments, env=self.environment)
+
+    def _launch(self, machine: Machine) -> Shell:
+        image = self.settings.image
+        self.berth(
+            *("create", "bench", "--engine", "soft", "--image", image / "disk"),
+            *("--kernel", image / "kernel", "--initrd", image / "initrd"),
+            *("--append", self.settings.append(machine)),
+            *("--cpus", str(machine.cpus), "--memory", f"{MEMORY_MIB}M"),
+            *machine.berth_flags,
+            *self.settings.berth_flags,
+        )
+        self.created = True
+        self.started = time.perf_counter()
+        self.berth("start", "bench")
+        self.pid = json.loads(self.berth("show", "bench", "--json"))["pid"]
+        return Shell([self.program, "console", "bench"], self.settings.timeout, self.environment)
+
+    def stop(self) -> None:
+        super().stop()
+        if self.created:
+            self.created = False
+            self.berth("rm", "--force", "bench")
+
+    def close(self) -> None:
+        try:
+            self.stop()
+        finally:
+            self.daemon.send_signal(signal.SIGTERM)
+            self.daemon.wait()
+
+
+class Qemu(System):
+    name = "qemu"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        root = CACHE / "qemu"
+        output_of(
+            *(ROOT / "guest/debian-apt", "bookworm,bookworm-backports", "unpack", root),
+            *("-t", "bookworm-backports", "qemu-system-x86"),
+        )
+        libraries = f"{root}/lib/x86_64-linux-gnu:{root}/usr/lib/x86_64-linux-gnu"
+        self.program: list[str | Path] = [
+            *(root / "lib/x86_64-linux-gnu/ld-linux-x86-64.so.2", "--library-path", libraries),
+            root / "usr/bin/qemu-system-x86_64",
+            *("-L", root / "usr/share/qemu", "-L", root / "usr/share/seabios"),
+        ]
+
+    def _launch(self, machine: Machine) -> Shell:
+        image = self.settings.image
+        disk = str(image / "disk").replace(",", ",,")
+        command: list[str | Path] = [
+            *self.program,
+            *("-M", "q35,sata=off", "-accel", "tcg,thread=multi", "-cpu", "max", "-no-reboot"),
+            *("-smp", str(machine.cpus), "-m", str(MEMORY_MIB)),
+            *("-nodefaults", "-display", "none", "-serial", "stdio"),
+            *("-kernel", image / "kernel", "-initrd", image / "initrd"),
+            *("-append", self.settings.append(machine)),
+            *("-drive", f"if=none,id=root,format=raw,snapshot=on,file={disk}"),
+            *("-device", "nvme,drive=root,serial=root", "-device", "virtio-rng-pci"),
+            *("-netdev", "user,id=nat", "-device", "virtio-net-pci,netdev=nat,romfile="),
+            *machine.qemu_flags,
+        ]
+        self.started = time.perf_counter()
+        console = Shell(command, self.settings.timeout)
+        self.pid = console.process.pid
+        return console
+
+
+class Native(System):
+    """The image's own programs in a chroot, on as many cores as the guest would have."""
+
+    name = "native"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.root = settings.work / "root"
+        self.root.mkdir()
+        output_of("/sbin/debugfs", "-R", f'rdump / "{self.root}"', settings.image / "disk")
+
+    def _launch(self, machine: Machine) -> Shell:
+        cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[: machine.cpus]))
+        enter = """cd "$0" && mount --rbind /dev dev && mount --rbind /sys sys &&
+            mount -t proc proc proc && mount -t tmpfs tmp tmp &&
+            exec env -i HOME=/root LANG=C.UTF-8 PATH=/usr/sbin:/usr/bin chroot . bash"""
+        command: list[str | Path] = [
+            *("taskset", "-c", cores, "unshare", "--mount", "--pid", "--kill-child"),
+            *(["--map-root-user"] if os.getuid() else []),
+            *("sh", "-c", enter, self.root),
+        ]
+        return Shell(command, self.settings.timeout)
+
+    def _log_in(self, console: Shell) -> None:
+        pass
+
+
+SYSTEMS: dict[str, type[System]] = {"berth": Berth, "qemu": Qemu, "native": Native}
