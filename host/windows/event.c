@@ -3,6 +3,14 @@
 #include <stdlib.h>
 #include <uv.h>
 
+/* mingw-w64 10 lacks these two. */
+#ifndef CREATE_WAITABLE_TIMER_HIGH_RESOLUTION
+#define CREATE_WAITABLE_TIMER_HIGH_RESOLUTION 2
+#endif
+#ifndef PROCESS_POWER_THROTTLING_IGNORE_TIMER_RESOLUTION
+#define PROCESS_POWER_THROTTLING_IGNORE_TIMER_RESOLUTION 4
+#endif
+
 struct host_event {
     HANDLE signal; /* first, so that it wins when both are set */
     HANDLE timer;
@@ -56,12 +64,13 @@ bool host_event_wait(struct host_event *event, uint64_t deadline_ns)
 
 void host_thread_want_precise_timers(void)
 {
-    THREAD_POWER_THROTTLING_STATE unthrottled = {
-        .Version = THREAD_POWER_THROTTLING_CURRENT_VERSION,
-        .ControlMask = THREAD_POWER_THROTTLING_EXECUTION_SPEED,
+    PROCESS_POWER_THROTTLING_STATE unthrottled = {
+        .Version = PROCESS_POWER_THROTTLING_CURRENT_VERSION,
+        .ControlMask = PROCESS_POWER_THROTTLING_EXECUTION_SPEED |
+                       PROCESS_POWER_THROTTLING_IGNORE_TIMER_RESOLUTION,
     };
-    SetThreadInformation(GetCurrentThread(), ThreadPowerThrottling, &unthrottled,
-                         sizeof unthrottled);
+    SetProcessInformation(GetCurrentProcess(), ProcessPowerThrottling, &unthrottled,
+                          sizeof unthrottled);
 }
 
 void host_thread_yield(void)
