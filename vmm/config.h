@@ -16,11 +16,11 @@ enum {
 };
 
 #define MACHINE_MIN_MEMORY (UINT64_C(4) << 20)
-#define MACHINE_MAX_MEMORY (UINT64_C(1) << 40)
+#define MACHINE_MAX_MEMORY (UINT64_C(252) << 30) /* RAM ends below the 64-bit PCI window */
 
 struct machine_disk_layer {
     uv_file file;
-    char format[8]; /* "raw", "qcow2" */
+    char format[8]; /* as block_format_name() spells it */
 };
 
 struct machine_disk {
@@ -34,7 +34,8 @@ struct machine_disk {
 struct machine_saved {
     uv_file state;
     unsigned layer_count;
-    uv_file layers[MACHINE_MAX_MEMORY_LAYERS];
+    uv_file layers[MACHINE_MAX_MEMORY_LAYERS]; /* oldest first */
+    bool new_generation; /* tell the guest that it may be a copy, so that it reseeds */
 };
 
 struct machine_config {

@@ -8,19 +8,21 @@
  *   start          {config}, files -> status; boots, or continues config.saved
  *   pause, resume  -> status
  *   power_button   -> status
- *   save           {state, memory}, files -> status; leaves the machine paused, or as it was
- *                  after a failure. The files are synced.
+ *   save           {state, memory, incremental}, files -> status; leaves the machine paused, or
+ *                  as it was after a failure. The files are synced. An incremental state needs
+ *                  the layers that the machine was restored from, then the new one.
  *   stats          -> {counters: {NAME: N}}
  *   watch          -> status, then a stream: one line of JSON, a status, for each change.
  *                  It ends when the worker does.
  *   console        -> {}, then a stream of bytes to and from the serial port
  *   quit           -> status; stops the machine at once and releases its files before replying
  *
- * A status is {state, pid, engine, reboots, reason, detail}. The state is "empty" before start,
- * then "running", "paused" or "stopped". Reasons for "paused" are "requested", "saved" and
- * "host_failure"; for "stopped" they are "power_off", "reboot", "panic", "triple_fault", "killed"
- * and "failed". A stopped worker frees its machine and waits for quit, so that the reason outlasts
- * a daemon. A worker that is still empty after 30 s, or whose start failed, ends by itself. */
+ * A status is {state, pid, engine, reboots, verifying, reason, detail}. The state is "empty" before
+ * start, then "running", "paused" or "stopped". Reasons for "paused" are "requested", "saved",
+ * "host_failure" and "state_damaged"; for "stopped" they are "power_off", "reboot", "panic",
+ * "triple_fault", "killed" and "failed". After a restore, `verifying` is true until the saved
+ * memory has been checked. A stopped worker frees its machine and waits for quit, so that the reason
+ * outlasts a daemon. One that is still empty after 30 s, or whose start failed, ends by itself. */
 #pragma once
 
 #include "vmm/config.h"

@@ -1,0 +1,172 @@
+#include "host/channel.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "host/file_io.h"
+
+struct host_listener {
+    int socket;
+};
+
+union rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(HOST_MAX_FILES * sizeof(int))];
+};
+
+/* A socket's address holds about 100 bytes, so it names the folder by a descriptor. Returns that
+ * descriptor, or -1. */
+static int address_make(const char *path, struct sockaddr_un *address)
+{
+    const char *slash = strrchr(path, '/');
+    char *name = slash ? strndup(path, slash - path + 1) : strdup(".");
+    int folder = name ? open(name, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    free(name);
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    if (folder >= 0 &&
+        snprintf(address->sun_path, sizeof address->sun_path, "/proc/self/fd/%d/%s", folder,
+                 slash ? slash + 1 : path) >= (int)sizeof address->sun_path) {
+        close(folder);
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    return folder;
+}
+
+static int socket_open(const char *path, bool listening, struct error *error)
+{
+    struct sockaddr_un address;
+    int folder = address_make(path, &address);
+    int opened = folder < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    bool ready = opened >= 0;
+    if (ready && listening) {
+        unlink(address.sun_path);
+        ready = bind(opened, (struct sockaddr *)&address, sizeof address) == 0 &&
+                listen(opened, SOMAXCONN) == 0;
+    } else if (ready) {
+        ready = TEMP_FAILURE_RETRY(connect(opened, (struct sockaddr *)&address, sizeof address)) ==
+                0;
+    }
+    if (!ready) {
+        error_set(error, "channel_failed", "cannot %s %s: %s",
+                  listening ? "listen at" : "connect to", path, strerror(errno));
+        file_close(opened);
+    }
+    file_close(folder);
+    return ready ? opened : -1;
+}
+
+struct host_listener *host_channel_listen(const char *path, struct error *error)
+{
+    struct host_listener *listener = malloc(sizeof *listener);
+    if (!listener) {
+        error_set(error, "out_of_memory", "out of memory");
+        return NULL;
+    }
+    listener->socket = socket_open(path, true, error);
+    if (listener->socket >= 0)
+        return listener;
+    free(listener);
+    return NULL;
+}
+
+void host_channel_unlisten(struct host_listener *listener)
+{
+    close(listener->socket);
+    free(listener);
+}
+
+uv_file host_channel_accept(struct host_listener *listener)
+{
+    for (;;) {
+        int connection = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC);
+        if (connection >= 0 || errno == EINVAL)
+            return connection;
+        uv_sleep(10); /* out of descriptors, for now */
+    }
+}
+
+void host_channel_interrupt(struct host_listener *listener)
+{
+    shutdown(listener->socket, SHUT_RDWR);
+}
+
+uv_file host_channel_connect(const char *path, struct error *error)
+{
+    return socket_open(path, false, error);
+}
+
+bool host_channel_send(uv_file connection, const void *data, size_t size,
+                       const struct host_files *files, struct error *error)
+{
+    for (size_t done = 0; done < size;) {
+        struct iovec rest = {(char *)data + done, size - done};
+        struct msghdr message = {.msg_iov = &rest, .msg_iovlen = 1};
+        union rights rights = {.space = {0}};
+        if (done == 0 && files && files->count > 0) {
+            size_t bytes = files->count * sizeof(int);
+            rights.header.cmsg_len = CMSG_LEN(bytes);
+            rights.header.cmsg_level = SOL_SOCKET;
+            rights.header.cmsg_type = SCM_RIGHTS;
+            memcpy(rights.space + CMSG_LEN(0), files->files, bytes);
+            message.msg_control = &rights;
+            message.msg_controllen = CMSG_SPACE(bytes);
+        }
+        ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(connection, &message, MSG_NOSIGNAL));
+        if (sent < 0)
+            return error_set(error, "channel_failed", "cannot send: %s", strerror(errno));
+        done += sent;
+    }
+    return true;
+}
+
+static bool rights_take(struct msghdr *message, struct host_files *files)
+{
+    bool complete = !(message->msg_flags & MSG_CTRUNC);
+    const struct cmsghdr *header = CMSG_FIRSTHDR(message);
+    if (!header || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
+        return complete;
+    for (size_t at = CMSG_LEN(0); at < header->cmsg_len; at += sizeof(int)) {
+        int file;
+        memcpy(&file, (const char *)header + at, sizeof file);
+        if (files && files->count < HOST_MAX_FILES) {
+            files->files[files->count++] = file;
+        } else {
+            close(file);
+            complete = false;
+        }
+    }
+    return complete;
+}
+
+bool host_channel_receive(uv_file connection, void *data, size_t size, struct host_files *files,
+                          unsigned timeout_ms, struct error *error)
+{
+    for (size_t done = 0; done < size;) {
+        struct pollfd readable = {.fd = connection, .events = POLLIN};
+        if (timeout_ms && TEMP_FAILURE_RETRY(poll(&readable, 1, (int)timeout_ms)) == 0)
+            return error_set(error, "channel_failed", "no answer within %u ms", timeout_ms);
+        struct iovec rest = {(char *)data + done, size - done};
+        union rights rights;
+        struct msghdr message = {.msg_iov = &rest,
+                                 .msg_iovlen = 1,
+                                 .msg_control = &rights,
+                                 .msg_controllen = sizeof rights};
+        ssize_t received = TEMP_FAILURE_RETRY(recvmsg(connection, &message, MSG_CMSG_CLOEXEC));
+        if (received <= 0)
+            return error_set(error, "channel_failed", "%s",
+                             received == 0 ? "the other end hung up" : strerror(errno));
+        if (!rights_take(&message, files))
+            return error_set(error, "channel_failed", "too many files came with a message");
+        done += received;
+    }
+    return true;
+}

@@ -1,0 +1,30 @@
+/* A guest's RAM: one run of host addresses, zeroed except for copy-on-write views of files. */
+#pragma once
+
+#include <uv.h>
+
+#include "host/error.h"
+
+enum { HOST_PAGE_SIZE = 4096 };
+
+/* Offsets and size are whole pages. */
+struct host_ram_view {
+    uint64_t offset, size;
+    uv_file file;
+    uint64_t file_offset;
+};
+
+struct host_ram;
+
+/* `size` is a multiple of 64 KiB. Views are in order and do not overlap. One that the host cannot
+ * map, as on Windows unless it is aligned to 64 KiB, is read instead. */
+struct host_ram *host_ram_create(uint64_t size, const struct host_ram_view *views, size_t count,
+                                 struct error *error);
+void host_ram_destroy(struct host_ram *ram);
+uint8_t *host_ram_base(const struct host_ram *ram);
+
+/* Says for each page, without touching it, whether it may have been written since creation. */
+void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, bool *written);
+
+/* Starts writing a range of a file to its drive, so that a later sync has less to wait for. */
+void host_file_write_behind(uv_file file, uint64_t offset, uint64_t size);

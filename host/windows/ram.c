@@ -1,0 +1,126 @@
+#include "host/ram.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/file_io.h"
+
+enum { GRANULE = 64 << 10, ATTEMPTS = 16 };
+
+struct host_ram {
+    uint8_t *base;
+    uint64_t placed; /* how much from `base` on is ours */
+};
+
+static bool view_is_mappable(const struct host_ram_view *view)
+{
+    return (view->offset | view->size | view->file_offset) % GRANULE == 0;
+}
+
+static bool place_zeros(struct host_ram *ram, uint64_t end)
+{
+    if (end > ram->placed && !VirtualAlloc(ram->base + ram->placed, end - ram->placed,
+                                           MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE))
+        return false;
+    ram->placed = end;
+    return true;
+}
+
+static bool place_view(struct host_ram *ram, const struct host_ram_view *view)
+{
+    HANDLE section =
+        CreateFileMappingW(uv_get_osfhandle(view->file), NULL, PAGE_WRITECOPY, 0, 0, NULL);
+    if (!section)
+        return false;
+    void *mapped = MapViewOfFileEx(section, FILE_MAP_COPY, (DWORD)(view->file_offset >> 32),
+                                   (DWORD)view->file_offset, view->size, ram->base + view->offset);
+    CloseHandle(section);
+    if (mapped)
+        ram->placed += view->size;
+    return mapped;
+}
+
+static void release(struct host_ram *ram)
+{
+    MEMORY_BASIC_INFORMATION region;
+    for (uint64_t at = 0; at < ram->placed; at += region.RegionSize) {
+        if (!VirtualQuery(ram->base + at, &region, sizeof region))
+            break;
+        uint8_t *start = region.AllocationBase;
+        DWORD type = region.Type;
+        /* A view splits into several regions as it is written to. */
+        for (MEMORY_BASIC_INFORMATION next;
+             VirtualQuery(ram->base + at + region.RegionSize, &next, sizeof next) &&
+             next.AllocationBase == start;)
+            region.RegionSize += next.RegionSize;
+        if (type == MEM_MAPPED)
+            UnmapViewOfFile(start);
+        else
+            VirtualFree(start, 0, MEM_RELEASE);
+    }
+    ram->placed = 0;
+}
+
+/* Finds a free range and fills it piece by piece. Another thread may take a piece first. */
+static bool place(struct host_ram *ram, uint64_t size, const struct host_ram_view *views,
+                  size_t count)
+{
+    ram->base = VirtualAlloc(NULL, size, MEM_RESERVE | MEM_TOP_DOWN, PAGE_NOACCESS);
+    if (!ram->base)
+        return false;
+    VirtualFree(ram->base, 0, MEM_RELEASE);
+    for (size_t i = 0; i < count; i++)
+        if (view_is_mappable(&views[i]) &&
+            !(place_zeros(ram, views[i].offset) && place_view(ram, &views[i])))
+            return false;
+    return place_zeros(ram, size);
+}
+
+struct host_ram *host_ram_create(uint64_t size, const struct host_ram_view *views, size_t count,
+                                 struct error *error)
+{
+    struct host_ram *ram = calloc(1, sizeof *ram);
+    bool ready = false;
+    for (unsigned attempt = 0; ram && !ready && attempt < ATTEMPTS; attempt++) {
+        release(ram);
+        ready = place(ram, size, views, count);
+    }
+    if (!ready)
+        error_set(error, "out_of_memory", "the host cannot commit %u MiB of memory: %s",
+                  (unsigned)(size >> 20), uv_strerror(uv_translate_sys_error((int)GetLastError())));
+    for (size_t i = 0; ready && i < count; i++)
+        if (!view_is_mappable(&views[i]))
+            ready = file_read(views[i].file, ram->base + views[i].offset, views[i].size,
+                              views[i].file_offset, "saved memory", error);
+    if (ready)
+        return ram;
+    host_ram_destroy(ram);
+    return NULL;
+}
+
+void host_ram_destroy(struct host_ram *ram)
+{
+    if (ram)
+        release(ram);
+    free(ram);
+}
+
+uint8_t *host_ram_base(const struct host_ram *ram)
+{
+    return ram->base;
+}
+
+void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, bool *written)
+{
+    (void)ram;
+    (void)offset;
+    memset(written, true, pages);
+}
+
+/* Windows' lazy writer does this unasked. */
+void host_file_write_behind(uv_file file, uint64_t offset, uint64_t size)
+{
+    (void)file;
+    (void)offset;
+    (void)size;
+}

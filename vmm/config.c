@@ -1,0 +1,222 @@
+#include "vmm/config.h"
+
+#include <stddef.h>
+#include <string.h>
+
+#include "vmm/engine.h"
+
+enum kind { END, FLAG, COUNT, SIZE, TEXT, DESCRIPTOR, OBJECT, LIST };
+
+/* One table per struct serves both directions. A member that an older daemon does not send keeps
+ * its default. */
+struct field {
+    const char *name;
+    enum kind kind;
+    size_t offset, size;
+    const struct field *members; /* of an object, or of a list's items */
+    size_t count_offset, item_size;
+};
+
+#define MEMBER(type, name) (((struct type *)0)->name)
+#define FIELD(type, member, kind_, ...)                                                            \
+    {                                                                                              \
+        .name = #member, .kind = (kind_), .offset = offsetof(struct type, member),                 \
+        .size = sizeof MEMBER(type, member), __VA_ARGS__                                           \
+    }
+#define LIST_FIELD(type, member, count, items)                                                     \
+    FIELD(type, member, LIST, .members = (items), .count_offset = offsetof(struct type, count),    \
+          .item_size = sizeof MEMBER(type, member)[0])
+
+static const struct field bare_file[] = {{.name = "file", .kind = DESCRIPTOR}, {0}};
+
+static const struct field layer_fields[] = {
+    FIELD(machine_disk_layer, file, DESCRIPTOR),
+    FIELD(machine_disk_layer, format, TEXT),
+    {0},
+};
+
+static const struct field disk_fields[] = {
+    FIELD(machine_disk, controller, TEXT),
+    FIELD(machine_disk, cache, FLAG),
+    FIELD(machine_disk, read_only, FLAG),
+    FIELD(machine_disk, cdrom, FLAG),
+    LIST_FIELD(machine_disk, layers, layer_count, layer_fields),
+    {0},
+};
+
+static const struct field saved_fields[] = {
+    FIELD(machine_saved, state, DESCRIPTOR),
+    LIST_FIELD(machine_saved, layers, layer_count, bare_file),
+    FIELD(machine_saved, new_generation, FLAG),
+    {0},
+};
+
+static const struct field config_fields[] = {
+    FIELD(machine_config, engine, TEXT),
+    FIELD(machine_config, cpus, COUNT),
+    FIELD(machine_config, memory, SIZE),
+    FIELD(machine_config, cpu_features, TEXT),
+    FIELD(machine_config, uuid, TEXT),
+    FIELD(machine_config, stop_on_reboot, FLAG),
+    FIELD(machine_config, kernel, DESCRIPTOR),
+    FIELD(machine_config, initrd, DESCRIPTOR),
+    FIELD(machine_config, append, TEXT),
+    LIST_FIELD(machine_config, disks, disk_count, disk_fields),
+    FIELD(machine_config, serial_log, DESCRIPTOR),
+    FIELD(machine_config, saved, OBJECT, .members = saved_fields),
+    {0},
+};
+
+void machine_config_init(struct machine_config *config)
+{
+    *config = (struct machine_config){
+        .engine = "auto",
+        .cpus = 1,
+        .memory = 512 << 20,
+        .kernel = MACHINE_NO_FILE,
+        .initrd = MACHINE_NO_FILE,
+        .serial_log = MACHINE_NO_FILE,
+        .saved.state = MACHINE_NO_FILE,
+    };
+}
+
+bool machine_config_check(const struct machine_config *config, struct error *error)
+{
+    if (config->cpus < 1 || config->cpus > ENGINE_MAX_CPUS)
+        return error_set(error, "invalid_config", "a machine has 1 to %d vCPUs, not %u",
+                         ENGINE_MAX_CPUS, config->cpus);
+    if (config->memory < MACHINE_MIN_MEMORY || config->memory > MACHINE_MAX_MEMORY ||
+        config->memory % (1 << 20) != 0)
+        return error_set(error, "invalid_config",
+                         "memory must be a whole number of MiB, from %u MiB to %u GiB",
+                         (unsigned)(MACHINE_MIN_MEMORY >> 20),
+                         (unsigned)(MACHINE_MAX_MEMORY >> 30));
+    for (unsigned i = 0; i < config->disk_count; i++) {
+        const char *controller = config->disks[i].controller;
+        if (strcmp(controller, "nvme") != 0 && strcmp(controller, "scsi") != 0 &&
+            strcmp(controller, "sata") != 0)
+            return error_set(error, "invalid_config",
+                             "unknown disk controller \"%s\"; use nvme, scsi or sata", controller);
+        if (config->disks[i].layer_count == 0)
+            return error_set(error, "invalid_config", "disk %u has no file", i);
+    }
+    return true;
+}
+
+static json_t *object_pack(const struct field *fields, const char *object,
+                           struct host_files *files);
+
+static json_t *field_pack(const struct field *field, const char *object, struct host_files *files)
+{
+    const void *value = object + field->offset;
+    switch (field->kind) {
+    case FLAG: return json_boolean(*(const bool *)value);
+    case COUNT: return json_integer(*(const unsigned *)value);
+    case SIZE: return json_integer((json_int_t) * (const uint64_t *)value);
+    case TEXT: return json_string(value);
+    case OBJECT: return object_pack(field->members, value, files);
+    case DESCRIPTOR:
+        if (*(const uv_file *)value == MACHINE_NO_FILE)
+            return json_null();
+        if (files->count == HOST_MAX_FILES)
+            return NULL;
+        files->files[files->count] = *(const uv_file *)value;
+        return json_integer(files->count++);
+    default: break;
+    }
+    json_t *list = json_array();
+    for (unsigned i = 0; i < *(const unsigned *)(object + field->count_offset); i++) {
+        const char *item = (const char *)value + i * field->item_size;
+        if (json_array_append_new(list, object_pack(field->members, item, files)) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
+static json_t *object_pack(const struct field *fields, const char *object, struct host_files *files)
+{
+    json_t *packed = json_object();
+    for (const struct field *field = fields; field->kind != END; field++) {
+        if (json_object_set_new(packed, field->name, field_pack(field, object, files)) != 0) {
+            json_decref(packed);
+            return NULL;
+        }
+    }
+    return packed;
+}
+
+json_t *machine_config_pack(const struct machine_config *config, struct host_files *files,
+                            struct error *error)
+{
+    json_t *packed = object_pack(config_fields, (const char *)config, files);
+    if (!packed && files->count == HOST_MAX_FILES)
+        error_set(error, "invalid_config", "a machine can use at most %d files", HOST_MAX_FILES);
+    else if (!packed)
+        error_set(error, "invalid_config", "the machine's settings are not UTF-8");
+    return packed;
+}
+
+static bool object_unpack(const struct field *fields, char *object, json_t *packed,
+                          const struct host_files *files, struct error *error);
+
+static bool field_unpack(const struct field *field, char *object, json_t *packed,
+                         const struct host_files *files, struct error *error)
+{
+    void *value = object + field->offset;
+    json_int_t number = json_is_integer(packed) ? json_integer_value(packed) : -1;
+    if (field->kind == FLAG && json_is_boolean(packed)) {
+        *(bool *)value = json_is_true(packed);
+    } else if (field->kind == COUNT && number >= 0 && number <= UINT32_MAX) {
+        *(unsigned *)value = number;
+    } else if (field->kind == SIZE && number >= 0) {
+        *(uint64_t *)value = number;
+    } else if (field->kind == TEXT && json_is_string(packed) &&
+               json_string_length(packed) < field->size) {
+        memcpy(value, json_string_value(packed), json_string_length(packed) + 1);
+    } else if (field->kind == DESCRIPTOR && json_is_null(packed)) {
+        *(uv_file *)value = MACHINE_NO_FILE;
+    } else if (field->kind == DESCRIPTOR && number >= 0 && number < files->count) {
+        *(uv_file *)value = files->files[number];
+    } else if (field->kind == OBJECT) {
+        return object_unpack(field->members, value, packed, files, error);
+    } else if (field->kind == LIST && json_is_array(packed) &&
+               json_array_size(packed) <= field->size / field->item_size) {
+        *(unsigned *)(object + field->count_offset) = json_array_size(packed);
+        for (size_t i = 0; i < json_array_size(packed); i++)
+            if (!object_unpack(field->members, (char *)value + i * field->item_size,
+                               json_array_get(packed, i), files, error))
+                return false;
+    } else {
+        return error_set(error, "invalid_config", "bad value for the machine's %s", field->name);
+    }
+    return true;
+}
+
+static bool object_unpack(const struct field *fields, char *object, json_t *packed,
+                          const struct host_files *files, struct error *error)
+{
+    if (!json_is_object(packed))
+        return error_set(error, "invalid_config", "the machine's settings are not an object");
+    const char *name;
+    json_t *value;
+    json_object_foreach(packed, name, value)
+    {
+        const struct field *field = fields;
+        while (field->kind != END && strcmp(field->name, name) != 0)
+            field++;
+        if (field->kind == END)
+            return error_set(error, "invalid_config", "a machine has no setting \"%s\"", name);
+        if (!field_unpack(field, object, value, files, error))
+            return false;
+    }
+    return true;
+}
+
+bool machine_config_unpack(struct machine_config *config, json_t *packed,
+                           const struct host_files *files, struct error *error)
+{
+    machine_config_init(config);
+    return object_unpack(config_fields, (char *)config, packed, files, error);
+}

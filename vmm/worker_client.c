@@ -1,0 +1,66 @@
+/* The daemon's end of the worker's channel. */
+#include "vmm/worker.h"
+
+#include "host/file_io.h"
+#include "vmm/worker_message.h"
+
+static json_t *reply_open(json_t *message, struct error *error)
+{
+    const char *code = "worker_failed", *text = "the worker's reply is malformed";
+    json_t *result = json_object_get(message, "result");
+    if (json_is_object(result))
+        return json_incref(result);
+    json_unpack(message, "{s:{s:s,s:s}}", "error", "code", &code, "message", &text);
+    error_set(error, code, "%s", text);
+    return NULL;
+}
+
+json_t *worker_open_stream(const char *socket_path, const char *call, json_t *arguments,
+                           const struct host_files *files, uv_file *stream, struct error *error)
+{
+    json_t *request = json_pack("{s:i,s:s,s:o}", "protocol", WORKER_PROTOCOL, "call", call,
+                                "arguments", arguments ? arguments : json_object());
+    struct error cause;
+    json_t *message = NULL, *result = NULL;
+    *stream = host_channel_connect(socket_path, &cause);
+    if (*stream >= 0 && worker_message_send(*stream, request, files, &cause))
+        message = worker_message_receive(*stream, NULL, 0, &cause);
+    if (message)
+        result = reply_open(message, error);
+    else
+        error_set(error, "worker_unreachable", "the VM's process does not answer: %s",
+                  cause.message);
+    json_decref(message);
+    json_decref(request);
+    if (!result) {
+        file_close(*stream);
+        *stream = -1;
+    }
+    return result;
+}
+
+json_t *worker_call(const char *socket_path, const char *call, json_t *arguments,
+                    const struct host_files *files, struct error *error)
+{
+    uv_file connection;
+    json_t *result = worker_open_stream(socket_path, call, arguments, files, &connection, error);
+    file_close(connection);
+    return result;
+}
+
+json_t *worker_start(const char *socket_path, const struct machine_config *config,
+                     struct error *error)
+{
+    struct host_files files = {0};
+    json_t *packed = machine_config_pack(config, &files, error);
+    if (!packed)
+        return NULL;
+    return worker_call(socket_path, "start", json_pack("{s:o}", "config", packed), &files, error);
+}
+
+json_t *worker_save(const char *socket_path, uv_file state, uv_file memory, struct error *error)
+{
+    struct host_files files = {2, {state, memory}};
+    return worker_call(socket_path, "save", json_pack("{s:i,s:i}", "state", 0, "memory", 1), &files,
+                       error);
+}
