@@ -35,3 +35,6 @@ bool host_channel_receive(uv_file connection, void *data, size_t size, struct ho
                           unsigned timeout_ms, struct error *error);
 
 void host_files_close(struct host_files *files);
+
+/* Makes a write to a closed connection fail instead of ending the process. */
+void host_channel_ignore_hang_ups(void);

@@ -58,6 +58,7 @@ static const struct field config_fields[] = {
     FIELD(machine_config, cpu_features, TEXT),
     FIELD(machine_config, uuid, TEXT),
     FIELD(machine_config, stop_on_reboot, FLAG),
+    FIELD(machine_config, start_paused, FLAG),
     FIELD(machine_config, kernel, DESCRIPTOR),
     FIELD(machine_config, initrd, DESCRIPTOR),
     FIELD(machine_config, append, TEXT),

@@ -44,7 +44,7 @@ struct machine_config {
     uint64_t memory;        /* bytes, a multiple of 1 MiB */
     char cpu_features[512]; /* "avx512f=on,rdrand=off" */
     char uuid[37];          /* empty for none */
-    bool stop_on_reboot;
+    bool stop_on_reboot, start_paused;
 
     uv_file kernel, initrd; /* a restored machine needs them too, to reboot */
     char append[MACHINE_MAX_APPEND];

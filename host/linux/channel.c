@@ -2,8 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -169,4 +169,9 @@ bool host_channel_receive(uv_file connection, void *data, size_t size, struct ho
         done += received;
     }
     return true;
+}
+
+void host_channel_ignore_hang_ups(void)
+{
+    signal(SIGPIPE, SIG_IGN);
 }

@@ -1,0 +1,96 @@
+/* devices/device.h on the real machine. */
+#include "vmm/board.h"
+
+#include <string.h>
+
+#include "devices/chipset/layout.h"
+
+void *board_ram(struct board *board, uint64_t address, uint64_t size)
+{
+    if (address < board->low_ram)
+        return size <= board->low_ram - address ? board->memory.base + address : NULL;
+    uint64_t offset = address - LAYOUT_HIGH_RAM, high_ram = board->memory.size - board->low_ram;
+    if (address < LAYOUT_HIGH_RAM || offset >= high_ram || size > high_ram - offset)
+        return NULL;
+    return board->memory.base + board->low_ram + offset;
+}
+
+void board_ram_written(struct board *board, uint64_t address, uint64_t size)
+{
+    board->engine->ops->memory_written(board->engine, address, size);
+}
+
+bool board_ram_read(struct board *board, uint64_t address, void *data, size_t size)
+{
+    const void *ram = board_ram(board, address, size);
+    if (ram)
+        memcpy(data, ram, size);
+    return ram;
+}
+
+bool board_ram_write(struct board *board, uint64_t address, const void *data, size_t size)
+{
+    void *ram = board_ram(board, address, size);
+    if (ram) {
+        memcpy(ram, data, size);
+        board_ram_written(board, address, size);
+    }
+    return ram;
+}
+
+struct board_region *board_region_create(struct board *board, enum board_space space,
+                                         uint64_t address, uint64_t size,
+                                         const struct board_region_ops *ops, void *device)
+{
+    return bus_add(space == BOARD_PORTS ? &board->ports : &board->mmio, address, size, ops, device);
+}
+
+void board_region_move(struct board_region *region, uint64_t address)
+{
+    region->address = address;
+}
+
+void board_set_irq(struct board *board, unsigned line, bool level)
+{
+    /* The chipset's own parts may drive their lines while it is being made. */
+    if (board->chipset)
+        chipset_set_irq(board->chipset, line, level);
+}
+
+void board_send_msi(struct board *board, uint64_t address, uint32_t data)
+{
+    board->engine->ops->send_msi(board->engine, (struct engine_msi){address, data});
+}
+
+uint64_t board_now_ns(struct board *board)
+{
+    return timers_now(&board->timers);
+}
+
+struct board_timer *board_timer_create(struct board *board, void (*expired)(void *device),
+                                       void *device)
+{
+    return timers_add(&board->timers, expired, device);
+}
+
+void board_timer_set(struct board_timer *timer, uint64_t deadline_ns)
+{
+    timers_set(timer, deadline_ns);
+}
+
+uv_loop_t *board_loop(struct board *board)
+{
+    return board->setup->loop;
+}
+
+void board_report(struct board *board, enum board_event event, const char *detail)
+{
+    static const enum machine_reason reasons[] = {
+        [BOARD_POWER_OFF] = MACHINE_POWER_OFF,
+        [BOARD_REBOOT] = MACHINE_REBOOT,
+        [BOARD_PANIC] = MACHINE_PANIC,
+        [BOARD_HOST_FAILURE] = MACHINE_HOST_FAILURE,
+    };
+    vcpus_ask_to_park(board->vcpus);
+    board->setup->halted(board->setup->machine, reasons[event], detail ? detail : "");
+}

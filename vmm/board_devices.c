@@ -1,0 +1,146 @@
+/* Every device that a board can have. */
+#include "vmm/board.h"
+
+#include <string.h>
+
+#include "devices/disk_controller.h"
+#include "devices/state_codec.h"
+#include "devices/virtio/rng.h"
+
+struct row {
+    const char *name;
+    uint32_t tag; /* in saved states: never reuse one */
+    unsigned slot;
+    /* NULL for a device that every machine gets. A state from before it was added stays without. */
+    bool (*wanted)(const struct machine_config *config, const struct row *row);
+    struct device *(*create)(struct board *board, const struct row *row, struct error *error);
+    __typeof__(nvme_create) *create_controller;
+};
+
+static void pic_output(void *machine, bool level)
+{
+    struct engine *engine = machine;
+    engine->ops->set_pic_output(engine, level);
+}
+
+static void ioapic_routes(void *machine, const struct chipset_msi *routes, unsigned count)
+{
+    struct engine *engine = machine;
+    struct engine_msi messages[CHIPSET_IRQ_LINES];
+    for (unsigned i = 0; i < count; i++)
+        messages[i] = (struct engine_msi){routes[i].address, routes[i].data};
+    engine->ops->set_ioapic_routes(engine, messages, count);
+}
+
+static struct device *add_chipset(struct board *board, const struct row *row, struct error *error)
+{
+    (void)row;
+    struct chipset_config config = {
+        .cpus = board->setup->config->cpus,
+        .ram_size = board->memory.size,
+        .wires = {board->engine, pic_output, ioapic_routes},
+    };
+    board->chipset = chipset_create(board, &config, error);
+    return board->chipset ? chipset_device(board->chipset) : NULL;
+}
+
+static struct device *add_serial(struct board *board, const struct row *row, struct error *error)
+{
+    (void)row;
+    board->serial = serial_create(board, &board->setup->serial, error);
+    return board->serial ? serial_device(board->serial) : NULL;
+}
+
+static struct device *add_rng(struct board *board, const struct row *row, struct error *error)
+{
+    return virtio_rng_create(board, chipset_pci_bus(board->chipset), row->slot, error);
+}
+
+static bool required(const struct machine_config *config, const struct row *row)
+{
+    (void)config;
+    (void)row;
+    return true;
+}
+
+static bool has_disks(const struct machine_config *config, const struct row *row)
+{
+    for (unsigned i = 0; i < config->disk_count; i++)
+        if (strcmp(config->disks[i].controller, row->name) == 0)
+            return true;
+    return false;
+}
+
+static struct device *add_controller(struct board *board, const struct row *row,
+                                     struct error *error)
+{
+    const struct machine_config *machine = board->setup->config;
+    struct block *disks[MACHINE_MAX_DISKS];
+    struct disk_controller_config config = {
+        .bus = chipset_pci_bus(board->chipset),
+        .slot = row->slot,
+        .disks = disks,
+        .cpu_count = machine->cpus,
+    };
+    for (unsigned i = 0; i < machine->disk_count; i++)
+        if (strcmp(machine->disks[i].controller, row->name) == 0)
+            disks[config.disk_count++] = board->setup->disks[i];
+    return row->create_controller(board, &config, error);
+}
+
+/* Devices are made, loaded and resumed in this order, and paused and destroyed in reverse. */
+static const struct row rows[] = {
+    {"chipset", 1, 0, required, add_chipset, NULL},
+    {"serial", 2, 0, required, add_serial, NULL},
+    {"rng", 3, 1, NULL, add_rng, NULL},
+    {"nvme", 4, 2, has_disks, add_controller, nvme_create},
+    {"scsi", 5, 3, has_disks, add_controller, virtio_scsi_create},
+};
+
+enum { ROW_COUNT = sizeof rows / sizeof *rows };
+_Static_assert((int)ROW_COUNT <= (int)BOARD_MAX_DEVICES, "board.devices holds every row");
+
+bool board_devices_create(struct board *board, struct error *error)
+{
+    for (unsigned i = 0; i < ROW_COUNT; i++) {
+        if (rows[i].wanted && !rows[i].wanted(board->setup->config, &rows[i]))
+            continue;
+        board->devices[i] = rows[i].create(board, &rows[i], error);
+        if (!board->devices[i])
+            return error_prefix(error, "%s", rows[i].name);
+    }
+    return true;
+}
+
+/* On success the device's group has been entered. */
+static bool device_recreate(struct board *board, unsigned index, struct state *state)
+{
+    const struct row *row = &rows[index];
+    struct error error;
+    bool saved = state_enter(state, row->tag, 0);
+    if (row->wanted && row->wanted(board->setup->config, row) != saved)
+        error_set(&error, "state_mismatch", "the state was saved %s the %s device",
+                  saved ? "with" : "without", row->name);
+    else if (saved)
+        board->devices[index] = row->create(board, row, &error);
+    else
+        return false;
+    if (board->devices[index])
+        return true;
+    state_fail(state, &error);
+    if (saved)
+        state_leave(state);
+    return false;
+}
+
+void board_devices_fields(struct board *board, struct state *state)
+{
+    for (unsigned i = 0; i < ROW_COUNT; i++) {
+        if (state_loading(state) ? !device_recreate(board, i, state)
+                                 : !(board->devices[i] && state_enter(state, rows[i].tag, 0)))
+            continue;
+        state_name_group(state, rows[i].name);
+        board->devices[i]->ops->state(board->devices[i], state);
+        state_leave(state);
+    }
+}

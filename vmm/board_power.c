@@ -1,0 +1,183 @@
+/* Putting a board together, running it and taking it apart. */
+#include "vmm/board.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "devices/chipset/layout.h"
+#include "vmm/boot/boot.h"
+
+enum { MAX_SWITCHES = 128 };
+
+static uint64_t port_read(void *machine, uint16_t port, unsigned size)
+{
+    return bus_read(&((struct board *)machine)->ports, port, size);
+}
+
+static void port_write(void *machine, uint16_t port, unsigned size, uint64_t value)
+{
+    bus_write(&((struct board *)machine)->ports, port, size, value);
+}
+
+static uint64_t mmio_read(void *machine, uint64_t address, unsigned size)
+{
+    return bus_read(&((struct board *)machine)->mmio, address, size);
+}
+
+static void mmio_write(void *machine, uint64_t address, unsigned size, uint64_t value)
+{
+    bus_write(&((struct board *)machine)->mmio, address, size, value);
+}
+
+static void level_eoi(void *machine, uint8_t vector)
+{
+    chipset_level_eoi(((struct board *)machine)->chipset, vector);
+}
+
+static uint8_t pic_acknowledge(void *machine)
+{
+    return chipset_pic_acknowledge(((struct board *)machine)->chipset);
+}
+
+static void vcpu_stopped(void *context, unsigned cpu, enum engine_stop stop,
+                         const struct error *error)
+{
+    const struct board_setup *setup = ((struct board *)context)->setup;
+    bool triple_fault = stop == ENGINE_TRIPLE_FAULT;
+    struct error detail;
+    error_set(&detail, "", "vCPU %u: %s", cpu, triple_fault ? "triple fault" : error->message);
+    setup->halted(setup->machine, triple_fault ? MACHINE_TRIPLE_FAULT : MACHINE_FAILED,
+                  detail.message);
+}
+
+struct board *board_allocate(const struct board_setup *setup, struct error *error)
+{
+    struct board *board = calloc(1, sizeof *board);
+    if (!board) {
+        error_set(error, "out_of_memory", "out of memory");
+        return NULL;
+    }
+    uint64_t size = setup->config->memory;
+    board->setup = setup;
+    board->low_ram = size < LAYOUT_LOW_RAM_LIMIT ? size : LAYOUT_LOW_RAM_LIMIT;
+    return board;
+}
+
+bool board_assemble(struct board *board, struct error *error)
+{
+    const struct engine_ops *ops = board->setup->engine;
+    struct engine_config config = {
+        .cpus = board->setup->config->cpus,
+        .model = &board->model,
+        .bus = {board, port_read, port_write, mmio_read, mmio_write, level_eoi, pic_acknowledge},
+    };
+    board->engine = ops->create(&config, error);
+    if (!board->engine)
+        return false;
+    struct engine_slot low = {.size = board->low_ram, .host = board->memory.base};
+    struct engine_slot high = {.address = LAYOUT_HIGH_RAM,
+                               .size = board->memory.size - low.size,
+                               .host = low.host + low.size};
+    if (!ops->map(board->engine, &low, error) ||
+        (high.size > 0 && !ops->map(board->engine, &high, error)))
+        return false;
+    board->vcpus = vcpus_create(board->engine, config.cpus, vcpu_stopped, board, error);
+    return board->vcpus && timers_start(&board->timers, error);
+}
+
+static bool model_choose(struct board *board, struct error *error)
+{
+    const struct machine_config *config = board->setup->config;
+    char text[sizeof config->cpu_features];
+    memcpy(text, config->cpu_features, sizeof text);
+    struct x86_switch switches[MAX_SWITCHES];
+    size_t count = 0;
+    for (char *item = text, *next; *item && count < MAX_SWITCHES; item = next) {
+        next = item + strcspn(item, ",");
+        if (*next)
+            *next++ = 0;
+        char *value = strchr(item, '=');
+        if (!value || (strcmp(value, "=on") != 0 && strcmp(value, "=off") != 0))
+            return error_set(error, "invalid_config",
+                             "CPU feature \"%s\" must be NAME=on or NAME=off", item);
+        switches[count++] = (struct x86_switch){item, strcmp(value, "=on") == 0};
+        *value = 0;
+    }
+    return x86_model_init(&board->model, config->cpus, switches, count, error);
+}
+
+static bool boot_directly(struct board *board, struct error *error)
+{
+    const struct machine_config *config = board->setup->config;
+    struct boot boot = {.ram = board->memory.base,
+                        .low_ram = board->low_ram,
+                        .high_ram = board->memory.size - board->low_ram,
+                        .kernel = config->kernel,
+                        .initrd = config->initrd,
+                        .append = config->append};
+    if (config->kernel == MACHINE_NO_FILE)
+        return error_set(error, "invalid_config", "the machine has no kernel to boot");
+    x86_cpu_state_reset(&boot.cpu, &board->model, 0);
+    return chipset_prepare_direct_boot(board->chipset, error) && boot_load(&boot, error) &&
+           board->engine->ops->set_cpu(board->engine, 0, &boot.cpu, error);
+}
+
+struct board *board_power_on(const struct board_setup *setup, struct error *error)
+{
+    struct board *board = board_allocate(setup, error);
+    if (board && model_choose(board, error) &&
+        memory_open(&board->memory, setup->config->memory, NULL, 0, error) &&
+        board_assemble(board, error) && board_devices_create(board, error) &&
+        boot_directly(board, error))
+        return board;
+    board_destroy(board);
+    return NULL;
+}
+
+bool board_resume(struct board *board, struct error *error)
+{
+    if (board->running)
+        return true;
+    if (!board->engine->ops->resume(board->engine, error))
+        return false;
+    board->running = true;
+    timers_run_clock(&board->timers);
+    /* The vCPUs go last, but a device that fails again at once still stops them: the machine acts
+     * on its report after this returns. */
+    for (unsigned i = 0; i < BOARD_MAX_DEVICES; i++)
+        if (board->devices[i] && board->devices[i]->ops->resume)
+            board->devices[i]->ops->resume(board->devices[i]);
+    timers_enable(&board->timers, true);
+    vcpus_run(board->vcpus);
+    return true;
+}
+
+void board_pause(struct board *board)
+{
+    if (!board->running)
+        return;
+    board->running = false;
+    vcpus_park(board->vcpus);
+    timers_enable(&board->timers, false);
+    for (unsigned i = BOARD_MAX_DEVICES; i-- > 0;)
+        if (board->devices[i] && board->devices[i]->ops->pause)
+            board->devices[i]->ops->pause(board->devices[i]);
+    timers_freeze_clock(&board->timers, timers_now(&board->timers));
+    board->engine->ops->pause(board->engine);
+}
+
+void board_destroy(struct board *board)
+{
+    if (!board)
+        return;
+    board_pause(board);
+    for (unsigned i = BOARD_MAX_DEVICES; i-- > 0;)
+        if (board->devices[i])
+            board->devices[i]->ops->destroy(board->devices[i]);
+    timers_stop(&board->timers);
+    vcpus_destroy(board->vcpus);
+    if (board->engine)
+        board->engine->ops->destroy(board->engine);
+    memory_close(&board->memory);
+    free(board);
+}

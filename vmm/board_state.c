@@ -1,0 +1,155 @@
+/* The top level of a saved state. Loading builds the board as it goes, from what the state says. */
+#include "vmm/board.h"
+
+#include "devices/block/block.h"
+#include "vmm/state_file.h"
+
+struct session {
+    struct board *board;
+    struct memory_table *table;
+    unsigned cpu;
+};
+
+typedef void group_fields(struct session *session, struct state *state);
+
+static bool group(struct session *session, struct state *state, uint32_t tag, uint32_t index,
+                  const char *name, group_fields *fields)
+{
+    if (!state_enter(state, tag, index))
+        return state_check(state, false, name);
+    state_name_group(state, name);
+    fields(session, state);
+    state_leave(state);
+    return state_check(state, true, name);
+}
+
+/* A part of the machine's shape, which the guest knows and which so cannot change. */
+static void shape_field(struct state *state, uint32_t tag, uint64_t now, const char *what)
+{
+    uint64_t saved = now;
+    state_u64(state, tag, &saved);
+    if (saved == now)
+        return;
+    struct error error;
+    error_set(&error, "state_mismatch", "the state was saved with %llu %s, not %llu",
+              (unsigned long long)saved, what, (unsigned long long)now);
+    state_fail(state, &error);
+}
+
+static void shape_fields(struct session *session, struct state *state)
+{
+    const struct board_setup *setup = session->board->setup;
+    shape_field(state, 1, setup->config->cpus, "vCPUs");
+    shape_field(state, 2, setup->config->memory, "bytes of memory");
+    shape_field(state, 3, setup->config->disk_count, "disks");
+    for (unsigned i = 0; i < setup->config->disk_count; i++) {
+        if (state_enter(state, 4, i)) {
+            shape_field(state, 1, block_size(setup->disks[i]), "bytes on a disk");
+            state_leave(state);
+        }
+    }
+}
+
+static void model_fields(struct session *session, struct state *state)
+{
+    struct board *board = session->board;
+    x86_model_fields(&board->model, state);
+    state_check(state, board->model.cpus == board->setup->config->cpus, "the number of vCPUs");
+}
+
+static void memory_fields(struct session *session, struct state *state)
+{
+    memory_table_fields(session->table, session->board->setup->config->memory, state);
+}
+
+static void clock_fields(struct session *session, struct state *state)
+{
+    struct engine *engine = session->board->engine;
+    struct x86_clock clock;
+    struct error error;
+    engine->ops->get_clock(engine, &clock);
+    x86_clock_fields(&clock, state);
+    if (state_loading(state) && state_check(state, true, "") &&
+        !engine->ops->set_clock(engine, &clock, &error))
+        state_fail(state, &error);
+}
+
+static void cpu_fields(struct session *session, struct state *state)
+{
+    struct board *board = session->board;
+    struct engine *engine = board->engine;
+    struct x86_cpu_state cpu;
+    struct error error;
+    x86_cpu_state_reset(&cpu, &board->model, session->cpu);
+    if (!state_loading(state) && !engine->ops->get_cpu(engine, session->cpu, &cpu, &error))
+        state_fail(state, &error);
+    x86_cpu_state_fields(&cpu, &board->model, state);
+    if (state_loading(state) && state_check(state, true, "") &&
+        !engine->ops->set_cpu(engine, session->cpu, &cpu, &error))
+        state_fail(state, &error);
+}
+
+static void devices_fields(struct session *session, struct state *state)
+{
+    board_devices_fields(session->board, state);
+}
+
+static bool board_rebuild(struct board *board, struct state *state)
+{
+    const struct machine_config *config = board->setup->config;
+    struct error error;
+    if (x86_model_check_host(&board->model, &error) &&
+        memory_open(&board->memory, config->memory, config->saved.layers, config->saved.layer_count,
+                    &error) &&
+        board_assemble(board, &error))
+        return true;
+    state_fail(state, &error);
+    return false;
+}
+
+static void board_fields(void *object, struct state *state)
+{
+    struct session *session = object;
+    struct board *board = session->board;
+    uint64_t now = timers_now(&board->timers);
+    state_u64(state, 1, &now);
+    if (!state_check(state, now < INT64_MAX / 2, "the guest's time"))
+        return;
+    timers_freeze_clock(&board->timers, now);
+    if (!group(session, state, 2, 0, "the machine's shape", shape_fields) ||
+        !group(session, state, 3, 0, "the CPU model", model_fields) ||
+        !group(session, state, 4, 0, "the memory table", memory_fields) ||
+        (state_loading(state) && !board_rebuild(board, state)) ||
+        !group(session, state, 5, 0, "the CPU clock", clock_fields))
+        return;
+    for (session->cpu = 0; session->cpu < board->setup->config->cpus; session->cpu++)
+        if (!group(session, state, 6, session->cpu, "a vCPU", cpu_fields))
+            return;
+    group(session, state, 7, 0, "the devices", devices_fields);
+}
+
+bool board_save(struct board *board, uv_file state, uv_file memory, bool incremental,
+                struct error *error)
+{
+    struct memory_table table;
+    if (!memory_save(&board->memory, memory, incremental, &table, error))
+        return false;
+    struct session session = {.board = board, .table = &table};
+    bool saved = state_file_save(state, board_fields, &session, error);
+    memory_table_free(&table);
+    return saved;
+}
+
+struct board *board_restore(const struct board_setup *setup, struct error *error)
+{
+    const struct machine_saved *saved = &setup->config->saved;
+    struct board *board = board_allocate(setup, error);
+    if (!board)
+        return NULL;
+    struct session session = {.board = board, .table = &board->memory.table};
+    if (state_file_load(saved->state, board_fields, &session, error) &&
+        (!saved->new_generation || chipset_new_generation(board->chipset, error)))
+        return board;
+    board_destroy(board);
+    return NULL;
+}

@@ -1,0 +1,30 @@
+#include "vmm/engines.h"
+
+#include <string.h>
+
+static const struct engine_ops *const engines[] = {&soft_engine};
+
+const struct engine_ops *engine_at(unsigned index)
+{
+    return index < sizeof engines / sizeof *engines ? engines[index] : NULL;
+}
+
+const struct engine_ops *engine_choose(const char *name, struct error *error)
+{
+    bool automatic = strcmp(name, "auto") == 0;
+    struct error reasons = {0}, why_not;
+    for (unsigned i = 0; engine_at(i); i++) {
+        const struct engine_ops *engine = engine_at(i);
+        if (automatic ? engine->probe(&why_not) : strcmp(name, engine->name) == 0)
+            return engine;
+        struct error earlier = reasons;
+        if (automatic)
+            error_set(&reasons, "", "%s; %s: %s", earlier.message, engine->name, why_not.message);
+    }
+    if (automatic)
+        error_set(error, "engine_unavailable", "no engine works on this host%s", reasons.message);
+    else
+        error_set(error, "engine_unavailable",
+                  "this build has no \"%s\" engine; `berth doctor` lists those it has", name);
+    return NULL;
+}

@@ -1,0 +1,48 @@
+/* One machine from start to stop, through pauses, saves and reboots. All calls, to it and from it,
+ * are on its loop's thread. */
+#pragma once
+
+#include "vmm/board.h"
+
+struct machine;
+
+struct machine_status {
+    enum machine_reason reason; /* none while it runs */
+    char detail[1024];
+    const char *engine;
+    unsigned reboots;
+    bool verifying; /* the memory that it was restored from */
+};
+
+struct machine_observer {
+    struct serial_backend serial;
+    void (*changed)(void *context); /* the status has; gets the serial back end's context */
+};
+
+/* The machine starts paused. `config` and its files must outlive it. */
+struct machine *machine_create(uv_loop_t *loop, const struct machine_config *config,
+                               const struct machine_observer *observer, struct error *error);
+
+/* The loop has to run once more before it can be closed. */
+void machine_destroy(struct machine *machine);
+
+const struct machine_status *machine_status(const struct machine *machine);
+bool machine_has_stopped(const struct machine *machine);
+const char *machine_reason_name(enum machine_reason reason);
+
+bool machine_pause(struct machine *machine, struct error *error);
+bool machine_resume(struct machine *machine, struct error *error);
+bool machine_press_power_button(struct machine *machine, struct error *error);
+
+/* Stops it at once, as pulling the plug would, and closes its disks. */
+void machine_kill(struct machine *machine);
+
+/* Leaves it paused, or as it was after a failure. */
+bool machine_save(struct machine *machine, uv_file state, uv_file memory, bool incremental,
+                  struct error *error);
+
+/* Returns how much was taken; the back end's input_ready() says when there is room again. */
+size_t machine_serial_input(struct machine *machine, const uint8_t *bytes, size_t size);
+
+/* The engine's counters since the last power-on or restore; they stay readable after a stop. */
+json_t *machine_counters(struct machine *machine);

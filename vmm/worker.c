@@ -1,0 +1,122 @@
+/* A worker's process. One thread accepts connections and reads their requests, which blocks; the
+ * loop's thread serves them, one at a time. */
+#include "vmm/worker.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "host/file_io.h"
+#include "vmm/worker_calls.h"
+#include "vmm/worker_message.h"
+
+enum { REQUEST_TIMEOUT_MS = 5000, START_TIMEOUT_MS = 30000 };
+
+struct process {
+    struct worker worker;
+    struct host_listener *listener;
+    uv_thread_t acceptor;
+    uv_timer_t start_timeout;
+
+    /* The request is the loop's from `arrived` until `served`. */
+    struct worker_request request;
+    uv_async_t arrived;
+    uv_sem_t served;
+    _Atomic bool ended;
+};
+
+static void acceptor_thread(void *argument)
+{
+    struct process *process = argument;
+    struct worker_request *request = &process->request;
+    while (!process->ended) {
+        *request = (struct worker_request){.connection = host_channel_accept(process->listener)};
+        if (request->connection < 0)
+            return;
+        struct error error;
+        request->message =
+            worker_message_receive(request->connection, &request->files, REQUEST_TIMEOUT_MS, &error);
+        if (request->message) {
+            uv_async_send(&process->arrived);
+            uv_sem_wait(&process->served);
+        }
+        json_decref(request->message);
+        host_files_close(&request->files);
+        file_close(request->connection);
+    }
+}
+
+static void process_end(struct process *process)
+{
+    struct worker *worker = &process->worker;
+    process->ended = true;
+    host_channel_interrupt(process->listener);
+    uv_sem_post(&process->served);
+    uv_thread_join(&process->acceptor);
+    host_channel_unlisten(process->listener);
+    if (worker->machine)
+        machine_destroy(worker->machine);
+    worker_streams_close(&worker->watchers);
+    worker_streams_close(&worker->consoles);
+    uv_close((uv_handle_t *)&process->arrived, NULL);
+    uv_close((uv_handle_t *)&process->start_timeout, NULL);
+}
+
+static void on_request(uv_async_t *arrived)
+{
+    struct process *process = arrived->data;
+    struct worker_request *request = &process->request;
+    struct error error;
+    json_t *result = worker_serve(&process->worker, request, &error);
+    json_t *reply = result ? json_pack("{s:o}", "result", result)
+                           : json_pack("{s:{s:s,s:o*}}", "error", "code", error.code, "message",
+                                       json_string(error.message));
+    if (worker_message_send(request->connection, reply, NULL, &error) && request->stream) {
+        worker_streams_add(request->stream, request->connection);
+        request->connection = -1;
+    }
+    json_decref(reply);
+    if (process->worker.ending)
+        process_end(process);
+    else
+        uv_sem_post(&process->served);
+}
+
+static void on_start_timeout(uv_timer_t *timer)
+{
+    struct process *process = timer->data;
+    if (!process->worker.machine)
+        process_end(process);
+}
+
+static bool process_start(struct process *process, const char *socket_path, struct error *error)
+{
+    uv_loop_t *loop = &process->worker.loop;
+    process->listener = host_channel_listen(socket_path, error);
+    if (!process->listener)
+        return false;
+    process->arrived.data = process->start_timeout.data = process;
+    if (uv_loop_init(loop) != 0 || uv_async_init(loop, &process->arrived, on_request) != 0 ||
+        uv_timer_init(loop, &process->start_timeout) != 0 ||
+        uv_sem_init(&process->served, 0) != 0 ||
+        uv_thread_create(&process->acceptor, acceptor_thread, process) != 0)
+        return error_set(error, "out_of_resources", "the host is out of threads or descriptors");
+    worker_calls_init(&process->worker);
+    uv_timer_start(&process->start_timeout, on_start_timeout, START_TIMEOUT_MS, 0);
+    return true;
+}
+
+int worker_main(const char *socket_path)
+{
+    struct process process = {0};
+    struct error error;
+    host_channel_ignore_hang_ups();
+    bool ready = process_start(&process, socket_path, &error);
+    puts(ready ? "ready" : error.message);
+    fflush(stdout);
+    if (!ready)
+        return EXIT_FAILURE;
+    uv_run(&process.worker.loop, UV_RUN_DEFAULT);
+    uv_loop_close(&process.worker.loop);
+    uv_sem_destroy(&process.served);
+    return EXIT_SUCCESS;
+}
