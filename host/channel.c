@@ -1,9 +1,9 @@
 #include "host/channel.h"
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 
 void host_files_close(struct host_files *files)
 {
     while (files->count > 0)
-        file_close(files->files[--files->count]);
+        descriptor_close(files->files[--files->count]);
 }

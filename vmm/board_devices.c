@@ -77,6 +77,7 @@ static struct device *add_controller(struct board *board, const struct row *row,
     const struct machine_config *machine = board->setup->config;
     struct block *disks[MACHINE_MAX_DISKS];
     struct disk_controller_config config = {
+        .board = board,
         .bus = chipset_pci_bus(board->chipset),
         .slot = row->slot,
         .disks = disks,
@@ -85,7 +86,7 @@ static struct device *add_controller(struct board *board, const struct row *row,
     for (unsigned i = 0; i < machine->disk_count; i++)
         if (strcmp(machine->disks[i].controller, row->name) == 0)
             disks[config.disk_count++] = board->setup->disks[i];
-    return row->create_controller(board, &config, error);
+    return row->create_controller(&config, error);
 }
 
 /* Devices are made, loaded and resumed in this order, and paused and destroyed in reverse. */

@@ -88,10 +88,9 @@ bool machine_config_check(const struct machine_config *config, struct error *err
                          ENGINE_MAX_CPUS, config->cpus);
     if (config->memory < MACHINE_MIN_MEMORY || config->memory > MACHINE_MAX_MEMORY ||
         config->memory % (1 << 20) != 0)
-        return error_set(error, "invalid_config",
-                         "memory must be a whole number of MiB, from %u MiB to %u GiB",
-                         (unsigned)(MACHINE_MIN_MEMORY >> 20),
-                         (unsigned)(MACHINE_MAX_MEMORY >> 30));
+        return error_set(
+            error, "invalid_config", "memory must be a whole number of MiB, from %u MiB to %u GiB",
+            (unsigned)(MACHINE_MIN_MEMORY >> 20), (unsigned)(MACHINE_MAX_MEMORY >> 30));
     for (unsigned i = 0; i < config->disk_count; i++) {
         const char *controller = config->disks[i].controller;
         if (strcmp(controller, "nvme") != 0 && strcmp(controller, "scsi") != 0 &&

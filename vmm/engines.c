@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static const struct engine_ops *const engines[] = {&soft_engine};
+static const struct engine_ops *const engines[] = {NULL};
 
 const struct engine_ops *engine_at(unsigned index)
 {

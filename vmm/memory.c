@@ -4,7 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 
 enum { GRANULE_PAGES = MEMORY_GRANULE / HOST_PAGE_SIZE, VERIFY_CHUNK = 256 << 10 };
 
@@ -62,14 +62,14 @@ static bool layer_check(const struct memory_layer *layer, uv_file file, struct e
 {
     uint64_t size;
     struct memory_layer_header header;
-    if (!file_size(file, &size, "the saved memory", error))
+    if (!descriptor_size(file, &size, "the saved memory", error))
         return false;
     if (size != layer->size)
         return error_set(error, size < layer->size ? "state_truncated" : "state_damaged",
                          "the saved memory is %s: it has %llu bytes instead of %llu",
                          size < layer->size ? "truncated" : "damaged", (unsigned long long)size,
                          (unsigned long long)layer->size);
-    if (!file_read(file, &header, sizeof header, 0, "the saved memory", error))
+    if (!descriptor_read(file, &header, sizeof header, 0, "the saved memory", error))
         return false;
     if (memcmp(header.magic, MEMORY_LAYER_MAGIC, sizeof header.magic) != 0 ||
         header.version != MEMORY_LAYER_VERSION)
@@ -130,8 +130,8 @@ bool memory_open(struct memory *memory, uint64_t size, const uv_file *files, uns
     for (uint32_t i = 0; i < table->extent_count; i++) {
         struct host_ram_view view = extent_view(memory, i);
         if (table->extents[i].count < threshold &&
-            !file_read(view.file, memory->base + view.offset, view.size, view.file_offset,
-                       "the saved memory", error))
+            !descriptor_read(view.file, memory->base + view.offset, view.size, view.file_offset,
+                             "the saved memory", error))
             return false;
     }
     return true;
@@ -154,7 +154,7 @@ bool memory_verify(const struct memory *memory, const _Atomic bool *cancel, stru
         XXH3_64bits_reset(hash);
         for (uint64_t at = 0; intact && at < layer->size && !*cancel; at += VERIFY_CHUNK) {
             size_t size = layer->size - at < VERIFY_CHUNK ? layer->size - at : VERIFY_CHUNK;
-            intact = file_read(memory->files[i], chunk, size, at, "the saved memory", error);
+            intact = descriptor_read(memory->files[i], chunk, size, at, "the saved memory", error);
             XXH3_64bits_update(hash, chunk, size);
         }
         if (intact && !*cancel && XXH3_64bits_digest(hash) != layer->checksum)

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 
 enum {
     GRANULE_PAGES = MEMORY_GRANULE / HOST_PAGE_SIZE,
@@ -31,7 +31,8 @@ struct writer {
 static bool layer_append(struct writer *writer, const void *data, size_t size)
 {
     XXH3_64bits_update(writer->hash, data, size);
-    if (!file_write(writer->file, data, size, writer->size, "the saved memory", writer->error))
+    if (!descriptor_write(writer->file, data, size, writer->size, "the saved memory",
+                          writer->error))
         return false;
     writer->size += size;
     if (writer->size - writer->started >= WRITE_BEHIND) {
@@ -129,7 +130,7 @@ static bool header_write(struct writer *writer, struct memory_layer *layer)
 {
     int result = uv_random(NULL, NULL, layer->id, sizeof layer->id, 0, NULL);
     if (result != 0)
-        return error_set(writer->error, "io_failed", "no random numbers: %s", uv_strerror(result));
+        return error_set(writer->error, "io_error", "no random numbers: %s", uv_strerror(result));
     union {
         uint8_t bytes[MEMORY_GRANULE];
         struct memory_layer_header header;
@@ -161,7 +162,7 @@ static bool layer_write(struct writer *writer, bool incremental)
         return false;
     layer->size = writer->size;
     layer->checksum = XXH3_64bits_digest(writer->hash);
-    return file_sync(writer->file, "the saved memory", writer->error);
+    return descriptor_sync(writer->file, "the saved memory", writer->error);
 }
 
 bool memory_save(struct memory *memory, uv_file file, bool incremental, struct memory_table *table,

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 
 #define MAGIC "BerthSav"
 #define WHAT "the saved state"
@@ -33,9 +33,9 @@ bool state_file_save(uv_file file, state_fields *fields, void *object, struct er
     struct header header = {.version = VERSION, .size = size, .checksum = XXH3_64bits(bytes, size)};
     memcpy(header.magic, MAGIC, sizeof header.magic);
     header.header_checksum = header_checksum(&header);
-    bool saved = file_write(file, &header, sizeof header, 0, WHAT, error) &&
-                 file_write(file, bytes, size, sizeof header, WHAT, error) &&
-                 file_sync(file, WHAT, error);
+    bool saved = descriptor_write(file, &header, sizeof header, 0, WHAT, error) &&
+                 descriptor_write(file, bytes, size, sizeof header, WHAT, error) &&
+                 descriptor_sync(file, WHAT, error);
     free(bytes);
     return saved;
 }
@@ -48,12 +48,12 @@ static bool damaged(struct error *error, const char *cause)
 static bool header_read(uv_file file, struct header *header, struct error *error)
 {
     uint64_t size;
-    if (!file_size(file, &size, WHAT, error))
+    if (!descriptor_size(file, &size, WHAT, error))
         return false;
     if (size < sizeof *header)
         return error_set(error, "state_truncated", WHAT " is truncated: it has only %u bytes",
                          (unsigned)size);
-    if (!file_read(file, header, sizeof *header, 0, WHAT, error))
+    if (!descriptor_read(file, header, sizeof *header, 0, WHAT, error))
         return false;
     if (memcmp(header->magic, MAGIC, sizeof header->magic) != 0)
         return damaged(error, "it does not start as Berth's saved states do");
@@ -80,7 +80,7 @@ bool state_file_load(uv_file file, state_fields *fields, void *object, struct er
     uint8_t *bytes = malloc(header.size + 1);
     if (!bytes)
         return error_set(error, "out_of_memory", "out of memory");
-    bool loaded = file_read(file, bytes, header.size, sizeof header, WHAT, error) &&
+    bool loaded = descriptor_read(file, bytes, header.size, sizeof header, WHAT, error) &&
                   (XXH3_64bits(bytes, header.size) == header.checksum ||
                    damaged(error, "its checksum does not match")) &&
                   state_load(fields, object, bytes, header.size, error);

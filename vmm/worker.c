@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 #include "vmm/worker_calls.h"
 #include "vmm/worker_message.h"
 
@@ -33,15 +33,15 @@ static void acceptor_thread(void *argument)
         if (request->connection < 0)
             return;
         struct error error;
-        request->message =
-            worker_message_receive(request->connection, &request->files, REQUEST_TIMEOUT_MS, &error);
+        request->message = worker_message_receive(request->connection, &request->files,
+                                                  REQUEST_TIMEOUT_MS, &error);
         if (request->message) {
             uv_async_send(&process->arrived);
             uv_sem_wait(&process->served);
         }
         json_decref(request->message);
         host_files_close(&request->files);
-        file_close(request->connection);
+        descriptor_close(request->connection);
     }
 }
 

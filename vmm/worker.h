@@ -21,8 +21,9 @@
  * start, then "running", "paused" or "stopped". Reasons for "paused" are "requested", "saved",
  * "host_failure" and "state_damaged"; for "stopped" they are "power_off", "reboot", "panic",
  * "triple_fault", "killed" and "failed". After a restore, `verifying` is true until the saved
- * memory has been checked. A stopped worker frees its machine and waits for quit, so that the reason
- * outlasts a daemon. One that is still empty after 30 s, or whose start failed, ends by itself. */
+ * memory has been checked. A stopped worker frees its machine and waits for quit, so that the
+ * reason outlasts a daemon. One that is still empty after 30 s, or whose start failed, ends by
+ * itself. */
 #pragma once
 
 #include "vmm/config.h"

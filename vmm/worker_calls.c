@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 #include "vmm/worker.h"
 
 static json_t *status_pack(const struct worker *worker)
@@ -45,8 +45,8 @@ static void on_serial_output(void *context, const uint8_t *bytes, size_t size)
     struct worker *worker = context;
     struct error ignored; /* a guest runs on when its log is full */
     if (worker->config.serial_log != MACHINE_NO_FILE)
-        file_write(worker->config.serial_log, bytes, size, FILE_POSITION_CURRENT, "the serial log",
-                   &ignored);
+        descriptor_write(worker->config.serial_log, bytes, size, DESCRIPTOR_POSITION,
+                         "the serial log", &ignored);
     worker_streams_send(&worker->consoles, bytes, size);
 }
 

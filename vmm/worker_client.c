@@ -1,7 +1,7 @@
 /* The daemon's end of the worker's channel. */
 #include "vmm/worker.h"
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 #include "vmm/worker_message.h"
 
 static json_t *reply_open(json_t *message, struct error *error)
@@ -33,7 +33,7 @@ json_t *worker_open_stream(const char *socket_path, const char *call, json_t *ar
     json_decref(message);
     json_decref(request);
     if (!result) {
-        file_close(*stream);
+        descriptor_close(*stream);
         *stream = -1;
     }
     return result;
@@ -44,7 +44,7 @@ json_t *worker_call(const char *socket_path, const char *call, json_t *arguments
 {
     uv_file connection;
     json_t *result = worker_open_stream(socket_path, call, arguments, files, &connection, error);
-    file_close(connection);
+    descriptor_close(connection);
     return result;
 }
 

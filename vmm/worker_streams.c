@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 
 enum { MAX_BEHIND = 4 << 20 };
 
@@ -54,8 +54,9 @@ static bool input_offer(struct worker_stream *stream)
 {
     const struct worker_streams *streams = stream->streams;
     size_t size = stream->end - stream->start;
-    stream->start +=
-        streams->input ? streams->input(streams->context, stream->input + stream->start, size) : size;
+    stream->start += streams->input
+                         ? streams->input(streams->context, stream->input + stream->start, size)
+                         : size;
     return stream->start == stream->end;
 }
 
@@ -77,7 +78,7 @@ void worker_streams_add(struct worker_streams *streams, uv_file connection)
 {
     struct worker_stream *stream = calloc(1, sizeof *stream);
     if (!stream) {
-        file_close(connection);
+        descriptor_close(connection);
         return;
     }
     uv_pipe_init(streams->loop, &stream->pipe, false);
@@ -86,7 +87,7 @@ void worker_streams_add(struct worker_streams *streams, uv_file connection)
     stream->next = streams->first;
     streams->first = stream;
     if (uv_pipe_open(&stream->pipe, connection) != 0)
-        file_close(connection);
+        descriptor_close(connection);
     if (uv_read_start((uv_stream_t *)&stream->pipe, on_allocate, on_read) != 0)
         stream_close(stream);
 }

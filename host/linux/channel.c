@@ -11,7 +11,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 
 struct host_listener {
     int socket;
@@ -52,15 +52,15 @@ static int socket_open(const char *path, bool listening, struct error *error)
         ready = bind(opened, (struct sockaddr *)&address, sizeof address) == 0 &&
                 listen(opened, SOMAXCONN) == 0;
     } else if (ready) {
-        ready = TEMP_FAILURE_RETRY(connect(opened, (struct sockaddr *)&address, sizeof address)) ==
-                0;
+        ready =
+            TEMP_FAILURE_RETRY(connect(opened, (struct sockaddr *)&address, sizeof address)) == 0;
     }
     if (!ready) {
         error_set(error, "channel_failed", "cannot %s %s: %s",
                   listening ? "listen at" : "connect to", path, strerror(errno));
-        file_close(opened);
+        descriptor_close(opened);
     }
-    file_close(folder);
+    descriptor_close(folder);
     return ready ? opened : -1;
 }
 

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 #include "host/pages.h"
 
 enum { HUGE_PAGE = 2 << 20, PAGEMAP_BATCH = 1024 };
@@ -29,8 +29,8 @@ static bool view_map(struct host_ram *ram, const struct host_ram_view *view, str
              MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, view->file,
              (off_t)view->file_offset) != MAP_FAILED)
         return true;
-    return file_read(view->file, ram->base + view->offset, view->size, view->file_offset,
-                     "saved memory", error);
+    return descriptor_read(view->file, ram->base + view->offset, view->size, view->file_offset,
+                           "saved memory", error);
 }
 
 struct host_ram *host_ram_create(uint64_t size, const struct host_ram_view *views, size_t count,
@@ -63,7 +63,7 @@ void host_ram_destroy(struct host_ram *ram)
 {
     if (!ram)
         return;
-    file_close(ram->pagemap);
+    descriptor_close(ram->pagemap);
     host_pages_free(ram->reservation, ram->size + HUGE_PAGE);
     free(ram);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/file_io.h"
+#include "host/descriptor.h"
 
 enum { GRANULE = 64 << 10, ATTEMPTS = 16 };
 
@@ -90,8 +90,8 @@ struct host_ram *host_ram_create(uint64_t size, const struct host_ram_view *view
                   (unsigned)(size >> 20), uv_strerror(uv_translate_sys_error((int)GetLastError())));
     for (size_t i = 0; ready && i < count; i++)
         if (!view_is_mappable(&views[i]))
-            ready = file_read(views[i].file, ram->base + views[i].offset, views[i].size,
-                              views[i].file_offset, "saved memory", error);
+            ready = descriptor_read(views[i].file, ram->base + views[i].offset, views[i].size,
+                                    views[i].file_offset, "saved memory", error);
     if (ready)
         return ram;
     host_ram_destroy(ram);

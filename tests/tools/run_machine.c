@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "devices/block/format.h"
-#include "host/file_io.h"
+#include "host/descriptor.h"
 #include "vmm/machine.h"
 
 static const char usage[] =
@@ -101,7 +101,7 @@ static void on_output(void *context, const uint8_t *bytes, size_t size)
 {
     struct run *run = context;
     struct error ignored;
-    file_write(1, bytes, size, FILE_POSITION_CURRENT, "the output", &ignored);
+    descriptor_write(1, bytes, size, DESCRIPTOR_POSITION, "the output", &ignored);
     size_t length = run->until ? strlen(run->until) : 0;
     for (size_t i = 0; i < size && length > 0 && length <= sizeof run->tail; i++) {
         memmove(run->tail, run->tail + 1, length - 1);
@@ -176,8 +176,8 @@ static void on_cycle(uv_timer_t *timer)
     struct machine_saved saved = save(run);
     machine_destroy(run->machine);
     if (run->config.saved.layer_count > 0) {
-        file_close(run->config.saved.state);
-        file_close(run->config.saved.layers[0]);
+        descriptor_close(run->config.saved.state);
+        descriptor_close(run->config.saved.layers[0]);
     }
     run->config.saved = saved;
     start(run);
@@ -209,7 +209,8 @@ static void overlay_add(struct machine_disk *disk, struct block_layer base)
 static void disk_add(struct machine_config *config, char *text)
 {
     struct error error;
-    check(config->disk_count < MACHINE_MAX_DISKS || error_set(&error, "", "too many disks"), &error);
+    check(config->disk_count < MACHINE_MAX_DISKS || error_set(&error, "", "too many disks"),
+          &error);
     struct machine_disk *disk = &config->disks[config->disk_count++];
     *disk = (struct machine_disk){.controller = "nvme", .layer_count = 1};
     const char *path = strtok(text, ",");
@@ -238,12 +239,14 @@ static void disk_add(struct machine_config *config, char *text)
 static void options_parse(struct run *run, int count, char **arguments)
 {
     static const struct option options[] = {
-        {"kernel", 1, 0, 'k'},       {"initrd", 1, 0, 'i'},  {"append", 1, 0, 'a'},
-        {"engine", 1, 0, 'e'},       {"cpus", 1, 0, 'c'},    {"memory", 1, 0, 'm'},
-        {"cpu-features", 1, 0, 'f'}, {"reboot", 0, 0, 'b'},  {"counters", 0, 0, 'n'},
-        {"disk", 1, 0, 'd'},         {"timeout", 1, 0, 't'}, {"until", 1, 0, 'u'},
-        {"save", 1, 0, 's'},         {"restore", 1, 0, 'r'}, {"cycle", 1, 0, 'y'},
-        {0},
+        {"kernel", 1, 0, 'k'},       {"initrd", 1, 0, 'i'},
+        {"append", 1, 0, 'a'},       {"engine", 1, 0, 'e'},
+        {"cpus", 1, 0, 'c'},         {"memory", 1, 0, 'm'},
+        {"cpu-features", 1, 0, 'f'}, {"reboot", 0, 0, 'b'},
+        {"counters", 0, 0, 'n'},     {"disk", 1, 0, 'd'},
+        {"timeout", 1, 0, 't'},      {"until", 1, 0, 'u'},
+        {"save", 1, 0, 's'},         {"restore", 1, 0, 'r'},
+        {"cycle", 1, 0, 'y'},        {0},
     };
     struct machine_config *config = &run->config;
     for (int option; (option = getopt_long(count, arguments, "", options, NULL)) != -1;) {

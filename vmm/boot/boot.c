@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "devices/chipset/layout.h"
-#include "host/file_io.h"
+#include "host/descriptor.h"
 
 enum {
     PAGE = 4096,
@@ -66,7 +66,7 @@ bool boot_load_initrd(struct boot *boot, uint64_t start, uint64_t end, struct bo
     *initrd = (struct boot_range){0};
     if (boot->initrd < 0)
         return true;
-    if (!file_size(boot->initrd, &initrd->size, "the initrd", error))
+    if (!descriptor_size(boot->initrd, &initrd->size, "the initrd", error))
         return false;
     end = end < boot->low_ram ? end : boot->low_ram;
     if (start + initrd->size + PAGE > end)
@@ -74,8 +74,8 @@ bool boot_load_initrd(struct boot *boot, uint64_t start, uint64_t end, struct bo
                          "the kernel and the initrd need %llu MiB of memory below 2 GiB",
                          (unsigned long long)((start + initrd->size + PAGE) >> 20) + 1);
     initrd->address = (end - initrd->size) & -(uint64_t)PAGE;
-    return file_read(boot->initrd, boot->ram + initrd->address, initrd->size, 0, "the initrd",
-                     error);
+    return descriptor_read(boot->initrd, boot->ram + initrd->address, initrd->size, 0, "the initrd",
+                           error);
 }
 
 static struct x86_segment flat_segment(struct boot *boot, uint16_t selector, uint16_t attributes)
@@ -138,14 +138,15 @@ static bool image_load(struct boot *boot, struct boot_image image, struct error 
         return pvh_load(boot, image, error);
     if (multiboot_detect(image))
         return multiboot_load(boot, image, error);
-    return error_set(error, "invalid_kernel",
-                     "the kernel is not a bzImage, an ELF file with a PVH note or a Multiboot image");
+    return error_set(
+        error, "invalid_kernel",
+        "the kernel is not a bzImage, an ELF file with a PVH note or a Multiboot image");
 }
 
 bool boot_load(struct boot *boot, struct error *error)
 {
     uint64_t size;
-    if (!file_size(boot->kernel, &size, "the kernel", error))
+    if (!descriptor_size(boot->kernel, &size, "the kernel", error))
         return false;
     if (size > MAX_KERNEL)
         return error_set(error, "invalid_kernel", "the kernel is over 1 GiB");
@@ -154,7 +155,7 @@ bool boot_load(struct boot *boot, struct error *error)
         return error_set(error, "out_of_memory", "out of memory");
     cpu_prepare(&boot->cpu);
     memcpy(boot->ram + BOOT_COMMAND_LINE, boot->append, strlen(boot->append) + 1);
-    bool loaded = file_read(boot->kernel, bytes, size, 0, "the kernel", error) &&
+    bool loaded = descriptor_read(boot->kernel, bytes, size, 0, "the kernel", error) &&
                   image_load(boot, (struct boot_image){bytes, size}, error);
     free(bytes);
     return loaded;

@@ -90,7 +90,8 @@ bool multiboot_load(struct boot *boot, struct boot_image image, struct error *er
                          "the Multiboot kernel is not x86 ELF and gives no load addresses");
     uint64_t end = 0;
     struct boot_range initrd;
-    if (!(flat ? flat_load(boot, image, header, &end, error) : elf_load(boot, image, &end, error)) ||
+    if (!(flat ? flat_load(boot, image, header, &end, error)
+               : elf_load(boot, image, &end, error)) ||
         !boot_load_initrd(boot, end, boot->low_ram, &initrd, error))
         return false;
     info_write(boot, initrd);

@@ -1,0 +1,19 @@
+/* Blocking file calls that finish what they start. `what` names the file in errors, and a full
+ * disk has the code "no_space". */
+#pragma once
+
+#include <uv.h>
+
+#include "host/error.h"
+
+#define DESCRIPTOR_POSITION UINT64_MAX
+
+bool descriptor_size(uv_file file, uint64_t *size, const char *what, struct error *error);
+bool descriptor_read(uv_file file, void *data, size_t size, uint64_t offset, const char *what,
+                     struct error *error);
+bool descriptor_write(uv_file file, const void *data, size_t size, uint64_t offset,
+                      const char *what, struct error *error);
+bool descriptor_sync(uv_file file, const char *what, struct error *error);
+
+/* Ignores a negative `file`. */
+void descriptor_close(uv_file file);
