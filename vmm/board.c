@@ -3,16 +3,9 @@
 
 #include <string.h>
 
-#include "devices/chipset/layout.h"
-
 void *board_ram(struct board *board, uint64_t address, uint64_t size)
 {
-    if (address < board->low_ram)
-        return size <= board->low_ram - address ? board->memory.base + address : NULL;
-    uint64_t offset = address - LAYOUT_HIGH_RAM, high_ram = board->memory.size - board->low_ram;
-    if (address < LAYOUT_HIGH_RAM || offset >= high_ram || size > high_ram - offset)
-        return NULL;
-    return board->memory.base + board->low_ram + offset;
+    return memory_at(&board->memory, address, size);
 }
 
 void board_ram_written(struct board *board, uint64_t address, uint64_t size)

@@ -43,7 +43,6 @@ struct board_setup {
 struct board {
     const struct board_setup *setup;
     struct memory memory;
-    uint64_t low_ram; /* the rest lies at LAYOUT_HIGH_RAM */
     struct x86_model model;
     struct engine *engine;
     struct vcpus *vcpus;

@@ -57,9 +57,7 @@ struct board *board_allocate(const struct board_setup *setup, struct error *erro
         error_set(error, "out_of_memory", "out of memory");
         return NULL;
     }
-    uint64_t size = setup->config->memory;
     board->setup = setup;
-    board->low_ram = size < LAYOUT_LOW_RAM_LIMIT ? size : LAYOUT_LOW_RAM_LIMIT;
     return board;
 }
 
@@ -74,7 +72,7 @@ bool board_assemble(struct board *board, struct error *error)
     board->engine = ops->create(&config, error);
     if (!board->engine)
         return false;
-    struct engine_slot low = {.size = board->low_ram, .host = board->memory.base};
+    struct engine_slot low = {.size = board->memory.low_size, .host = board->memory.base};
     struct engine_slot high = {.address = LAYOUT_HIGH_RAM,
                                .size = board->memory.size - low.size,
                                .host = low.host + low.size};
@@ -110,8 +108,8 @@ static bool boot_directly(struct board *board, struct error *error)
 {
     const struct machine_config *config = board->setup->config;
     struct boot boot = {.ram = board->memory.base,
-                        .low_ram = board->low_ram,
-                        .high_ram = board->memory.size - board->low_ram,
+                        .low_ram = board->memory.low_size,
+                        .high_ram = board->memory.size - board->memory.low_size,
                         .kernel = config->kernel,
                         .initrd = config->initrd,
                         .append = config->append};

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "devices/chipset/layout.h"
 #include "host/descriptor.h"
 
 enum { GRANULE_PAGES = MEMORY_GRANULE / HOST_PAGE_SIZE, VERIFY_CHUNK = 256 << 10 };
@@ -127,6 +128,7 @@ bool memory_open(struct memory *memory, uint64_t size, const uv_file *files, uns
         return false;
     memory->base = host_ram_base(memory->ram);
     memory->size = size;
+    memory->low_size = size < LAYOUT_LOW_RAM_LIMIT ? size : LAYOUT_LOW_RAM_LIMIT;
     for (uint32_t i = 0; i < table->extent_count; i++) {
         struct host_ram_view view = extent_view(memory, i);
         if (table->extents[i].count < threshold &&
@@ -142,6 +144,16 @@ void memory_close(struct memory *memory)
     host_ram_destroy(memory->ram);
     memory_table_free(&memory->table);
     *memory = (struct memory){0};
+}
+
+void *memory_at(const struct memory *memory, uint64_t address, uint64_t size)
+{
+    if (address < memory->low_size)
+        return size <= memory->low_size - address ? memory->base + address : NULL;
+    uint64_t offset = address - LAYOUT_HIGH_RAM, high_size = memory->size - memory->low_size;
+    if (address < LAYOUT_HIGH_RAM || offset >= high_size || size > high_size - offset)
+        return NULL;
+    return memory->base + memory->low_size + offset;
 }
 
 bool memory_verify(const struct memory *memory, const _Atomic bool *cancel, struct error *error)

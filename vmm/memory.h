@@ -32,6 +32,7 @@ struct memory_table {
 struct memory {
     uint8_t *base;
     uint64_t size;
+    uint64_t low_size; /* the guest sees this much at 0, and the rest at LAYOUT_HIGH_RAM */
     struct host_ram *ram;
     struct memory_table table; /* what it started as */
     uv_file files[MACHINE_MAX_MEMORY_LAYERS];
@@ -46,6 +47,9 @@ void memory_table_free(struct memory_table *table);
 bool memory_open(struct memory *memory, uint64_t size, const uv_file *files, unsigned file_count,
                  struct error *error);
 void memory_close(struct memory *memory);
+
+/* The host address of a range of guest addresses, or NULL unless all of it is RAM. */
+void *memory_at(const struct memory *memory, uint64_t address, uint64_t size);
 
 /* Reads every layer through, on any thread. Gives up, with success, once `*cancel` is set. */
 bool memory_verify(const struct memory *memory, const _Atomic bool *cancel, struct error *error);
