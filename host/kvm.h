@@ -1,0 +1,22 @@
+/* The system calls behind Linux's KVM. Linux only. Failures are libuv's negative codes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+int host_kvm_open(void);
+void host_kvm_close(int file);
+
+/* An ioctl, on the device or on a file that came from it. */
+int host_kvm_call(int file, unsigned long request, const void *argument);
+int host_kvm_call_value(int file, unsigned long request, unsigned long value);
+
+bool host_kvm_read(int file, void *data, size_t size, uint64_t offset);
+
+void *host_kvm_map(int file, size_t size); /* NULL on failure */
+void host_kvm_unmap(void *address, size_t size);
+
+/* Lets host_kvm_interrupt() end the calling thread's KVM_RUN, and returns the thread's id. */
+int host_kvm_thread_prepare(void);
+void host_kvm_interrupt(int thread);

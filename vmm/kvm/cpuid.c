@@ -1,0 +1,131 @@
+/* The model's CPUID as a table for KVM, with the host's truth where the hardware shows through. */
+#include <string.h>
+
+#include "vmm/kvm/kvm.h"
+
+enum { EAX, EBX, ECX, EDX };
+enum { MSR_ARCH_CAPABILITIES = 0x10a, TSX_CTRL = 1 << 7 };
+
+/* Speculation controls and flaws. Left out are those with state that Berth does not save. */
+static const struct {
+    struct x86_cpuid_place place;
+    uint32_t bits;
+} host_bits[] = {
+    {{7, 0, EDX}, 0xbc000600},          {{7, 2, EDX}, 0x0000003f},
+    {{0x80000008, 0, EBX}, 0x750ad004}, {{0x80000021, 0, EAX}, 0x38000064},
+    {{0x80000021, 0, ECX}, 0x00000006},
+};
+
+static uint32_t supported_word(const struct kvm *kvm, struct x86_cpuid_place place)
+{
+    for (unsigned i = 0; i < kvm->supported.header.nent; i++) {
+        const struct kvm_cpuid_entry2 *entry = &kvm->supported.entries[i];
+        if (entry->function == place.leaf && entry->index == place.subleaf)
+            return (uint32_t[]){entry->eax, entry->ebx, entry->ecx, entry->edx}[place.index];
+    }
+    return 0;
+}
+
+struct x86_xsave_component kvm_xsave_component(const struct kvm *kvm, unsigned number)
+{
+    return (struct x86_xsave_component){
+        .offset = supported_word(kvm, (struct x86_cpuid_place){0xd, number, EBX}),
+        .size = supported_word(kvm, (struct x86_cpuid_place){0xd, number, EAX}),
+    };
+}
+
+bool kvm_cpuid_check(struct kvm *kvm, struct error *error)
+{
+    const struct x86_model *model = kvm->config.model;
+    kvm->supported.header.nent = KVM_CPUID_ENTRIES;
+    if (!kvm_check(host_kvm_call(kvm->device, KVM_GET_SUPPORTED_CPUID, &kvm->supported),
+                   "list its CPU features", error))
+        return false;
+    unsigned bits = supported_word(kvm, (struct x86_cpuid_place){0x80000008, 0, EAX}) & 0xff;
+    if (bits < model->physical_bits)
+        return error_set(error, "cpu_feature_missing",
+                         "the VM has %u physical address bits and KVM here only %u; use the soft "
+                         "engine",
+                         model->physical_bits, bits);
+
+    uint32_t offered[X86_WORDS] = {0};
+    for (unsigned word = 0; word < X86_WORD_ENGINE; word++)
+        offered[word] = supported_word(kvm, x86_cpuid_place_of(word));
+    const struct x86_feature_info *info;
+    for (size_t i = 0; (info = x86_feature_at(i)); i++)
+        if (info->class <= X86_CLASS_PLATFORM)
+            offered[info->feature / 32] |= 1u << info->feature % 32;
+    return x86_model_check_words(model, offered, "KVM on this host", error);
+}
+
+/* The guest's XSAVE is the host's own instruction, and AMD lays AVX-512 out unlike Intel. */
+static void xsave_layout_patch(const struct kvm *kvm, uint32_t subleaf, uint32_t out[4])
+{
+    uint64_t xcr0 = x86_model_xcr0(kvm->config.model);
+    if (subleaf == 0 && out[EAX] & X86_XCR0_AVX512) {
+        struct x86_xsave_component last = kvm_xsave_component(kvm, 7);
+        out[ECX] = last.offset + last.size;
+    } else if (subleaf >= 2 && xcr0 >> subleaf & 1) {
+        out[EBX] = kvm_xsave_component(kvm, subleaf).offset;
+    }
+}
+
+static unsigned subleaf_count(uint32_t leaf)
+{
+    switch (leaf) {
+    case 4: return 5;
+    case 7:
+    case 0xb: return 3;
+    case 0xd: return 8;
+    default: return 1;
+    }
+}
+
+static void leaf_add(const struct kvm *kvm, unsigned cpu, uint32_t leaf,
+                     struct kvm_cpuid_table *table)
+{
+    enum { APIC_ENABLED = 1 << 11 };
+    const struct x86_registers registers = {.xcr0 = X86_XCR0_X87};
+    unsigned subleaves = subleaf_count(leaf);
+    for (uint32_t subleaf = 0; subleaf < subleaves; subleaf++) {
+        uint32_t out[4];
+        x86_model_cpuid(kvm->config.model, cpu, &registers, APIC_ENABLED, leaf, subleaf, out);
+        if (leaf == 0xd)
+            xsave_layout_patch(kvm, subleaf, out);
+        for (size_t i = 0; i < sizeof host_bits / sizeof *host_bits; i++) {
+            struct x86_cpuid_place place = host_bits[i].place;
+            if (place.leaf == leaf && place.subleaf == subleaf)
+                out[place.index] = (out[place.index] & ~host_bits[i].bits) |
+                                   (supported_word(kvm, place) & host_bits[i].bits);
+        }
+        table->entries[table->header.nent++] = (struct kvm_cpuid_entry2){
+            .function = leaf,
+            .index = subleaf,
+            .flags = subleaves > 1 ? KVM_CPUID_FLAG_SIGNIFCANT_INDEX : 0,
+            .eax = out[EAX],
+            .ebx = out[EBX],
+            .ecx = out[ECX],
+            .edx = out[EDX],
+        };
+    }
+}
+
+bool kvm_cpuid_set(struct kvm *kvm, unsigned cpu, struct error *error)
+{
+    static const uint32_t ranges[] = {0, 0x40000000, 0x80000000};
+    struct kvm_cpuid_table table;
+    memset(&table, 0, sizeof table);
+    for (size_t i = 0; i < sizeof ranges / sizeof *ranges; i++) {
+        const struct kvm_cpuid_entry2 *first = &table.entries[table.header.nent];
+        leaf_add(kvm, cpu, ranges[i], &table);
+        for (uint32_t leaf = ranges[i] + 1; leaf <= first->eax; leaf++)
+            leaf_add(kvm, cpu, leaf, &table);
+    }
+    int file = kvm->cpus[cpu].file;
+    if (!kvm_check(host_kvm_call(file, KVM_SET_CPUID2, &table), "set a vCPU's features", error))
+        return false;
+    /* Fails only where the guest is not told of this MSR. */
+    kvm_msr_write(file, MSR_ARCH_CAPABILITIES,
+                  kvm_msr_read(kvm->device, MSR_ARCH_CAPABILITIES) & ~(uint64_t)TSX_CTRL);
+    return true;
+}
