@@ -94,3 +94,4 @@ struct engine_ops {
 };
 
 extern const struct engine_ops soft_engine;
+extern const struct engine_ops kvm_engine; /* Linux only */
