@@ -2,7 +2,13 @@
 
 #include <string.h>
 
-static const struct engine_ops *const engines[] = {NULL};
+/* The build names the engine for its target's hypervisor, if there is one. */
+static const struct engine_ops *const engines[] = {
+#ifdef HYPERVISOR_ENGINE
+    &HYPERVISOR_ENGINE,
+#endif
+    NULL,
+};
 
 const struct engine_ops *engine_at(unsigned index)
 {

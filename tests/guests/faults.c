@@ -13,9 +13,9 @@ static void check_arithmetic(void)
                          "m"(one), "m"(zero)),
                 FAULT(XM, 0));
     check_equal(fault_of("ldmxcsr %1", "m"(masked)), NO_FAULT);
-    check_equal(fault_of("fninit; fldcw %1; fld1; fdivs %2; fwait", "m"(x87_unmasked_divide),
-                         "m"(zero)),
-                FAULT(MF, 0));
+    check_equal(
+        fault_of("fninit; fldcw %1; fld1; fdivs %2; fwait", "m"(x87_unmasked_divide), "m"(zero)),
+        FAULT(MF, 0));
     __asm__ volatile("fninit");
 }
 

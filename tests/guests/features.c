@@ -153,5 +153,6 @@ void guest_main(void)
         write_register(cr4, read_register(cr4) | CR4_FSGSBASE);
     guest_call_user(try_features);
     for (unsigned i = 0; i < result_count; i++)
-        print("%s %s\n", (uint64_t)results[i].name, (uint64_t)(results[i].offered ? "ok" : "absent"));
+        print("%s %s\n", (uint64_t)results[i].name,
+              (uint64_t)(results[i].offered ? "ok" : "absent"));
 }

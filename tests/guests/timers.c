@@ -1,4 +1,5 @@
-/* Every timer fires, and none early by kvmclock; how late depends on the host and is not checked. */
+/* Every timer fires, and none early by kvmclock; how late depends on the host and is not checked.
+ */
 #include "tests/guests/runtime/guest.h"
 
 enum { TICK = 0x40, PIC_TICK = 0x20, LEVEL_TICK = 0x50 };

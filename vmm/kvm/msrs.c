@@ -9,7 +9,10 @@ static const struct {
     uint32_t first, count;
     size_t offset;
 } runs[] = {
-#define RUN(first, count, field) {first, count, offsetof(struct x86_msrs, field)}
+#define RUN(first, count, field)                                                                   \
+    {                                                                                              \
+        first, count, offsetof(struct x86_msrs, field)                                             \
+    }
     RUN(0xc0000081, 1, star),
     RUN(0xc0000082, 1, lstar),
     RUN(0xc0000083, 1, cstar),

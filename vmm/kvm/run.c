@@ -100,7 +100,8 @@ static void explain_exit(const struct kvm_cpu *cpu, struct error *error)
                run->internal.suberror == KVM_INTERNAL_ERROR_EMULATION) {
         char bytes[3 * sizeof run->emulation_failure.insn_bytes + 1] = "";
         if (run->emulation_failure.flags & KVM_INTERNAL_ERROR_EMULATION_FLAG_INSTRUCTION_BYTES)
-            for (size_t i = 0; i < run->emulation_failure.insn_size && 3 * i + 1 < sizeof bytes; i++)
+            for (size_t i = 0; i < run->emulation_failure.insn_size && 3 * i + 1 < sizeof bytes;
+                 i++)
                 snprintf(bytes + 3 * i, 4, " %02x", run->emulation_failure.insn_bytes[i]);
         error_set(error, "engine_failed",
                   "KVM cannot emulate the instruction at %#llx:%s; try the soft engine",

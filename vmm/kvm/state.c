@@ -22,15 +22,13 @@ static const struct {
     const char *what;
 } parts[] = {
 #define PART(name, field, what)                                                                    \
-    {KVM_GET_##name, KVM_SET_##name, offsetof(struct kernel_state, field), "transfer " what}
-    PART(MP_STATE, activity, "a vCPU's activity"),
-    PART(SREGS, system, "system registers"),
-    PART(REGS, general, "general registers"),
-    PART(XCRS, xcrs, "XCR0"),
-    PART(XSAVE, xsave, "vector registers"),
-    PART(LAPIC, apic, "a local APIC"),
-    PART(VCPU_EVENTS, events, "pending events"),
-    PART(DEBUGREGS, debug, "debug registers"),
+    {                                                                                              \
+        KVM_GET_##name, KVM_SET_##name, offsetof(struct kernel_state, field), "transfer " what     \
+    }
+    PART(MP_STATE, activity, "a vCPU's activity"), PART(SREGS, system, "system registers"),
+    PART(REGS, general, "general registers"),      PART(XCRS, xcrs, "XCR0"),
+    PART(XSAVE, xsave, "vector registers"),        PART(LAPIC, apic, "a local APIC"),
+    PART(VCPU_EVENTS, events, "pending events"),   PART(DEBUGREGS, debug, "debug registers"),
 #undef PART
 };
 
