@@ -43,6 +43,7 @@ void apic_derive_x2apic_registers(struct x86_apic *apic)
         return;
     apic->registers[APIC_ID] = apic->id << 24;
     apic->registers[APIC_LDR] = apic->id / 16 << 16 | 1 << apic->id % 16;
+    apic->registers[APIC_DFR] = UINT32_MAX;
 }
 
 void apic_reset(struct x86_apic *apic)
