@@ -157,7 +157,7 @@ static void unreachable_states_are_refused(void **state)
     } while (0)
     SPOIL(cpu.registers.cr0, 1u << 31, "CR0");
     SPOIL(cpu.registers.cr4, 1 << 21, "CR4");
-    SPOIL(cpu.registers.efer, 0x500, "EFER");
+    SPOIL(cpu.registers.efer, 0x1000, "EFER");
     SPOIL(cpu.registers.xcr0, 0xe7, "XCR0");
     SPOIL(cpu.registers.msr.pat, 2, "PAT");
     SPOIL(cpu.registers.msr.lstar, 1ull << 50, "SYSCALL");
