@@ -4,10 +4,15 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth
+TARGET := $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 KMK := MAKEFLAGS= kmk -f Makefile.kmk -j$(JOBS) --no-print-directory KBUILD_QUIET=1
 PYTHON := $(CACHE)/python/bin/python
 WINE := WINEPREFIX=$(CACHE)/wine WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml=
 UNIT_TESTS := $(or $(TEST:%=%_test),$(basename $(notdir $(wildcard tests/unit/*_test.c))))
+
+ifneq ($(words $(CURDIR) $(CACHE)),2)
+$(error kBuild cannot build with a space in "$(CURDIR)" or "$(CACHE)": use another folder)
+endif
 
 .PHONY: all windows install demo test unit wine bench lint format clean
 .NOTPARALLEL:
@@ -21,11 +26,12 @@ windows:
 	@packaging/setup build windows
 	@$(KMK) KBUILD_TARGET=win
 
-install: all
+# `sudo make install` takes what the user built, rather than leave files of root's in out/.
+install: $(if $(and $(SUDO_USER),$(wildcard out/bin/berthd)),,all)
 	@packaging/setup images
-	install -D -t "$(DESTDIR)$(PREFIX)/bin" out/bin/berth out/bin/berthd
-	mkdir -p "$(DESTDIR)$(PREFIX)/share"
-	cp -rT --remove-destination out/share/berth "$(DESTDIR)$(PREFIX)/share/berth"
+	install -D -t "$(TARGET)/bin" out/bin/berth out/bin/berthd
+	mkdir -p "$(TARGET)/share"
+	cp -rT --remove-destination out/share/berth "$(TARGET)/share/berth"
 
 demo: all
 	@packaging/setup images
