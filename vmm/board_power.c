@@ -101,7 +101,8 @@ static bool model_choose(struct board *board, struct error *error)
         switches[count++] = (struct x86_switch){item, strcmp(value, "=on") == 0};
         *value = 0;
     }
-    return x86_model_init(&board->model, config->cpus, switches, count, error);
+    return x86_model_init_limited(&board->model, config->cpus, board->setup->engine->limit_features,
+                                  switches, count, error);
 }
 
 static bool boot_directly(struct board *board, struct error *error)

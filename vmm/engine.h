@@ -54,6 +54,9 @@ struct engine_ops {
     /* Whether this host runs real guests on the engine at a useful speed, and if not, why. */
     bool (*probe)(struct error *why_not);
 
+    /* Clears the bits of the host's features that the engine cannot give a guest. May be NULL. */
+    void (*limit_features)(uint32_t *words);
+
     /* The engine starts paused, with its vCPUs and clock in the power-on state. */
     struct engine *(*create)(const struct engine_config *config, struct error *error);
     void (*destroy)(struct engine *engine);

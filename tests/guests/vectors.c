@@ -11,7 +11,7 @@ static struct {
     uint64_t last_ns, last_tsc, reported_rounds, reported_ticks;
 } cpus[MAX_CPUS];
 
-static bool has_avx512;
+static bool has_avx2, has_avx512;
 
 #define LOW ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
 #define HIGH ".irp n, 16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
@@ -26,6 +26,8 @@ static void registers_add(const uint64_t steps[32][LANES])
                          :
                          : "r"(steps)
                          : "memory");
+    else if (!has_avx2)
+        __asm__ volatile(LOW "paddq 64*\\n(%0), %%xmm\\n; .endr" : : "r"(steps) : "memory");
     else
         __asm__ volatile(LOW "vpaddq 64*\\n(%0), %%ymm\\n, %%ymm\\n; .endr"
                          :
@@ -46,11 +48,13 @@ static void registers_check(const uint64_t steps[32][LANES], uint64_t rounds)
                          :
                          : "r"(values), "r"(masks)
                          : "memory");
+    else if (!has_avx2)
+        __asm__ volatile(LOW "movdqu %%xmm\\n, 64*\\n(%0); .endr" : : "r"(values) : "memory");
     else
         __asm__ volatile(LOW "vmovdqu %%ymm\\n, 64*\\n(%0); .endr" : : "r"(values) : "memory");
     __asm__ volatile("fld %%st; fistpq %0; stmxcsr %1" : "=m"(x87), "=m"(mxcsr));
     for (unsigned n = 0; n < (has_avx512 ? 32 : 16); n++)
-        for (unsigned lane = 0; lane < (has_avx512 ? LANES : LANES / 2); lane++)
+        for (unsigned lane = 0; lane < (has_avx512 ? LANES : has_avx2 ? 4 : 2); lane++)
             check_equal(values[n][lane], steps[n][lane] * rounds);
     for (unsigned n = 0; has_avx512 && n < 8; n++)
         check_equal(masks[n], (uint16_t)(rounds & 1 ? ~(0x100 + n) : 0x100 + n));
@@ -61,7 +65,7 @@ static void registers_check(const uint64_t steps[32][LANES], uint64_t rounds)
 static void count_for_ever(void)
 {
     unsigned cpu = cpuid(1, 0).ebx >> 24;
-    uint64_t steps[32][LANES];
+    _Alignas(16) uint64_t steps[32][LANES];
     for (unsigned n = 0; n < 32; n++)
         for (unsigned lane = 0; lane < LANES; lane++)
             steps[n][lane] = 0x9e3779b97f4a7c15 * (1 + lane + LANES * (n + 32 * cpu));
@@ -118,6 +122,7 @@ static void each_cpu(void)
 {
     enum { TSC_DEADLINE = 1 << 18 };
     unsigned cpu = guest_cpu();
+    has_avx2 = cpuid(7, 0).ebx >> 5 & 1;
     has_avx512 = guest_enable_vectors() & AVX512;
     wrmsr(MSR_KERNEL_GS_BASE, 0x1000 + cpu);
     write_register(dr3, 0x2000 + cpu);

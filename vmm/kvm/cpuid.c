@@ -16,10 +16,10 @@ static const struct {
     {{0x80000021, 0, ECX}, 0x00000006},
 };
 
-static uint32_t supported_word(const struct kvm *kvm, struct x86_cpuid_place place)
+static uint32_t supported_word(const struct kvm_cpuid_table *table, struct x86_cpuid_place place)
 {
-    for (unsigned i = 0; i < kvm->supported.header.nent; i++) {
-        const struct kvm_cpuid_entry2 *entry = &kvm->supported.entries[i];
+    for (unsigned i = 0; i < table->header.nent; i++) {
+        const struct kvm_cpuid_entry2 *entry = &table->entries[i];
         if (entry->function == place.leaf && entry->index == place.subleaf)
             return (uint32_t[]){entry->eax, entry->ebx, entry->ecx, entry->edx}[place.index];
     }
@@ -29,9 +29,29 @@ static uint32_t supported_word(const struct kvm *kvm, struct x86_cpuid_place pla
 struct x86_xsave_component kvm_xsave_component(const struct kvm *kvm, unsigned number)
 {
     return (struct x86_xsave_component){
-        .offset = supported_word(kvm, (struct x86_cpuid_place){0xd, number, EBX}),
-        .size = supported_word(kvm, (struct x86_cpuid_place){0xd, number, EAX}),
+        .offset = supported_word(&kvm->supported, (struct x86_cpuid_place){0xd, number, EBX}),
+        .size = supported_word(&kvm->supported, (struct x86_cpuid_place){0xd, number, EAX}),
     };
+}
+
+static void features_limit(const struct kvm_cpuid_table *supported, uint32_t *words)
+{
+    const struct x86_feature_info *info;
+    for (size_t i = 0; (info = x86_feature_at(i)); i++) {
+        unsigned word = info->feature / 32, bit = 1u << info->feature % 32;
+        if (info->class > X86_CLASS_PLATFORM &&
+            !(supported_word(supported, x86_cpuid_place_of(word)) & bit))
+            words[word] &= ~bit;
+    }
+}
+
+void kvm_limit_features(uint32_t *words)
+{
+    struct kvm_cpuid_table supported = {.header.nent = KVM_CPUID_ENTRIES};
+    int device = host_kvm_open();
+    if (host_kvm_call(device, KVM_GET_SUPPORTED_CPUID, &supported) >= 0)
+        features_limit(&supported, words);
+    host_kvm_close(device);
 }
 
 bool kvm_cpuid_check(struct kvm *kvm, struct error *error)
@@ -41,20 +61,17 @@ bool kvm_cpuid_check(struct kvm *kvm, struct error *error)
     if (!kvm_check(host_kvm_call(kvm->device, KVM_GET_SUPPORTED_CPUID, &kvm->supported),
                    "list its CPU features", error))
         return false;
-    unsigned bits = supported_word(kvm, (struct x86_cpuid_place){0x80000008, 0, EAX}) & 0xff;
+    unsigned bits =
+        supported_word(&kvm->supported, (struct x86_cpuid_place){0x80000008, 0, EAX}) & 0xff;
     if (bits < model->physical_bits)
         return error_set(error, "cpu_feature_missing",
                          "the VM has %u physical address bits and KVM here only %u; use the soft "
                          "engine",
                          model->physical_bits, bits);
 
-    uint32_t offered[X86_WORDS] = {0};
-    for (unsigned word = 0; word < X86_WORD_ENGINE; word++)
-        offered[word] = supported_word(kvm, x86_cpuid_place_of(word));
-    const struct x86_feature_info *info;
-    for (size_t i = 0; (info = x86_feature_at(i)); i++)
-        if (info->class <= X86_CLASS_PLATFORM)
-            offered[info->feature / 32] |= 1u << info->feature % 32;
+    uint32_t offered[X86_WORDS];
+    memcpy(offered, model->features, sizeof offered);
+    features_limit(&kvm->supported, offered);
     return x86_model_check_words(model, offered, "KVM on this host", error);
 }
 
@@ -96,7 +113,7 @@ static void leaf_add(const struct kvm *kvm, unsigned cpu, uint32_t leaf,
             struct x86_cpuid_place place = host_bits[i].place;
             if (place.leaf == leaf && place.subleaf == subleaf)
                 out[place.index] = (out[place.index] & ~host_bits[i].bits) |
-                                   (supported_word(kvm, place) & host_bits[i].bits);
+                                   (supported_word(&kvm->supported, place) & host_bits[i].bits);
         }
         table->entries[table->header.nent++] = (struct kvm_cpuid_entry2){
             .function = leaf,

@@ -230,6 +230,7 @@ static void set_ioapic_routes(struct engine *engine, const struct engine_msi *ro
 const struct engine_ops kvm_engine = {
     .name = "kvm",
     .probe = probe,
+    .limit_features = kvm_limit_features,
     .create = create,
     .destroy = destroy,
     .map = map,

@@ -63,6 +63,7 @@ static inline struct kvm *kvm_of(struct engine *engine)
 bool kvm_check(int result, const char *what, struct error *error);
 
 /* cpuid.c */
+void kvm_limit_features(uint32_t *words);
 bool kvm_cpuid_check(struct kvm *kvm, struct error *error);
 bool kvm_cpuid_set(struct kvm *kvm, unsigned cpu, struct error *error);
 struct x86_xsave_component kvm_xsave_component(const struct kvm *kvm, unsigned number);

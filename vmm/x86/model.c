@@ -196,7 +196,16 @@ static bool switches_apply(struct x86_model *model, const struct x86_switch *swi
 bool x86_model_init(struct x86_model *model, unsigned cpus, const struct x86_switch *switches,
                     size_t count, struct error *error)
 {
+    return x86_model_init_limited(model, cpus, NULL, switches, count, error);
+}
+
+bool x86_model_init_limited(struct x86_model *model, unsigned cpus, void (*limit)(uint32_t *words),
+                            const struct x86_switch *switches, size_t count, struct error *error)
+{
     host_model(model);
+    if (limit)
+        limit(model->features);
+    needs_settle(model, false);
     model->cpus = cpus;
     if (model->physical_bits > MAX_PHYSICAL_BITS)
         model->physical_bits = MAX_PHYSICAL_BITS;

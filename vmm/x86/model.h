@@ -26,6 +26,10 @@ struct x86_switch {
 bool x86_model_init(struct x86_model *model, unsigned cpus, const struct x86_switch *switches,
                     size_t count, struct error *error);
 
+/* The same, starting from what an engine's limit_features() leaves of the host's features. */
+bool x86_model_init_limited(struct x86_model *model, unsigned cpus, void (*limit)(uint32_t *words),
+                            const struct x86_switch *switches, size_t count, struct error *error);
+
 /* Saves or loads. Follow a load with x86_model_check_host(), which names what is missing. */
 void x86_model_fields(struct x86_model *model, struct state *state);
 bool x86_model_check_host(const struct x86_model *model, struct error *error);
