@@ -23,6 +23,10 @@ void board_ram_written(struct board *board, uint64_t address, uint64_t size);
 bool board_ram_read(struct board *board, uint64_t address, void *data, size_t size);
 bool board_ram_write(struct board *board, uint64_t address, const void *data, size_t size);
 
+/* Shows page-aligned host memory to the guest, read-only, for as long as the board runs. */
+bool board_map_rom(struct board *board, uint64_t address, void *bytes, uint64_t size,
+                   struct error *error);
+
 enum board_space { BOARD_PORTS, BOARD_MMIO };
 
 /* `size` is 1, 2, 4 or 8, and the access lies wholly inside the region. */

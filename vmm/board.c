@@ -31,6 +31,13 @@ bool board_ram_write(struct board *board, uint64_t address, const void *data, si
     return ram;
 }
 
+bool board_map_rom(struct board *board, uint64_t address, void *bytes, uint64_t size,
+                   struct error *error)
+{
+    struct engine_slot slot = {address, size, bytes, .read_only = true};
+    return board->engine->ops->map(board->engine, &slot, error);
+}
+
 struct board_region *board_region_create(struct board *board, enum board_space space,
                                          uint64_t address, uint64_t size,
                                          const struct board_region_ops *ops, void *device)

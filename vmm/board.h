@@ -2,6 +2,7 @@
 #pragma once
 
 #include "devices/chipset/chipset.h"
+#include "devices/firmware/firmware.h"
 #include "devices/serial.h"
 #include "vmm/bus.h"
 #include "vmm/memory.h"
@@ -52,10 +53,11 @@ struct board {
 
     struct chipset *chipset;
     struct serial *serial;
+    struct firmware *firmware; /* NULL for a direct boot */
     struct device *devices[BOARD_MAX_DEVICES]; /* by row of the device table; NULL if absent */
 };
 
-/* Both give a paused board: about to enter its kernel, or as config->saved has it. */
+/* Both give a paused board: about to enter its kernel or firmware, or as config->saved has it. */
 struct board *board_power_on(const struct board_setup *setup, struct error *error);
 struct board *board_restore(const struct board_setup *setup, struct error *error);
 void board_destroy(struct board *board);

@@ -89,6 +89,34 @@ static struct device *add_controller(struct board *board, const struct row *row,
     return row->create_controller(&config, error);
 }
 
+static bool has_firmware(const struct machine_config *config, const struct row *row)
+{
+    (void)row;
+    return config->firmware.enabled;
+}
+
+static unsigned slot_of(const char *name);
+
+static struct device *add_firmware(struct board *board, const struct row *row, struct error *error)
+{
+    (void)row;
+    const struct machine_config *machine = board->setup->config;
+    struct firmware_config config = {
+        .chipset = board->chipset,
+        .facts = {machine->cpus, machine->memory, machine->uuid},
+        .variables = machine->firmware.variables,
+        .disk_count = machine->disk_count,
+    };
+    for (unsigned i = 0; i < machine->disk_count; i++) {
+        const char *controller = machine->disks[i].controller;
+        config.disks[i] = (struct firmware_boot_disk){controller, slot_of(controller), 0};
+        for (unsigned earlier = 0; earlier < i; earlier++)
+            config.disks[i].unit += strcmp(machine->disks[earlier].controller, controller) == 0;
+    }
+    board->firmware = firmware_create(board, &config, error);
+    return board->firmware ? firmware_device(board->firmware) : NULL;
+}
+
 /* Devices are made, loaded and resumed in this order, and paused and destroyed in reverse. */
 static const struct row rows[] = {
     {"chipset", 1, 0, required, add_chipset, NULL},
@@ -96,10 +124,19 @@ static const struct row rows[] = {
     {"rng", 3, 1, NULL, add_rng, NULL},
     {"nvme", 4, 2, has_disks, add_controller, nvme_create},
     {"scsi", 5, 3, has_disks, add_controller, virtio_scsi_create},
+    {"firmware", 16, 0, has_firmware, add_firmware, NULL},
 };
 
 enum { ROW_COUNT = sizeof rows / sizeof *rows };
 _Static_assert((int)ROW_COUNT <= (int)BOARD_MAX_DEVICES, "board.devices holds every row");
+
+static unsigned slot_of(const char *name)
+{
+    for (unsigned i = 0; i < ROW_COUNT; i++)
+        if (strcmp(rows[i].name, name) == 0)
+            return rows[i].slot;
+    return 0;
+}
 
 bool board_devices_create(struct board *board, struct error *error)
 {

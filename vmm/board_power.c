@@ -117,8 +117,15 @@ static bool boot_directly(struct board *board, struct error *error)
     if (config->kernel == MACHINE_NO_FILE)
         return error_set(error, "invalid_config", "the machine has no kernel to boot");
     x86_cpu_state_reset(&boot.cpu, &board->model, 0);
+    smbios_install(board, &(struct smbios_facts){config->cpus, config->memory, config->uuid});
     return chipset_prepare_direct_boot(board->chipset, error) && boot_load(&boot, error) &&
            board->engine->ops->set_cpu(board->engine, 0, &boot.cpu, error);
+}
+
+static bool boot_firmware(struct board *board, struct error *error)
+{
+    const struct machine_firmware *files = &board->setup->config->firmware;
+    return firmware_power_on(board->firmware, files->code, files->display_rom, error);
 }
 
 struct board *board_power_on(const struct board_setup *setup, struct error *error)
@@ -127,7 +134,7 @@ struct board *board_power_on(const struct board_setup *setup, struct error *erro
     if (board && model_choose(board, error) &&
         memory_open(&board->memory, setup->config->memory, NULL, 0, error) &&
         board_assemble(board, error) && board_devices_create(board, error) &&
-        boot_directly(board, error))
+        (board->firmware ? boot_firmware : boot_directly)(board, error))
         return board;
     board_destroy(board);
     return NULL;

@@ -51,6 +51,14 @@ static const struct field saved_fields[] = {
     {0},
 };
 
+static const struct field firmware_fields[] = {
+    FIELD(machine_firmware, enabled, FLAG),
+    FIELD(machine_firmware, code, DESCRIPTOR),
+    FIELD(machine_firmware, display_rom, DESCRIPTOR),
+    FIELD(machine_firmware, variables, DESCRIPTOR),
+    {0},
+};
+
 static const struct field config_fields[] = {
     FIELD(machine_config, engine, TEXT),
     FIELD(machine_config, cpus, COUNT),
@@ -62,6 +70,7 @@ static const struct field config_fields[] = {
     FIELD(machine_config, kernel, DESCRIPTOR),
     FIELD(machine_config, initrd, DESCRIPTOR),
     FIELD(machine_config, append, TEXT),
+    FIELD(machine_config, firmware, OBJECT, .members = firmware_fields),
     LIST_FIELD(machine_config, disks, disk_count, disk_fields),
     FIELD(machine_config, serial_log, DESCRIPTOR),
     FIELD(machine_config, saved, OBJECT, .members = saved_fields),
@@ -76,6 +85,7 @@ void machine_config_init(struct machine_config *config)
         .memory = 512 << 20,
         .kernel = MACHINE_NO_FILE,
         .initrd = MACHINE_NO_FILE,
+        .firmware = {false, MACHINE_NO_FILE, MACHINE_NO_FILE, MACHINE_NO_FILE},
         .serial_log = MACHINE_NO_FILE,
         .saved.state = MACHINE_NO_FILE,
     };

@@ -38,6 +38,13 @@ struct machine_saved {
     bool new_generation; /* tell the guest that it may be a copy, so that it reseeds */
 };
 
+/* A restored machine needs the code and the display ROM only to reboot. */
+struct machine_firmware {
+    bool enabled; /* otherwise the kernel boots directly */
+    uv_file code, display_rom;
+    uv_file variables; /* UEFI's, open for writing; none for a BIOS */
+};
+
 struct machine_config {
     char engine[8]; /* "auto", "whp", "kvm", "soft" */
     unsigned cpus;
@@ -48,6 +55,7 @@ struct machine_config {
 
     uv_file kernel, initrd; /* a restored machine needs them too, to reboot */
     char append[MACHINE_MAX_APPEND];
+    struct machine_firmware firmware;
 
     unsigned disk_count;
     struct machine_disk disks[MACHINE_MAX_DISKS];

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "host/descriptor.h"
 #include "vmm/disks.h"
 #include "vmm/engines.h"
 #include "vmm/memory_check.h"
@@ -226,6 +227,20 @@ bool machine_press_power_button(struct machine *machine, struct error *error)
         return false;
     chipset_press_power_button(machine->board->chipset);
     return true;
+}
+
+bool machine_screenshot(struct machine *machine, uv_file file, struct error *error)
+{
+    if (!can_go_on(machine, error))
+        return false;
+    if (!machine->board->firmware)
+        return error_set(error, "no_screen",
+                         "a VM that boots its kernel directly has no screen; use --firmware");
+    size_t size;
+    uint8_t *png = firmware_screenshot(machine->board->firmware, &size, error);
+    bool written = png && descriptor_write(file, png, size, 0, "the screenshot", error);
+    free(png);
+    return written;
 }
 
 void machine_kill(struct machine *machine)

@@ -34,6 +34,9 @@ bool machine_pause(struct machine *machine, struct error *error);
 bool machine_resume(struct machine *machine, struct error *error);
 bool machine_press_power_button(struct machine *machine, struct error *error);
 
+/* Writes the screen into the empty `file` as a PNG image. */
+bool machine_screenshot(struct machine *machine, uv_file file, struct error *error);
+
 /* Stops it at once, as pulling the plug would, and closes its disks. */
 void machine_kill(struct machine *machine);
 

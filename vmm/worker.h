@@ -11,6 +11,7 @@
  *   save           {state, memory, incremental}, files -> status; leaves the machine paused, or
  *                  as it was after a failure. The files are synced. An incremental state needs
  *                  the layers that the machine was restored from, then the new one.
+ *   screenshot     one empty file -> status; writes the screen into it as a PNG image
  *   stats          -> {counters: {NAME: N}}
  *   watch          -> status, then a stream: one line of JSON, a status, for each change.
  *                  It ends when the worker does.

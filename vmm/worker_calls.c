@@ -123,6 +123,14 @@ static bool call_save(struct call *call)
                         incremental, call->error);
 }
 
+static bool call_screenshot(struct call *call)
+{
+    const struct host_files *files = &call->request->files;
+    if (files->count != 1)
+        return error_set(call->error, "invalid_request", "a screenshot needs one file");
+    return machine_screenshot(call->worker->machine, files->files[0], call->error);
+}
+
 static bool call_stats(struct call *call)
 {
     call->result = json_pack("{s:o}", "counters", machine_counters(call->worker->machine));
@@ -162,6 +170,7 @@ static const struct {
     {"resume", call_resume, true},
     {"power_button", call_power_button, true},
     {"save", call_save, true},
+    {"screenshot", call_screenshot, true},
     {"stats", call_stats, true},
     {"watch", call_watch, false},
     {"console", call_console, true},

@@ -5,6 +5,7 @@
  * legacy area below 1 MiB is backed by RAM too, but a guest's memory map calls it reserved. */
 #define LAYOUT_LEGACY_START 0x9fc00ull
 #define LAYOUT_ACPI_TABLES 0xe0000ull /* direct boot: the RSDP, then the other tables */
+#define LAYOUT_SMBIOS 0xf0000ull      /* direct boot */
 #define LAYOUT_LEGACY_END 0x100000ull
 #define LAYOUT_LOW_RAM_LIMIT 0x80000000ull
 
@@ -15,6 +16,7 @@
 #define LAYOUT_IOAPIC 0xfec00000ull
 #define LAYOUT_LOCAL_APIC 0xfee00000ull
 #define LAYOUT_GENERATION_ID 0xfef00000ull
+#define LAYOUT_FIRMWARE 0xff000000ull /* up to 4 GiB: variable flash, then code */
 
 #define LAYOUT_HIGH_RAM 0x100000000ull
 

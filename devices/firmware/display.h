@@ -1,0 +1,11 @@
+/* A linear frame buffer in the guest's own RAM. The guest names its place and shape in the fw_cfg
+ * file etc/ramfb, for which SeaBIOS and OVMF both have a driver. */
+#pragma once
+
+#include "devices/device.h"
+
+enum { DISPLAY_SETTINGS_SIZE = 28, DISPLAY_MAX_SIDE = 4096 };
+
+/* The screen as a PNG image, for free(), or NULL. */
+uint8_t *display_capture(struct board *board, const uint8_t settings[DISPLAY_SETTINGS_SIZE],
+                         size_t *size, struct error *error);
