@@ -1,0 +1,190 @@
+#include "host/files.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *file_error_code(int result)
+{
+    switch (result) {
+    case UV_ENOENT:
+    case UV_ENOTDIR: return "file_not_found";
+    case UV_EACCES:
+    case UV_EPERM:
+    case UV_EROFS: return "permission_denied";
+    case UV_EISDIR:
+    case UV_ELOOP:
+    case UV_ENAMETOOLONG: return "invalid_file";
+    case UV_ENOSPC:
+    case UV_EFBIG: return "no_space";
+    default: return "io_error";
+    }
+}
+
+bool file_check(int64_t result, const char *verb, const char *path, struct error *error)
+{
+    if (result >= 0)
+        return true;
+    char cause[128];
+    return error_set(error, file_error_code((int)result), "cannot %s %s: %s", verb, path,
+                     uv_strerror_r((int)result, cause, sizeof cause));
+}
+
+/* Ends a synchronous request. */
+static int finish(uv_fs_t *request, int result)
+{
+    uv_fs_req_cleanup(request);
+    return result;
+}
+
+bool file_stat(const char *path, uv_stat_t *status, struct error *error)
+{
+    uv_fs_t request;
+    int result = uv_fs_stat(NULL, &request, path, NULL);
+    *status = request.statbuf;
+    return file_check(finish(&request, result), "open", path, error);
+}
+
+bool file_exists(const char *path)
+{
+    uv_fs_t request;
+    return finish(&request, uv_fs_stat(NULL, &request, path, NULL)) == 0;
+}
+
+uv_file file_open(const char *path, int flags, struct error *error)
+{
+    uv_fs_t request;
+    uv_file file = finish(&request, uv_fs_open(NULL, &request, path, flags, 0600, NULL));
+    return file_check(file, flags & UV_FS_O_CREAT ? "create" : "open", path, error) ? file : -1;
+}
+
+void file_close(uv_file file)
+{
+    uv_fs_t request;
+    if (file >= 0)
+        finish(&request, uv_fs_close(NULL, &request, file, NULL));
+}
+
+int64_t file_read(uv_file file, void *data, size_t size, int64_t offset)
+{
+    uv_fs_t request;
+    uv_buf_t buffer = uv_buf_init(data, (unsigned)size);
+    int result;
+    do
+        result = finish(&request, uv_fs_read(NULL, &request, file, &buffer, 1, offset, NULL));
+    while (result == UV_EINTR);
+    return result;
+}
+
+int file_write(uv_file file, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        uv_fs_t request;
+        uv_buf_t buffer = uv_buf_init((char *)data + done, (unsigned)(size - done));
+        int written = finish(&request, uv_fs_write(NULL, &request, file, &buffer, 1, -1, NULL));
+        if (written == UV_EAGAIN) /* a standard stream that another program made non-blocking */
+            uv_sleep(1);
+        else if (written < 0)
+            return written;
+        else
+            done += (size_t)written;
+    }
+    return 0;
+}
+
+int file_sync(uv_file file)
+{
+    uv_fs_t request;
+    return finish(&request, uv_fs_fsync(NULL, &request, file, NULL));
+}
+
+char *file_load(const char *path, size_t limit, size_t *size, struct error *error)
+{
+    uv_file file = file_open(path, UV_FS_O_RDONLY, error);
+    if (file < 0)
+        return NULL;
+    char *data = malloc(limit + 1);
+    int64_t count = data ? 1 : UV_ENOMEM;
+    for (*size = 0; count > 0 && *size <= limit; *size += count > 0 ? (size_t)count : 0)
+        count = file_read(file, data + *size, limit + 1 - *size, -1);
+    file_close(file);
+    if (count == 0) {
+        data[*size] = '\0';
+        return data;
+    }
+    if (file_check(count, "read", path, error))
+        error_set(error, "too_large", "%s is larger than %zu KiB", path, limit >> 10);
+    free(data);
+    return NULL;
+}
+
+bool file_rename(const char *from, const char *to, struct error *error)
+{
+    uv_fs_t request;
+    if (!file_check(finish(&request, uv_fs_rename(NULL, &request, from, to, NULL)), "write", to,
+                    error))
+        return false;
+    /* The rename has happened, and not every system can sync a folder. */
+    uv_file folder = file_open(path_parent(to).text, UV_FS_O_RDONLY, &(struct error){0});
+    if (folder >= 0)
+        file_sync(folder);
+    file_close(folder);
+    return true;
+}
+
+bool file_replace(const char *path, const void *data, size_t size, struct error *error)
+{
+    char draft[PATH_LIMIT + 8];
+    snprintf(draft, sizeof draft, "%s.new", path);
+    uv_file file = file_open(draft, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_TRUNC, error);
+    if (file < 0)
+        return false;
+    bool ok = file_check(file_write(file, data, size), "write", path, error) &&
+              file_check(file_sync(file), "write", path, error);
+    file_close(file);
+    if (ok && file_rename(draft, path, error))
+        return true;
+    file_remove(draft, &(struct error){0});
+    return false;
+}
+
+static bool remove_entry(void *context, const char *folder, const char *name, struct error *error)
+{
+    (void)context;
+    return file_remove(path_join(folder, name).text, error);
+}
+
+bool file_remove(const char *path, struct error *error)
+{
+    uv_fs_t request;
+    int result = uv_fs_lstat(NULL, &request, path, NULL);
+    bool is_folder = result == 0 && (request.statbuf.st_mode & S_IFMT) == S_IFDIR;
+    if (finish(&request, result) == UV_ENOENT)
+        return true;
+    if (is_folder && !folder_visit(path, remove_entry, NULL, error))
+        return false;
+    result = (is_folder ? uv_fs_rmdir : uv_fs_unlink)(NULL, &request, path, NULL);
+    return file_check(finish(&request, result), "remove", path, error);
+}
+
+bool folder_create(const char *path, struct error *error)
+{
+    uv_fs_t request;
+    int result = finish(&request, uv_fs_mkdir(NULL, &request, path, 0700, NULL));
+    if (result == UV_ENOENT && strlen(path_parent(path).text) < strlen(path)) {
+        if (!folder_create(path_parent(path).text, error))
+            return false;
+        result = finish(&request, uv_fs_mkdir(NULL, &request, path, 0700, NULL));
+    }
+    return result == UV_EEXIST || file_check(result, "create", path, error);
+}
+
+bool folder_visit(const char *path, folder_visitor *visit, void *context, struct error *error)
+{
+    uv_fs_t request;
+    bool ok = file_check(uv_fs_scandir(NULL, &request, path, 0, NULL), "list", path, error);
+    for (uv_dirent_t entry; ok && uv_fs_scandir_next(&request, &entry) == 0;)
+        ok = visit(context, path, entry.name, error);
+    uv_fs_req_cleanup(&request);
+    return ok;
+}

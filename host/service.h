@@ -1,0 +1,28 @@
+/* What the service and its command line need from the system. */
+#pragma once
+
+#include "host/files.h"
+
+#define BERTH_VERSION "0.1.0"
+#define BERTH_SOCKET_NAME "berth.sock"
+
+enum { BERTHD_EXIT_ALREADY_RUNNING = 3 };
+
+/* BERTH_STATE, or the user's own place for such data. Absolute; it may not exist yet. */
+bool host_state_folder(struct path *folder, struct error *error);
+
+/* A broken pipe or a size limit becomes a failed write, and the limit on open files is lifted. */
+void host_process_prepare(void);
+
+/* Keeps the files that this process inherited, standard streams apart, from its children. */
+void host_process_seal_files(void);
+
+/* False if another holder conflicts. The lock lasts until every copy of `file` is closed. */
+bool host_file_lock(uv_file file, bool exclusive);
+
+/* Whether the other end has gone. Reads nothing. */
+bool host_socket_has_hung_up(uv_os_sock_t socket);
+
+/* Copies both ways between two stream sockets, passing on the end of `near`'s data, until `far`
+ * has no more to say or `near` has gone. Closes neither. */
+void host_sockets_relay(uv_os_sock_t near, uv_os_sock_t far);
