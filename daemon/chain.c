@@ -1,0 +1,146 @@
+#include "daemon/chain.h"
+
+#include <string.h>
+
+#include "host/service.h"
+#include "host/text.h"
+
+uv_file input_open(const char *path, int flags, uv_stat_t *status, struct error *error)
+{
+    if (!file_stat(path, status, error))
+        return -1;
+    if ((status->st_mode & S_IFMT) == S_IFREG || (status->st_mode & S_IFMT) == S_IFBLK)
+        return file_open(path, flags, error);
+    error_set(error, "invalid_file", "%s is not a file", path);
+    return -1;
+}
+
+static bool layer_open(struct chain *chain, const struct chain_source *source,
+                       struct block_description *description, struct error *error)
+{
+    if (chain->count == CHAIN_LIMIT)
+        return error_set(error, "unsupported_image",
+                         "%s: a disk may have at most %d layers, and no loop of backing files",
+                         source->path, CHAIN_LIMIT);
+    uv_stat_t status;
+    struct block_layer *layer = &chain->layers[chain->count];
+    int flags = source->writable ? UV_FS_O_RDWR : UV_FS_O_RDONLY;
+    layer->file = input_open(source->path, flags, &status, error);
+    if (layer->file < 0)
+        return false;
+    chain->count++;
+    if (source->format && !block_format_parse(source->format, &layer->format))
+        return error_set(error, "unsupported_image", "%s: unknown format \"%s\"", source->path,
+                         source->format);
+    if ((!source->format && !block_format_detect(layer->file, &layer->format, error)) ||
+        !block_layer_describe(*layer, description, error))
+        return error_prefix(error, "%s", source->path);
+    if (description->size == 0)
+        return error_set(error, "damaged_image", "%s is empty", source->path);
+    if (source->writable && !block_format_is_writable(layer->format))
+        return error_set(error, "unsupported_image",
+                         "%s: Berth does not write to %s images; give it as --image, or readonly",
+                         source->path, block_format_name(layer->format));
+    if (chain->count == 1) {
+        chain->size = description->size;
+        chain->identities = json_array();
+    }
+    json_int_t modified = (json_int_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
+    json_array_append_new(chain->identities,
+                          json_pack("{so ss sI so}", "file", text_from(source->path), "format",
+                                    block_format_name(layer->format), "size",
+                                    (json_int_t)status.st_size, "modified",
+                                    json_sprintf("%" JSON_INTEGER_FORMAT, modified)));
+    return true;
+}
+
+bool chain_open_alone(struct chain *chain, const struct chain_source *source, struct error *error)
+{
+    struct block_description description;
+    return layer_open(chain, source, &description, error);
+}
+
+static bool backing_approve(const struct chain_source *source, const char *name,
+                            struct path *backing, struct error *error)
+{
+    struct path named =
+        path_is_absolute(name) ? path_of(name) : path_join(path_parent(source->path).text, name);
+    if (source->allow_backing) {
+        struct path allowed;
+        if (!path_resolve(source->allow_backing, &allowed, error))
+            return false;
+        if (!path_resolve(named.text, backing, error))
+            return error_prefix(error, "the backing file of %s", source->path);
+        allowed = path_join(allowed.text, "");
+        if (strncmp(backing->text, allowed.text, strlen(allowed.text)) == 0)
+            return true;
+        named = *backing;
+    }
+    return error_set(error, "backing_not_allowed",
+                     "%s names the backing file %s; if you trust that, allow its folder with "
+                     "--allow-backing",
+                     source->path, named.text);
+}
+
+bool chain_open(struct chain *chain, const struct chain_source *source, struct error *error)
+{
+    struct chain_source next = *source;
+    struct path path;
+    char format[sizeof((struct block_description *)0)->backing_format];
+    for (;;) {
+        struct block_description description = {0};
+        struct path backing;
+        if (!layer_open(chain, &next, &description, error))
+            return false;
+        if (!*description.backing_name)
+            return true;
+        if (!backing_approve(&next, description.backing_name, &backing, error))
+            return false;
+        path = backing;
+        memcpy(format, description.backing_format, sizeof format);
+        next = (struct chain_source){path.text, *format ? format : NULL, next.allow_backing, false};
+    }
+}
+
+bool chain_reopen(struct chain *chain, json_t *identities, const char *folder, struct error *error)
+{
+    for (size_t i = 0; i < json_array_size(identities); i++) {
+        json_t *then = json_array_get(identities, i);
+        const char *name = text_member(then, "file", "");
+        struct path path = path_is_absolute(name) ? path_of(name) : path_join(folder, name);
+        struct chain_source source = {.path = path.text, .format = text_member(then, "format", "")};
+        if (!chain_open_alone(chain, &source, error))
+            return false;
+        json_t *now = json_array_get(chain->identities, chain->count - 1);
+        bool is_same =
+            !json_object_get(then, "modified") || /* one of Berth's own files */
+            (json_equal(json_object_get(then, "size"), json_object_get(now, "size")) &&
+             json_equal(json_object_get(then, "modified"), json_object_get(now, "modified")));
+        if (!is_same)
+            return error_set(error, "image_changed",
+                             "%s has changed since the VM was created on top of it; put the "
+                             "original back with its time stamp, or create the VM again",
+                             path.text);
+    }
+    return true;
+}
+
+bool chain_lock(const struct chain *chain, bool writable, struct error *error)
+{
+    for (unsigned i = 0; i < chain->count; i++) {
+        if (!host_file_lock(chain->layers[i].file, writable && i == 0))
+            return error_set(error, "file_in_use",
+                             "%s is in use, and a file that is written cannot be shared; stop the "
+                             "other VM, or give the file as --image or readonly in both",
+                             text_member(json_array_get(chain->identities, i), "file", ""));
+    }
+    return true;
+}
+
+void chain_close(struct chain *chain)
+{
+    for (unsigned i = 0; i < chain->count; i++)
+        file_close(chain->layers[i].file);
+    json_decref(chain->identities);
+    *chain = (struct chain){0};
+}

@@ -1,0 +1,43 @@
+/* A user's disk file, opened together with the backing files under it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "devices/block/format.h"
+#include "vmm/config.h"
+
+enum { CHAIN_LIMIT = MACHINE_MAX_DISK_LAYERS };
+
+struct chain {
+    unsigned count;
+    struct block_layer layers[CHAIN_LIMIT];
+    uint64_t size; /* as a guest sees it */
+    /* For each layer {file, format, size, modified}: enough to open it again without trusting
+     * its contents, and to tell whether it has changed. */
+    json_t *identities;
+};
+
+struct chain_source {
+    const char *path;
+    const char *format;        /* NULL to detect it */
+    const char *allow_backing; /* the folder that backing files may be in; NULL allows none */
+    bool writable;
+};
+
+/* These three add layers under those that a zeroed or open chain has. Close it even after a
+ * failure. */
+bool chain_open(struct chain *chain, const struct chain_source *source, struct error *error);
+
+/* Ignores the backing file that the image names. */
+bool chain_open_alone(struct chain *chain, const struct chain_source *source, struct error *error);
+
+/* Fails if a file has changed. Relative names are in `folder`. */
+bool chain_reopen(struct chain *chain, json_t *identities, const char *folder, struct error *error);
+
+/* Keeps other VMs from writing to any layer, and from using a written one. */
+bool chain_lock(const struct chain *chain, bool writable, struct error *error);
+
+void chain_close(struct chain *chain);
+
+/* Opens a regular file or a block device; opening a pipe could block for ever. */
+uv_file input_open(const char *path, int flags, uv_stat_t *status, struct error *error);

@@ -1,0 +1,228 @@
+#include "daemon/image.h"
+
+#include <string.h>
+
+#include "daemon/chain.h"
+#include "daemon/fields.h"
+#include "daemon/record.h"
+#include "host/text.h"
+
+#define IMAGE_RECORD "image.json"
+
+static const struct field request_fields[] = {
+    {"name", FIELD_NAME, .required = true},
+    {"recipe", FIELD_NAME, .traits = 0},
+    {"file", FIELD_PATH, .traits = 0},
+    {"format", FIELD_CHOICE, .choices = "raw, qcow2, vdi, vmdk, vhd, vhdx"},
+    {"allow_backing", FIELD_PATH, .traits = 0},
+    {0},
+};
+
+static const struct source {
+    const char *field;
+    bool (*fill)(struct image_draft *draft, struct error *error);
+} sources[] = {
+    {"recipe", image_build},
+    {"file", image_import},
+};
+
+static struct path image_folder(struct service *service, const char *name)
+{
+    return path_join(path_join(service->folder.text, "images").text, name);
+}
+
+static bool image_require(struct service *service, const char *name, struct error *error)
+{
+    return name_check("image name", name, error) &&
+           (file_exists(image_folder(service, name).text) ||
+            error_set(error, "image_not_found",
+                      "there is no image named %s; `berth image ls` lists them, and `berth image "
+                      "build` makes one",
+                      name));
+}
+
+static json_t *image_read(struct service *service, const char *name, struct error *error)
+{
+    if (!image_require(service, name, error))
+        return NULL;
+    return record_read(path_join(image_folder(service, name).text, IMAGE_RECORD).text, error);
+}
+
+json_t *image_describe(struct service *service, const char *name, struct error *error)
+{
+    uv_mutex_lock(&service->images_lock);
+    json_t *image = image_read(service, name, error);
+    uv_mutex_unlock(&service->images_lock);
+    if (!image)
+        return NULL;
+    json_t *description = json_pack("{ss}", "name", name);
+    json_object_update_new(description, image);
+    json_object_del(description, "version");
+    json_object_set_new(description, "created",
+                        record_time_text(json_object_get(description, "created")));
+    return description;
+}
+
+struct listing {
+    struct service *service;
+    json_t *images;
+};
+
+static bool list_one(void *context, const char *folder, const char *name, struct error *error)
+{
+    (void)folder;
+    struct listing *listing = context;
+    json_t *image = image_describe(listing->service, name, error);
+    if (image)
+        json_array_append_new(listing->images, image);
+    return true;
+}
+
+json_t *images_describe(struct service *service, struct error *error)
+{
+    struct listing listing = {service, json_array()};
+    if (folder_visit(path_join(service->folder.text, "images").text, list_one, &listing, error))
+        return listing.images;
+    json_decref(listing.images);
+    return NULL;
+}
+
+bool image_remove(struct service *service, const char *name, struct error *error)
+{
+    uv_mutex_lock(&service->images_lock);
+    bool ok = image_require(service, name, error) &&
+              service_discard(service, image_folder(service, name).text, error);
+    uv_mutex_unlock(&service->images_lock);
+    return ok;
+}
+
+json_t *image_lend(struct service *service, const char *name, const char *folder,
+                   struct error *error)
+{
+    uv_mutex_lock(&service->images_lock);
+    json_t *image = image_read(service, name, error), *base = NULL;
+    struct path from = image_folder(service, name);
+    if (image && image_files_link(from.text, folder, true, error)) {
+        base = json_pack("{s[{ss ss}] sb sb sO*}", "layers", "file", IMAGE_DISK, "format",
+                         text_member(image, "format", ""), "kernel",
+                         file_exists(path_join(folder, IMAGE_KERNEL).text), "initrd",
+                         file_exists(path_join(folder, IMAGE_INITRD).text), "append",
+                         json_object_get(image, "append"));
+    }
+    uv_mutex_unlock(&service->images_lock);
+    json_decref(image);
+    return base;
+}
+
+bool image_files_link(const char *from, const char *to, bool with_disk, struct error *error)
+{
+    static const char *const names[] = {IMAGE_DISK, IMAGE_KERNEL, IMAGE_INITRD};
+    for (size_t i = with_disk ? 0 : 1; i < sizeof names / sizeof *names; i++) {
+        struct path source = path_join(from, names[i]);
+        uv_fs_t request;
+        int result = uv_fs_link(NULL, &request, source.text, path_join(to, names[i]).text, NULL);
+        uv_fs_req_cleanup(&request);
+        if ((result != UV_ENOENT || i == 0) && !file_check(result, "link to", source.text, error))
+            return false;
+    }
+    return true;
+}
+
+static bool sync_one(void *context, const char *folder, const char *name, struct error *error)
+{
+    (void)context;
+    struct path path = path_join(folder, name);
+    uv_file file = file_open(path.text, UV_FS_O_RDONLY, error);
+    bool ok = file >= 0 && file_check(file_sync(file), "write", path.text, error);
+    file_close(file);
+    return ok;
+}
+
+static bool draft_finish(struct image_draft *draft, struct error *error)
+{
+    const char *folder = draft->folder.text;
+    struct path disk = path_join(folder, IMAGE_DISK);
+    struct chain_source source = {.path = disk.text,
+                                  .format = text_member(draft->record, "format", NULL)};
+    struct chain chain = {0};
+    uv_stat_t status;
+    bool ok = chain_open(&chain, &source, error) && file_stat(disk.text, &status, error);
+    if (ok) {
+        json_object_update_new(draft->record,
+                               json_pack("{sI ss sI sI sb}", "created", (json_int_t)record_now(),
+                                         "format", block_format_name(chain.layers[0].format),
+                                         "size", (json_int_t)chain.size, "used",
+                                         (json_int_t)status.st_blocks * 512, "has_kernel",
+                                         file_exists(path_join(folder, IMAGE_KERNEL).text)));
+    }
+    chain_close(&chain);
+    return ok && folder_visit(folder, sync_one, NULL, error) &&
+           record_write(path_join(folder, IMAGE_RECORD).text, draft->record, error);
+}
+
+/* Building or pulling again brings an image up to date. Anything else would lose it. */
+static bool may_install(struct image_draft *draft, const char *name, struct error *error)
+{
+    if (!file_exists(image_folder(draft->service, name).text))
+        return true;
+    json_t *present = image_read(draft->service, name, error);
+    json_t *source = json_object_get(draft->record, "source");
+    bool is_update = (json_object_get(source, "recipe") || json_object_get(source, "url")) &&
+                     json_equal(json_object_get(present, "source"), source);
+    json_decref(present);
+    return is_update || error_set(error, "image_exists",
+                                  "an image named %s exists; choose another name, or remove it "
+                                  "with `berth image rm %s`",
+                                  name, name);
+}
+
+static bool draft_install(struct image_draft *draft, const char *name, struct error *error)
+{
+    struct service *service = draft->service;
+    struct path folder = image_folder(service, name);
+    uv_mutex_lock(&service->images_lock);
+    bool ok = may_install(draft, name, error) &&
+              (!file_exists(folder.text) || service_discard(service, folder.text, error)) &&
+              file_rename(draft->folder.text, folder.text, error);
+    uv_mutex_unlock(&service->images_lock);
+    return ok;
+}
+
+static const struct source *source_choose(json_t *request, struct error *error)
+{
+    const struct source *chosen = NULL;
+    unsigned count = 0;
+    for (size_t i = 0; i < sizeof sources / sizeof *sources; i++) {
+        if (json_object_get(request, sources[i].field)) {
+            chosen = &sources[i];
+            count++;
+        }
+    }
+    if (count == 1)
+        return chosen;
+    error_set(error, "invalid_field", "an image needs exactly one of recipe and file");
+    return NULL;
+}
+
+json_t *image_create(struct service *service, json_t *request, struct caller *caller,
+                     struct error *error)
+{
+    struct image_draft draft = {.service = service,
+                                .caller = caller,
+                                .request = fields_apply(request_fields, NULL, request, error)};
+    const struct source *source = draft.request ? source_choose(draft.request, error) : NULL;
+    const char *name = text_member(draft.request, "name", "");
+    json_t *image = NULL;
+    if (source && service_scratch(service, &draft.folder, error)) {
+        draft.record = json_pack("{s{sO}}", "source", source->field,
+                                 json_object_get(draft.request, source->field));
+        if (may_install(&draft, name, error) && source->fill(&draft, error) &&
+            draft_finish(&draft, error) && draft_install(&draft, name, error))
+            image = image_describe(service, name, error);
+        else
+            file_remove(draft.folder.text, &(struct error){0});
+    }
+    json_decref(draft.record);
+    json_decref(draft.request);
+    return image;
+}

@@ -1,0 +1,138 @@
+/* Turns a VM's record into open files and a machine configuration, for a new worker. */
+#include <stdio.h>
+
+#include "daemon/chain.h"
+#include "daemon/image.h"
+#include "daemon/settings.h"
+#include "daemon/vm_private.h"
+#include "host/text.h"
+#include "vmm/worker.h"
+
+#define VM_NEW_LOG "serial.new.log"
+
+struct launch {
+    struct vm *vm;
+    json_t *settings, *base;
+    struct machine_config config;
+    struct chain chains[MACHINE_MAX_DISKS];
+    struct host_files files; /* all others, to close afterwards */
+};
+
+static bool file_add(struct launch *launch, const char *path, uv_file *file, struct error *error)
+{
+    uv_stat_t status;
+    *file = input_open(path, UV_FS_O_RDONLY, &status, error);
+    if (*file >= 0)
+        launch->files.files[launch->files.count++] = *file;
+    return *file >= 0;
+}
+
+/* `options` has the controller and the cache policy. */
+static bool disk_add(struct launch *launch, const struct chain_source *source, json_t *below,
+                     json_t *options, struct error *error)
+{
+    if (launch->config.disk_count == MACHINE_MAX_DISKS)
+        return error_set(error, "invalid_field", "the VM has too many disks");
+    struct chain *chain = &launch->chains[launch->config.disk_count];
+    struct machine_disk *disk = &launch->config.disks[launch->config.disk_count++];
+    bool ok = below ? chain_open_alone(chain, source, error) &&
+                          chain_reopen(chain, below, launch->vm->folder.text, error)
+                    : chain_open(chain, source, error);
+    if (!ok || !chain_lock(chain, source->writable, error))
+        return false;
+    snprintf(disk->controller, sizeof disk->controller, "%s",
+             text_member(options, "controller", ""));
+    disk->cache = setting_is_on(options, "cache");
+    disk->read_only = !source->writable;
+    disk->layer_count = chain->count;
+    for (unsigned i = 0; i < chain->count; i++) {
+        disk->layers[i].file = chain->layers[i].file;
+        snprintf(disk->layers[i].format, sizeof disk->layers[i].format, "%s",
+                 block_format_name(chain->layers[i].format));
+    }
+    return true;
+}
+
+static bool disks_add(struct launch *launch, struct error *error)
+{
+    json_t *below = json_object_get(launch->base, "layers");
+    struct path overlay = vm_path(launch->vm, VM_OVERLAY);
+    struct chain_source source = {.path = overlay.text, .format = "qcow2", .writable = true};
+    if (below && !disk_add(launch, &source, below, launch->settings, error))
+        return false;
+    json_t *disks = json_object_get(launch->settings, "disks");
+    for (size_t i = 0; i < json_array_size(disks); i++) {
+        json_t *disk = json_array_get(disks, i);
+        source = (struct chain_source){
+            text_member(disk, "file", ""), text_member(disk, "format", "raw"),
+            text_member(launch->settings, "allow_backing", NULL), !setting_is_on(disk, "readonly")};
+        if (!disk_add(launch, &source, NULL, disk, error))
+            return false;
+    }
+    return true;
+}
+
+/* The user's kernel replaces the image's, and its initrd with it. */
+static bool kernel_add(struct launch *launch, struct error *error)
+{
+    struct machine_config *config = &launch->config;
+    struct path lent_kernel = vm_path(launch->vm, IMAGE_KERNEL);
+    struct path lent_initrd = vm_path(launch->vm, IMAGE_INITRD);
+    const char *kernel = text_member(launch->settings, "kernel", NULL);
+    const char *initrd = text_member(launch->settings, "initrd", NULL);
+    if (!kernel && setting_is_on(launch->base, "kernel")) {
+        kernel = lent_kernel.text;
+        if (!initrd && setting_is_on(launch->base, "initrd"))
+            initrd = lent_initrd.text;
+    }
+    snprintf(config->append, sizeof config->append, "%s",
+             text_member(launch->settings, "append", text_member(launch->base, "append", "")));
+    return (!kernel || file_add(launch, kernel, &config->kernel, error)) &&
+           (!initrd || file_add(launch, initrd, &config->initrd, error));
+}
+
+static bool saved_add(struct launch *launch, struct error *error)
+{
+    struct machine_saved *saved = &launch->config.saved;
+    saved->layer_count = 1;
+    return file_add(launch, vm_path(launch->vm, VM_SAVED_STATE).text, &saved->state, error) &&
+           file_add(launch, vm_path(launch->vm, VM_SAVED_MEMORY).text, &saved->layers[0], error);
+}
+
+/* A boot begins a new log, which takes the old one's place only if the machine gets going. */
+static bool log_add(struct launch *launch, bool restore, struct error *error)
+{
+    int flags = UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_APPEND | (restore ? 0 : UV_FS_O_TRUNC);
+    uv_file file = file_open(vm_path(launch->vm, restore ? VM_LOG : VM_NEW_LOG).text, flags, error);
+    if (file >= 0)
+        launch->config.serial_log = launch->files.files[launch->files.count++] = file;
+    return file >= 0;
+}
+
+static bool log_rotate(struct vm *vm, struct error *error)
+{
+    struct path log = vm_path(vm, VM_LOG);
+    return (!file_exists(log.text) ||
+            file_rename(log.text, vm_path(vm, VM_PREVIOUS_LOG).text, error)) &&
+           file_rename(vm_path(vm, VM_NEW_LOG).text, log.text, error);
+}
+
+bool vm_launch(struct vm *vm, bool restore, struct error *error)
+{
+    struct launch launch = {.vm = vm,
+                            .settings = json_object_get(vm->record, "settings"),
+                            .base = json_object_get(vm->record, "base")};
+    struct machine_config *config = &launch.config;
+    machine_config_init(config);
+    config->start_paused = true;
+    snprintf(config->uuid, sizeof config->uuid, "%s", text_member(vm->record, "id", ""));
+    bool ok = settings_configure(launch.settings, config, error) && kernel_add(&launch, error) &&
+              disks_add(&launch, error) && (!restore || saved_add(&launch, error)) &&
+              log_add(&launch, restore, error) && supervisor_spawn(vm, error) &&
+              supervisor_catch_up(vm, worker_start(vm->socket.text, config, error)) &&
+              (restore || log_rotate(vm, error));
+    for (unsigned i = 0; i < config->disk_count; i++)
+        chain_close(&launch.chains[i]);
+    host_files_close(&launch.files);
+    return ok;
+}

@@ -1,0 +1,135 @@
+#include "daemon/process.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+struct process {
+    uv_process_t handle;
+    struct process *next;
+    struct service *service;
+    enum process_role role;
+    unsigned references; /* the loop's and the caller's */
+    bool has_ended;
+    int status;
+};
+
+struct spawn {
+    struct process *process;
+    uv_process_options_t options;
+    int result;
+};
+
+void process_release(struct process *process)
+{
+    struct service *service = process->service;
+    uv_mutex_lock(&service->lock);
+    if (--process->references == 0) {
+        struct process **link = &service->processes;
+        while (*link != process)
+            link = &(*link)->next;
+        *link = process->next;
+        free(process);
+    }
+    uv_mutex_unlock(&service->lock);
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    process_release((struct process *)handle);
+}
+
+static void on_ended(uv_process_t *handle, int64_t status, int signal)
+{
+    struct process *process = (struct process *)handle;
+    uv_mutex_lock(&process->service->lock);
+    process->has_ended = true;
+    process->status = signal ? 128 + signal : (int)status;
+    uv_cond_broadcast(&process->service->changed);
+    uv_mutex_unlock(&process->service->lock);
+    uv_close((uv_handle_t *)handle, on_closed);
+}
+
+static void spawn_on_loop(void *argument)
+{
+    struct spawn *spawn = argument;
+    struct process *process = spawn->process;
+    struct service *service = process->service;
+    spawn->result = uv_spawn(&service->loop, &process->handle, &spawn->options);
+    uv_mutex_lock(&service->lock);
+    process->next = service->processes;
+    service->processes = process;
+    uv_mutex_unlock(&service->lock);
+    if (spawn->result < 0)
+        on_ended(&process->handle, 127, 0);
+}
+
+struct process *process_start(struct service *service, enum process_role role,
+                              const char *const arguments[], uv_file *output, struct error *error)
+{
+    uv_file ends[2];
+    struct process *process = malloc(sizeof *process);
+    if (!process || uv_pipe(ends, 0, 0) < 0) {
+        free(process);
+        error_set(error, "out_of_resources", "cannot start %s: out of memory or files",
+                  arguments[0]);
+        return NULL;
+    }
+    *process = (struct process){.service = service, .role = role, .references = 2};
+    uv_stdio_container_t streams[] = {
+        {.flags = UV_IGNORE},
+        {.flags = UV_INHERIT_FD, .data.fd = ends[1]},
+        {.flags = UV_INHERIT_FD, .data.fd = role == PROCESS_HELPER ? ends[1] : 2},
+    };
+    struct spawn spawn = {
+        .process = process,
+        .options = {.file = arguments[0],
+                    .args = (char **)arguments,
+                    .exit_cb = on_ended,
+                    .flags = UV_PROCESS_DETACHED,
+                    .stdio = streams,
+                    .stdio_count = 3},
+    };
+    service_call(service, spawn_on_loop, &spawn);
+    file_close(ends[1]);
+    *output = ends[0];
+    if (spawn.result == 0)
+        return process;
+    file_close(ends[0]);
+    process_release(process);
+    error_set(error, "spawn_failed", "cannot start %s: %s", arguments[0],
+              uv_strerror(spawn.result));
+    return NULL;
+}
+
+static void group_terminate(const struct process *process)
+{
+    if (!process->has_ended)
+        uv_kill(-process->handle.pid, SIGTERM);
+}
+
+void process_terminate(struct process *process)
+{
+    uv_mutex_lock(&process->service->lock);
+    group_terminate(process);
+    uv_mutex_unlock(&process->service->lock);
+}
+
+int process_wait(struct process *process)
+{
+    struct service *service = process->service;
+    uv_mutex_lock(&service->lock);
+    while (!process->has_ended)
+        uv_cond_wait(&service->changed, &service->lock);
+    uv_mutex_unlock(&service->lock);
+    return process->status;
+}
+
+void processes_end_helpers(struct service *service)
+{
+    uv_mutex_lock(&service->lock);
+    for (struct process *process = service->processes; process; process = process->next) {
+        if (process->role == PROCESS_HELPER)
+            group_terminate(process);
+    }
+    uv_mutex_unlock(&service->lock);
+}

@@ -1,0 +1,61 @@
+#include "daemon/record.h"
+
+#include <openssl/crypto.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "host/files.h"
+
+enum { RECORD_LIMIT = 16 << 20 };
+
+json_t *record_read(const char *path, struct error *error)
+{
+    size_t size;
+    char *text = file_load(path, RECORD_LIMIT, &size, error);
+    if (!text)
+        return NULL;
+    json_error_t fault;
+    json_t *record = json_loadb(text, size, 0, &fault);
+    free(text);
+    json_int_t version = json_integer_value(json_object_get(record, "version"));
+    if (version >= 1 && version <= RECORD_VERSION)
+        return record;
+    if (version > RECORD_VERSION)
+        error_set(error, "newer_record", "%s was written by a newer Berth; upgrade to use it",
+                  path);
+    else
+        error_set(error, "damaged_record", "%s is damaged: %s", path,
+                  record ? "it has no version" : fault.text);
+    json_decref(record);
+    return NULL;
+}
+
+bool record_write(const char *path, json_t *record, struct error *error)
+{
+    json_object_set_new(record, "version", json_integer(RECORD_VERSION));
+    char *text = json_dumps(record, JSON_INDENT(2));
+    if (!text)
+        return file_check(UV_ENOMEM, "write", path, error);
+    size_t size = strlen(text);
+    text[size++] = '\n';
+    bool ok = file_replace(path, text, size, error);
+    free(text);
+    return ok;
+}
+
+int64_t record_now(void)
+{
+    return time(NULL);
+}
+
+json_t *record_time_text(json_t *seconds)
+{
+    time_t moment = (time_t)json_integer_value(seconds);
+    struct tm parts;
+    char text[32];
+    if (!seconds || !OPENSSL_gmtime(&moment, &parts) ||
+        !strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", &parts))
+        return NULL;
+    return json_string(text);
+}

@@ -1,0 +1,66 @@
+/* The daemon's shared state. Requests run as blocking code on threads of their own; one libuv loop
+ * watches processes, signals and the clock for them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "host/files.h"
+
+struct job;
+struct process;
+struct vm;
+
+struct service {
+    struct path folder;
+    struct path program; /* berthd itself, which is also the worker */
+    uv_file pid_file;    /* locked, so that a folder has one daemon */
+
+    /* Guards the lists and every VM's changing fields. Never held over a slow call. */
+    uv_mutex_t lock;
+    uv_cond_t changed;
+    struct vm *vms; /* by name */
+    struct job *jobs;
+    struct process *processes;
+
+    uv_mutex_t images_lock; /* held while an image is read, replaced or removed */
+
+    uv_loop_t loop;
+    uv_async_t wake;
+    uv_timer_t clock;
+    uv_signal_t signals[2];
+};
+
+/* Takes the folder and finds its VMs. Fails with "already_running" if another daemon has it. */
+bool service_open(struct service *service, const char *folder, struct error *error);
+
+/* Returns when the daemon should end. Nothing has to be finished first: whatever is cut off is
+ * recovered as after a crash, and workers carry on. */
+void service_run(struct service *service);
+
+/* False once the folder has been deleted. Nobody can reach the daemon then, so it ends. */
+bool service_owns_folder(const struct service *service);
+
+/* Runs the function on the loop's thread and waits for it. */
+void service_call(struct service *service, void (*function)(void *argument), void *argument);
+
+/* From the loop's thread: runs the function on a new thread. */
+bool service_detach(struct service *service, void (*function)(void *argument), void *argument);
+
+/* A new folder beside the VMs and images, to be filled and renamed into place. A daemon removes
+ * all of these when it starts. */
+bool service_scratch(struct service *service, struct path *folder, struct error *error);
+
+/* Takes a folder away in one step, then removes its contents. */
+bool service_discard(struct service *service, const char *folder, struct error *error);
+
+/* A file installed with Berth, below share/berth. */
+struct path service_data_path(const struct service *service, const char *name);
+
+json_t *service_describe_host(struct service *service);
+
+/* Whoever is waiting for a long call. */
+struct caller {
+    bool (*write)(struct caller *caller, const void *data, size_t size); /* false once gone */
+    bool (*progress)(struct caller *caller, json_t *report);             /* consumes it */
+    bool (*is_gone)(struct caller *caller);
+};

@@ -1,0 +1,135 @@
+#include "daemon/settings.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "devices/block/format.h"
+#include "host/text.h"
+#include "vmm/engine.h"
+#include "vmm/x86/model.h"
+
+/* A setting with none of these traits can change while the VM is stopped. */
+enum {
+    ANY_TIME = 1 << 0, /* can change in every state */
+    FIXED = 1 << 1,    /* given when the VM is created, and never again */
+    SECRET = 1 << 2,   /* not shown */
+};
+
+enum { MEBIBYTE = 1 << 20, MAX_CPU_FEATURES = 64, TEN_YEARS = 3650 * 86400 };
+
+#define CONTROLLER "controller", FIELD_CHOICE, .choices = "nvme, scsi", .fallback = "\"nvme\""
+#define CACHE "cache", FIELD_BOOLEAN, .fallback = "false"
+
+static const struct field disk_fields[] = {
+    {"file", FIELD_PATH, .required = true},
+    {CONTROLLER},
+    {CACHE},
+    {"format", FIELD_CHOICE, .choices = "raw, qcow2, vdi, vmdk, vhd, vhdx"},
+    {"readonly", FIELD_BOOLEAN, .fallback = "false"},
+    {0},
+};
+
+/* A new setting needs a row here, a flag in cli/flags.c and an entry in openapi.yaml. */
+static const struct field settings_fields[] = {
+    {"cpus", FIELD_INTEGER, .min = 1, .max = ENGINE_MAX_CPUS, .fallback = "1"},
+    {"memory", FIELD_SIZE, .min = MACHINE_MIN_MEMORY, .max = MACHINE_MAX_MEMORY,
+     .fallback = "1073741824"},
+    {"engine", FIELD_CHOICE, .choices = "auto, whp, kvm, soft", .fallback = "\"auto\""},
+    {"cpu_features", FIELD_BOOLEAN, .map = MAX_CPU_FEATURES},
+    {"image", FIELD_NAME_OR_PATH, .traits = FIXED},
+    {CONTROLLER},
+    {CACHE},
+    {"disk_size", FIELD_SIZE, .min = MEBIBYTE, .max = BLOCK_SIZE_MAX},
+    {"disks", FIELD_OBJECT, .members = disk_fields, .list = MACHINE_MAX_DISKS - 2},
+    {"allow_backing", FIELD_PATH, .traits = 0},
+    {"kernel", FIELD_PATH, .traits = 0},
+    {"initrd", FIELD_PATH, .traits = 0},
+    {"append", FIELD_TEXT, .max = MACHINE_MAX_APPEND - 1},
+    {"on_reboot", FIELD_CHOICE, .choices = "restart, stop", .fallback = "\"restart\""},
+    {"labels", FIELD_TEXT, .max = 4096, .map = 256, .traits = ANY_TIME},
+    {"ttl", FIELD_DURATION, .min = 1, .max = TEN_YEARS, .traits = ANY_TIME},
+    {0},
+};
+
+int64_t setting_number(const json_t *settings, const char *name)
+{
+    return json_integer_value(json_object_get(settings, name));
+}
+
+bool setting_is_on(const json_t *settings, const char *name)
+{
+    return json_is_true(json_object_get(settings, name));
+}
+
+json_t *settings_create(json_t *given, struct error *error)
+{
+    return fields_apply(settings_fields, NULL, given, error);
+}
+
+json_t *settings_change(json_t *settings, json_t *changes, struct error *error)
+{
+    json_t *changed = fields_apply(settings_fields, settings, changes, error);
+    for (const struct field *field = settings_fields; changed && field->name; field++) {
+        json_t *before = json_object_get(settings, field->name);
+        json_t *after = json_object_get(changed, field->name);
+        if (field->traits & FIXED && (before || after) && !json_equal(before, after)) {
+            error_set(error, "invalid_field", "%s cannot be changed; create another VM instead",
+                      field->name);
+            json_decref(changed);
+            return NULL;
+        }
+    }
+    return changed;
+}
+
+bool settings_need_stopped(json_t *changes)
+{
+    for (const struct field *field = settings_fields; field->name; field++) {
+        if (!(field->traits & ANY_TIME) && json_object_get(changes, field->name))
+            return true;
+    }
+    return false;
+}
+
+void settings_describe(json_t *settings, json_t *description)
+{
+    for (const struct field *field = settings_fields; field->name; field++) {
+        json_t *value = json_object_get(settings, field->name);
+        if (value && !(field->traits & SECRET))
+            json_object_set(description, field->name, value);
+    }
+}
+
+static bool cpu_features_configure(json_t *features, struct machine_config *config,
+                                   struct error *error)
+{
+    struct x86_switch switches[MAX_CPU_FEATURES];
+    size_t count = 0, used = 0;
+    for (void *at = json_object_iter(features); at && count < MAX_CPU_FEATURES;
+         at = json_object_iter_next(features, at)) {
+        struct x86_switch *next = &switches[count++];
+        *next =
+            (struct x86_switch){json_object_iter_key(at), json_is_true(json_object_iter_value(at))};
+        used += (size_t)snprintf(config->cpu_features + used, sizeof config->cpu_features - used,
+                                 "%s%s=%s", used ? "," : "", next->name, next->on ? "on" : "off");
+        if (used >= sizeof config->cpu_features)
+            return error_set(error, "invalid_field",
+                             "cpu_features is too long; start from a level such as x86-64-v3");
+    }
+    struct x86_model model;
+    return x86_model_init(&model, config->cpus, switches, count, error);
+}
+
+bool settings_configure(json_t *settings, struct machine_config *config, struct error *error)
+{
+    config->cpus = (unsigned)setting_number(settings, "cpus");
+    config->memory = (uint64_t)setting_number(settings, "memory");
+    config->stop_on_reboot = strcmp(text_member(settings, "on_reboot", ""), "stop") == 0;
+    snprintf(config->engine, sizeof config->engine, "%s", text_member(settings, "engine", "auto"));
+    if (config->memory % MEBIBYTE)
+        return error_set(error, "invalid_field", "memory must be a whole number of mebibytes");
+    if (setting_number(settings, "disk_size") && !json_object_get(settings, "image"))
+        return error_set(error, "invalid_field",
+                         "disk_size grows the boot disk, so it needs image");
+    return cpu_features_configure(json_object_get(settings, "cpu_features"), config, error);
+}

@@ -1,0 +1,21 @@
+/* What a user chooses about a VM. One table in settings.c lists it all. */
+#pragma once
+
+#include "daemon/fields.h"
+#include "vmm/config.h"
+
+/* Return new, complete settings, or NULL. Files are not looked at. */
+json_t *settings_create(json_t *given, struct error *error);
+json_t *settings_change(json_t *settings, json_t *changes, struct error *error);
+
+/* Whether any of the changes has to wait until the VM is stopped. */
+bool settings_need_stopped(json_t *changes);
+
+/* Adds the settings that may be shown to `description`. */
+void settings_describe(json_t *settings, json_t *description);
+
+/* Fills in what needs no file, and checks it against this host. */
+bool settings_configure(json_t *settings, struct machine_config *config, struct error *error);
+
+int64_t setting_number(const json_t *settings, const char *name); /* 0 when unset */
+bool setting_is_on(const json_t *settings, const char *name);

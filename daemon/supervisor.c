@@ -1,0 +1,177 @@
+/* Starts a VM's worker, follows its status, and sends it away. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/process.h"
+#include "daemon/vm_private.h"
+#include "host/text.h"
+#include "vmm/worker.h"
+
+enum { STATUS_LIMIT = 16384, CATCH_UP_MS = 1000, EXIT_PATIENCE_MS = 5000 };
+
+/* The worker's "watch" stream. It is the only source of vm->status, so that statuses keep their
+ * order, and its end is how a worker's death is noticed. */
+struct watch {
+    uv_pipe_t pipe;
+    struct service *service;
+    struct vm *vm; /* NULL once the VM has let go; under the service's lock */
+    uv_file stream;
+    size_t used;
+    char line[STATUS_LIMIT];
+};
+
+static void watch_free(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+static void watch_end(struct watch *watch)
+{
+    uv_mutex_lock(&watch->service->lock);
+    if (watch->vm) {
+        watch->vm->watch = NULL;
+        watch->vm->pid = 0;
+    }
+    uv_cond_broadcast(&watch->service->changed);
+    uv_mutex_unlock(&watch->service->lock);
+    uv_close((uv_handle_t *)&watch->pipe, watch_free);
+}
+
+static void watch_take_line(struct watch *watch, size_t length)
+{
+    json_t *status = json_loadb(watch->line, length, 0, NULL);
+    uv_mutex_lock(&watch->service->lock);
+    if (watch->vm && status) {
+        json_decref(watch->vm->status);
+        watch->vm->status = json_incref(status);
+        uv_cond_broadcast(&watch->service->changed);
+    }
+    uv_mutex_unlock(&watch->service->lock);
+    json_decref(status);
+    watch->used -= length;
+    memmove(watch->line, watch->line + length, watch->used);
+}
+
+static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
+{
+    (void)suggested;
+    struct watch *watch = (struct watch *)handle;
+    *buffer = uv_buf_init(watch->line + watch->used, (unsigned)(STATUS_LIMIT - watch->used));
+}
+
+static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer)
+{
+    (void)buffer;
+    struct watch *watch = (struct watch *)stream;
+    if (count < 0) {
+        watch_end(watch);
+    } else {
+        watch->used += (size_t)count;
+        for (char *end; (end = memchr(watch->line, '\n', watch->used));)
+            watch_take_line(watch, (size_t)(end - watch->line) + 1);
+        if (watch->used == STATUS_LIMIT)
+            watch->used = 0;
+    }
+    vms_tend(watch->service);
+}
+
+static void watch_start(void *argument)
+{
+    struct watch *watch = argument;
+    uv_pipe_init(&watch->service->loop, &watch->pipe, 0);
+    if (uv_pipe_open(&watch->pipe, watch->stream) < 0 ||
+        uv_read_start((uv_stream_t *)&watch->pipe, on_allocate, on_read) < 0)
+        watch_end(watch);
+}
+
+bool supervisor_attach(struct vm *vm, struct error *error)
+{
+    struct watch *watch = calloc(1, sizeof *watch);
+    if (!watch)
+        return error_set(error, "out_of_resources", "out of memory");
+    json_t *status =
+        worker_open_stream(vm->socket.text, "watch", NULL, NULL, &watch->stream, error);
+    if (!status) {
+        free(watch);
+        return false;
+    }
+    watch->service = vm->service;
+    watch->vm = vm;
+    uv_mutex_lock(&vm->service->lock);
+    json_decref(vm->status);
+    vm->status = status;
+    vm->watch = watch;
+    vm->pid = (int)json_integer_value(json_object_get(status, "pid"));
+    uv_mutex_unlock(&vm->service->lock);
+    service_call(vm->service, watch_start, watch);
+    return true;
+}
+
+bool supervisor_spawn(struct vm *vm, struct error *error)
+{
+    const char *arguments[] = {vm->service->program.text, "--worker", vm->socket.text, NULL};
+    uv_file output;
+    struct process *process = process_start(vm->service, PROCESS_WORKER, arguments, &output, error);
+    if (!process)
+        return false;
+    process_release(process);
+    char line[sizeof error->message] = "";
+    size_t used = 0;
+    for (int64_t count = 1; count > 0 && !strchr(line, '\n') && used < sizeof line - 1;) {
+        count = file_read(output, line + used, sizeof line - 1 - used, -1);
+        used += count > 0 ? (size_t)count : 0;
+    }
+    file_close(output);
+    line[strcspn(line, "\r\n")] = '\0';
+    if (strcmp(line, "ready") != 0)
+        return error_set(error, "spawn_failed", "its worker did not start: %s",
+                         *line ? line : "it ended without a word");
+    return supervisor_attach(vm, error);
+}
+
+/* With the lock held. Returns false once the deadline has passed. */
+static bool wait_for_change(struct vm *vm, uint64_t deadline)
+{
+    uint64_t now = uv_hrtime();
+    return now < deadline &&
+           uv_cond_timedwait(&vm->service->changed, &vm->service->lock, deadline - now) == 0;
+}
+
+bool supervisor_catch_up(struct vm *vm, json_t *reply)
+{
+    if (!reply)
+        return false;
+    uint64_t deadline = uv_hrtime() + CATCH_UP_MS * NS_PER_MS;
+    uv_mutex_lock(&vm->service->lock);
+    do {
+        const char *seen = text_member(vm->status, "state", "");
+        if (!vm->watch || !strcmp(seen, "stopped") ||
+            !strcmp(seen, text_member(reply, "state", "")))
+            break;
+    } while (wait_for_change(vm, deadline));
+    uv_mutex_unlock(&vm->service->lock);
+    json_decref(reply);
+    return true;
+}
+
+void supervisor_dismiss(struct vm *vm)
+{
+    struct error ignored; /* a worker that does not answer has gone, or is killed below */
+    json_decref(worker_call(vm->socket.text, "quit", NULL, NULL, &ignored));
+    uint64_t deadline = uv_hrtime() + EXIT_PATIENCE_MS * NS_PER_MS;
+    uv_mutex_lock(&vm->service->lock);
+    while (vm->watch && wait_for_change(vm, deadline))
+        continue;
+    if (vm->watch) {
+        if (vm->pid > 0)
+            uv_kill(vm->pid, SIGKILL);
+        vm->watch->vm = NULL;
+        vm->watch = NULL;
+    }
+    json_decref(vm->status);
+    vm->status = NULL;
+    vm->pid = 0;
+    uv_mutex_unlock(&vm->service->lock);
+    file_remove(vm->socket.text, &ignored);
+}

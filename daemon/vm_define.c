@@ -1,0 +1,232 @@
+/* Creates VMs and changes their settings. */
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/chain.h"
+#include "daemon/image.h"
+#include "daemon/record.h"
+#include "daemon/settings.h"
+#include "daemon/vm_private.h"
+#include "host/text.h"
+
+static json_t *uuid_create(void)
+{
+    uint8_t bytes[16];
+    if (uv_random(NULL, NULL, bytes, sizeof bytes, 0, NULL) < 0)
+        return NULL;
+    bytes[6] = (bytes[6] & 0x0f) | 0x40;
+    bytes[8] = (bytes[8] & 0x3f) | 0x80;
+    char text[37], *at = text;
+    for (unsigned i = 0; i < sizeof bytes; i++)
+        at += sprintf(at, i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", bytes[i]);
+    return json_string(text);
+}
+
+static bool input_check(json_t *settings, const char *name, struct error *error)
+{
+    const char *path = text_member(settings, name, NULL);
+    uv_stat_t status;
+    uv_file file = path ? input_open(path, UV_FS_O_RDONLY, &status, error) : -1;
+    file_close(file);
+    return !path || file >= 0 || error_prefix(error, "%s", name);
+}
+
+/* A file that the VM has had keeps its format, whatever its guest has written to it since. */
+static const char *format_known(json_t *disk, json_t *earlier_disks)
+{
+    const char *format = text_member(disk, "format", NULL);
+    for (size_t i = 0; !format && i < json_array_size(earlier_disks); i++) {
+        json_t *earlier = json_array_get(earlier_disks, i);
+        if (json_equal(json_object_get(earlier, "file"), json_object_get(disk, "file")))
+            format = text_member(earlier, "format", NULL);
+    }
+    return format;
+}
+
+static bool disks_inspect(json_t *settings, json_t *earlier_disks, struct error *error)
+{
+    json_t *disks = json_object_get(settings, "disks");
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(disks); i++) {
+        json_t *disk = json_array_get(disks, i);
+        struct chain_source source = {
+            text_member(disk, "file", ""), format_known(disk, earlier_disks),
+            text_member(settings, "allow_backing", NULL), !setting_is_on(disk, "readonly")};
+        struct chain chain = {0};
+        ok = chain_open(&chain, &source, error);
+        if (ok)
+            json_object_set_new(disk, "format",
+                                json_string(block_format_name(chain.layers[0].format)));
+        chain_close(&chain);
+    }
+    return ok;
+}
+
+/* Checks the settings against the host and its files, and records each disk's format in them. */
+static bool settings_inspect(json_t *settings, json_t *earlier, struct error *error)
+{
+    struct machine_config config;
+    machine_config_init(&config);
+    return settings_configure(settings, &config, error) && input_check(settings, "kernel", error) &&
+           input_check(settings, "initrd", error) &&
+           disks_inspect(settings, json_object_get(earlier, "disks"), error);
+}
+
+static bool boot_source_check(json_t *settings, json_t *base, struct error *error)
+{
+    if (json_object_get(settings, "kernel") || setting_is_on(base, "kernel"))
+        return true;
+    return error_set(error, "missing_field",
+                     "the VM has nothing to boot: give --kernel, or an --image that has one");
+}
+
+static bool disk_size_choose(json_t *settings, uint64_t present, uint64_t *size,
+                             struct error *error)
+{
+    uint64_t wanted = (uint64_t)setting_number(settings, "disk_size");
+    *size =
+        wanted ? (wanted + BLOCK_SECTOR_SIZE - 1) & ~(BLOCK_SECTOR_SIZE - UINT64_C(1)) : present;
+    return *size >= present ||
+           error_set(error, "invalid_field",
+                     "disk_size can only grow the boot disk, which has %llu MiB",
+                     (unsigned long long)((present + 0xfffff) >> 20));
+}
+
+static bool overlay_create(const char *folder, json_t *settings, json_t *base, struct error *error)
+{
+    json_t *layers = json_object_get(base, "layers");
+    struct chain chain = {0};
+    uint64_t size;
+    uv_file file = -1;
+    bool ok = chain_reopen(&chain, layers, folder, error) &&
+              disk_size_choose(settings, chain.size, &size, error);
+    if (ok) {
+        const char *below = text_member(json_array_get(layers, 0), "file", "");
+        file = file_open(path_join(folder, VM_OVERLAY).text, UV_FS_O_RDWR | UV_FS_O_CREAT, error);
+        ok = file >= 0 && block_overlay_create(
+                              file, size, strlen(below) <= BLOCK_BACKING_NAME_MAX ? below : NULL,
+                              chain.layers[0].format, error);
+    }
+    file_close(file);
+    chain_close(&chain);
+    return ok;
+}
+
+static bool overlay_grow(struct vm *vm, json_t *settings, struct error *error)
+{
+    struct block_layer layer = {file_open(vm_path(vm, VM_OVERLAY).text, UV_FS_O_RDWR, error),
+                                BLOCK_QCOW2};
+    struct block_description description;
+    uint64_t size;
+    bool ok = layer.file >= 0 && block_layer_describe(layer, &description, error) &&
+              disk_size_choose(settings, description.size, &size, error) &&
+              block_layer_grow(layer, size, error);
+    file_close(layer.file);
+    return ok;
+}
+
+/* What lies under the boot disk: {layers, and for a stored image kernel, initrd and append}. */
+static json_t *base_create(struct service *service, const char *folder, json_t *settings,
+                           struct error *error)
+{
+    const char *image = text_member(settings, "image", NULL);
+    if (!image)
+        return json_object();
+    if (!path_is_absolute(image))
+        return image_lend(service, image, folder, error);
+    struct chain chain = {0};
+    struct chain_source source = {.path = image,
+                                  .allow_backing = text_member(settings, "allow_backing", NULL)};
+    json_t *base =
+        chain_open(&chain, &source, error) ? json_pack("{sO}", "layers", chain.identities) : NULL;
+    chain_close(&chain);
+    return base;
+}
+
+static json_t *expiry_of(json_t *settings)
+{
+    int64_t ttl = setting_number(settings, "ttl");
+    return ttl ? json_integer(record_now() + ttl + 1) : NULL; /* the present second is part gone */
+}
+
+static json_t *record_create(struct service *service, const char *folder, json_t *settings,
+                             struct error *error)
+{
+    json_t *base = base_create(service, folder, settings, error), *record = NULL;
+    if (base && boot_source_check(settings, base, error) &&
+        (!json_object_get(base, "layers") || overlay_create(folder, settings, base, error))) {
+        record = json_pack("{so* sI so* ss sO sO}", "id", uuid_create(), "created",
+                           (json_int_t)record_now(), "expires", expiry_of(settings), "phase",
+                           vm_phase_name(PHASE_STOPPED), "settings", settings, "base", base);
+    }
+    json_decref(base);
+    return record;
+}
+
+/* The folder is made whole elsewhere, so that a crash leaves a VM or nothing. */
+static struct vm *folder_fill_and_enter(struct service *service, const char *name,
+                                        const char *folder, json_t *settings, struct error *error)
+{
+    json_t *record = record_create(service, folder, settings, error);
+    if (!record || !record_write(path_join(folder, VM_RECORD).text, record, error)) {
+        json_decref(record);
+        return NULL;
+    }
+    struct vm *vm = vm_register(service, name, record, error);
+    if (!vm)
+        return NULL;
+    bool ok = file_rename(folder, vm->folder.text, error);
+    if (!ok)
+        vm_unregister(vm);
+    vm_end(vm);
+    if (!ok)
+        vm_release(vm);
+    return ok ? vm : NULL;
+}
+
+struct vm *vm_create(struct service *service, json_t *definition, struct error *error)
+{
+    const char *name = text_member(definition, "name", NULL);
+    if (!name) {
+        error_set(error, "missing_field", "name is required, and must be a string");
+        return NULL;
+    }
+    json_t *given = json_copy(definition);
+    json_object_del(given, "name");
+    json_t *settings = name_check("VM name", name, error) ? settings_create(given, error) : NULL;
+    struct path folder;
+    struct vm *vm = NULL;
+    if (settings && settings_inspect(settings, NULL, error) &&
+        service_scratch(service, &folder, error)) {
+        vm = folder_fill_and_enter(service, name, folder.text, settings, error);
+        if (!vm)
+            file_remove(folder.text, &(struct error){0});
+    }
+    json_decref(settings);
+    json_decref(given);
+    return vm;
+}
+
+bool vm_change(struct vm *vm, json_t *changes, struct error *error)
+{
+    bool is_deep = settings_need_stopped(changes);
+    if (!vm_begin(vm, is_deep ? VM_STOPPED : VM_STOPPED | VM_LIVE | VM_SAVED, "change", error))
+        return false;
+    json_t *earlier = json_object_get(vm->record, "settings");
+    json_t *settings = settings_change(earlier, changes, error);
+    bool ok = settings != NULL;
+    if (ok && is_deep)
+        ok = settings_inspect(settings, earlier, error) &&
+             boot_source_check(settings, json_object_get(vm->record, "base"), error);
+    if (ok && setting_number(settings, "disk_size") && json_object_get(changes, "disk_size"))
+        ok = overlay_grow(vm, settings, error);
+    if (ok) {
+        json_t *expires = json_object_get(changes, "ttl")
+                              ? expiry_of(settings)
+                              : json_incref(json_object_get(vm->record, "expires"));
+        ok = vm_commit(vm, json_pack("{sO so?}", "settings", settings, "expires", expires), error);
+    }
+    json_decref(settings);
+    vm_end(vm);
+    return ok;
+}

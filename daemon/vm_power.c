@@ -1,0 +1,139 @@
+/* Starting, pausing and saving. The record changes while the guest stands still, so that after a
+ * crash at any point a saved state is used only if the disks still match it. */
+#include "daemon/vm_private.h"
+#include "vmm/worker.h"
+
+static bool worker_tell(struct vm *vm, const char *call, struct error *error)
+{
+    return supervisor_catch_up(vm, worker_call(vm->socket.text, call, NULL, NULL, error));
+}
+
+static bool start_from(struct vm *vm, unsigned states, const char *verb, struct error *error)
+{
+    if (!vm_begin(vm, states, verb, error))
+        return false;
+    bool restore = vm_phase(vm) == PHASE_SAVED;
+    vm_show_activity(vm, "starting");
+    bool ok = vm_launch(vm, restore, error) && vm_commit_phase(vm, PHASE_STARTED, NULL, error);
+    if (!ok)
+        supervisor_dismiss(vm);
+    ok = ok && worker_tell(vm, "resume", error);
+    if (ok) {
+        vm_remove_saved_files(vm); /* the worker has them open for as long as it needs them */
+    } else if (vm_phase(vm) == PHASE_SAVED) {
+        struct error cause = *error;
+        error_set(error, cause.code,
+                  "cannot restore VM %s: %.700s. The saved state is kept; `berth kill %s` drops "
+                  "it, and the VM then boots from its disk",
+                  vm->name, cause.message, vm->name);
+    } else {
+        error_prefix(error, "cannot start VM %s", vm->name);
+    }
+    vm_end(vm);
+    return ok;
+}
+
+bool vm_start(struct vm *vm, struct error *error)
+{
+    return start_from(vm, VM_STOPPED | VM_SAVED, "start", error);
+}
+
+bool vm_restore(struct vm *vm, struct error *error)
+{
+    return start_from(vm, VM_SAVED, "restore", error);
+}
+
+static bool tell_in_turn(struct vm *vm, unsigned states, const char *call, struct error *error)
+{
+    if (!vm_begin(vm, states, call, error))
+        return false;
+    bool ok =
+        worker_tell(vm, call, error) || error_prefix(error, "cannot %s VM %s", call, vm->name);
+    vm_end(vm);
+    return ok;
+}
+
+bool vm_pause(struct vm *vm, struct error *error)
+{
+    return tell_in_turn(vm, VM_RUNNING, "pause", error);
+}
+
+bool vm_resume(struct vm *vm, struct error *error)
+{
+    return tell_in_turn(vm, VM_PAUSED, "resume", error);
+}
+
+static bool saved_files_write(struct vm *vm, struct error *error)
+{
+    /* New files, never truncated ones: the worker may still have the last ones mapped. */
+    vm_remove_saved_files(vm);
+    int flags = UV_FS_O_RDWR | UV_FS_O_CREAT | UV_FS_O_EXCL;
+    uv_file state = file_open(vm_path(vm, VM_SAVED_STATE).text, flags, error);
+    uv_file memory = state < 0 ? -1 : file_open(vm_path(vm, VM_SAVED_MEMORY).text, flags, error);
+    bool ok =
+        memory >= 0 && supervisor_catch_up(vm, worker_save(vm->socket.text, state, memory, error));
+    file_close(state);
+    file_close(memory);
+    return ok;
+}
+
+bool vm_save(struct vm *vm, struct error *error)
+{
+    if (!vm_begin(vm, VM_LIVE, "save", error))
+        return false;
+    bool was_running = vm_current_state(vm) == VM_RUNNING;
+    vm_show_activity(vm, "saving");
+    bool is_written = saved_files_write(vm, error);
+    bool ok = is_written && vm_commit_phase(vm, PHASE_SAVED, NULL, error);
+    if (ok) {
+        supervisor_dismiss(vm);
+    } else {
+        vm_remove_saved_files(vm);
+        if (is_written && was_running)
+            worker_tell(vm, "resume", &(struct error){0});
+        error_prefix(error, "cannot save VM %s", vm->name);
+    }
+    vm_end(vm);
+    return ok;
+}
+
+bool vm_stop(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error)
+{
+    if (!vm_begin(vm, VM_RUNNING, "stop", error))
+        return false;
+    bool ok = worker_tell(vm, "power_button", error) || vm_current_state(vm) == VM_STOPPED;
+    vm_end(vm);
+    struct vm_condition stopped = {.until = "stopped", .timeout_s = timeout_s};
+    if (!ok)
+        return error_prefix(error, "cannot stop VM %s", vm->name);
+    if (vm_wait(vm, &stopped, caller, error))
+        return true;
+    return error_set(error, "timed_out",
+                     "VM %s did not power off within %d s and is left running; `berth kill %s` "
+                     "forces it off",
+                     vm->name, (int)timeout_s, vm->name);
+}
+
+json_t *vm_ask(struct vm *vm, const char *verb, const char *call, json_t *arguments,
+               struct error *error)
+{
+    if (vm_require(vm, VM_LIVE, verb, error))
+        return worker_call(vm->socket.text, call, arguments, NULL, error);
+    json_decref(arguments);
+    return NULL;
+}
+
+uv_file vm_open_stream(struct vm *vm, const char *verb, const char *call, json_t *arguments,
+                       struct error *error)
+{
+    if (!vm_require(vm, VM_LIVE, verb, error)) {
+        json_decref(arguments);
+        return -1;
+    }
+    uv_file stream;
+    json_t *reply = worker_open_stream(vm->socket.text, call, arguments, NULL, &stream, error);
+    if (!reply)
+        return -1;
+    json_decref(reply);
+    return stream;
+}
