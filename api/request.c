@@ -1,0 +1,214 @@
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "api/exchange.h"
+#include "host/channel.h"
+#include "host/service.h"
+#include "host/text.h"
+
+enum { HANG_UP_CHECK_MS = 200, STREAM_BLOCK_SIZE = 64 << 10 };
+
+static struct exchange *exchange_of(void *request)
+{
+    return request;
+}
+
+const char *request_header(struct request *request, const char *name)
+{
+    json_t *headers = exchange_of(request)->headers;
+    for (void *at = json_object_iter(headers); at; at = json_object_iter_next(headers, at)) {
+        if (strcasecmp(json_object_iter_key(at), name) == 0)
+            return json_string_value(json_object_iter_value(at));
+    }
+    return "";
+}
+
+int64_t request_read(struct request *request, void *data, size_t size)
+{
+    struct exchange *exchange = exchange_of(request);
+    int64_t count;
+    do
+        count = conduit_read(exchange->upload, data, size, HANG_UP_CHECK_MS);
+    while (count == CONDUIT_TIMEOUT);
+    return count == CONDUIT_END && !exchange->is_upload_complete ? -1 : count;
+}
+
+static bool reply_set(struct exchange *exchange, unsigned status, const char *header,
+                      const char *value, struct MHD_Response *response)
+{
+    if (exchange->response)
+        MHD_destroy_response(exchange->response);
+    exchange->status = status;
+    exchange->response = response;
+    if (response && header)
+        MHD_add_response_header(response, header, value);
+    return true; /* without a response the connection is closed */
+}
+
+static bool reply_document(struct exchange *exchange, unsigned status, const char *type,
+                           json_t *json)
+{
+    char *text = json_dumps(json, JSON_INDENT(2));
+    json_decref(json);
+    if (!text)
+        return reply_set(exchange, status, NULL, NULL, NULL);
+    size_t size = strlen(text);
+    text[size++] = '\n';
+    return reply_set(exchange, status, "Content-Type", type,
+                     MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_FREE));
+}
+
+bool reply_json(struct request *request, unsigned status, json_t *json)
+{
+    return json && reply_document(exchange_of(request), status, TYPE_JSON, json);
+}
+
+bool reply_bytes(struct request *request, const char *type, const void *data, size_t size)
+{
+    return reply_set(exchange_of(request), MHD_HTTP_OK, "Content-Type", type,
+                     MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_MUST_COPY));
+}
+
+bool reply_empty(struct request *request)
+{
+    return reply_set(exchange_of(request), MHD_HTTP_NO_CONTENT, NULL, NULL,
+                     MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT));
+}
+
+static ssize_t stream_read(void *context, uint64_t position, char *data, size_t size)
+{
+    (void)position;
+    struct exchange *exchange = context;
+    for (;;) {
+        int64_t count = conduit_read(exchange->download, data, size, HANG_UP_CHECK_MS);
+        if (count > 0)
+            return (ssize_t)count;
+        if (count == CONDUIT_END && !exchange->is_cut_short)
+            return MHD_CONTENT_READER_END_OF_STREAM;
+        if (count == CONDUIT_END || host_socket_has_hung_up(exchange->socket))
+            return MHD_CONTENT_READER_END_WITH_ERROR;
+    }
+}
+
+void reply_begin(struct request *request, const char *type)
+{
+    exchange_of(request)->stream_type = type;
+}
+
+bool reply_write(struct request *request, const void *data, size_t size)
+{
+    struct exchange *exchange = exchange_of(request);
+    if (!exchange->is_streaming) {
+        exchange->is_streaming = true;
+        reply_set(exchange, MHD_HTTP_OK, "Content-Type", exchange->stream_type,
+                  MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_SIZE,
+                                                    stream_read, exchange, NULL));
+        /* HTTP replies follow the whole request, so what is left of its body is dropped. */
+        if (exchange->upload)
+            conduit_close(exchange->upload);
+        uv_sem_post(&exchange->replied);
+    }
+    return conduit_write(exchange->download, data, size);
+}
+
+bool reply_line(struct request *request, json_t *json)
+{
+    char *text = json_dumps(json, JSON_COMPACT);
+    json_decref(json);
+    if (!text)
+        return false;
+    size_t size = strlen(text);
+    text[size++] = '\n';
+    bool ok = reply_write(request, text, size);
+    free(text);
+    return ok;
+}
+
+static void tunnel_run(void *context, struct MHD_Connection *connection, void *request_context,
+                       const char *early, size_t early_size, MHD_socket socket,
+                       struct MHD_UpgradeResponseHandle *handle)
+{
+    (void)connection, (void)request_context;
+    struct exchange *exchange = context;
+    if (!early_size ||
+        host_channel_send(exchange->tunnel, early, early_size, NULL, &(struct error){0}))
+        host_sockets_relay(socket, exchange->tunnel);
+    file_close(exchange->tunnel);
+    exchange->tunnel = -1;
+    MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
+}
+
+bool reply_tunnel(struct request *request, const char *protocol, uv_file stream,
+                  struct error *error)
+{
+    struct exchange *exchange = exchange_of(request);
+    exchange->tunnel = stream;
+    if (stream < 0)
+        return false;
+    if (strcasecmp(request_header(request, "Upgrade"), protocol) != 0)
+        return error_set(error, "upgrade_required", "send the header \"Upgrade: %s\"", protocol);
+    return reply_set(exchange, MHD_HTTP_SWITCHING_PROTOCOLS, "Upgrade", protocol,
+                     MHD_create_response_for_upgrade(tunnel_run, exchange));
+}
+
+static bool streams_lines(const struct exchange *exchange)
+{
+    return exchange->stream_type && strcmp(exchange->stream_type, TYPE_JSON_LINES) == 0;
+}
+
+void exchange_fail(struct exchange *exchange, const struct error *error)
+{
+    json_t *problem = problem_create(error);
+    if (!exchange->is_streaming) {
+        unsigned status = (unsigned)json_integer_value(json_object_get(problem, "status"));
+        reply_document(exchange, status, TYPE_PROBLEM, problem);
+    } else if (streams_lines(exchange)) {
+        reply_line(&exchange->request, json_pack("{so}", "error", problem));
+    } else {
+        exchange->is_cut_short = true;
+        json_decref(problem);
+    }
+}
+
+static bool caller_write(struct caller *caller, const void *data, size_t size)
+{
+    return reply_write(&exchange_of(caller)->request, data, size);
+}
+
+static bool caller_is_gone(struct caller *caller)
+{
+    struct exchange *exchange = exchange_of(caller);
+    return (exchange->download && conduit_is_closed(exchange->download)) ||
+           host_socket_has_hung_up(exchange->socket);
+}
+
+static bool caller_progress(struct caller *caller, json_t *report)
+{
+    if (streams_lines(exchange_of(caller)))
+        return reply_line(&exchange_of(caller)->request, json_pack("{so}", "progress", report));
+    json_decref(report);
+    return !caller_is_gone(caller);
+}
+
+static enum MHD_Result header_copy(void *headers, enum MHD_ValueKind kind, const char *name,
+                                   const char *value)
+{
+    (void)kind;
+    json_object_set_new(headers, name, text_from(value ? value : ""));
+    return MHD_YES;
+}
+
+void exchange_init(struct exchange *exchange, struct service *service,
+                   struct MHD_Connection *connection)
+{
+    *exchange = (struct exchange){
+        .request = {.caller = {caller_write, caller_progress, caller_is_gone}, .service = service},
+        .connection = connection,
+        .socket =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        .headers = json_object(),
+        .tunnel = -1,
+    };
+    MHD_get_connection_values(connection, MHD_HEADER_KIND, header_copy, exchange->headers);
+}

@@ -1,0 +1,54 @@
+/* What a route's handler sees. A handler is plain blocking code on a thread of its own. It replies
+ * once, or returns false and its error goes out as a problem document. */
+#pragma once
+
+#include "daemon/vm.h"
+
+#define TYPE_JSON "application/json"
+#define TYPE_JSON_LINES "application/x-ndjson"
+#define TYPE_PROBLEM "application/problem+json"
+
+struct request {
+    struct caller caller; /* writes with reply_write(), after reply_begin() */
+    struct service *service;
+    char names[2][NAME_LIMIT + 1]; /* what stood for the path's {placeholders} */
+    struct vm *vm;                 /* on routes below /v1/vms/{name} */
+    json_t *query;                 /* checked against the route's table, with defaults */
+    json_t *body;                  /* an object; likewise, if the route has a table for it */
+};
+
+struct route {
+    const char *method, *path;
+    bool (*handle)(struct request *request, struct error *error);
+    const struct field *query; /* NULL for none */
+    const struct field *body;  /* NULL for none, unless one of the next two is set */
+    bool checks_body;          /* the handler checks the body's members itself */
+    bool reads_body;           /* the body is not JSON but bytes, for request_read() */
+    bool streams;              /* the handler may use reply_begin() */
+};
+
+/* Ends with an entry that has no method. */
+extern const struct route api_routes[];
+
+const char *request_header(struct request *request, const char *name); /* "" if it is absent */
+
+/* The next piece of the body: its size, 0 at the end, or -1 if the client has gone. */
+int64_t request_read(struct request *request, void *data, size_t size);
+
+/* Consumes `json`. Returns false for NULL, so that it can wrap a call that may fail. */
+bool reply_json(struct request *request, unsigned status, json_t *json);
+bool reply_bytes(struct request *request, const char *type, const void *data, size_t size);
+bool reply_empty(struct request *request);
+
+/* A reply of any length in constant memory. Nothing is sent before the first write, which may be
+ * empty, so until then the handler can still fail properly. A later failure cuts the reply short,
+ * or becomes the last line, {"error": PROBLEM}, if the type is TYPE_JSON_LINES. With that type,
+ * progress is written too. A write blocks while the client is slow, and fails once it has gone. */
+void reply_begin(struct request *request, const char *type);
+bool reply_write(struct request *request, const void *data, size_t size);
+bool reply_line(struct request *request, json_t *json); /* consumes it */
+
+/* Switches the connection to `protocol` and joins it to `stream`, a socket, which is consumed.
+ * Fails if `stream` is -1, or if the client did not ask for that upgrade. */
+bool reply_tunnel(struct request *request, const char *protocol, uv_file stream,
+                  struct error *error);

@@ -1,0 +1,114 @@
+#include "api/handlers.h"
+#include "daemon/settings.h"
+#include "host/text.h"
+
+static bool reply_vm(struct request *request)
+{
+    return reply_json(request, 200, vm_describe(request->vm));
+}
+
+bool handle_vm_list(struct request *request, struct error *error)
+{
+    (void)error;
+    return reply_json(request, 200, json_pack("{so}", "vms", vms_describe(request->service)));
+}
+
+bool handle_vm_create(struct request *request, struct error *error)
+{
+    request->vm = vm_create(request->service, request->body, error);
+    return request->vm && reply_json(request, 201, vm_describe(request->vm));
+}
+
+bool handle_vm_show(struct request *request, struct error *error)
+{
+    (void)error;
+    return reply_vm(request);
+}
+
+bool handle_vm_change(struct request *request, struct error *error)
+{
+    return vm_change(request->vm, request->body, error) && reply_vm(request);
+}
+
+bool handle_vm_remove(struct request *request, struct error *error)
+{
+    return vm_remove(request->vm, setting_is_on(request->query, "force"), error) &&
+           reply_empty(request);
+}
+
+bool handle_vm_start(struct request *request, struct error *error)
+{
+    return vm_start(request->vm, error) && reply_vm(request);
+}
+
+bool handle_vm_kill(struct request *request, struct error *error)
+{
+    return vm_kill(request->vm, error) && reply_vm(request);
+}
+
+bool handle_vm_pause(struct request *request, struct error *error)
+{
+    return vm_pause(request->vm, error) && reply_vm(request);
+}
+
+bool handle_vm_resume(struct request *request, struct error *error)
+{
+    return vm_resume(request->vm, error) && reply_vm(request);
+}
+
+bool handle_vm_save(struct request *request, struct error *error)
+{
+    return vm_save(request->vm, error) && reply_vm(request);
+}
+
+bool handle_vm_restore(struct request *request, struct error *error)
+{
+    return vm_restore(request->vm, error) && reply_vm(request);
+}
+
+bool handle_vm_stop(struct request *request, struct error *error)
+{
+    int64_t timeout = setting_number(request->body, "timeout");
+    return vm_stop(request->vm, timeout, &request->caller, error) && reply_vm(request);
+}
+
+bool handle_vm_wait(struct request *request, struct error *error)
+{
+    struct vm_condition condition = {.until = text_member(request->query, "for", "stopped"),
+                                     .text = text_member(request->query, "log", NULL),
+                                     .timeout_s = setting_number(request->query, "timeout")};
+    if (condition.text && json_object_get(request->query, "for"))
+        return error_set(error, "invalid_field", "give either for or log, not both");
+    if (condition.text)
+        condition.until = "log";
+    return vm_wait(request->vm, &condition, &request->caller, error) && reply_vm(request);
+}
+
+bool handle_vm_logs(struct request *request, struct error *error)
+{
+    reply_begin(request, "text/plain");
+    return vm_send_log(request->vm, setting_is_on(request->query, "previous"),
+                       setting_is_on(request->query, "follow"), &request->caller, error);
+}
+
+bool handle_vm_console(struct request *request, struct error *error)
+{
+    uv_file stream = vm_open_stream(request->vm, "attach to", "console", NULL, error);
+    return reply_tunnel(request, "berth-console", stream, error);
+}
+
+bool handle_vm_type(struct request *request, struct error *error)
+{
+    uv_file stream = vm_open_stream(request->vm, "type into", "console", NULL, error);
+    bool ok = stream >= 0;
+    char chunk[4096];
+    for (int64_t count; ok && (count = request_read(request, chunk, sizeof chunk)) > 0;)
+        ok = host_channel_send(stream, chunk, (size_t)count, NULL, error);
+    file_close(stream);
+    return ok && reply_empty(request);
+}
+
+bool handle_vm_stats(struct request *request, struct error *error)
+{
+    return reply_json(request, 200, vm_ask(request->vm, "measure", "stats", NULL, error));
+}

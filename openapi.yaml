@@ -1,0 +1,482 @@
+openapi: 3.1.0
+info:
+  title: Berth
+  version: "1"
+  summary: Runs x86-64 virtual machines.
+  description: |
+    A call returns when its work is done. One that fails has changed nothing, and answers with an
+    RFC 9457 problem document. Unknown fields and query parameters are refused. Replies may gain
+    fields within this version, so clients should ignore those they do not know.
+  license: {name: MIT, identifier: MIT}
+servers:
+  - url: http://localhost
+    description: Over the Unix socket berth.sock in the state folder.
+
+paths:
+  /v1/host:
+    get:
+      operationId: getHost
+      summary: The service, the host's CPU, and which engines work
+      responses:
+        "200":
+          description: The host.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Host"}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/openapi.yaml:
+    get:
+      operationId: getSpecification
+      summary: This file
+      responses:
+        "200":
+          description: This file.
+          content: {application/yaml: {}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/vms:
+    get:
+      operationId: listVms
+      summary: Every VM, by name
+      responses:
+        "200":
+          description: The VMs.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [vms]
+                properties:
+                  vms: {type: array, items: {$ref: "#/components/schemas/Vm"}}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: createVm
+      summary: Define a VM, stopped
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Settings"
+              required: [name]
+              properties:
+                name: {$ref: "#/components/schemas/Name"}
+      responses:
+        "201": {$ref: "#/components/responses/Vm"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/vms/{name}:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: getVm
+      summary: A VM's state and settings
+      responses: &vm
+        "200": {$ref: "#/components/responses/Vm"}
+        default: {$ref: "#/components/responses/Problem"}
+    patch:
+      operationId: changeVm
+      summary: Change settings
+      description: |
+        A JSON merge patch: null resets a setting, and an array is replaced whole. The VM must be
+        stopped, except where a setting says that it can change at any time.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Settings"}}}
+      responses: *vm
+    delete:
+      operationId: removeVm
+      summary: Remove a VM with its overlay, logs and saved state
+      parameters:
+        - name: force
+          in: query
+          description: Kill it first if it is running or paused.
+          schema: {type: boolean, default: false}
+      responses: &done
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/vms/{name}/start:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: startVm
+      summary: Boot a stopped VM, or continue a saved one
+      responses: *vm
+
+  /v1/vms/{name}/stop:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: stopVm
+      summary: Press the power button and wait until the guest is off
+      description: A guest that does not obey in time is left running, and the code is timed_out.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                timeout: {$ref: "#/components/schemas/Duration", default: 60}
+      responses: *vm
+
+  /v1/vms/{name}/kill:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: killVm
+      summary: Make a VM stopped, from any state
+      description: Like cutting the power. A saved state is dropped.
+      responses: *vm
+
+  /v1/vms/{name}/pause:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: pauseVm
+      summary: Freeze a running VM in memory
+      responses: *vm
+
+  /v1/vms/{name}/resume:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: resumeVm
+      summary: Let a paused VM run on
+      responses: *vm
+
+  /v1/vms/{name}/save:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: saveVm
+      summary: Write a running or paused VM's state to disk and end its worker
+      responses: *vm
+
+  /v1/vms/{name}/restore:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: restoreVm
+      summary: Continue a saved VM
+      description: A state that cannot be loaded is kept.
+      responses: *vm
+
+  /v1/vms/{name}/wait:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: waitForVm
+      summary: Answer once something has happened
+      description: If it no longer can, or time runs out, the problem quotes the console.
+      parameters:
+        - name: for
+          in: query
+          description: A saved VM counts as stopped.
+          schema: {enum: [stopped], default: stopped}
+        - name: log
+          in: query
+          description: Wait instead until the serial log contains this text.
+          schema: {type: string, minLength: 1, maxLength: 1024}
+        - name: timeout
+          in: query
+          description: Without it there is no limit.
+          schema: {$ref: "#/components/schemas/Duration"}
+      responses: *vm
+
+  /v1/vms/{name}/logs:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: getLog
+      summary: The serial log since the VM was last booted by start
+      parameters:
+        - name: follow
+          in: query
+          description: Go on until the VM is stopped or saved.
+          schema: {type: boolean, default: false}
+        - name: previous
+          in: query
+          description: The log that the latest start replaced.
+          schema: {type: boolean, default: false}
+      responses:
+        "200":
+          description: The guest's bytes, in no particular encoding.
+          content: {text/plain: {}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/vms/{name}/console:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: attachConsole
+      summary: Turn the connection into the VM's serial port
+      parameters:
+        - {name: Upgrade, in: header, required: true, schema: {const: berth-console}}
+      responses:
+        "101": {description: "Raw bytes follow in both directions, until the VM stops."}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: typeOnConsole
+      summary: Send bytes to the serial port
+      requestBody:
+        content: {application/octet-stream: {}}
+      responses: *done
+
+  /v1/vms/{name}/stats:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: getStats
+      summary: A running or paused VM's counters, since its start or restore
+      responses:
+        "200":
+          description: Which counters there are depends on the engine.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [counters]
+                properties:
+                  counters: {type: object, additionalProperties: {type: integer}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/images:
+    get:
+      operationId: listImages
+      summary: Every stored image, by name
+      responses:
+        "200":
+          description: The images.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [images]
+                properties:
+                  images: {type: array, items: {$ref: "#/components/schemas/Image"}}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: createImage
+      summary: Store an image from exactly one source
+      description: |
+        An image of the same name is replaced only if it came from the same recipe. With
+        `Accept: application/x-ndjson`, the reply reports progress as it happens.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/ImageRequest"}}}
+      responses:
+        "200":
+          description: Lines of progress, then one with the result or the error.
+          content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/ImageLine"}}}
+        "201": {$ref: "#/components/responses/Image"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/images/{name}:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: getImage
+      summary: One image
+      responses:
+        "200": {$ref: "#/components/responses/Image"}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: removeImage
+      summary: Remove an image; VMs made from it keep working
+      responses: *done
+
+components:
+  parameters:
+    Name: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+
+  responses:
+    Vm:
+      description: The VM as it is after the call.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Vm"}}}
+    Image:
+      description: The image.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Image"}}}
+    Problem:
+      description: Why the call failed.
+      content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+
+  schemas:
+    Name:
+      type: string
+      pattern: "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
+    Path:
+      description: An absolute path on the service's host.
+      type: [string, "null"]
+    Size:
+      description: Bytes, or text such as 512M or 1.5G, in powers of 1024. Replies give bytes.
+      type: [integer, string, "null"]
+    Duration:
+      description: Seconds, or text such as 90s or 1h30m. Replies give seconds.
+      type: [integer, string, "null"]
+    Time: {type: string, format: date-time}
+    Format: {enum: [raw, qcow2, vdi, vmdk, vhd, vhdx]}
+    Controller: {enum: [nvme, scsi, null], default: nvme}
+    Cache:
+      description: Use the host's cache rather than direct I/O.
+      type: [boolean, "null"]
+      default: false
+
+    Problem:
+      type: object
+      required: [type, title, status, code, detail]
+      properties:
+        type: {type: string}
+        title: {type: string}
+        status: {type: integer, minimum: 400, maximum: 599}
+        code: {type: string, pattern: "^[a-z_]+$", description: "Stable, for programs."}
+        detail: {type: string, description: "The cause and the remedy, for people."}
+
+    Disk:
+      type: object
+      required: [file]
+      properties:
+        file: {$ref: "#/components/schemas/Path"}
+        controller: {$ref: "#/components/schemas/Controller"}
+        cache: {$ref: "#/components/schemas/Cache"}
+        format:
+          $ref: "#/components/schemas/Format"
+          description: Detected once if left out. Only raw and qcow2 can be written.
+        readonly: {type: boolean, default: false}
+
+    Settings:
+      type: object
+      properties:
+        cpus: {type: [integer, "null"], minimum: 1, maximum: 64, default: 1}
+        memory: {$ref: "#/components/schemas/Size", default: 1G}
+        engine: {enum: [auto, whp, kvm, soft, null], default: auto}
+        cpu_features:
+          description: Features, or levels such as x86-64-v3, to turn on or off.
+          type: [object, "null"]
+          additionalProperties: {type: [boolean, "null"]}
+        image:
+          description: |
+            A stored image's name or a file's absolute path. The boot disk is a copy-on-write
+            overlay on it. It cannot be changed.
+          type: string
+        controller: {$ref: "#/components/schemas/Controller"}
+        cache: {$ref: "#/components/schemas/Cache"}
+        disk_size: {$ref: "#/components/schemas/Size", description: Grows the boot disk.}
+        disks:
+          description: More disks, written in place.
+          type: [array, "null"]
+          maxItems: 14
+          items: {$ref: "#/components/schemas/Disk"}
+        allow_backing:
+          $ref: "#/components/schemas/Path"
+          description: Backing files that disk images name are followed only inside this folder.
+        kernel: {$ref: "#/components/schemas/Path", description: Replaces the image's own.}
+        initrd: {$ref: "#/components/schemas/Path"}
+        append:
+          description: The kernel's command line. Replaces the image's own.
+          type: [string, "null"]
+          maxLength: 2047
+        on_reboot: {enum: [restart, stop, null], default: restart}
+        labels:
+          description: Can change at any time.
+          type: [object, "null"]
+          maxProperties: 256
+          additionalProperties: {type: [string, "null"], maxLength: 4096}
+        ttl:
+          $ref: "#/components/schemas/Duration"
+          description: The VM is removed this long after it was set. Can change at any time.
+
+    Vm:
+      $ref: "#/components/schemas/Settings"
+      required: [name, state]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        state:
+          description: A broken VM has a record that cannot be read, and shows no settings.
+          enum: [stopped, starting, running, paused, saving, saved, removing, broken]
+        id: {type: string, format: uuid}
+        created: {$ref: "#/components/schemas/Time"}
+        expires: {$ref: "#/components/schemas/Time"}
+        reason:
+          description: Why it is stopped, paused or broken.
+          type: object
+          required: [code, message]
+          properties:
+            code:
+              type: string
+              examples: [power_off, reboot, panic, triple_fault, killed, failed, worker_lost,
+                         requested, host_failure, state_damaged, damaged_record, newer_record]
+            message: {type: string}
+            console:
+              description: The serial log's last lines, once it is stopped.
+              type: array
+              items: {type: string}
+        worker:
+          description: While it is running or paused.
+          type: object
+          required: [pid, engine]
+          properties:
+            pid: {type: integer}
+            engine: {enum: [whp, kvm, soft]}
+            reboots: {type: integer}
+
+    ImageRequest:
+      type: object
+      required: [name]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        recipe: {$ref: "#/components/schemas/Name", description: "A source: a recipe to run."}
+        file: {$ref: "#/components/schemas/Path", description: "A source: a disk file to copy."}
+        format: {$ref: "#/components/schemas/Format", description: Detected if left out.}
+        allow_backing: {$ref: "#/components/schemas/Path"}
+
+    Image:
+      type: object
+      required: [name, source, created, format, size, used, has_kernel]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        source:
+          description: The request's source field, with its value.
+          type: object
+          additionalProperties: {type: string}
+        created: {$ref: "#/components/schemas/Time"}
+        format: {$ref: "#/components/schemas/Format"}
+        size: {type: integer, description: Bytes as a guest sees them.}
+        used: {type: integer, description: Bytes on the host's disk.}
+        has_kernel: {type: boolean, description: It boots directly.}
+        append: {type: string}
+
+    ImageLine:
+      type: object
+      minProperties: 1
+      maxProperties: 1
+      properties:
+        progress:
+          type: object
+          required: [message]
+          properties:
+            message: {type: string}
+            done: {type: integer, description: Bytes.}
+            total: {type: integer}
+        result: {$ref: "#/components/schemas/Image"}
+        error: {$ref: "#/components/schemas/Problem"}
+
+    Host:
+      type: object
+      required: [version, pid, system, state_folder, free_space, memory, cpu, engines]
+      properties:
+        version: {type: string}
+        pid: {type: integer}
+        system: {type: string}
+        state_folder: {type: string}
+        free_space: {type: integer, description: Bytes free in the state folder.}
+        memory: {type: integer}
+        cpu:
+          type: object
+          required: [threads]
+          properties:
+            threads: {type: integer}
+            vendor: {type: string}
+            brand: {type: string}
+            design: {type: string, examples: [Raptor Lake, Zen 4]}
+            levels: {type: array, items: {type: string}}
+            features:
+              description: What guests get by default.
+              type: array
+              items: {type: string}
+        engines:
+          type: array
+          items:
+            type: object
+            required: [name, usable]
+            properties:
+              name: {type: string}
+              usable: {type: boolean}
+              reason: {type: string}
+        auto_engine: {type: string, description: Absent if none is usable.}
