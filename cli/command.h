@@ -1,0 +1,74 @@
+/* The command line's two tables, commands and flags, and a parsed command. */
+#pragma once
+
+#include "cli/client.h"
+#include "cli/output.h"
+
+enum { MAX_OPERANDS = 4, EXIT_USAGE = 2 };
+
+struct invocation {
+    const struct command *command;
+    struct client *client;
+    const char *operands[MAX_OPERANDS]; /* NULL past the last */
+    char **rest;                        /* what follows "--", ending with NULL */
+    json_t *settings;                   /* from the machine flags, as the API takes them */
+    json_t *options;                    /* from the command's own flags, by their field */
+    bool wants_json, wants_help;
+    int exit_code; /* of a command that does not fail */
+};
+
+struct command {
+    const char *name;     /* one or two words */
+    const char *operands; /* for people and the parser: "NAME [FILE]", "NAME -- CMD..." */
+    const char *summary;
+    bool (*run)(struct invocation *invocation, struct error *error);
+    const char *flags; /* the names of its own flags, each followed by a space; or NULL */
+    bool takes_machine_flags;
+};
+
+struct flag {
+    const char *name;
+    const char *value; /* its placeholder, or NULL for a switch */
+    const char *field;
+    /* Returns the JSON value, or NULL. For a FLAG_MAP it returns an object with one member. */
+    json_t *(*parse)(const char *text, struct error *error);
+    const char *help;
+    enum { FLAG_SINGLE, FLAG_LIST, FLAG_MAP } shape;
+    char letter;
+};
+
+/* Each ends with an entry that has no name. */
+extern const struct command commands[];
+extern const struct flag machine_flags[], command_flags[];
+
+bool command_has_flag(const struct command *command, const struct flag *flag);
+
+/* `arguments` follow the program's name and end with NULL. Fails with the code "usage". */
+bool invocation_parse(struct invocation *invocation, char **arguments, struct error *error);
+
+/* For all commands if `command` is NULL. */
+void help_print(const struct command *command);
+
+/* Calls a route below the VM that the first operand names. */
+json_t *invocation_call_vm(struct invocation *invocation, const char *method, const char *action,
+                           json_t *query, json_t *body, struct error *error);
+
+/* Ends a command that prints its reply only for --json. Consumes it; false for NULL. */
+bool invocation_finish(struct invocation *invocation, json_t *reply);
+
+/* Prints /v1/COLLECTION as a table, or as --json or --quiet ask. */
+bool invocation_list(struct invocation *invocation, const char *collection,
+                     const struct column *columns, struct error *error);
+
+/* Passes every key on standard input through, until uv_tty_reset_mode() or a fatal signal. */
+void terminal_make_raw(void);
+
+/* Parsers for flags' values. */
+typedef json_t *value_parser(const char *text, struct error *error);
+value_parser parse_text, parse_integer, parse_path, parse_name_or_path, parse_on_off;
+value_parser parse_pair, parse_cpu_feature, parse_disk;
+
+typedef bool command_runner(struct invocation *invocation, struct error *error);
+command_runner run_create, run_set, run_action, run_wait, run_remove, run_list, run_show;
+command_runner run_logs, run_console, run_stats, run_doctor;
+command_runner run_image_build, run_image_import, run_image_list, run_image_remove;

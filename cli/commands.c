@@ -1,0 +1,28 @@
+#include "cli/command.h"
+
+const struct command commands[] = {
+    {"create", "NAME", "Define a VM", run_create, "json ", true},
+    {"start", "NAME", "Boot a VM, or continue a saved one", run_action, "json ", false},
+    {"stop", "NAME", "Press the power button and wait", run_action, "timeout json ", false},
+    {"kill", "NAME", "Turn a VM off at once, or drop its saved state", run_action, "json ", false},
+    {"pause", "NAME", "Freeze a VM in memory", run_action, "json ", false},
+    {"resume", "NAME", "Let a paused VM run on", run_action, "json ", false},
+    {"save", "NAME", "Write a VM's state to disk and end its process", run_action, "json ", false},
+    {"restore", "NAME", "Continue a saved VM", run_action, "json ", false},
+    {"ls", "", "List the VMs", run_list, "quiet json ", false},
+    {"show", "NAME", "Show a VM's state and settings", run_show, "json ", false},
+    {"set", "NAME", "Change settings; an empty value resets one", run_set, "json ", true},
+    {"wait", "NAME", "Wait for a VM", run_wait, "for log timeout json ", false},
+    {"rm", "NAME", "Remove a VM and its own files", run_remove, "force ", false},
+    {"logs", "NAME", "Print the serial log", run_logs, "follow previous ", false},
+    {"console", "NAME", "Attach to the serial port; Ctrl-] leaves", run_console, NULL, false},
+    {"stats", "NAME", "Show a running VM's counters", run_stats, "json ", false},
+    {"image build", "RECIPE [NAME]", "Build an image, such as debian", run_image_build, "json ",
+     false},
+    {"image import", "FILE NAME", "Copy a disk file into the image store", run_image_import,
+     "format allow-backing json ", false},
+    {"image ls", "", "List the images", run_image_list, "quiet json ", false},
+    {"image rm", "NAME", "Remove an image; its VMs keep working", run_image_remove, NULL, false},
+    {"doctor", "", "Say what this host can run, and why not", run_doctor, "json ", false},
+    {0},
+};

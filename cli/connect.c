@@ -1,0 +1,90 @@
+/* Reaches the local service, and starts one if none answers. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/client.h"
+#include "host/channel.h"
+#include "host/service.h"
+
+enum { START_PATIENCE_MS = 20000, RESPAWN_PAUSE_MS = 50, RUNNING = -1 };
+
+static void on_ended(uv_process_t *process, int64_t status, int signal)
+{
+    *(int *)process->data = signal ? 128 + signal : (int)status;
+}
+
+static bool daemon_failed(const char *log_path, struct error *error)
+{
+    char tail[800] = "";
+    uv_stat_t status;
+    if (!file_stat(log_path, &status, error))
+        return false;
+    uv_file log = file_open(log_path, UV_FS_O_RDONLY, error);
+    int64_t offset = status.st_size < sizeof tail ? 0 : (int64_t)(status.st_size - sizeof tail + 1);
+    int64_t size = file_read(log, tail, sizeof tail - 1, offset);
+    file_close(log);
+    if (size > 0)
+        tail[size - 1] = '\0';
+    const char *line = strrchr(tail, '\n');
+    return error_set(error, "no_service", "the service did not start (%s); see %s",
+                     line ? line + 1 : tail, log_path);
+}
+
+/* Returns the connection, or -1 with the daemon's exit status. */
+static uv_file daemon_start(const char *socket, uv_file log, uint64_t deadline, int *status,
+                            struct error *error)
+{
+    struct path program;
+    size_t size = sizeof program.text;
+    uv_loop_t loop;
+    *status = RUNNING;
+    if (!file_check(uv_exepath(program.text, &size), "find", "berth", error) ||
+        !file_check(uv_loop_init(&loop), "start", "berthd", error))
+        return -1;
+    program = path_join(path_parent(program.text).text, "berthd");
+    uv_stdio_container_t streams[] = {{.flags = UV_IGNORE},
+                                      {.flags = UV_INHERIT_FD, .data.fd = log},
+                                      {.flags = UV_INHERIT_FD, .data.fd = log}};
+    uv_process_options_t options = {.file = program.text,
+                                    .args = (char *[]){program.text, NULL},
+                                    .exit_cb = on_ended,
+                                    .flags = UV_PROCESS_DETACHED,
+                                    .stdio = streams,
+                                    .stdio_count = 3};
+    uv_process_t process = {.data = status};
+    uv_file connection = -1;
+    host_process_seal_files(); /* or a pipe of the caller's would stay open as long as the daemon */
+    if (file_check(uv_spawn(&loop, &process, &options), "start", program.text, error)) {
+        while ((connection = host_channel_connect(socket, error)) < 0 && *status == RUNNING &&
+               uv_hrtime() < deadline) {
+            uv_sleep(2);
+            uv_run(&loop, UV_RUN_NOWAIT);
+        }
+    }
+    uv_close((uv_handle_t *)&process, NULL);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    uv_loop_close(&loop);
+    return connection;
+}
+
+uv_file client_connect(struct client *client, struct error *error)
+{
+    struct path socket = path_join(client->folder.text, BERTH_SOCKET_NAME);
+    uv_file connection = host_channel_connect(socket.text, error);
+    if (connection >= 0 || !folder_create(client->folder.text, error))
+        return connection;
+    struct path log_path = path_join(client->folder.text, "berthd.log");
+    uv_file log = file_open(log_path.text, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_APPEND, error);
+    if (log < 0)
+        return -1;
+    /* A daemon that has the folder but does not answer is starting or ending: try again. */
+    uint64_t deadline = uv_hrtime() + START_PATIENCE_MS * UINT64_C(1000000);
+    int status;
+    while ((connection = daemon_start(socket.text, log, deadline, &status, error)) < 0 &&
+           status == BERTHD_EXIT_ALREADY_RUNNING && uv_hrtime() < deadline)
+        uv_sleep(RESPAWN_PAUSE_MS);
+    file_close(log);
+    if (connection < 0 && status != RUNNING)
+        daemon_failed(log_path.text, error);
+    return connection;
+}

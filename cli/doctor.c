@@ -1,0 +1,77 @@
+#include <string.h>
+
+#include "cli/command.h"
+#include "host/text.h"
+
+enum { LABEL_WIDTH = 14, LINE_WIDTH = 100 };
+
+static void label_print(const char *label)
+{
+    printf("%-*s", LABEL_WIDTH, label);
+}
+
+static json_int_t number(json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static void words_print(const char *label, json_t *words)
+{
+    label_print(label);
+    size_t column = LABEL_WIDTH;
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        json_t *word = json_array_get(words, i);
+        if (column + json_string_length(word) >= LINE_WIDTH) {
+            printf("\n%*s", LABEL_WIDTH, "");
+            column = LABEL_WIDTH;
+        }
+        column += (size_t)printf("%s%s", column > LABEL_WIDTH ? " " : "", json_string_value(word));
+    }
+    putchar('\n');
+}
+
+static void engines_print(json_t *host)
+{
+    json_t *engines = json_object_get(host, "engines");
+    for (size_t i = 0; i < json_array_size(engines); i++) {
+        json_t *engine = json_array_get(engines, i);
+        const char *name = text_member(engine, "name", "");
+        label_print(i ? "" : "Engines");
+        if (!json_is_true(json_object_get(engine, "usable")))
+            printf("%s: not usable: %s\n", name, text_member(engine, "reason", ""));
+        else
+            printf("%s: usable%s\n", name,
+                   strcmp(name, text_member(host, "auto_engine", "")) ? ""
+                                                                      : ", and what auto picks");
+    }
+}
+
+static void host_print(json_t *host)
+{
+    json_t *cpu = json_object_get(host, "cpu");
+    label_print("Service");
+    printf("berthd %s, process %d, on %s\n", text_member(host, "version", ""),
+           (int)number(host, "pid"), text_member(host, "system", ""));
+    label_print("State folder");
+    print_text(stdout, text_member(host, "state_folder", ""));
+    printf(", %s free\n", size_text(number(host, "free_space")).text);
+    label_print("Memory");
+    puts(size_text(number(host, "memory")).text);
+    label_print("CPU");
+    printf("%s (%s), %d threads\n", text_member(cpu, "brand", "unknown"),
+           text_member(cpu, "design", "unknown design"), (int)number(cpu, "threads"));
+    words_print("Levels", json_object_get(cpu, "levels"));
+    words_print("Guests get", json_object_get(cpu, "features"));
+    engines_print(host);
+}
+
+bool run_doctor(struct invocation *invocation, struct error *error)
+{
+    struct call call = {"GET", .path = path_of("/v1/host")};
+    json_t *host = client_call(invocation->client, &call, error);
+    if (host && !invocation->wants_json)
+        host_print(host);
+    bool can_run = json_object_get(host, "auto_engine");
+    return invocation_finish(invocation, host) &&
+           (can_run || error_set(error, "no_engine", "no engine works on this host"));
+}

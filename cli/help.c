@@ -1,0 +1,49 @@
+#include <stdio.h>
+
+#include "cli/command.h"
+
+enum { TERM_WIDTH = 30 };
+
+static void entry_print(const char *term, const char *meaning)
+{
+    printf("  %-*s %s\n", TERM_WIDTH, term, meaning);
+}
+
+static void flag_print(const struct flag *flag)
+{
+    char letter[] = {'-', flag->letter, ',', ' ', '\0'}, term[100];
+    snprintf(term, sizeof term, "%s--%s %s%s", flag->letter ? letter : "", flag->name,
+             flag->value ? flag->value : "", flag->shape == FLAG_SINGLE ? "" : " +");
+    entry_print(term, flag->help);
+}
+
+static void overview_print(void)
+{
+    puts("Berth runs x86-64 virtual machines.\n\nUsage: berth COMMAND [FLAGS]\n");
+    for (const struct command *command = commands; command->name; command++) {
+        char term[100];
+        snprintf(term, sizeof term, "%s %s", command->name, command->operands);
+        entry_print(term, command->summary);
+    }
+    puts("\n`berth COMMAND --help` lists a command's flags. BERTH_STATE names the state folder.");
+}
+
+void help_print(const struct command *command)
+{
+    if (!command) {
+        overview_print();
+        return;
+    }
+    printf("%s.\n\nUsage: berth %s %s%s\n", command->summary, command->name,
+           command->flags || command->takes_machine_flags ? "[FLAGS] " : "", command->operands);
+    fputs(command->flags ? "\n" : "", stdout);
+    for (const struct flag *flag = command_flags; flag->name; flag++) {
+        if (command_has_flag(command, flag))
+            flag_print(flag);
+    }
+    if (command->takes_machine_flags) {
+        puts("\nMachine flags, with defaults in brackets; those marked + may be repeated:");
+        for (const struct flag *flag = machine_flags; flag->name; flag++)
+            flag_print(flag);
+    }
+}

@@ -1,0 +1,64 @@
+/* Replies that are lines of JSON: {"progress"}, any number of times, then {"result"} or {"error"}.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/client.h"
+#include "cli/output.h"
+#include "host/text.h"
+
+struct progress {
+    bool is_shown, is_line_open;
+    json_t *last;
+    size_t used;
+    char line[32768];
+};
+
+static void progress_show(struct progress *progress, json_t *report)
+{
+    json_t *done = json_object_get(report, "done");
+    json_int_t total = json_integer_value(json_object_get(report, "total"));
+    fputs(progress->is_line_open ? "\r\033[K" : "", stderr);
+    print_text(stderr, text_member(report, "message", ""));
+    if (done)
+        fprintf(stderr, " %s", size_text(json_integer_value(done)).text);
+    if (done && total)
+        fprintf(stderr, " of %s", size_text(total).text);
+    progress->is_line_open = done;
+    fputs(done ? "" : "\n", stderr);
+}
+
+static bool lines_receive(void *context, const char *data, size_t size, struct error *error)
+{
+    struct progress *progress = context;
+    for (size_t i = 0; i < size; i++) {
+        if (progress->used == sizeof progress->line)
+            return client_take_problem(NULL, error);
+        progress->line[progress->used++] = data[i];
+        if (data[i] != '\n')
+            continue;
+        json_decref(progress->last);
+        progress->last = json_loadb(progress->line, progress->used, 0, NULL);
+        progress->used = 0;
+        if (progress->is_shown && json_object_get(progress->last, "progress"))
+            progress_show(progress, json_object_get(progress->last, "progress"));
+    }
+    return true;
+}
+
+json_t *client_call_with_progress(struct client *client, const struct call *call,
+                                  struct error *error)
+{
+    struct progress progress = {.is_shown = uv_guess_handle(2) == UV_TTY};
+    struct call streamed = *call;
+    streamed.accept = "application/x-ndjson";
+    streamed.receive = lines_receive;
+    streamed.context = &progress;
+    json_t *result = NULL;
+    if (client_call(client, &streamed, error) &&
+        !(result = json_incref(json_object_get(progress.last, "result"))))
+        client_take_problem(json_object_get(progress.last, "error"), error);
+    fputs(progress.is_line_open ? "\n" : "", stderr);
+    json_decref(progress.last);
+    return result;
+}

@@ -1,0 +1,57 @@
+/* HTTP upgrades. libcurl makes them only for WebSocket, and would read ahead into the stream. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/client.h"
+#include "host/channel.h"
+
+enum { HEAD_LIMIT = 4096, PROBLEM_LIMIT = 8192 };
+
+static bool request_send(uv_file connection, const struct call *call, const char *protocol,
+                         struct error *error)
+{
+    json_t *target = client_target(call);
+    char *body = call->body ? json_dumps(call->body, JSON_COMPACT) : NULL;
+    json_t *request = json_sprintf("%s %s HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\n"
+                                   "Upgrade: %s\r\nContent-Length: %zu\r\n\r\n%s",
+                                   call->method, json_string_value(target), protocol,
+                                   body ? strlen(body) : 0, body ? body : "");
+    bool ok = host_channel_send(connection, json_string_value(request), json_string_length(request),
+                                NULL, error);
+    json_decref(request);
+    free(body);
+    json_decref(target);
+    return ok;
+}
+
+static bool reply_receive(uv_file connection, struct error *error)
+{
+    char head[HEAD_LIMIT] = "";
+    for (size_t size = 0; size < 4 || strcmp(head + size - 4, "\r\n\r\n") != 0; size++) {
+        if (size == sizeof head - 1 || file_read(connection, head + size, 1, -1) != 1)
+            return error_set(error, "no_service", "lost the connection to the service");
+    }
+    if (strncmp(head, "HTTP/1.1 101", strlen("HTTP/1.1 101")) == 0)
+        return true;
+    static const char length_header[] = "Content-Length:";
+    const char *length = strstr(head, length_header);
+    size_t size = length ? strtoul(length + strlen(length_header), NULL, 10) : 0;
+    char body[PROBLEM_LIMIT];
+    json_t *problem = NULL;
+    if (size <= sizeof body && host_channel_receive(connection, body, size, NULL, 0, error))
+        problem = json_loadb(body, size, 0, NULL);
+    client_take_problem(problem, error);
+    json_decref(problem);
+    return false;
+}
+
+uv_file client_open_tunnel(struct client *client, const struct call *call, const char *protocol,
+                           struct error *error)
+{
+    uv_file connection = client_connect(client, error);
+    if (connection >= 0 && request_send(connection, call, protocol, error) &&
+        reply_receive(connection, error))
+        return connection;
+    file_close(connection);
+    return -1;
+}
