@@ -1,0 +1,54 @@
+"""Fixtures of the system tests. BERTH_BIN names the folder with the programs under test."""
+
+import functools
+import shutil
+import subprocess
+
+import pytest
+
+pytest.register_assert_rewrite("contract", "harness")
+
+from harness import BIN, Berth, LinuxGuest  # noqa: E402
+
+
+def serve(tmp_path_factory):
+    service = Berth(tmp_path_factory.mktemp("state"))
+    service.start_daemon()
+    yield service
+    service.close()
+    shutil.rmtree(service.state)
+
+
+@pytest.fixture
+def berth(tmp_path_factory):
+    """A running daemon with an empty state folder. Its VMs end with the test."""
+    yield from serve(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def shared_berth(tmp_path_factory):
+    """The same for a whole file, for booted guests that its tests share."""
+    yield from serve(tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def linux_guest(tmp_path_factory):
+    """Gives what a recipe builds, such as linux_guest("debian")."""
+    root = tmp_path_factory.mktemp("guests")
+
+    @functools.cache
+    def build(recipe):
+        folder = root / recipe
+        folder.mkdir()
+        subprocess.run([BIN.parent / "share/berth/recipes" / recipe, folder], check=True)
+        append = (folder / "append").read_text().strip()
+        return LinuxGuest(folder / "kernel", folder / "initrd", folder / "disk", append)
+
+    yield build
+    shutil.rmtree(root)
+
+
+@pytest.fixture(scope="session")
+def busybox(linux_guest):
+    """Debian's kernel with a BusyBox shell, whose prompt is "busybox# "."""
+    return linux_guest("busybox")

@@ -1,0 +1,233 @@
+"""A Berth of the test's own: its state folder, daemon, command line and API."""
+
+import contextlib
+import http.client
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from contract import check_reply
+
+BIN = Path(os.environ.get("BERTH_BIN", Path(__file__).parents[2] / "out/bin")).resolve()
+GUESTS = Path(__file__).parents[2] / "out/guests"
+PATIENCE = 300  # seconds; only there to end a test that hangs
+
+T = TypeVar("T")
+
+
+def eventually(probe: Callable[[], T], timeout: float = 60) -> T:
+    """The probe's first true result."""
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+        return any((task / "stat").read_text().rpartition(") ")[2][0] != "Z" for task in threads)
+    except OSError:
+        return Path(f"/proc/{pid}").exists()
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
+@dataclass
+class LinuxGuest:
+    """What a recipe builds. The files are shared between tests: never write to them."""
+
+    kernel: Path
+    initrd: Path
+    disk: Path
+    append: str
+
+    @property
+    def flags(self) -> list[Path | str]:
+        """For `berth create`; add `--image` with `disk` if the guest needs it."""
+        return ["--kernel", self.kernel, "--initrd", self.initrd, "--append", self.append]
+
+
+class Berth:
+    def __init__(self, state: Path) -> None:
+        self.state = state
+        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("BERTH_")}
+        self.environment["BERTH_STATE"] = str(state)
+        self.daemon: subprocess.Popen[bytes] | None = None
+
+    def start_daemon(self, **options: Any) -> None:
+        self.daemon = subprocess.Popen([BIN / "berthd"], env=self.environment, **options)
+        eventually(self._answers)
+
+    def _answers(self) -> bool:
+        assert self.daemon and self.daemon.poll() is None, "berthd ended"
+        try:
+            self.connect().close()
+        except OSError:
+            return False
+        return True
+
+    def stop_daemon(self, how: signal.Signals = signal.SIGTERM) -> None:
+        """Also one that the command line started. Workers carry on."""
+        for pid in self._processes(lambda arguments: len(arguments) == 1):
+            os.kill(pid, how)
+            eventually(lambda: not is_alive(pid))  # noqa: B023
+        if self.daemon:
+            status, self.daemon = self.daemon.wait(PATIENCE), None
+            assert status == (0 if how == signal.SIGTERM else -how), "berthd crashed"
+
+    def restart_daemon(self, how: signal.Signals = signal.SIGTERM) -> None:
+        self.stop_daemon(how)
+        self.start_daemon()
+
+    def workers(self) -> list[int]:
+        return self._processes(lambda arguments: b"--worker" in arguments)
+
+    def _processes(self, matches: Callable[[list[bytes]], bool]) -> list[int]:
+        """Only those of this state folder, which the test itself caused to run."""
+        found = []
+        marker = b"BERTH_STATE=" + os.fsencode(self.state)
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                arguments = (folder / "cmdline").read_bytes().split(b"\0")[:-1]
+                if (
+                    arguments
+                    and arguments[0].endswith(b"berthd")
+                    and matches(arguments)
+                    and marker in (folder / "environ").read_bytes().split(b"\0")
+                ):
+                    found.append(int(folder.name))
+        return found
+
+    def close(self) -> None:
+        try:
+            self.stop_daemon()
+        finally:
+            for pid in self.workers():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+    def popen(self, *arguments: object, **options: Any) -> subprocess.Popen[Any]:
+        return subprocess.Popen(self._command(arguments), env=self.environment, **options)
+
+    def run(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[Any]:
+        """Captures bytes, whatever the exit status."""
+        options.setdefault("timeout", PATIENCE)
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        command = self._command(arguments)
+        return subprocess.run(command, env=self.environment, capture_output=True, **options)
+
+    @staticmethod
+    def _command(arguments: tuple[object, ...]) -> list[str]:
+        return [str(BIN / "berth"), *map(str, arguments)]
+
+    def __call__(self, *arguments: object, **options: Any) -> str:
+        """Runs a command that must succeed, and returns its output."""
+        result = self.run(*arguments, **options)
+        assert result.returncode == 0, result.stderr.decode(errors="replace")
+        return str(result.stdout.decode(errors="replace"))
+
+    def fails(self, *arguments: object, **options: Any) -> str:
+        """Runs a command that must fail with one line, and returns that."""
+        result = self.run(*arguments, **options)
+        message = str(result.stderr.decode(errors="replace"))
+        assert result.returncode > 0, f"status {result.returncode}: {result.stdout!r}"
+        assert message.startswith("berth: ") and message.count("\n") == 1, message
+        return message
+
+    def connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(PATIENCE)
+        folder = os.open(self.state, os.O_PATH)
+        try:
+            connection.connect(f"/proc/self/fd/{folder}/berth.sock")
+        except OSError:
+            connection.close()
+            raise
+        finally:
+            os.close(folder)
+        return connection
+
+    @contextlib.contextmanager
+    def stream(
+        self, method: str, target: str, body: Any = None, headers: dict[str, str] | None = None
+    ) -> Iterator[http.client.HTTPResponse]:
+        """A reply to read bit by bit. A dict or a list is sent as JSON."""
+        with contextlib.closing(http.client.HTTPConnection("localhost")) as connection:
+            connection.sock = self.connect()
+            data = json.dumps(body).encode() if isinstance(body, dict | list) else body
+            connection.request(method, target, data, headers or {})
+            with connection.getresponse() as response:
+                yield response
+
+    def request(
+        self, method: str, target: str, body: Any = None, headers: dict[str, str] | None = None
+    ) -> Reply:
+        """Any call; its reply is checked against openapi.yaml."""
+        with self.stream(method, target, body, headers) as response:
+            reply = Reply(response.status, response.headers, response.read())
+        check_reply(method, target, reply.status, reply.headers.get("Content-Type", ""), reply.body)
+        return reply
+
+    def call(self, method: str, target: str, body: Any = None) -> Any:
+        """A call that must succeed; returns its JSON, if any."""
+        reply = self.request(method, target, body)
+        assert reply.status < 300, reply.body
+        return reply.json if reply.body else None
+
+    def show(self, name: str) -> Any:
+        return self.call("GET", f"/v1/vms/{name}")
+
+    def boot(self, name: str, *flags: object, until: str | None = None) -> None:
+        """Creates and starts a VM, and waits for some text in its serial log."""
+        self("create", name, *flags)
+        self("start", name)
+        if until:
+            self.wait_for(name, until)
+
+    def boot_guest(self, name: str, guest: str, *flags: object, until: str | None = None) -> None:
+        """As boot(), for one of the bare-metal programs in tests/guests."""
+        self.boot(name, "--kernel", GUESTS / f"{guest}.elf", "--memory", "64M", *flags, until=until)
+
+    def wait_for(self, name: str, text: str, timeout: int = PATIENCE - 10) -> None:
+        self("wait", name, "--log", text, "--timeout", timeout)
+
+    def wait_stopped(self, name: str) -> Any:
+        """Returns the reason: its code, message and console."""
+        return self.call("GET", f"/v1/vms/{name}/wait?for=stopped&timeout={PATIENCE - 10}")[
+            "reason"
+        ]
+
+    def log(self, name: str) -> str:
+        return self.request("GET", f"/v1/vms/{name}/logs").body.decode(errors="replace")
+
+    def type(self, name: str, text: str) -> None:
+        self.call("POST", f"/v1/vms/{name}/console", text.encode())
+
+    def shell(self, name: str, command: str, timeout: int = PATIENCE - 10) -> str:
+        """Runs one line at a Linux guest's serial prompt. It must succeed; returns its output."""
+        mark = os.urandom(4).hex()
+        self.type(name, f"echo '<'{mark}; {command}; echo :$?:{mark}'>'\n")
+        self.wait_for(name, f":{mark}>", timeout)
+        told = self.log(name).replace("\r", "").partition(f"<{mark}\n")[2]
+        output, _, status = told.partition(f":{mark}>")[0].rpartition(":")
+        assert status == "0", f"{command!r} ended with {status}: {output}"
+        return output
