@@ -5,7 +5,7 @@
 
 #include "vmm/engine.h"
 
-enum kind { END, FLAG, COUNT, SIZE, TEXT, DESCRIPTOR, OBJECT, LIST };
+enum kind { END, FLAG, COUNT, BYTES, STRING, DESCRIPTOR, OBJECT, LIST };
 
 /* One table per struct serves both directions. A member that an older daemon does not send keeps
  * its default. */
@@ -31,12 +31,12 @@ static const struct field bare_file[] = {{.name = "file", .kind = DESCRIPTOR}, {
 
 static const struct field layer_fields[] = {
     FIELD(machine_disk_layer, file, DESCRIPTOR),
-    FIELD(machine_disk_layer, format, TEXT),
+    FIELD(machine_disk_layer, format, STRING),
     {0},
 };
 
 static const struct field disk_fields[] = {
-    FIELD(machine_disk, controller, TEXT),
+    FIELD(machine_disk, controller, STRING),
     FIELD(machine_disk, cache, FLAG),
     FIELD(machine_disk, read_only, FLAG),
     FIELD(machine_disk, cdrom, FLAG),
@@ -60,16 +60,16 @@ static const struct field firmware_fields[] = {
 };
 
 static const struct field config_fields[] = {
-    FIELD(machine_config, engine, TEXT),
+    FIELD(machine_config, engine, STRING),
     FIELD(machine_config, cpus, COUNT),
-    FIELD(machine_config, memory, SIZE),
-    FIELD(machine_config, cpu_features, TEXT),
-    FIELD(machine_config, uuid, TEXT),
+    FIELD(machine_config, memory, BYTES),
+    FIELD(machine_config, cpu_features, STRING),
+    FIELD(machine_config, uuid, STRING),
     FIELD(machine_config, stop_on_reboot, FLAG),
     FIELD(machine_config, start_paused, FLAG),
     FIELD(machine_config, kernel, DESCRIPTOR),
     FIELD(machine_config, initrd, DESCRIPTOR),
-    FIELD(machine_config, append, TEXT),
+    FIELD(machine_config, append, STRING),
     FIELD(machine_config, firmware, OBJECT, .members = firmware_fields),
     LIST_FIELD(machine_config, disks, disk_count, disk_fields),
     FIELD(machine_config, serial_log, DESCRIPTOR),
@@ -122,8 +122,8 @@ static json_t *field_pack(const struct field *field, const char *object, struct 
     switch (field->kind) {
     case FLAG: return json_boolean(*(const bool *)value);
     case COUNT: return json_integer(*(const unsigned *)value);
-    case SIZE: return json_integer((json_int_t) * (const uint64_t *)value);
-    case TEXT: return json_string(value);
+    case BYTES: return json_integer((json_int_t) * (const uint64_t *)value);
+    case STRING: return json_string(value);
     case OBJECT: return object_pack(field->members, value, files);
     case DESCRIPTOR:
         if (*(const uv_file *)value == MACHINE_NO_FILE)
@@ -180,9 +180,9 @@ static bool field_unpack(const struct field *field, char *object, json_t *packed
         *(bool *)value = json_is_true(packed);
     } else if (field->kind == COUNT && number >= 0 && number <= UINT32_MAX) {
         *(unsigned *)value = number;
-    } else if (field->kind == SIZE && number >= 0) {
+    } else if (field->kind == BYTES && number >= 0) {
         *(uint64_t *)value = number;
-    } else if (field->kind == TEXT && json_is_string(packed) &&
+    } else if (field->kind == STRING && json_is_string(packed) &&
                json_string_length(packed) < field->size) {
         memcpy(value, json_string_value(packed), json_string_length(packed) + 1);
     } else if (field->kind == DESCRIPTOR && json_is_null(packed)) {

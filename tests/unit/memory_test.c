@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-enum { PAGE = HOST_PAGE_SIZE, SIZE = 8 << 20 };
+enum { PAGE = HOST_PAGE_SIZE, RAM_SIZE = 8 << 20 };
 
 struct chain {
     struct memory memory;
@@ -87,13 +87,14 @@ static uint64_t newest_layer_size(const struct chain *chain)
 static void any_chain_of_saves_equals_a_plain_copy(void **state)
 {
     (void)state;
-    struct chain chain = chain_start(SIZE);
-    uint8_t *expected = calloc(1, SIZE);
+    struct chain chain = chain_start(RAM_SIZE);
+    uint8_t *expected = calloc(1, RAM_SIZE);
     unsigned seed = 7;
     for (unsigned round = 0; round < 24; round++) {
         for (unsigned step = 0; step < 20; step++) {
             size_t size = 1 + rand_r(&seed) % (step % 5 ? 2 * PAGE : 100 * PAGE);
-            size_t at = step == 0 ? (SIZE - size) * (round % 2) : rand_r(&seed) % (SIZE - size);
+            size_t at =
+                step == 0 ? (RAM_SIZE - size) * (round % 2) : rand_r(&seed) % (RAM_SIZE - size);
             int byte = rand_r(&seed) % 3 ? rand_r(&seed) : 0;
             memset(expected + at, byte, size);
             memset(chain.memory.base + at, byte, size);
@@ -101,7 +102,7 @@ static void any_chain_of_saves_equals_a_plain_copy(void **state)
         chain_cycle(&chain, round % 8 != 0);
         /* Some rounds leave the views untouched before the next save. */
         if (round % 3 != 1)
-            assert_true(memcmp(chain.memory.base, expected, SIZE) == 0);
+            assert_true(memcmp(chain.memory.base, expected, RAM_SIZE) == 0);
     }
     free(expected);
     chain_close(&chain);
@@ -110,6 +111,10 @@ static void any_chain_of_saves_equals_a_plain_copy(void **state)
 static void only_what_is_used_or_changed_is_stored(void **state)
 {
     (void)state;
+#ifdef _WIN32
+    print_message("skipped: on Windows every page counts as written, so each save is a full one\n");
+    skip();
+#endif
     struct chain chain = chain_start(UINT64_C(5) << 30);
     uint8_t *last = chain.memory.base + chain.size - (2 << 20);
     memset(chain.memory.base, 0, 1 << 20);
@@ -129,10 +134,10 @@ static void only_what_is_used_or_changed_is_stored(void **state)
 static void a_running_guest_never_changes_its_layers(void **state)
 {
     (void)state;
-    struct chain chain = chain_start(SIZE);
-    memset(chain.memory.base, 1, SIZE);
+    struct chain chain = chain_start(RAM_SIZE);
+    memset(chain.memory.base, 1, RAM_SIZE);
     chain_cycle(&chain, false);
-    memset(chain.memory.base, 2, SIZE);
+    memset(chain.memory.base, 2, RAM_SIZE);
     assert_true(chain_verify(&chain, &(struct error){0}));
     chain_close(&chain);
 }
@@ -165,7 +170,7 @@ static void damage_anywhere_in_a_layer_is_found(void **state)
 {
     (void)state;
     struct error error;
-    struct chain chain = chain_start(SIZE);
+    struct chain chain = chain_start(RAM_SIZE);
     memset(chain.memory.base, 1, 5 * MEMORY_GRANULE);
     chain_cycle(&chain, false);
     for (uint64_t at = 0; at < 6 * MEMORY_GRANULE; at += 1285) {
@@ -182,12 +187,12 @@ static void a_short_or_foreign_layer_is_never_mapped(void **state)
 {
     (void)state;
     struct error error;
-    struct chain chain = chain_start(SIZE), other = chain_start(SIZE);
+    struct chain chain = chain_start(RAM_SIZE), other = chain_start(RAM_SIZE);
     chain.memory.base[0] = other.memory.base[0] = 1;
     assert_true(chain_save(&chain, false, NULL, &error) && chain_save(&other, false, NULL, &error));
-    assert_false(memory_open(&chain.memory, SIZE, other.files, 1, &error));
+    assert_false(memory_open(&chain.memory, RAM_SIZE, other.files, 1, &error));
     assert_non_null(strstr(error.message, "another saved state"));
-    assert_false(memory_open(&chain.memory, SIZE, NULL, 0, &error));
+    assert_false(memory_open(&chain.memory, RAM_SIZE, NULL, 0, &error));
     temporary_resize(chain.files[0], 2 * MEMORY_GRANULE - 1);
     assert_false(chain_open(&chain, &error));
     assert_string_equal(error.code, "state_truncated");
@@ -197,7 +202,7 @@ static void a_short_or_foreign_layer_is_never_mapped(void **state)
 
 static void past_the_memory(struct memory_table *table)
 {
-    table->extents[1].page = SIZE / PAGE - 1;
+    table->extents[1].page = RAM_SIZE / PAGE - 1;
 }
 
 static void past_the_layer(struct memory_table *table)
@@ -222,8 +227,8 @@ static void extents_out_of_bounds_are_refused(void **state)
                                                 overlapping};
     for (size_t i = 0; i < sizeof tampers / sizeof *tampers; i++) {
         struct error error;
-        struct chain chain = chain_start(SIZE);
-        chain.memory.base[0] = chain.memory.base[SIZE / 2] = 1;
+        struct chain chain = chain_start(RAM_SIZE);
+        chain.memory.base[0] = chain.memory.base[RAM_SIZE / 2] = 1;
         assert_false(chain_save(&chain, false, tampers[i], &error));
         assert_non_null(strstr(error.message, "a memory extent"));
         chain_close(&chain);
