@@ -136,7 +136,7 @@ bool virtio_queue_poll(struct virtio_queue *queue, struct virtio_chain *chain)
             return false;
         /* A driver cannot have more chains outstanding than it has descriptors. */
         uint16_t waiting = end - queue->next_available;
-        if (waiting + (uint16_t)(queue->next_available - queue->next_used) > queue->size) {
+        if (waiting + (uint16_t)(queue->next_available - queue->published_used) > queue->size) {
             virtio_fail(queue->virtio);
             return false;
         }

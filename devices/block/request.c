@@ -1,0 +1,197 @@
+/* A request takes the first of three ways that can serve it: at once on the caller's thread, if
+ * it needs no drive; the ring, if it is one plain transfer; or libuv's pool, which can do all. */
+#include <stdio.h>
+#include <string.h>
+
+#include "devices/block/disk.h"
+
+enum { LISTED_MAX = 64, LOGGED_FAILURES_MAX = 100 };
+
+static struct block_data data_of(const struct block_request *request)
+{
+    return (struct block_data){request->buffers, 0, request->range.size};
+}
+
+static bool read_cached(const struct block_extent *extent, struct block_data data)
+{
+    for (uint64_t location = extent->location; data.size;) {
+        uv_buf_t buffers[LISTED_MAX];
+        unsigned count = LISTED_MAX;
+        uint64_t size = block_data_list(data, buffers, &count);
+        if (host_disk_read_cached(extent->image->file->descriptor, buffers, count, location) !=
+            (int64_t)size)
+            return false;
+        block_data_take(&data, size);
+        location += size;
+    }
+    return true;
+}
+
+static bool read_at_once(struct block *block, const struct block_request *request)
+{
+    struct block_data data = data_of(request);
+    struct block_extent extent;
+    for (uint64_t offset = request->range.offset; data.size; offset += extent.size) {
+        block_image_map(block->image, offset, data.size, &extent, NULL);
+        struct block_data piece = block_data_take(&data, extent.size);
+        if (extent.kind == BLOCK_ZEROS)
+            block_data_scatter(piece, NULL);
+        else if (extent.kind != BLOCK_PLAIN || !block->host_cache || !read_cached(&extent, piece))
+            return false;
+    }
+    return true;
+}
+
+bool block_submit(struct block *block, struct block_request *request)
+{
+    request->status = BLOCK_DONE;
+    if (request->operation == BLOCK_READ && read_at_once(block, request))
+        return true;
+    request->block = block;
+    request->next = NULL;
+    uv_mutex_lock(&block->lock);
+    bool first = !block->waiting;
+    *block->waiting_end = request;
+    block->waiting_end = &request->next;
+    block->in_flight++;
+    uv_mutex_unlock(&block->lock);
+    if (first)
+        uv_async_send(&block->wake);
+    return false;
+}
+
+/* Hands requests back, each owner's in one list, so that a queue is interrupted once for all. */
+static void finish(struct block *block, struct block_request *list)
+{
+    unsigned count = 0;
+    while (list) {
+        struct block_request *first = list, *last = list;
+        list = first->next;
+        count++;
+        for (struct block_request **link = &list, *request; (request = *link);) {
+            if (request->owner == first->owner) {
+                *link = request->next;
+                last = last->next = request;
+                count++;
+            } else {
+                link = &request->next;
+            }
+        }
+        last->next = NULL;
+        first->finished(first->owner, first);
+    }
+    uv_mutex_lock(&block->lock);
+    block->in_flight -= count;
+    if (block->in_flight == 0)
+        uv_cond_broadcast(&block->idle);
+    uv_mutex_unlock(&block->lock);
+}
+
+static bool perform(struct block_image *image, const struct block_request *request,
+                    struct error *error)
+{
+    const struct block_driver *driver = image->driver;
+    struct block_range range = request->range;
+    bool ok = true;
+    switch (request->operation) {
+    case BLOCK_READ: return block_image_read(image, range.offset, data_of(request), error);
+    case BLOCK_FLUSH: return !image->writable || driver->flush(image, error);
+    case BLOCK_WRITE: ok = driver->write(image, range.offset, data_of(request), error); break;
+    case BLOCK_WRITE_ZEROS:
+        ok = !range.size || driver->clear(image, range.offset, range.size, true, error);
+        break;
+    case BLOCK_DISCARD:
+        for (unsigned i = 0; ok && i < request->discard_count; i++) {
+            range = request->discards[i];
+            ok = !range.size || driver->clear(image, range.offset, range.size, false, error);
+        }
+        break;
+    }
+    return ok && (!request->write_through || driver->flush(image, error));
+}
+
+static void work(uv_work_t *job)
+{
+    struct block_request *request = job->data;
+    struct block *block = request->block;
+    struct error error;
+    if (perform(block->image, request, &error))
+        return;
+    request->status = strcmp(error.code, BLOCK_HOST_FULL_CODE) ? BLOCK_FAILED : BLOCK_HOST_FULL;
+    if (request->status == BLOCK_FAILED && block->failures < LOGGED_FAILURES_MAX) {
+        block->failures++;
+        fprintf(stderr, "%s: %s\n", block->serial, error.message);
+    }
+}
+
+static void after_work(uv_work_t *job, int status)
+{
+    (void)status;
+    struct block_request *request = job->data;
+    request->next = NULL;
+    finish(request->block, request);
+}
+
+static void start_in_pool(struct block *block, struct block_request *request)
+{
+    request->work.data = request;
+    uv_queue_work(&block->loop, &request->work, work, after_work);
+}
+
+static bool start_in_ring(struct block *block, struct block_request *request)
+{
+    bool write = request->operation == BLOCK_WRITE;
+    struct block_range range = request->range;
+    struct block_extent extent;
+    if (!block->ring || !range.size ||
+        (write ? request->write_through : request->operation != BLOCK_READ))
+        return false;
+    block_image_map(block->image, range.offset, range.size, &extent, NULL);
+    if (extent.kind != BLOCK_PLAIN || extent.size != range.size)
+        return false;
+    const struct block_file *file = extent.image->file;
+    /* Where host blocks hold several sectors, writes need the file's lock. */
+    if (write &&
+        (extent.image != block->image || extent.shared ||
+         file->alignment.offset > BLOCK_SECTOR_SIZE || extent.location + extent.size > file->size))
+        return false;
+    return file->descriptor >= 0 &&
+           block_file_accepts(file, request->buffers, request->buffer_count, extent.location) &&
+           host_ring_add(block->ring, write, file->descriptor, request->buffers,
+                         request->buffer_count, extent.location, request);
+}
+
+void block_ring_finished(void *context, const struct host_ring_result *results, unsigned count)
+{
+    struct block_request *list = NULL;
+    while (count--) {
+        struct block_request *request = results[count].tag;
+        if (results[count].status == (int64_t)request->range.size) {
+            request->next = list;
+            list = request;
+        } else {
+            start_in_pool(context, request); /* which knows about short transfers and errors */
+        }
+    }
+    finish(context, list);
+}
+
+void block_start_waiting(uv_async_t *wake)
+{
+    struct block *block = wake->data;
+    uv_mutex_lock(&block->lock);
+    struct block_request *request = block->waiting;
+    bool closing = block->closing;
+    block->waiting = NULL;
+    block->waiting_end = &block->waiting;
+    uv_mutex_unlock(&block->lock);
+    for (struct block_request *next; request; request = next) {
+        next = request->next;
+        if (!start_in_ring(block, request))
+            start_in_pool(block, request);
+    }
+    if (block->ring)
+        (closing ? host_ring_destroy : host_ring_submit)(block->ring);
+    if (closing)
+        uv_close((uv_handle_t *)wake, NULL);
+}
