@@ -1,7 +1,20 @@
 /* devices/device.h on the real machine. */
 #include "vmm/board.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+/* Being here, it makes the linker take this file before the devices that need the rest of it. */
+struct board *board_allocate(const struct board_setup *setup, struct error *error)
+{
+    struct board *board = calloc(1, sizeof *board);
+    if (!board) {
+        error_set(error, "out_of_memory", "out of memory");
+        return NULL;
+    }
+    board->setup = setup;
+    return board;
+}
 
 void *board_ram(struct board *board, uint64_t address, uint64_t size)
 {

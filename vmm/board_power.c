@@ -50,17 +50,6 @@ static void vcpu_stopped(void *context, unsigned cpu, enum engine_stop stop,
                   detail.message);
 }
 
-struct board *board_allocate(const struct board_setup *setup, struct error *error)
-{
-    struct board *board = calloc(1, sizeof *board);
-    if (!board) {
-        error_set(error, "out_of_memory", "out of memory");
-        return NULL;
-    }
-    board->setup = setup;
-    return board;
-}
-
 bool board_assemble(struct board *board, struct error *error)
 {
     const struct engine_ops *ops = board->setup->engine;
