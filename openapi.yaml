@@ -247,7 +247,7 @@ paths:
       operationId: createImage
       summary: Store an image from exactly one source
       description: |
-        An image of the same name is replaced only if it came from the same recipe. With
+        An image of the same name is replaced only if it came from the same recipe or URL. With
         `Accept: application/x-ndjson`, the reply reports progress as it happens.
       requestBody:
         required: true
@@ -363,6 +363,21 @@ components:
           type: [string, "null"]
           maxLength: 2047
         on_reboot: {enum: [restart, stop, null], default: restart}
+        user_data:
+          description: For cloud-init. It cannot be changed, and is never shown.
+          type: string
+          maxLength: 262144
+        user_data_base64: {type: string, description: "Instead of user_data, such as for gzip."}
+        ssh_keys:
+          description: Public keys for the image's default user, one on a line. Cannot be changed.
+          type: array
+          maxItems: 64
+          items: {type: string}
+        cloud_init:
+          description: |
+            Attach a NoCloud seed. If unset, a VM gets one when it boots from its disk or has user
+            data or keys.
+          type: [boolean, "null"]
         labels:
           description: Can change at any time.
           type: [object, "null"]
@@ -413,6 +428,14 @@ components:
         name: {$ref: "#/components/schemas/Name"}
         recipe: {$ref: "#/components/schemas/Name", description: "A source: a recipe to run."}
         file: {$ref: "#/components/schemas/Path", description: "A source: a disk file to copy."}
+        url:
+          description: "A source: an http or https URL, or a built-in name such as ubuntu."
+          type: string
+        checksum:
+          description: sha256:HEX, sha512:HEX, or the URL of a list of sums that names the file.
+          type: string
+        proxy: {type: string, description: "For the download. Left out, the service's own applies."}
+        no_proxy: {type: string, description: "Hosts to reach directly, separated by commas."}
         format: {$ref: "#/components/schemas/Format", description: Detected if left out.}
         allow_backing: {$ref: "#/components/schemas/Path"}
 

@@ -66,9 +66,9 @@ void terminal_make_raw(void);
 /* Parsers for flags' values. */
 typedef json_t *value_parser(const char *text, struct error *error);
 value_parser parse_text, parse_integer, parse_path, parse_name_or_path, parse_on_off;
-value_parser parse_pair, parse_cpu_feature, parse_disk;
+value_parser parse_pair, parse_cpu_feature, parse_disk, parse_file_base64, parse_key_file;
 
 typedef bool command_runner(struct invocation *invocation, struct error *error);
 command_runner run_create, run_set, run_action, run_wait, run_remove, run_list, run_show;
 command_runner run_logs, run_console, run_stats, run_doctor;
-command_runner run_image_build, run_image_import, run_image_list, run_image_remove;
+command_runner run_image_build, run_image_pull, run_image_import, run_image_list, run_image_remove;

@@ -19,6 +19,8 @@ const struct command commands[] = {
     {"stats", "NAME", "Show a running VM's counters", run_stats, "json ", false},
     {"image build", "RECIPE [NAME]", "Build an image, such as debian", run_image_build, "json ",
      false},
+    {"image pull", "REF [NAME]", "Download an image by URL, or by a name such as ubuntu",
+     run_image_pull, "checksum format json ", false},
     {"image import", "FILE NAME", "Copy a disk file into the image store", run_image_import,
      "format allow-backing json ", false},
     {"image ls", "", "List the images", run_image_list, "quiet json ", false},

@@ -1,3 +1,8 @@
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
 #include "cli/command.h"
 #include "host/text.h"
 
@@ -18,6 +23,46 @@ bool run_image_build(struct invocation *invocation, struct error *error)
 {
     const char *recipe = invocation->operands[0], *name = invocation->operands[1];
     return image_create(invocation, name ? name : recipe, "recipe", text_from(recipe), error);
+}
+
+/* The last part of a URL without its ending, made fit to be a name. */
+static struct path name_from(const char *reference)
+{
+    enum { NAME_LENGTH = 63 };
+    struct path name = path_of(reference);
+    if (!strstr(reference, "://"))
+        return name;
+    name.text[strcspn(name.text, "?#")] = '\0';
+    name = path_of(path_leaf(name.text));
+    char *ending = strrchr(name.text, '.');
+    if (ending && isalpha((unsigned char)ending[1]))
+        *ending = '\0';
+    name.text[NAME_LENGTH] = '\0';
+    for (char *at = name.text; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("._", *at))
+            *at = '-';
+    return name;
+}
+
+/* The service may have been started under another environment than this command. */
+static void variable_pass(json_t *request, const char *field, const char *name, const char *other)
+{
+    const char *value = getenv(name) ? getenv(name) : getenv(other);
+    if (value)
+        json_object_set_new(request, field, text_from(value));
+}
+
+bool run_image_pull(struct invocation *invocation, struct error *error)
+{
+    const char *reference = invocation->operands[0], *name = invocation->operands[1];
+    if (strncasecmp(reference, "http://", 7) == 0)
+        variable_pass(invocation->options, "proxy", "http_proxy", "HTTP_PROXY");
+    else
+        variable_pass(invocation->options, "proxy", "https_proxy", "HTTPS_PROXY");
+    variable_pass(invocation->options, "no_proxy", "no_proxy", "NO_PROXY");
+    struct path derived = name_from(reference);
+    return image_create(invocation, name ? name : derived.text, "url", parse_text(reference, error),
+                        error);
 }
 
 bool run_image_import(struct invocation *invocation, struct error *error)

@@ -13,6 +13,10 @@ static const struct field request_fields[] = {
     {"name", FIELD_NAME, .required = true},
     {"recipe", FIELD_NAME, .traits = 0},
     {"file", FIELD_PATH, .traits = 0},
+    {"url", FIELD_TEXT, .min = 1, .max = 8192},
+    {"checksum", FIELD_TEXT, .min = 1, .max = 8192},
+    {"proxy", FIELD_TEXT, .max = 1024},
+    {"no_proxy", FIELD_TEXT, .max = 8192},
     {"format", FIELD_CHOICE, .choices = "raw, qcow2, vdi, vmdk, vhd, vhdx"},
     {"allow_backing", FIELD_PATH, .traits = 0},
     {0},
@@ -24,6 +28,7 @@ static const struct source {
 } sources[] = {
     {"recipe", image_build},
     {"file", image_import},
+    {"url", image_pull},
 };
 
 static struct path image_folder(struct service *service, const char *name)
@@ -200,7 +205,7 @@ static const struct source *source_choose(json_t *request, struct error *error)
     }
     if (count == 1)
         return chosen;
-    error_set(error, "invalid_field", "an image needs exactly one of recipe and file");
+    error_set(error, "invalid_field", "an image needs exactly one of url, recipe and file");
     return NULL;
 }
 

@@ -35,6 +35,7 @@ struct image_draft {
 
 bool image_build(struct image_draft *draft, struct error *error);
 bool image_import(struct image_draft *draft, struct error *error);
+bool image_pull(struct image_draft *draft, struct error *error);
 
 /* Makes the draft's disk from what a guest would see through the chain. */
 struct chain;

@@ -1,13 +1,16 @@
 /* Turns a VM's record into open files and a machine configuration, for a new worker. */
 #include <stdio.h>
+#include <string.h>
 
 #include "daemon/chain.h"
 #include "daemon/image.h"
+#include "daemon/seed.h"
 #include "daemon/settings.h"
 #include "daemon/vm_private.h"
 #include "host/text.h"
 #include "vmm/worker.h"
 
+#define VM_SEED "seed.iso"
 #define VM_NEW_LOG "serial.new.log"
 
 struct launch {
@@ -91,12 +94,24 @@ static bool kernel_add(struct launch *launch, struct error *error)
            (!initrd || file_add(launch, initrd, &config->initrd, error));
 }
 
-static bool saved_add(struct launch *launch, struct error *error)
+/* The last disk, on the boot disk's controller, whose driver the guest is sure to have early. A
+ * restored guest gets the very seed that it booted with. */
+static bool seed_add(struct launch *launch, bool restore, struct error *error)
 {
-    struct machine_saved *saved = &launch->config.saved;
-    saved->layer_count = 1;
-    return file_add(launch, vm_path(launch->vm, VM_SAVED_STATE).text, &saved->state, error) &&
-           file_add(launch, vm_path(launch->vm, VM_SAVED_MEMORY).text, &saved->layers[0], error);
+    struct vm *vm = launch->vm;
+    struct path path = vm_path(vm, VM_SEED);
+    bool boots_from_disk =
+        launch->config.kernel == MACHINE_NO_FILE && json_object_get(launch->base, "layers");
+    if (restore ? !file_exists(path.text) : !seed_is_wanted(launch->settings, boots_from_disk))
+        return file_remove(path.text, error);
+    struct chain_source source = {.path = path.text, .format = "raw"};
+    if ((!restore && !seed_write(vm->service, path.text, vm->name, launch->config.uuid,
+                                 launch->settings, error)) ||
+        !disk_add(launch, &source, NULL, launch->settings, error))
+        return false;
+    struct machine_disk *disk = &launch->config.disks[launch->config.disk_count - 1];
+    disk->cdrom = strcmp(disk->controller, "sata") == 0; /* ATA has no read-only disks */
+    return true;
 }
 
 /* A boot begins a new log, which takes the old one's place only if the machine gets going. */
@@ -127,7 +142,8 @@ bool vm_launch(struct vm *vm, bool restore, struct error *error)
     config->start_paused = true;
     snprintf(config->uuid, sizeof config->uuid, "%s", text_member(vm->record, "id", ""));
     bool ok = settings_configure(launch.settings, config, error) && kernel_add(&launch, error) &&
-              disks_add(&launch, error) && (!restore || saved_add(&launch, error)) &&
+              disks_add(&launch, error) && seed_add(&launch, restore, error) &&
+              (!restore || vm_open_saved_files(vm, &config->saved, &launch.files, error)) &&
               log_add(&launch, restore, error) && supervisor_spawn(vm, error) &&
               supervisor_catch_up(vm, worker_start(vm->socket.text, config, error)) &&
               (restore || log_rotate(vm, error));

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/seed.h"
 #include "devices/block/format.h"
 #include "host/text.h"
 #include "vmm/engine.h"
@@ -46,6 +47,10 @@ static const struct field settings_fields[] = {
     {"initrd", FIELD_PATH, .traits = 0},
     {"append", FIELD_TEXT, .max = MACHINE_MAX_APPEND - 1},
     {"on_reboot", FIELD_CHOICE, .choices = "restart, stop", .fallback = "\"restart\""},
+    {"user_data", FIELD_TEXT, .max = SEED_MAX_USER_DATA, .traits = FIXED | SECRET},
+    {"user_data_base64", FIELD_TEXT, .max = SEED_MAX_USER_DATA * 3 / 2, .traits = FIXED | SECRET},
+    {"ssh_keys", FIELD_TEXT, .max = 65536, .list = 64, .traits = FIXED},
+    {"cloud_init", FIELD_BOOLEAN, .traits = 0},
     {"labels", FIELD_TEXT, .max = 4096, .map = 256, .traits = ANY_TIME},
     {"ttl", FIELD_DURATION, .min = 1, .max = TEN_YEARS, .traits = ANY_TIME},
     {0},

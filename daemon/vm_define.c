@@ -5,6 +5,7 @@
 #include "daemon/chain.h"
 #include "daemon/image.h"
 #include "daemon/record.h"
+#include "daemon/seed.h"
 #include "daemon/settings.h"
 #include "daemon/vm_private.h"
 #include "host/text.h"
@@ -67,8 +68,8 @@ static bool settings_inspect(json_t *settings, json_t *earlier, struct error *er
 {
     struct machine_config config;
     machine_config_init(&config);
-    return settings_configure(settings, &config, error) && input_check(settings, "kernel", error) &&
-           input_check(settings, "initrd", error) &&
+    return settings_configure(settings, &config, error) && seed_check(settings, error) &&
+           input_check(settings, "kernel", error) && input_check(settings, "initrd", error) &&
            disks_inspect(settings, json_object_get(earlier, "disks"), error);
 }
 

@@ -1,5 +1,7 @@
 /* Starting, pausing and saving. The record changes while the guest stands still, so that after a
  * crash at any point a saved state is used only if the disks still match it. */
+#include <string.h>
+
 #include "daemon/vm_private.h"
 #include "vmm/worker.h"
 
@@ -18,15 +20,13 @@ static bool start_from(struct vm *vm, unsigned states, const char *verb, struct 
     if (!ok)
         supervisor_dismiss(vm);
     ok = ok && worker_tell(vm, "resume", error);
-    if (ok) {
-        vm_remove_saved_files(vm); /* the worker has them open for as long as it needs them */
-    } else if (vm_phase(vm) == PHASE_SAVED) {
+    if (!ok && (vm_phase(vm) == PHASE_SAVED || strcmp(error->code, "state_damaged") == 0)) {
         struct error cause = *error;
         error_set(error, cause.code,
                   "cannot restore VM %s: %.700s. The saved state is kept; `berth kill %s` drops "
                   "it, and the VM then boots from its disk",
                   vm->name, cause.message, vm->name);
-    } else {
+    } else if (!ok) {
         error_prefix(error, "cannot start VM %s", vm->name);
     }
     vm_end(vm);
@@ -63,32 +63,19 @@ bool vm_resume(struct vm *vm, struct error *error)
     return tell_in_turn(vm, VM_PAUSED, "resume", error);
 }
 
-static bool saved_files_write(struct vm *vm, struct error *error)
-{
-    /* New files, never truncated ones: the worker may still have the last ones mapped. */
-    vm_remove_saved_files(vm);
-    int flags = UV_FS_O_RDWR | UV_FS_O_CREAT | UV_FS_O_EXCL;
-    uv_file state = file_open(vm_path(vm, VM_SAVED_STATE).text, flags, error);
-    uv_file memory = state < 0 ? -1 : file_open(vm_path(vm, VM_SAVED_MEMORY).text, flags, error);
-    bool ok =
-        memory >= 0 && supervisor_catch_up(vm, worker_save(vm->socket.text, state, memory, error));
-    file_close(state);
-    file_close(memory);
-    return ok;
-}
-
 bool vm_save(struct vm *vm, struct error *error)
 {
     if (!vm_begin(vm, VM_LIVE, "save", error))
         return false;
     bool was_running = vm_current_state(vm) == VM_RUNNING;
     vm_show_activity(vm, "saving");
-    bool is_written = saved_files_write(vm, error);
+    bool is_written = vm_write_saved_files(vm, error);
     bool ok = is_written && vm_commit_phase(vm, PHASE_SAVED, NULL, error);
     if (ok) {
         supervisor_dismiss(vm);
     } else {
-        vm_remove_saved_files(vm);
+        if (is_written)
+            vm_remove_saved_files(vm);
         if (is_written && was_running)
             worker_tell(vm, "resume", &(struct error){0});
         error_prefix(error, "cannot save VM %s", vm->name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/vm.h"
+#include "vmm/config.h"
 
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)
@@ -11,8 +12,6 @@
 #define VM_OVERLAY "boot.qcow2"
 #define VM_LOG "serial.log"
 #define VM_PREVIOUS_LOG "serial.previous.log"
-#define VM_SAVED_STATE "saved.state"
-#define VM_SAVED_MEMORY "saved.memory"
 
 /* What the record says; a worker knows more. A worker counts only in the phase "started", and the
  * saved files only in the phase "saved". */
@@ -49,6 +48,11 @@ bool vm_commit_phase(struct vm *vm, enum vm_phase phase, json_t *reason, struct 
 /* During a turn. Brings the record up to date with a worker that has stopped or gone. */
 void vm_settle(struct vm *vm);
 bool vm_finish_removal(struct vm *vm, struct error *error);
+
+/* During a turn: the files of the saved state. Opening also lists them in `files`, to be closed. */
+bool vm_write_saved_files(struct vm *vm, struct error *error);
+bool vm_open_saved_files(struct vm *vm, struct machine_saved *saved, struct host_files *files,
+                         struct error *error);
 void vm_remove_saved_files(struct vm *vm);
 
 /* With the service's lock held; vm_phase() also during a turn. */

@@ -65,13 +65,6 @@ static void phase_force(struct vm *vm, enum vm_phase phase, json_t *reason)
     record_adopt(vm, record_merge(vm, phase_changes(vm, phase, reason)));
 }
 
-void vm_remove_saved_files(struct vm *vm)
-{
-    struct error ignored; /* they are replaced by the next save */
-    file_remove(vm_path(vm, VM_SAVED_STATE).text, &ignored);
-    file_remove(vm_path(vm, VM_SAVED_MEMORY).text, &ignored);
-}
-
 static void recover(struct vm *vm)
 {
     struct error error;
@@ -95,7 +88,8 @@ static void recover(struct vm *vm)
         supervisor_catch_up(vm, worker_call(vm->socket.text, "resume", NULL, NULL, &error));
     else if (!is_attached || (phase != PHASE_STARTED && phase != PHASE_BROKEN))
         supervisor_dismiss(vm);
-    if (phase != PHASE_SAVED && phase != PHASE_BROKEN)
+    if (phase != PHASE_SAVED && phase != PHASE_BROKEN &&
+        (phase != PHASE_STARTED || was_interrupted))
         vm_remove_saved_files(vm);
 
     uv_mutex_lock(&vm->service->lock);

@@ -27,6 +27,7 @@ static const struct {
     {"worker_lost", "its process ended unexpectedly, or the host restarted"},
     {"requested", "it was paused on request"},
     {"saved", "it was paused to be saved"},
+    {"state_damaged", "it cannot go on; `berth kill` drops the state, which is kept until then"},
     {"host_failure", "the host failed it"},
 };
 

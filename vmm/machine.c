@@ -90,6 +90,7 @@ static void power_down(struct machine *machine)
         return;
     memory_check_cancel(&machine->check);
     machine->status.verifying = false;
+    machine->status.memory_layers = 0;
     json_decref(machine->last_counters);
     machine->last_counters = machine_counters(machine);
     board_destroy(machine->board);
@@ -203,14 +204,22 @@ bool machine_resume(struct machine *machine, struct error *error)
     return true;
 }
 
+bool machine_verify(struct machine *machine, struct error *error)
+{
+    check_conclude(machine);
+    return can_go_on(machine, error);
+}
+
 bool machine_save(struct machine *machine, uv_file state, uv_file memory, bool incremental,
                   struct error *error)
 {
     /* Unchecked memory must not come out with a good checksum. */
-    check_conclude(machine);
-    if (!settle(machine, error))
+    if (!machine_verify(machine, error) || !settle(machine, error))
         return false;
-    if (disks_sync(machine->setup.disks, error) &&
+    /* A reboot may have come between the caller's look at the layers and now. */
+    if ((!incremental || machine->status.memory_layers > 0 ||
+         error_set(error, "wrong_state", "the guest has just rebooted; try again")) &&
+        disks_sync(machine->setup.disks, error) &&
         board_save(machine->board, state, memory, incremental, error)) {
         status_set(machine, MACHINE_SAVED, "");
         return true;
@@ -266,6 +275,7 @@ static bool machine_build(struct machine *machine, struct error *error)
     machine->status = (struct machine_status){
         .reason = restoring ? MACHINE_SAVED : MACHINE_REQUESTED,
         .engine = setup->engine->name,
+        .memory_layers = setup->config->saved.layer_count,
         .verifying = restoring,
     };
     machine->board = restoring ? board_restore(setup, error) : board_power_on(setup, error);

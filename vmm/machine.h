@@ -11,7 +11,8 @@ struct machine_status {
     char detail[1024];
     const char *engine;
     unsigned reboots;
-    bool verifying; /* the memory that it was restored from */
+    unsigned memory_layers; /* that it was restored from; none after a reboot */
+    bool verifying;         /* those layers */
 };
 
 struct machine_observer {
@@ -39,6 +40,9 @@ bool machine_screenshot(struct machine *machine, uv_file file, struct error *err
 
 /* Stops it at once, as pulling the plug would, and closes its disks. */
 void machine_kill(struct machine *machine);
+
+/* Waits until the memory layers have been checked. */
+bool machine_verify(struct machine *machine, struct error *error);
 
 /* Leaves it paused, or as it was after a failure. */
 bool machine_save(struct machine *machine, uv_file state, uv_file memory, bool incremental,

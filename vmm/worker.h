@@ -12,19 +12,20 @@
  *                  as it was after a failure. The files are synced. An incremental state needs
  *                  the layers that the machine was restored from, then the new one.
  *   screenshot     one empty file -> status; writes the screen into it as a PNG image
+ *   verify         -> status, once the saved memory has been checked; fails if it is damaged
  *   stats          -> {counters: {NAME: N}}
  *   watch          -> status, then a stream: one line of JSON, a status, for each change.
  *                  It ends when the worker does.
  *   console        -> {}, then a stream of bytes to and from the serial port
  *   quit           -> status; stops the machine at once and releases its files before replying
  *
- * A status is {state, pid, engine, reboots, verifying, reason, detail}. The state is "empty" before
- * start, then "running", "paused" or "stopped". Reasons for "paused" are "requested", "saved",
- * "host_failure" and "state_damaged"; for "stopped" they are "power_off", "reboot", "panic",
- * "triple_fault", "killed" and "failed". After a restore, `verifying` is true until the saved
- * memory has been checked. A stopped worker frees its machine and waits for quit, so that the
- * reason outlasts a daemon. One that is still empty after 30 s, or whose start failed, ends by
- * itself. */
+ * A status is {state, pid, engine, reboots, memory_layers, verifying, reason, detail}. The state is
+ * "empty" before start, then "running", "paused" or "stopped". Reasons for "paused" are
+ * "requested", "saved", "host_failure" and "state_damaged"; for "stopped" they are "power_off",
+ * "reboot", "panic", "triple_fault", "killed" and "failed". After a restore, `verifying` is true
+ * until the saved memory has been checked. A stopped worker frees its machine and waits for quit,
+ * so that the reason outlasts a daemon. One that is still empty after 30 s, or whose start failed,
+ * ends by itself. */
 #pragma once
 
 #include "vmm/config.h"
@@ -50,4 +51,5 @@ json_t *worker_start(const char *socket_path, const struct machine_config *confi
                      struct error *error);
 
 /* Both files are new and empty. To restore, name them in machine_config.saved. */
-json_t *worker_save(const char *socket_path, uv_file state, uv_file memory, struct error *error);
+json_t *worker_save(const char *socket_path, uv_file state, uv_file memory, bool incremental,
+                    struct error *error);

@@ -14,9 +14,10 @@ static json_t *status_pack(const struct worker *worker)
     const char *state = machine_has_stopped(worker->machine)  ? "stopped"
                         : status->reason == MACHINE_NO_REASON ? "running"
                                                               : "paused";
-    return json_pack("{s:s,s:i,s:s,s:i,s:b,s:s*,s:o*}", "state", state, "pid", (int)uv_os_getpid(),
-                     "engine", status->engine, "reboots", (int)status->reboots, "verifying",
-                     status->verifying, "reason", machine_reason_name(status->reason), "detail",
+    return json_pack("{s:s,s:i,s:s,s:i,s:i,s:b,s:s*,s:o*}", "state", state, "pid",
+                     (int)uv_os_getpid(), "engine", status->engine, "reboots", (int)status->reboots,
+                     "memory_layers", (int)status->memory_layers, "verifying", status->verifying,
+                     "reason", machine_reason_name(status->reason), "detail",
                      status->detail[0] ? json_string(status->detail) : NULL);
 }
 
@@ -131,6 +132,11 @@ static bool call_screenshot(struct call *call)
     return machine_screenshot(call->worker->machine, files->files[0], call->error);
 }
 
+static bool call_verify(struct call *call)
+{
+    return machine_verify(call->worker->machine, call->error);
+}
+
 static bool call_stats(struct call *call)
 {
     call->result = json_pack("{s:o}", "counters", machine_counters(call->worker->machine));
@@ -171,6 +177,7 @@ static const struct {
     {"power_button", call_power_button, true},
     {"save", call_save, true},
     {"screenshot", call_screenshot, true},
+    {"verify", call_verify, true},
     {"stats", call_stats, true},
     {"watch", call_watch, false},
     {"console", call_console, true},

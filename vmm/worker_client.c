@@ -58,9 +58,12 @@ json_t *worker_start(const char *socket_path, const struct machine_config *confi
     return worker_call(socket_path, "start", json_pack("{s:o}", "config", packed), &files, error);
 }
 
-json_t *worker_save(const char *socket_path, uv_file state, uv_file memory, struct error *error)
+json_t *worker_save(const char *socket_path, uv_file state, uv_file memory, bool incremental,
+                    struct error *error)
 {
     struct host_files files = {2, {state, memory}};
-    return worker_call(socket_path, "save", json_pack("{s:i,s:i}", "state", 0, "memory", 1), &files,
-                       error);
+    return worker_call(
+        socket_path, "save",
+        json_pack("{s:i,s:i,s:b}", "state", 0, "memory", 1, "incremental", incremental), &files,
+        error);
 }
