@@ -1,0 +1,24 @@
+/* The guest's open TCP connections. Their host sockets cannot be saved, so this list is, to tell
+ * a restored guest at once that they are gone rather than leave it waiting. */
+#pragma once
+
+#include "devices/net/packet.h"
+#include "devices/state.h"
+
+#define FLOWS_MAX 4096 /* further ones fail only when the guest next uses them */
+
+struct flow {
+    uint16_t ether_type;
+    struct endpoint guest, peer;
+};
+
+struct flows {
+    uint32_t count;
+    struct flow open[FLOWS_MAX];
+};
+
+void flows_observe(struct flows *flows, const struct packet *packet, bool to_guest);
+void flows_state(struct flows *flows, struct state *state, uint32_t tag);
+
+/* A segment that the guest must answer, so that a stack that knows nothing of it can reset it. */
+struct packet flow_probe(const struct flow *flow);

@@ -1,0 +1,93 @@
+#include "devices/net/forwards.h"
+
+#include <slirp/libslirp.h>
+#include <string.h>
+#include <uv.h>
+
+#include "devices/net/policy.h"
+#include "host/poller.h"
+
+static bool forward_refuse(const struct forward *forward, int status, struct error *error)
+{
+    const char *remedy = status == UV_EACCES          ? "the port is privileged or reserved"
+                         : status == UV_EADDRNOTAVAIL ? "the host has no such address"
+                                                      : "choose another port, or leave it out";
+    return error_set(error, "port_unavailable", "cannot publish on %s port %u/%s: %s; %s",
+                     forward->host_address, forward->host_port, forward->udp ? "udp" : "tcp",
+                     uv_strerror(status), remedy);
+}
+
+static bool forward_open(struct forward *forward, Slirp *slirp, uint16_t port, struct error *error)
+{
+    struct sockaddr_in host,
+        guest = {.sin_family = AF_INET, .sin_port = htons(forward->guest_port)};
+    memcpy(&guest.sin_addr, (uint8_t[]){POLICY_NETWORK_IPV4, POLICY_GUEST}, 4);
+    socklen_t size = sizeof host;
+    if (uv_ip4_addr(forward->host_address, port, &host))
+        return error_set(error, "invalid_config", "cannot publish on '%s': not an IPv4 address",
+                         forward->host_address);
+    int socket =
+        slirp_add_hostxfwd(slirp, (struct sockaddr *)&host, size, (struct sockaddr *)&guest,
+                           sizeof guest, forward->udp ? SLIRP_HOSTFWD_UDP : 0);
+    if (socket < 0)
+        return forward_refuse(forward, host_socket_error(), error);
+    /* libslirp's own backlog of one makes simultaneous callers wait a second or more. */
+    if (!forward->udp)
+        listen(socket, SOMAXCONN);
+    getsockname(socket, (struct sockaddr *)&host, &size);
+    forward->bound_port = ntohs(host.sin_port);
+    return true;
+}
+
+static void forward_close(const struct forward *forward, Slirp *slirp)
+{
+    struct sockaddr_in host;
+    uv_ip4_addr(forward->host_address, forward->bound_port, &host);
+    slirp_remove_hostxfwd(slirp, (struct sockaddr *)&host, sizeof host,
+                          forward->udp ? SLIRP_HOSTFWD_UDP : 0);
+}
+
+static bool forward_equals(const struct forward *one, const struct forward *other)
+{
+    return one->udp == other->udp && one->host_port == other->host_port &&
+           one->guest_port == other->guest_port && !strcmp(one->host_address, other->host_address);
+}
+
+static void forwards_reopen(struct forwards *forwards, Slirp *slirp, const bool *kept)
+{
+    struct error ignored;
+    for (unsigned i = 0; i < forwards->count; i++) {
+        struct forward *forward = &forwards->list[i];
+        if (!kept[i] && !forward_open(forward, slirp, forward->bound_port, &ignored))
+            forward->bound_port = 0;
+    }
+}
+
+bool forwards_change(struct forwards *current, Slirp *slirp, const struct forwards *wanted,
+                     struct error *error)
+{
+    struct forwards next = *wanted;
+    bool kept[FORWARDS_MAX] = {0}, inherited[FORWARDS_MAX] = {0};
+    for (unsigned old = 0; old < current->count; old++) {
+        const struct forward *forward = &current->list[old];
+        for (unsigned i = 0; i < next.count && !kept[old] && forward->bound_port; i++) {
+            if (!inherited[i] && forward_equals(forward, &next.list[i])) {
+                next.list[i] = *forward;
+                kept[old] = inherited[i] = true;
+            }
+        }
+        if (!kept[old])
+            forward_close(forward, slirp);
+    }
+    for (unsigned i = 0; i < next.count; i++) {
+        if (inherited[i] || forward_open(&next.list[i], slirp, next.list[i].host_port, error))
+            continue;
+        while (i--)
+            if (!inherited[i])
+                forward_close(&next.list[i], slirp);
+        forwards_reopen(current, slirp, kept);
+        return false;
+    }
+    *current = next;
+    return true;
+}

@@ -1,0 +1,65 @@
+/* Reading and writing the headers of Ethernet frames. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MAC_SIZE 6
+#define ETHERNET_HEADER_SIZE 14
+#define ETHERNET_MTU 1500
+#define FRAME_SIZE_MAX (ETHERNET_HEADER_SIZE + 40 + 65535)
+#define PACKET_HEADERS_MAX (ETHERNET_HEADER_SIZE + 40 + 20) /* of those that packet_build makes */
+
+enum { PACKET_ARP = 0x0806, PACKET_IPV4 = 0x0800, PACKET_IPV6 = 0x86dd };
+enum { PACKET_ICMP = 1, PACKET_TCP = 6, PACKET_UDP = 17, PACKET_ICMPV6 = 58 };
+enum { TCP_FLAG_FIN = 1, TCP_FLAG_SYN = 2, TCP_FLAG_RST = 4, TCP_FLAG_ACK = 16 };
+
+struct endpoint {
+    uint8_t address[16]; /* IPv4 uses the first four bytes */
+    uint16_t port;
+};
+
+struct packet {
+    uint16_t ether_type;
+    uint8_t protocol;
+    bool fragment;       /* any part of a fragmented datagram */
+    bool later_fragment; /* a part with no transport header, and so no ports */
+    struct endpoint source, destination;
+    uint8_t tcp_flags;
+    uint32_t sequence, acknowledged;
+    size_t transport_offset, payload_offset, end; /* from the start of the frame */
+};
+
+/* False for anything but ARP and IP, and for headers that are cut short or contradict the size. */
+bool packet_parse(struct packet *packet, const uint8_t *frame, size_t size);
+
+/* The headers of the reply to `packet`, with no payload, flags or numbers yet. */
+struct packet packet_reversed(const struct packet *packet);
+
+/* Writes a TCP or UDP frame from the gateway to `mac`, and returns its size. */
+size_t packet_build(uint8_t *frame, const uint8_t *mac, const struct packet *headers,
+                    const void *payload, size_t size);
+
+/* The Internet checksum's sum, folded but not inverted, in the machine's byte order. */
+uint16_t packet_sum(const uint8_t *bytes, size_t size);
+
+/* Computes the whole TCP or UDP checksum, whatever its field held. */
+void packet_fill_checksum(uint8_t *frame, const struct packet *packet);
+
+/* The segment size that fills an Ethernet MTU. */
+uint16_t packet_ethernet_mss(const struct packet *packet);
+
+/* The offset of the value of a TCP header's MSS option, or 0. */
+size_t packet_find_mss(const uint8_t *frame, const struct packet *packet);
+
+static inline uint16_t packet_load16(const uint8_t *bytes)
+{
+    return (uint16_t)(bytes[0] << 8 | bytes[1]);
+}
+
+static inline void packet_store16(uint8_t *bytes, size_t value)
+{
+    bytes[0] = (uint8_t)(value >> 8);
+    bytes[1] = (uint8_t)value;
+}
