@@ -8,6 +8,11 @@ struct device *virtio_device(struct virtio *virtio)
     return &virtio->device;
 }
 
+void *virtio_owner(struct device *device)
+{
+    return ((struct virtio *)device)->owner;
+}
+
 struct board *virtio_board(const struct virtio *virtio)
 {
     return virtio->board;

@@ -60,6 +60,7 @@ struct virtio_type {
 struct virtio *virtio_create(struct board *board, struct pci_bus *bus, unsigned slot,
                              const struct virtio_type *type, void *device, struct error *error);
 struct device *virtio_device(struct virtio *virtio);
+void *virtio_owner(struct device *device); /* what virtio_create() was given */
 struct board *virtio_board(const struct virtio *virtio);
 struct virtio_queue *virtio_queue(struct virtio *virtio, unsigned index);
 
