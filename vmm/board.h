@@ -5,6 +5,7 @@
 #include "devices/firmware/firmware.h"
 #include "devices/serial.h"
 #include "vmm/bus.h"
+#include "vmm/links.h"
 #include "vmm/memory.h"
 #include "vmm/timers.h"
 #include "vmm/vcpus.h"
@@ -34,6 +35,7 @@ struct board_setup {
     const struct machine_config *config;
     const struct engine_ops *engine;
     struct block *disks[MACHINE_MAX_DISKS];
+    struct links *links;
     struct serial_backend serial;
 
     /* From any thread: the vCPUs are parking and the machine has to act. */

@@ -56,6 +56,30 @@ static struct device *add_rng(struct board *board, const struct row *row, struct
     return virtio_rng_create(board, chipset_pci_bus(board->chipset), row->slot, error);
 }
 
+static struct device *add_card(struct board *board, const struct row *row, struct error *error)
+{
+    return links_add_card(board->setup->links, board, chipset_pci_bus(board->chipset), row->slot,
+                          board->setup->config->uuid, error);
+}
+
+static struct device *add_vsock(struct board *board, const struct row *row, struct error *error)
+{
+    return links_add_vsock(board->setup->links, board, chipset_pci_bus(board->chipset), row->slot,
+                           error);
+}
+
+static struct device *add_fs(struct board *board, const struct row *row, struct error *error)
+{
+    return links_add_fs(board->setup->links, board, chipset_pci_bus(board->chipset), row->slot,
+                        error);
+}
+
+static bool has_network(const struct machine_config *config, const struct row *row)
+{
+    (void)row;
+    return config->links.network;
+}
+
 static bool required(const struct machine_config *config, const struct row *row)
 {
     (void)config;
@@ -125,6 +149,9 @@ static const struct row rows[] = {
     {"nvme", 4, 2, has_disks, add_controller, nvme_create},
     {"scsi", 5, 3, has_disks, add_controller, virtio_scsi_create},
     {"firmware", 16, 0, has_firmware, add_firmware, NULL},
+    {"network", 7, 5, has_network, add_card, NULL},
+    {"vsock", 8, 6, NULL, add_vsock, NULL},
+    {"fs", 9, 7, NULL, add_fs, NULL},
 };
 
 enum { ROW_COUNT = sizeof rows / sizeof *rows };

@@ -142,6 +142,7 @@ bool board_resume(struct board *board, struct error *error)
     for (unsigned i = 0; i < BOARD_MAX_DEVICES; i++)
         if (board->devices[i] && board->devices[i]->ops->resume)
             board->devices[i]->ops->resume(board->devices[i]);
+    links_refresh_guest(board->setup->links);
     timers_enable(&board->timers, true);
     vcpus_run(board->vcpus);
     return true;
@@ -166,6 +167,7 @@ void board_destroy(struct board *board)
     if (!board)
         return;
     board_pause(board);
+    links_unplug(board->setup->links);
     for (unsigned i = BOARD_MAX_DEVICES; i-- > 0;)
         if (board->devices[i])
             board->devices[i]->ops->destroy(board->devices[i]);

@@ -59,6 +59,32 @@ static const struct field firmware_fields[] = {
     {0},
 };
 
+static const struct field bare_port[] = {{.name = "port", .kind = COUNT}, {0}};
+
+static const struct field forward_fields[] = {
+    FIELD(machine_forward, udp, FLAG),
+    FIELD(machine_forward, host_address, STRING),
+    FIELD(machine_forward, host_port, COUNT),
+    FIELD(machine_forward, guest_port, COUNT),
+    {0},
+};
+
+static const struct field share_fields[] = {
+    FIELD(machine_share, id, BYTES),
+    FIELD(machine_share, folder, DESCRIPTOR),
+    FIELD(machine_share, read_only, FLAG),
+    FIELD(machine_share, mount_point, STRING),
+    {0},
+};
+
+static const struct field links_fields[] = {
+    FIELD(machine_links, network, FLAG),
+    LIST_FIELD(machine_links, forwards, forward_count, forward_fields),
+    LIST_FIELD(machine_links, host_ports, host_port_count, bare_port),
+    LIST_FIELD(machine_links, shares, share_count, share_fields),
+    {0},
+};
+
 static const struct field config_fields[] = {
     FIELD(machine_config, engine, STRING),
     FIELD(machine_config, cpus, COUNT),
@@ -72,6 +98,7 @@ static const struct field config_fields[] = {
     FIELD(machine_config, append, STRING),
     FIELD(machine_config, firmware, OBJECT, .members = firmware_fields),
     LIST_FIELD(machine_config, disks, disk_count, disk_fields),
+    FIELD(machine_config, links, OBJECT, .members = links_fields),
     FIELD(machine_config, serial_log, DESCRIPTOR),
     FIELD(machine_config, saved, OBJECT, .members = saved_fields),
     {0},

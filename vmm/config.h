@@ -12,6 +12,10 @@ enum {
     MACHINE_MAX_DISKS = 16,
     MACHINE_MAX_DISK_LAYERS = 32,
     MACHINE_MAX_MEMORY_LAYERS = 32,
+    MACHINE_MAX_FORWARDS = 256,
+    MACHINE_MAX_HOST_PORTS = 256,
+    MACHINE_MAX_SHARES = 64,
+    MACHINE_MAX_MOUNT_POINT = 1024,
     MACHINE_MAX_APPEND = 2048, /* with its terminator: Linux's own limit */
 };
 
@@ -45,6 +49,27 @@ struct machine_firmware {
     uv_file variables; /* UEFI's, open for writing; none for a BIOS */
 };
 
+struct machine_forward {
+    bool udp;
+    char host_address[16];
+    unsigned host_port, guest_port; /* the host chooses for 0 */
+};
+
+struct machine_share {
+    uint64_t id; /* not 0; the same for the same share, so that it stays mounted over a restore */
+    uv_file folder;
+    bool read_only;
+    char mount_point[MACHINE_MAX_MOUNT_POINT];
+};
+
+struct machine_links {
+    bool network;
+    unsigned forward_count, host_port_count, share_count;
+    struct machine_forward forwards[MACHINE_MAX_FORWARDS];
+    unsigned host_ports[MACHINE_MAX_HOST_PORTS]; /* of the loopback, open to the guest */
+    struct machine_share shares[MACHINE_MAX_SHARES];
+};
+
 struct machine_config {
     char engine[8]; /* "auto", "whp", "kvm", "soft" */
     unsigned cpus;
@@ -60,6 +85,7 @@ struct machine_config {
     unsigned disk_count;
     struct machine_disk disks[MACHINE_MAX_DISKS];
 
+    struct machine_links links;
     uv_file serial_log; /* opened for appending */
     struct machine_saved saved;
 };

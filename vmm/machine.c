@@ -13,6 +13,7 @@ struct machine {
     struct machine_observer observer;
     struct machine_status status;
     struct board *board; /* NULL once stopped */
+    struct links links;
     struct memory_check check;
     json_t *last_counters;
 
@@ -43,6 +44,11 @@ const char *machine_reason_name(enum machine_reason reason)
 const struct machine_status *machine_status(const struct machine *machine)
 {
     return &machine->status;
+}
+
+struct links *machine_links(struct machine *machine)
+{
+    return &machine->links;
 }
 
 bool machine_has_stopped(const struct machine *machine)
@@ -102,6 +108,7 @@ static void stop(struct machine *machine, enum machine_reason reason, const char
 {
     power_down(machine);
     disks_close(machine->setup.disks);
+    links_close(&machine->links);
     status_set(machine, reason, detail);
 }
 
@@ -269,7 +276,8 @@ static bool machine_build(struct machine *machine, struct error *error)
     if (!machine_config_check(setup->config, error))
         return false;
     setup->engine = engine_choose(setup->config->engine, error);
-    if (!setup->engine || !disks_open(setup->disks, setup->config, error))
+    if (!setup->engine || !disks_open(setup->disks, setup->config, error) ||
+        !links_open(setup->links, &setup->config->links, error))
         return false;
     bool restoring = setup->config->saved.state != MACHINE_NO_FILE;
     machine->status = (struct machine_status){
@@ -299,6 +307,7 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
     machine->setup = (struct board_setup){
         .loop = loop,
         .config = config,
+        .links = &machine->links,
         .serial = observer->serial,
         .halted = on_halt,
         .machine = machine,
@@ -321,5 +330,6 @@ void machine_destroy(struct machine *machine)
 {
     power_down(machine);
     disks_close(machine->setup.disks);
+    links_close(&machine->links);
     uv_close((uv_handle_t *)&machine->wake, on_closed);
 }

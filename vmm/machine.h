@@ -28,6 +28,7 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
 void machine_destroy(struct machine *machine);
 
 const struct machine_status *machine_status(const struct machine *machine);
+struct links *machine_links(struct machine *machine);
 bool machine_has_stopped(const struct machine *machine);
 const char *machine_reason_name(enum machine_reason reason);
 

@@ -70,8 +70,12 @@ static void on_request(uv_async_t *arrived)
     json_t *reply = result ? json_pack("{s:o}", "result", result)
                            : json_pack("{s:{s:s,s:o*}}", "error", "code", error.code, "message",
                                        json_string(error.message));
-    if (worker_message_send(request->connection, reply, NULL, &error) && request->stream) {
+    bool sent = worker_message_send(request->connection, reply, NULL, &error);
+    if (sent && request->stream) {
         worker_streams_add(request->stream, request->connection);
+        request->connection = -1;
+    } else if (sent && request->to_agent) {
+        links_connect_agent(machine_links(process->worker.machine), request->connection);
         request->connection = -1;
     }
     json_decref(reply);

@@ -17,6 +17,10 @@
  *   watch          -> status, then a stream: one line of JSON, a status, for each change.
  *                  It ends when the worker does.
  *   console        -> {}, then a stream of bytes to and from the serial port
+ *   agent          -> status, then a stream to the guest's agent (vmm/agent_protocol.h), which
+ *                  ends before AGENT_READY if none answers
+ *   relink         {config}, files -> status; takes only config.links. The status's `ports` are
+ *                  the host's port of each forward.
  *   quit           -> status; stops the machine at once and releases its files before replying
  *
  * A status is {state, pid, engine, reboots, memory_layers, verifying, reason, detail}. The state is

@@ -14,11 +14,12 @@ static json_t *status_pack(const struct worker *worker)
     const char *state = machine_has_stopped(worker->machine)  ? "stopped"
                         : status->reason == MACHINE_NO_REASON ? "running"
                                                               : "paused";
-    return json_pack("{s:s,s:i,s:s,s:i,s:i,s:b,s:s*,s:o*}", "state", state, "pid",
+    return json_pack("{s:s,s:i,s:s,s:i,s:i,s:b,s:s*,s:o*,s:o*}", "state", state, "pid",
                      (int)uv_os_getpid(), "engine", status->engine, "reboots", (int)status->reboots,
                      "memory_layers", (int)status->memory_layers, "verifying", status->verifying,
                      "reason", machine_reason_name(status->reason), "detail",
-                     status->detail[0] ? json_string(status->detail) : NULL);
+                     status->detail[0] ? json_string(status->detail) : NULL, "ports",
+                     links_ports(machine_links(worker->machine)));
 }
 
 static void on_changed(void *context)
@@ -36,6 +37,7 @@ static void on_changed(void *context)
     if (machine_has_stopped(worker->machine)) {
         worker_streams_finish(&worker->consoles);
         host_files_close(&worker->files);
+        host_files_close(&worker->link_files);
     } else {
         worker_streams_retry(&worker->consoles); /* a reboot brings an empty port */
     }
@@ -157,6 +159,31 @@ static bool call_console(struct call *call)
     return true;
 }
 
+static bool call_agent(struct call *call)
+{
+    if (machine_status(call->worker->machine)->reason != MACHINE_NO_REASON)
+        return error_set(call->error, "wrong_state", "the VM is not running");
+    call->request->to_agent = true;
+    return true;
+}
+
+static bool call_relink(struct call *call)
+{
+    struct worker *worker = call->worker;
+    struct machine_config config;
+    if (machine_has_stopped(worker->machine))
+        return error_set(call->error, "wrong_state", "the VM has stopped");
+    if (!machine_config_unpack(&config, json_object_get(call->request->arguments, "config"),
+                               &call->request->files, call->error) ||
+        !links_change(machine_links(worker->machine), &config.links, call->error))
+        return false;
+    host_files_close(&worker->link_files);
+    worker->link_files = call->request->files;
+    call->request->files.count = 0;
+    on_changed(worker);
+    return true;
+}
+
 static bool call_quit(struct call *call)
 {
     if (call->worker->machine)
@@ -181,6 +208,8 @@ static const struct {
     {"stats", call_stats, true},
     {"watch", call_watch, false},
     {"console", call_console, true},
+    {"agent", call_agent, true},
+    {"relink", call_relink, true},
     {"quit", call_quit, false},
 };
 

@@ -7,8 +7,9 @@
 struct worker {
     uv_loop_t loop;
     struct machine_config config;
-    struct host_files files; /* the configuration's */
-    struct machine *machine; /* NULL before start */
+    struct host_files files;      /* the configuration's */
+    struct host_files link_files; /* the latest relink's */
+    struct machine *machine;      /* NULL before start */
     struct worker_streams watchers, consoles;
     bool ending;
 };
@@ -18,6 +19,7 @@ struct worker_request {
     json_t *message, *arguments;
     struct host_files files;       /* closed after the reply, unless the call took them */
     struct worker_streams *stream; /* set by a call whose connection joins these */
+    bool to_agent;                 /* or the guest's agent */
 };
 
 void worker_calls_init(struct worker *worker);

@@ -69,7 +69,8 @@ static int name_open(HANDLE folder, const char *name, size_t size, struct openin
     if (bytes < 0)
         return bytes;
     UNICODE_STRING text = {(USHORT)bytes, sizeof wide, wide};
-    OBJECT_ATTRIBUTES object = {sizeof object, folder, &text, OBJ_CASE_INSENSITIVE, NULL, NULL};
+    OBJECT_ATTRIBUTES object;
+    InitializeObjectAttributes(&object, &text, OBJ_CASE_INSENSITIVE, folder, NULL);
     IO_STATUS_BLOCK io;
     return error_of(NtCreateFile(
         file, how.access | FILE_READ_ATTRIBUTES | SYNCHRONIZE, &object, &io, NULL,

@@ -1,0 +1,133 @@
+/* The host's greeting: the time, the shared folders and whether to expect a network. */
+#include "guest/agent/agent.h"
+
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define CLOCK_TOLERANCE_NS 100000000
+#define NETWORK_POLL_MS 20
+#define NETWORK_PATIENCE_MS 30000
+
+struct greeting {
+    int64_t clock_error_ns;
+    bool network;
+    struct share shares[SHARES_MAX];
+    unsigned share_count;
+    uint64_t epoch;
+};
+
+void program_run(char *const arguments[])
+{
+    pid_t pid;
+    if (!posix_spawnp(&pid, arguments[0], NULL, NULL, arguments, environ))
+        waitpid(pid, NULL, 0);
+}
+
+static int64_t clock_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void clock_correct(int64_t error_ns)
+{
+    if (llabs(error_ns) < CLOCK_TOLERANCE_NS)
+        return;
+    int64_t right = clock_now_ns() + error_ns;
+    clock_settime(CLOCK_REALTIME, &(struct timespec){right / 1000000000, right % 1000000000});
+}
+
+static bool network_has_default_route(void)
+{
+    FILE *routes = fopen("/proc/net/route", "re");
+    if (!routes)
+        return false;
+    char line[256], destination[16];
+    bool found = false;
+    while (!found && fgets(line, sizeof line, routes))
+        found = sscanf(line, "%*s %15s", destination) == 1 && !strcmp(destination, "00000000");
+    (void)fclose(routes);
+    return found;
+}
+
+/* The first command of a job usually needs the network, and DHCP may still be under way. */
+static void network_await(void)
+{
+    for (int ms = 0; ms < NETWORK_PATIENCE_MS && !network_has_default_route();
+         ms += NETWORK_POLL_MS)
+        usleep(NETWORK_POLL_MS * 1000);
+}
+
+static void greeting_add_share(struct greeting *greeting, const struct frame *frame)
+{
+    const char *name = (const char *)frame->payload + 4;
+    if (frame->size < 4 || 4 + strlen(name) >= frame->size || greeting->share_count == SHARES_MAX)
+        return;
+    greeting->shares[greeting->share_count++] = (struct share){
+        .name = strdup(name),
+        .mount_point = strdup(name + strlen(name) + 1),
+        .read_only = frame_number(frame, 0),
+    };
+}
+
+static uint64_t frame_wide_number(const struct frame *frame)
+{
+    return (uint64_t)frame_number(frame, 0) << 32 | frame_number(frame, 1);
+}
+
+static bool greeting_read(struct greeting *greeting, int stream, struct frame *frame)
+{
+    while (frame_read(stream, frame)) {
+        switch (frame->type) {
+        case AGENT_CLOCK:
+            greeting->clock_error_ns =
+                (int64_t)(frame_wide_number(frame) * 1000000000 + frame_number(frame, 2)) -
+                clock_now_ns();
+            break;
+        case AGENT_NETWORK: greeting->network = true; break;
+        case AGENT_SHARE: greeting_add_share(greeting, frame); break;
+        case AGENT_EPOCH: greeting->epoch = frame_wide_number(frame); return true;
+        default: break;
+        }
+    }
+    return false;
+}
+
+/* Outer mount points first, so that they do not hide inner ones. */
+static int shares_compare(const void *one, const void *other)
+{
+    return strcmp(((const struct share *)one)->mount_point,
+                  ((const struct share *)other)->mount_point);
+}
+
+static void greeting_apply(const struct greeting *greeting, struct setup *setup)
+{
+    if (greeting->epoch != setup->epoch)
+        clock_correct(greeting->clock_error_ns);
+    if (greeting->epoch != setup->epoch || setup->failure[0])
+        shares_apply(setup, greeting->shares, greeting->share_count);
+    if (greeting->network && !setup->network_awaited)
+        network_await();
+    setup->network_awaited = true;
+    setup->epoch = greeting->epoch;
+}
+
+bool setup_greet(struct setup *setup, int stream, struct frame *frame)
+{
+    struct greeting greeting = {0};
+    bool whole = greeting_read(&greeting, stream, frame);
+    qsort(greeting.shares, greeting.share_count, sizeof *greeting.shares, shares_compare);
+    if (whole)
+        greeting_apply(&greeting, setup);
+    for (unsigned i = 0; i < greeting.share_count; i++) {
+        free(greeting.shares[i].name);
+        free(greeting.shares[i].mount_point);
+    }
+    return whole && frame_write_text(stream, AGENT_READY, AGENT_VERSION, setup->failure);
+}

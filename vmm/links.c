@@ -1,0 +1,169 @@
+#include "vmm/links.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "devices/net/nat.h"
+#include "devices/virtio/fs.h"
+#include "devices/virtio/net.h"
+#include "devices/virtio/vsock.h"
+#include "host/descriptor.h"
+#include "vmm/agent_protocol.h"
+
+_Static_assert(MACHINE_MAX_FORWARDS <= FORWARDS_MAX && MACHINE_MAX_SHARES <= FS_SHARES_MAX,
+               "the devices hold all that a machine may have");
+
+struct greeting {
+    size_t size;
+    uint8_t bytes[(MACHINE_MAX_SHARES + 1) * (MACHINE_MAX_MOUNT_POINT + 64)];
+};
+
+static uint8_t *greeting_add(struct greeting *greeting, enum agent_frame_type type, size_t size)
+{
+    uint8_t *header = greeting->bytes + greeting->size;
+    agent_header_store(header, type, (uint32_t)size);
+    greeting->size += AGENT_HEADER_SIZE + size;
+    return header + AGENT_HEADER_SIZE;
+}
+
+static void wide_number_store(uint8_t *bytes, uint64_t number)
+{
+    agent_number_store(bytes, (uint32_t)(number >> 32));
+    agent_number_store(bytes + 4, (uint32_t)number);
+}
+
+static void greeting_write(struct greeting *greeting, const struct links *links)
+{
+    uv_timeval64_t now;
+    uv_gettimeofday(&now);
+    uint8_t *clock = greeting_add(greeting, AGENT_CLOCK, 12);
+    wide_number_store(clock, (uint64_t)now.tv_sec);
+    agent_number_store(clock + 8, (uint32_t)now.tv_usec * 1000);
+    if (links->nat)
+        greeting_add(greeting, AGENT_NETWORK, 0);
+    for (unsigned i = 0; i < links->config.share_count; i++) {
+        const struct machine_share *share = &links->config.shares[i];
+        size_t length = strlen(share->mount_point);
+        uint8_t *payload = greeting_add(greeting, AGENT_SHARE, 4 + FS_SHARE_NAME_SIZE + length);
+        agent_number_store(payload, share->read_only);
+        snprintf((char *)payload + 4, FS_SHARE_NAME_SIZE, FS_SHARE_NAME_FORMAT, share->id);
+        memcpy(payload + 4 + FS_SHARE_NAME_SIZE, share->mount_point, length);
+    }
+    wide_number_store(greeting_add(greeting, AGENT_EPOCH, 8), links->epoch);
+}
+
+void links_connect_agent(struct links *links, uv_file connection)
+{
+    if (!links->vsock) {
+        descriptor_close(connection);
+        return;
+    }
+    struct greeting greeting;
+    greeting.size = 0;
+    greeting_write(&greeting, links);
+    virtio_vsock_connect(links->vsock, AGENT_PORT, connection, greeting.bytes, greeting.size);
+}
+
+void links_refresh_guest(struct links *links)
+{
+    /* Random, as a restored guest remembers the epoch of another process. */
+    uv_random(NULL, NULL, &links->epoch, sizeof links->epoch, 0, NULL);
+    links_connect_agent(links, -1);
+}
+
+static void on_knock(void *links, uint32_t port)
+{
+    if (port == AGENT_PORT)
+        links_connect_agent(links, -1);
+}
+
+static void shares_offer(const struct links *links)
+{
+    struct fs_share shares[MACHINE_MAX_SHARES];
+    for (unsigned i = 0; i < links->config.share_count; i++) {
+        const struct machine_share *share = &links->config.shares[i];
+        shares[i] = (struct fs_share){share->id, share->folder, share->read_only};
+    }
+    if (links->fs)
+        virtio_fs_set_shares(links->fs, shares, links->config.share_count);
+}
+
+static bool network_change(struct nat *nat, const struct machine_links *config, struct error *error)
+{
+    struct forwards forwards = {.count = config->forward_count};
+    for (unsigned i = 0; i < config->forward_count; i++) {
+        const struct machine_forward *wanted = &config->forwards[i];
+        forwards.list[i] = (struct forward){.udp = wanted->udp,
+                                            .host_port = (uint16_t)wanted->host_port,
+                                            .guest_port = (uint16_t)wanted->guest_port};
+        memcpy(forwards.list[i].host_address, wanted->host_address, sizeof wanted->host_address);
+    }
+    uint16_t ports[MACHINE_MAX_HOST_PORTS];
+    for (unsigned i = 0; i < config->host_port_count; i++)
+        ports[i] = (uint16_t)config->host_ports[i];
+    if (!nat_publish(nat, &forwards, error))
+        return false;
+    nat_allow_host_ports(nat, ports, config->host_port_count);
+    return true;
+}
+
+bool links_change(struct links *links, const struct machine_links *config, struct error *error)
+{
+    if (links->nat && !network_change(links->nat, config, error))
+        return false;
+    links->config = *config;
+    shares_offer(links);
+    links_refresh_guest(links);
+    return true;
+}
+
+bool links_open(struct links *links, const struct machine_links *config, struct error *error)
+{
+    if (config->network && !(links->nat = nat_create(&dns_host_resolver, error)))
+        return false;
+    return links_change(links, config, error);
+}
+
+void links_close(struct links *links)
+{
+    if (links->nat)
+        nat_destroy(links->nat);
+    links->nat = NULL;
+}
+
+struct device *links_add_card(struct links *links, struct board *board, struct pci_bus *bus,
+                              unsigned slot, const char *uuid, struct error *error)
+{
+    enum { LOCALLY_ADMINISTERED = 2 };
+    uint8_t mac[MAC_SIZE] = {LOCALLY_ADMINISTERED};
+    memcpy(mac + 1, &(uint64_t){XXH64(uuid, strlen(uuid), 0)}, MAC_SIZE - 1);
+    return virtio_net_create(board, bus, slot, links->nat, mac, error);
+}
+
+struct device *links_add_vsock(struct links *links, struct board *board, struct pci_bus *bus,
+                               unsigned slot, struct error *error)
+{
+    return links->vsock = virtio_vsock_create(board, bus, slot, on_knock, links, error);
+}
+
+struct device *links_add_fs(struct links *links, struct board *board, struct pci_bus *bus,
+                            unsigned slot, struct error *error)
+{
+    links->fs = virtio_fs_create(board, bus, slot, AGENT_SHARES_TAG, error);
+    shares_offer(links);
+    return links->fs;
+}
+
+void links_unplug(struct links *links)
+{
+    links->vsock = links->fs = NULL;
+}
+
+json_t *links_ports(const struct links *links)
+{
+    json_t *ports = links->nat ? json_array() : NULL;
+    for (unsigned i = 0; ports && i < nat_published(links->nat)->count; i++)
+        json_array_append_new(ports, json_integer(nat_published(links->nat)->list[i].bound_port));
+    return ports;
+}
