@@ -81,7 +81,7 @@ static enum MHD_Result query_add(void *context, enum MHD_ValueKind kind, const c
     if (field->list)
         json_array_append_new(json_object_get(query->values, key), value);
     else
-        json_object_set_new(query->values, key, value);
+        json_object_set_new_nocheck(query->values, key, value);
     return MHD_YES;
 }
 

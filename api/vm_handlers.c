@@ -1,5 +1,6 @@
 #include "api/handlers.h"
 #include "daemon/settings.h"
+#include "host/service.h"
 #include "host/text.h"
 
 static bool reply_vm(struct request *request)
@@ -104,6 +105,10 @@ bool handle_vm_type(struct request *request, struct error *error)
     char chunk[4096];
     for (int64_t count; ok && (count = request_read(request, chunk, sizeof chunk)) > 0;)
         ok = host_channel_send(stream, chunk, (size_t)count, NULL, error);
+    if (ok) /* the worker hangs up once the serial port has taken it all */
+        host_socket_finish_sending(stream);
+    while (ok && file_read(stream, chunk, sizeof chunk, -1) > 0)
+        continue;
     file_close(stream);
     return ok && reply_empty(request);
 }

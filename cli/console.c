@@ -5,27 +5,17 @@
 
 #include "cli/command.h"
 #include "host/channel.h"
+#include "host/service.h"
 
-enum { LEAVE_KEY = ']' & 0x1f, QUIET_MS = 1000 };
+enum { LEAVE_KEY = ']' & 0x1f, LINGER_MS = 500 };
 
 /* On the heap and never freed: the thread that reads standard input cannot be interrupted, so it
  * may outlast the command. */
 struct console {
     uv_file connection;
     bool is_terminal;
-    uv_mutex_t lock;
-    uv_cond_t changed;
-    bool is_over, has_input_ended;
+    uv_sem_t over;
 };
-
-static void console_note(struct console *console, bool *flag)
-{
-    uv_mutex_lock(&console->lock);
-    if (flag)
-        *flag = true;
-    uv_cond_signal(&console->changed);
-    uv_mutex_unlock(&console->lock);
-}
 
 static void input_copy(void *argument)
 {
@@ -38,32 +28,25 @@ static void input_copy(void *argument)
         if ((size && !host_channel_send(console->connection, chunk, size, NULL, &error)) || leave)
             break;
     }
-    console_note(console, console->is_terminal ? &console->is_over : &console->has_input_ended);
+    if (console->is_terminal) {
+        uv_sem_post(&console->over);
+        return;
+    }
+    /* A serial port's output has no end, so piped input gets a moment for its answer. The other
+     * side hangs up once the port has taken everything. */
+    uv_sleep(LINGER_MS);
+    host_socket_finish_sending(console->connection);
 }
 
 static void output_copy(void *argument)
 {
     struct console *console = argument;
     char chunk[16384];
-    for (int64_t count; (count = file_read(console->connection, chunk, sizeof chunk, -1)) > 0;) {
-        if (file_write(1, chunk, (size_t)count) < 0)
-            break;
-        console_note(console, NULL);
-    }
-    console_note(console, &console->is_over);
-}
-
-/* A serial port has no end of output, so after piped input a quiet second stands for one. */
-static void console_await_end(struct console *console)
-{
-    uv_mutex_lock(&console->lock);
-    while (!console->is_over) {
-        if (!console->has_input_ended)
-            uv_cond_wait(&console->changed, &console->lock);
-        else if (uv_cond_timedwait(&console->changed, &console->lock, QUIET_MS * UINT64_C(1000000)))
-            break;
-    }
-    uv_mutex_unlock(&console->lock);
+    int64_t count;
+    do
+        count = file_read(console->connection, chunk, sizeof chunk, -1);
+    while (count > 0 && file_write(1, chunk, (size_t)count) == 0);
+    uv_sem_post(&console->over);
 }
 
 static void on_signal(int number)
@@ -97,8 +80,7 @@ bool run_console(struct invocation *invocation, struct error *error)
     if (!console)
         return error_set(error, "out_of_resources", "out of memory");
     *console = (struct console){connection, .is_terminal = uv_guess_handle(0) == UV_TTY};
-    uv_mutex_init(&console->lock);
-    uv_cond_init(&console->changed);
+    uv_sem_init(&console->over, 0);
     if (console->is_terminal) {
         fprintf(stderr, "Connected to %s. Press Enter for a prompt, Ctrl-] to leave.\n",
                 invocation->operands[0]);
@@ -108,7 +90,7 @@ bool run_console(struct invocation *invocation, struct error *error)
     bool ok = uv_thread_create(&input, input_copy, console) == 0 &&
               uv_thread_create(&output, output_copy, console) == 0;
     if (ok)
-        console_await_end(console);
+        uv_sem_wait(&console->over);
     uv_tty_reset_mode();
     fputs(console->is_terminal ? "\n" : "", stderr);
     return ok || error_set(error, "out_of_resources", "cannot start a thread");

@@ -12,6 +12,11 @@ struct flow {
     char bytes[128 << 10];
 };
 
+void host_socket_finish_sending(uv_os_sock_t socket)
+{
+    shutdown(socket, SHUT_WR);
+}
+
 static bool is_fatal(ssize_t result)
 {
     return result < 0 && errno != EAGAIN && errno != EINTR;
@@ -32,7 +37,7 @@ static void flow_advance(struct flow *flow)
         flow->is_finished = is_fatal(count);
     }
     if (flow->is_finished)
-        shutdown(flow->to->fd, SHUT_WR);
+        host_socket_finish_sending(flow->to->fd);
     else if (flow->start < flow->end)
         flow->to->events |= POLLOUT;
     else
