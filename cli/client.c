@@ -75,22 +75,6 @@ bool client_take_problem(json_t *problem, struct error *error)
                      text_member(problem, "detail", "the service's reply made no sense"));
 }
 
-static curl_socket_t on_open_socket(void *context, curlsocktype purpose,
-                                    struct curl_sockaddr *address)
-{
-    (void)purpose, (void)address;
-    struct transfer *transfer = context;
-    uv_file connection = client_connect(transfer->client, transfer->error);
-    transfer->has_failed = connection < 0;
-    return connection < 0 ? CURL_SOCKET_BAD : connection;
-}
-
-static int on_socket_options(void *context, curl_socket_t socket, curlsocktype purpose)
-{
-    (void)context, (void)socket, (void)purpose;
-    return CURL_SOCKOPT_ALREADY_CONNECTED;
-}
-
 static bool is_success(CURL *http)
 {
     long status = 0;
@@ -121,6 +105,9 @@ static size_t on_data(char *data, size_t one, size_t size, void *context)
 
 static CURLcode transfer_perform(struct transfer *transfer)
 {
+    uv_file folder = file_open(transfer->client->folder.text, UV_FS_O_RDONLY, transfer->error);
+    if (folder < 0)
+        return CURLE_COULDNT_CONNECT;
     const struct call *call = transfer->call;
     CURL *http = transfer->client->http;
     json_t *target = client_target(call);
@@ -138,11 +125,8 @@ static CURLcode transfer_perform(struct transfer *transfer)
     curl_easy_setopt(http, CURLOPT_CUSTOMREQUEST, call->method);
     curl_easy_setopt(http, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(http, CURLOPT_PROXY, "");
-    /* The name only turns off look-ups: the real path may be too long for libcurl. */
-    curl_easy_setopt(http, CURLOPT_UNIX_SOCKET_PATH, BERTH_SOCKET_NAME);
-    curl_easy_setopt(http, CURLOPT_OPENSOCKETFUNCTION, on_open_socket);
-    curl_easy_setopt(http, CURLOPT_OPENSOCKETDATA, transfer);
-    curl_easy_setopt(http, CURLOPT_SOCKOPTFUNCTION, on_socket_options);
+    curl_easy_setopt(http, CURLOPT_UNIX_SOCKET_PATH,
+                     host_short_path(folder, BERTH_SOCKET_NAME).text);
     curl_easy_setopt(http, CURLOPT_FORBID_REUSE, 1L); /* so that no call is ever sent twice */
     curl_easy_setopt(http, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(http, CURLOPT_WRITEFUNCTION, on_data);
@@ -151,6 +135,7 @@ static CURLcode transfer_perform(struct transfer *transfer)
     curl_slist_free_all(headers);
     free(body);
     json_decref(target);
+    file_close(folder);
     return result;
 }
 
@@ -158,6 +143,13 @@ json_t *client_call(struct client *client, const struct call *call, struct error
 {
     struct transfer transfer = {.client = client, .call = call, .error = error};
     CURLcode result = transfer_perform(&transfer);
+    if (result == CURLE_COULDNT_CONNECT) {
+        uv_file connection = client_connect(client, error);
+        if (connection < 0)
+            return NULL;
+        file_close(connection);
+        result = transfer_perform(&transfer);
+    }
     json_t *reply = transfer.size ? json_loadb(transfer.reply, transfer.size, JSON_ALLOW_NUL, NULL)
                                   : json_null();
     free(transfer.reply);

@@ -20,6 +20,9 @@ void host_process_seal_files(void);
 /* False if another holder conflicts. The lock lasts until every copy of `file` is closed. */
 bool host_file_lock(uv_file file, bool exclusive);
 
+/* A path to a file in the open folder that is short enough for a socket's address. */
+struct path host_short_path(uv_file folder, const char *name);
+
 /* Whether the other end has gone. Reads nothing. */
 bool host_socket_has_hung_up(uv_os_sock_t socket);
 

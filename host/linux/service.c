@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -52,6 +53,13 @@ bool host_file_lock(uv_file file, bool exclusive)
 {
     /* Any other failure is a file system without locks, which is no reason to refuse. */
     return flock(file, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+struct path host_short_path(uv_file folder, const char *name)
+{
+    struct path path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d/%s", folder, name);
+    return path;
 }
 
 bool host_socket_has_hung_up(uv_os_sock_t socket)
