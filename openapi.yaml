@@ -211,6 +211,17 @@ paths:
         content: {application/octet-stream: {}}
       responses: *done
 
+  /v1/vms/{name}/screenshot:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: getScreenshot
+      summary: The screen of a running or paused VM that boots through firmware
+      responses:
+        "200":
+          description: Fails with `no_screen` until the firmware has set one up.
+          content: {image/png: {}}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/vms/{name}/stats:
     parameters: [{$ref: "#/components/parameters/Name"}]
     get:
@@ -362,6 +373,11 @@ components:
           description: The kernel's command line. Replaces the image's own.
           type: [string, "null"]
           maxLength: 2047
+        firmware:
+          description: >-
+            Boots through SeaBIOS or OVMF instead of a kernel. With neither this nor a kernel,
+            the first start picks from the disks.
+          enum: [bios, uefi, null]
         on_reboot: {enum: [restart, stop, null], default: restart}
         user_data:
           description: For cloud-init. It cannot be changed, and is never shown.
@@ -398,6 +414,9 @@ components:
         id: {type: string, format: uuid}
         created: {$ref: "#/components/schemas/Time"}
         expires: {$ref: "#/components/schemas/Time"}
+        detected_firmware:
+          description: What the disks were found to need; `firmware` overrides it.
+          enum: [bios, uefi]
         reason:
           description: Why it is stopped, paused or broken.
           type: object

@@ -13,7 +13,7 @@ static const struct {
     {404, " route_not_found vm_not_found image_not_found "},
     {405, " method_not_allowed "},
     {408, " timed_out "},
-    {409, " wrong_state vm_exists image_exists file_in_use image_busy image_changed "},
+    {409, " wrong_state no_screen vm_exists image_exists file_in_use image_busy image_changed "},
     {413, " too_large "},
     {426, " upgrade_required "},
     {500, " internal io_error spawn_failed worker_unreachable recipe_failed "},

@@ -48,6 +48,7 @@ const struct route api_routes[] = {
     {"GET", "/v1/vms/{name}/logs", .handle = handle_vm_logs, .query = logs_query, .streams = true},
     {"GET", "/v1/vms/{name}/console", .handle = handle_vm_console},
     {"POST", "/v1/vms/{name}/console", .handle = handle_vm_type, .reads_body = true},
+    {"GET", "/v1/vms/{name}/screenshot", .handle = handle_vm_screenshot},
     {"GET", "/v1/vms/{name}/stats", .handle = handle_vm_stats},
 
     {"GET", "/v1/images", .handle = handle_image_list},

@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include "api/handlers.h"
 #include "daemon/settings.h"
 #include "host/service.h"
@@ -111,6 +113,15 @@ bool handle_vm_type(struct request *request, struct error *error)
         continue;
     file_close(stream);
     return ok && reply_empty(request);
+}
+
+bool handle_vm_screenshot(struct request *request, struct error *error)
+{
+    size_t size;
+    char *png = vm_screenshot(request->vm, &size, error);
+    bool ok = png && reply_bytes(request, "image/png", png, size);
+    free(png);
+    return ok;
 }
 
 bool handle_vm_stats(struct request *request, struct error *error)

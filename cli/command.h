@@ -70,5 +70,5 @@ value_parser parse_pair, parse_cpu_feature, parse_disk, parse_file_base64, parse
 
 typedef bool command_runner(struct invocation *invocation, struct error *error);
 command_runner run_create, run_set, run_action, run_wait, run_remove, run_list, run_show;
-command_runner run_logs, run_console, run_stats, run_doctor;
+command_runner run_logs, run_console, run_screenshot, run_stats, run_doctor;
 command_runner run_image_build, run_image_pull, run_image_import, run_image_list, run_image_remove;

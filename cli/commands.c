@@ -16,6 +16,8 @@ const struct command commands[] = {
     {"rm", "NAME", "Remove a VM and its own files", run_remove, "force ", false},
     {"logs", "NAME", "Print the serial log", run_logs, "follow previous ", false},
     {"console", "NAME", "Attach to the serial port; Ctrl-] leaves", run_console, NULL, false},
+    {"screenshot", "NAME FILE", "Write the screen to a PNG file, or to - for standard output",
+     run_screenshot, NULL, false},
     {"stats", "NAME", "Show a running VM's counters", run_stats, "json ", false},
     {"image build", "RECIPE [NAME]", "Build an image, such as debian", run_image_build, "json ",
      false},

@@ -14,6 +14,8 @@ const struct flag machine_flags[] = {
     {"kernel", "FILE", "kernel", parse_path, .help = "boot this kernel directly"},
     {"initrd", "FILE", "initrd", parse_path, .help = "with this initial RAM disk"},
     {"append", "TEXT", "append", parse_text, .help = "and this command line"},
+    {"firmware", "bios|uefi", "firmware", parse_text,
+     .help = "boot through this firmware (picked from the disk)"},
     {"cpus", "N", "cpus", parse_integer, .help = "virtual CPUs (1)"},
     {"memory", "SIZE", "memory", parse_text, .help = "such as 512M or 2G (1G)"},
     {"engine", "auto|whp|kvm|soft", "engine", parse_text, .help = "what runs the vCPUs (auto)"},

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/chain.h"
+#include "daemon/firmware.h"
 #include "daemon/image.h"
 #include "daemon/seed.h"
 #include "daemon/settings.h"
@@ -16,6 +17,7 @@
 struct launch {
     struct vm *vm;
     json_t *settings, *base;
+    const char *detected_firmware; /* set by the first launch that has to choose */
     struct machine_config config;
     struct chain chains[MACHINE_MAX_DISKS];
     struct host_files files; /* all others, to close afterwards */
@@ -94,6 +96,42 @@ static bool kernel_add(struct launch *launch, struct error *error)
            (!initrd || file_add(launch, initrd, &config->initrd, error));
 }
 
+/* The choice is made once, so that nothing a guest writes to its disk can change its machine. */
+static bool firmware_add(struct launch *launch, bool restore, struct error *error)
+{
+    struct vm *vm = launch->vm;
+    const char *kind =
+        text_member(launch->settings, "firmware", text_member(vm->record, VM_FIRMWARE, NULL));
+    for (unsigned i = 0; !kind && i < launch->config.disk_count; i++) {
+        if (!firmware_detect(&launch->chains[i], &kind, error))
+            return false;
+        launch->detected_firmware = kind;
+    }
+    if (!kind)
+        return error_set(
+            error, "not_bootable",
+            "no disk of the VM has boot code or an EFI system partition; set --kernel, "
+            "or --firmware to try anyway");
+    return settings_suit_firmware(launch->settings, kind, error) &&
+           firmware_open(&launch->config.firmware, vm->service, kind, vm->folder.text, restore,
+                         &launch->files, error);
+}
+
+static bool boot_add(struct launch *launch, bool restore, struct error *error)
+{
+    bool has_kernel =
+        json_object_get(launch->settings, "kernel") || setting_is_on(launch->base, "kernel");
+    return has_kernel && !json_object_get(launch->settings, "firmware")
+               ? kernel_add(launch, error)
+               : firmware_add(launch, restore, error);
+}
+
+static bool firmware_record(struct launch *launch, struct error *error)
+{
+    return !launch->detected_firmware ||
+           vm_commit(launch->vm, json_pack("{ss}", VM_FIRMWARE, launch->detected_firmware), error);
+}
+
 /* The last disk, on the boot disk's controller, whose driver the guest is sure to have early. A
  * restored guest gets the very seed that it booted with. */
 static bool seed_add(struct launch *launch, bool restore, struct error *error)
@@ -141,12 +179,12 @@ bool vm_launch(struct vm *vm, bool restore, struct error *error)
     machine_config_init(config);
     config->start_paused = true;
     snprintf(config->uuid, sizeof config->uuid, "%s", text_member(vm->record, "id", ""));
-    bool ok = settings_configure(launch.settings, config, error) && kernel_add(&launch, error) &&
-              disks_add(&launch, error) && seed_add(&launch, restore, error) &&
+    bool ok = settings_configure(launch.settings, config, error) && disks_add(&launch, error) &&
+              boot_add(&launch, restore, error) && seed_add(&launch, restore, error) &&
               (!restore || vm_open_saved_files(vm, &config->saved, &launch.files, error)) &&
               log_add(&launch, restore, error) && supervisor_spawn(vm, error) &&
               supervisor_catch_up(vm, worker_start(vm->socket.text, config, error)) &&
-              (restore || log_rotate(vm, error));
+              firmware_record(&launch, error) && (restore || log_rotate(vm, error));
     for (unsigned i = 0; i < config->disk_count; i++)
         chain_close(&launch.chains[i]);
     host_files_close(&launch.files);

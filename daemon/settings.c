@@ -46,6 +46,7 @@ static const struct field settings_fields[] = {
     {"kernel", FIELD_PATH, .traits = 0},
     {"initrd", FIELD_PATH, .traits = 0},
     {"append", FIELD_TEXT, .max = MACHINE_MAX_APPEND - 1},
+    {"firmware", FIELD_CHOICE, .choices = "bios, uefi"},
     {"on_reboot", FIELD_CHOICE, .choices = "restart, stop", .fallback = "\"restart\""},
     {"user_data", FIELD_TEXT, .max = SEED_MAX_USER_DATA, .traits = FIXED | SECRET},
     {"user_data_base64", FIELD_TEXT, .max = SEED_MAX_USER_DATA * 3 / 2, .traits = FIXED | SECRET},
@@ -125,12 +126,31 @@ static bool cpu_features_configure(json_t *features, struct machine_config *conf
     return x86_model_init(&model, config->cpus, switches, count, error);
 }
 
+bool settings_suit_firmware(const json_t *settings, const char *kind, struct error *error)
+{
+    enum { UEFI_MIN_MEBIBYTES = 128 }; /* with too little, OVMF hangs without a word */
+    static const char *const names[] = {"kernel", "initrd", "append"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        if (json_object_get(settings, names[i]))
+            return error_set(error, "invalid_field",
+                             "%s is for booting a kernel directly, and the VM boots through %s",
+                             names[i], kind);
+    }
+    return strcmp(kind, "uefi") != 0 ||
+           setting_number(settings, "memory") >= UEFI_MIN_MEBIBYTES * MEBIBYTE ||
+           error_set(error, "invalid_field", "memory must be at least %dM for uefi",
+                     UEFI_MIN_MEBIBYTES);
+}
+
 bool settings_configure(json_t *settings, struct machine_config *config, struct error *error)
 {
     config->cpus = (unsigned)setting_number(settings, "cpus");
     config->memory = (uint64_t)setting_number(settings, "memory");
     config->stop_on_reboot = strcmp(text_member(settings, "on_reboot", ""), "stop") == 0;
     snprintf(config->engine, sizeof config->engine, "%s", text_member(settings, "engine", "auto"));
+    const char *firmware = text_member(settings, "firmware", NULL);
+    if (firmware && !settings_suit_firmware(settings, firmware, error))
+        return false;
     if (config->memory % MEBIBYTE)
         return error_set(error, "invalid_field", "memory must be a whole number of mebibytes");
     if (setting_number(settings, "disk_size") && !json_object_get(settings, "image"))

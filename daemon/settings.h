@@ -17,5 +17,8 @@ void settings_describe(json_t *settings, json_t *description);
 /* Fills in what needs no file, and checks it against this host. */
 bool settings_configure(json_t *settings, struct machine_config *config, struct error *error);
 
+/* Whether the others allow booting through "bios" or "uefi". */
+bool settings_suit_firmware(const json_t *settings, const char *kind, struct error *error);
+
 int64_t setting_number(const json_t *settings, const char *name); /* 0 when unset */
 bool setting_is_on(const json_t *settings, const char *name);

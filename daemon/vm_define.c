@@ -75,10 +75,11 @@ static bool settings_inspect(json_t *settings, json_t *earlier, struct error *er
 
 static bool boot_source_check(json_t *settings, json_t *base, struct error *error)
 {
-    if (json_object_get(settings, "kernel") || setting_is_on(base, "kernel"))
+    if (json_object_get(settings, "kernel") || json_object_get(settings, "firmware") ||
+        json_object_get(base, "layers") || json_array_size(json_object_get(settings, "disks")))
         return true;
     return error_set(error, "missing_field",
-                     "the VM has nothing to boot: give --kernel, or an --image that has one");
+                     "the VM has nothing to boot: give --image, --disk or --kernel");
 }
 
 static bool disk_size_choose(json_t *settings, uint64_t present, uint64_t *size,

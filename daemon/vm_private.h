@@ -13,6 +13,9 @@
 #define VM_LOG "serial.log"
 #define VM_PREVIOUS_LOG "serial.previous.log"
 
+/* The member of a record, and of a description, that says what the disks were found to need. */
+#define VM_FIRMWARE "detected_firmware"
+
 /* What the record says; a worker knows more. A worker counts only in the phase "started", and the
  * saved files only in the phase "saved". */
 enum vm_phase { PHASE_STOPPED, PHASE_STARTED, PHASE_SAVED, PHASE_REMOVING, PHASE_BROKEN };

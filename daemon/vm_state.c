@@ -139,6 +139,7 @@ json_t *vm_describe(struct vm *vm)
     }
     set_if_present(description, "created", record_time_text(json_object_get(record, "created")));
     set_if_present(description, "expires", record_time_text(json_object_get(record, "expires")));
+    set_if_present(description, VM_FIRMWARE, json_incref(json_object_get(record, VM_FIRMWARE)));
     settings_describe(json_object_get(record, "settings"), description);
     if (status)
         set_if_present(description, "worker",

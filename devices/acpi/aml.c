@@ -1,5 +1,5 @@
 #include "devices/acpi/aml.h"
-#include "devices/registers.h"
+#include "devices/bytes.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -1,10 +1,10 @@
 #include "devices/acpi/tables.h"
+#include "devices/bytes.h"
 #include "devices/chipset/host_bridge.h"
 #include "devices/chipset/ioapic.h"
 #include "devices/chipset/layout.h"
 #include "devices/chipset/power.h"
 #include "devices/chipset/rtc.h"
-#include "devices/registers.h"
 
 #include <assert.h>
 

@@ -1,6 +1,6 @@
 #include "devices/chipset/lpc.h"
+#include "devices/bytes.h"
 #include "devices/chipset/power.h"
-#include "devices/registers.h"
 
 enum { SLOT = 31, FIRST_REGISTER = 0x40, END_OF_REGISTERS = 0x6c };
 enum { PM_BASE = 0x40, ACPI_CONTROL = 0x44, ROUTES_A_TO_D = 0x60, ROUTES_E_TO_H = 0x68 };

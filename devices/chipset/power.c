@@ -1,7 +1,7 @@
 #include "devices/chipset/power.h"
+#include "devices/bytes.h"
 #include "devices/chipset/layout.h"
 #include "devices/chipset/ticks.h"
-#include "devices/registers.h"
 
 enum { STATUS = POWER_EVENTS, ENABLED = POWER_EVENTS + 2, SMI_CONTROL = 0x30 };
 enum { EVENT_POWER_BUTTON = 0x0100, EVENTS_WRITABLE = 0x0521 };

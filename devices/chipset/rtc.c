@@ -1,8 +1,8 @@
 #include "devices/chipset/rtc.h"
+#include "devices/bytes.h"
 #include "devices/chipset/calendar.h"
 #include "devices/chipset/layout.h"
 #include "devices/chipset/ticks.h"
-#include "devices/registers.h"
 
 enum { SECOND, ALARM_SECOND, MINUTE, ALARM_MINUTE, HOUR, ALARM_HOUR, WEEKDAY, DAY, MONTH, YEAR };
 enum { REGISTER_A = 10, REGISTER_B, REGISTER_C, REGISTER_D };

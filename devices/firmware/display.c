@@ -1,5 +1,5 @@
 #include "devices/firmware/display.h"
-#include "devices/registers.h"
+#include "devices/bytes.h"
 
 #include <stdlib.h>
 #include <zlib.h>
@@ -15,26 +15,21 @@ struct screen {
     uint64_t width, height, stride;
 };
 
-static uint32_t setting(const uint8_t *settings, unsigned offset)
-{
-    return __builtin_bswap32((uint32_t)bytes_load(settings + offset, 4));
-}
-
 static bool screen_find(struct screen *screen, struct board *board, const uint8_t *settings,
                         struct error *error)
 {
-    screen->width = setting(settings, WIDTH);
-    screen->height = setting(settings, HEIGHT);
-    screen->stride = setting(settings, STRIDE) ?: screen->width * BYTES_PER_PIXEL;
+    screen->width = load_be32(settings + WIDTH);
+    screen->height = load_be32(settings + HEIGHT);
+    screen->stride = load_be32(settings + STRIDE) ?: screen->width * BYTES_PER_PIXEL;
     if (!screen->width || !screen->height)
         return error_set(error, "no_screen", "the guest has not switched its screen on yet");
-    if (setting(settings, FORMAT) != FORMAT_XRGB || screen->width > DISPLAY_MAX_SIDE ||
+    if (load_be32(settings + FORMAT) != FORMAT_XRGB || screen->width > DISPLAY_MAX_SIDE ||
         screen->height > DISPLAY_MAX_SIDE)
         return error_set(error, "no_screen",
                          "the guest's screen is not 32-bit RGB of at most %d pixels a side",
                          DISPLAY_MAX_SIDE);
     screen->pixels =
-        board_ram(board, __builtin_bswap64(bytes_load(settings, 8)),
+        board_ram(board, load_be64(settings),
                   screen->stride * (screen->height - 1) + screen->width * BYTES_PER_PIXEL);
     return screen->pixels ||
            error_set(error, "no_screen", "the guest has put its screen outside its memory");
@@ -52,17 +47,12 @@ static void convert_rows(const struct screen *screen, uint8_t *out)
     }
 }
 
-static void store_big_endian(uint8_t *bytes, uint64_t value)
-{
-    bytes_store(bytes, 4, __builtin_bswap32((uint32_t)value));
-}
-
 /* Frames the `size` bytes that follow the chunk's head, and returns the chunk's end. */
 static uint8_t *close_chunk(uint8_t *chunk, const char type[4], size_t size)
 {
-    store_big_endian(chunk, size);
+    store_be32(chunk, size);
     memcpy(chunk + 4, type, 4);
-    store_big_endian(chunk + CHUNK_HEAD + size, crc32(0, chunk + 4, (uInt)size + 4));
+    store_be32(chunk + CHUNK_HEAD + size, crc32(0, chunk + 4, (uInt)size + 4));
     return chunk + CHUNK_OVERHEAD + size;
 }
 
@@ -71,8 +61,8 @@ static uint8_t *begin_png(uint8_t *png, const struct screen *screen)
     uint8_t *chunk = png + sizeof PNG_SIGNATURE - 1, *header = chunk + CHUNK_HEAD;
 
     memcpy(png, PNG_SIGNATURE, sizeof PNG_SIGNATURE - 1);
-    store_big_endian(header, screen->width);
-    store_big_endian(header + 4, screen->height);
+    store_be32(header, screen->width);
+    store_be32(header + 4, screen->height);
     bytes_store(header + 8, 5, 8 /* bits a channel */ | PNG_RGB << 8);
     return close_chunk(chunk, "IHDR", PNG_HEADER_SIZE);
 }

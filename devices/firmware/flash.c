@@ -1,5 +1,5 @@
 #include "devices/firmware/flash.h"
-#include "devices/registers.h"
+#include "devices/bytes.h"
 #include "host/descriptor.h"
 
 #define WHAT "the UEFI variables"

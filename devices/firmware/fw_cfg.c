@@ -1,5 +1,5 @@
 #include "devices/firmware/fw_cfg.h"
-#include "devices/registers.h"
+#include "devices/bytes.h"
 
 #include <assert.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "devices/firmware/smbios.h"
+#include "devices/bytes.h"
 #include "devices/chipset/layout.h"
-#include "devices/registers.h"
 
 #include <stdlib.h>
 

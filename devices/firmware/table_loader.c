@@ -1,5 +1,5 @@
 #include "devices/firmware/table_loader.h"
-#include "devices/registers.h"
+#include "devices/bytes.h"
 
 #define RSDP_FILE "etc/acpi/rsdp"
 #define TABLES_FILE "etc/acpi/tables"

@@ -1,6 +1,6 @@
 /* A function's configuration space, and the BARs and INTx line that follow from it. */
+#include "devices/bytes.h"
 #include "devices/pci/internal.h"
-#include "devices/registers.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
+#include "devices/bytes.h"
 #include "devices/pci/internal.h"
-#include "devices/registers.h"
 
 #include <assert.h>
 

@@ -41,7 +41,8 @@ def linux_guest(tmp_path_factory):
         folder = root / recipe
         folder.mkdir()
         subprocess.run([BIN.parent / "share/berth/recipes" / recipe, folder], check=True)
-        append = (folder / "append").read_text().strip()
+        line = folder / "append"  # a guest with a boot loader has only its disk
+        append = line.read_text().strip() if line.exists() else ""
         return LinuxGuest(folder / "kernel", folder / "initrd", folder / "disk", append)
 
     yield build

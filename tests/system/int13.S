@@ -3,6 +3,7 @@
     .code16
     .set GUARD, 0xa5
     .set FIRST_LBA, 8
+    .set STEP, 0x9e3779b1
 
     cli
     xor %ax, %ax
@@ -21,18 +22,18 @@ next_case:
     jcxz passed
     les 2(%bp), %di
     call begin_pattern
-1:  call next_byte
-    stosb
+1:  stosl
+    add %ebx, %eax
     loop 1b
     mov $0x4300, %ax
     call transfer
 
     les 6(%bp), %di
     call begin_pattern
-    add $2, %cx
-    dec %di
-    mov $GUARD, %al
-    rep stosb
+    mov $GUARD * 0x01010101, %eax
+    mov %al, %es:-1(%di)
+    rep stosl
+    stosb
     mov $0x4200, %ax
     call transfer
 
@@ -40,9 +41,9 @@ next_case:
     cmpb $GUARD, %es:-1(%di)
     jne failed
     call begin_pattern
-1:  call next_byte
-    scasb
+1:  scasl
     jne failed
+    add %ebx, %eax
     loop 1b
     cmpb $GUARD, %es:(%di)
     jne failed
@@ -73,16 +74,12 @@ failed:
 1:  hlt
     jmp 1b
 
-/* Sets CX to the case's bytes, and seeds BX with its first sector. */
+/* Word N of the disk is N * STEP. Sets EAX to the case's first, EBX to STEP and CX to the count. */
 begin_pattern:
-    imul $512, (%bp), %cx
-    mov lba, %bx
-    ret
-
-next_byte:
-    imul $25173, %bx
-    add $13849, %bx
-    mov %bh, %al
+    imul $128, (%bp), %cx
+    mov $STEP, %ebx
+    imul $128, lba, %eax
+    imul %ebx, %eax
     ret
 
 /* AX is the function. A write uses the case's first buffer, a read its second. */

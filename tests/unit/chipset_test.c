@@ -1,7 +1,7 @@
 /* Power management, the ACPI tables, and properties of the whole chipset. */
 #include "devices/acpi/tables.h"
+#include "devices/bytes.h"
 #include "devices/chipset/layout.h"
-#include "devices/registers.h"
 #include "tests/unit/support/pc.h"
 
 #include <stdio.h>

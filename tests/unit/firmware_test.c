@@ -1,8 +1,8 @@
 /* fw_cfg, the variable flash and the frame buffer. Real firmware judges the rest. */
+#include "devices/bytes.h"
 #include "devices/firmware/display.h"
 #include "devices/firmware/flash.h"
 #include "devices/firmware/fw_cfg.h"
-#include "devices/registers.h"
 #include "tests/unit/support/pc.h"
 
 #include <stdio.h>

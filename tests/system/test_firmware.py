@@ -1,0 +1,179 @@
+"""SeaBIOS and OVMF, judged by a boot sector of our own and by Debian's GRUB and kernel."""
+
+import os
+import struct
+import subprocess
+import zlib
+from pathlib import Path
+
+import pytest
+
+PROMPT = "root@berth:~# "
+CONTROLLERS = ["nvme", "scsi", "sata"]
+VARIABLE = "/sys/firmware/efi/efivars/Berth-11111111-2222-3333-4444-555555555555"
+
+
+def blank_disk(path, start=b""):
+    path.write_bytes(start)
+    os.truncate(path, 8 << 20)
+    return path
+
+
+@pytest.fixture(scope="module")
+def boot_sector(tmp_path_factory):
+    binary = tmp_path_factory.mktemp("int13") / "sector"
+    linking = "-Wl,--oformat=binary,-Ttext=0x7c00,-e,0x7c00,--build-id=none"
+    source = Path(__file__).with_name("int13.S")
+    subprocess.run(["gcc", "-nostdlib", "-static", linking, source, "-o", binary], check=True)
+    return binary.read_bytes()
+
+
+@pytest.fixture(scope="module")
+def grub_disk(linux_guest):
+    return linux_guest("debian-grub").disk
+
+
+def lit_pixels(png):
+    """Decodes an unfiltered RGB image, checking its framing, and counts what is not black."""
+    assert png.startswith(b"\x89PNG\r\n\x1a\n")
+    chunks, at = {}, 8
+    while at < len(png):
+        (size,) = struct.unpack_from(">I", png, at)
+        body, at = png[at + 4 : at + 8 + size], at + 12 + size
+        assert png[at - 4 : at] == struct.pack(">I", zlib.crc32(body))
+        chunks[body[:4]] = body[4:]
+    width, height = struct.unpack_from(">II", chunks[b"IHDR"])
+    rows = zlib.decompress(chunks[b"IDAT"])
+    assert len(rows) == height * (1 + 3 * width) and width >= 640
+    return (len(rows) - rows.count(0)) // 3
+
+
+@pytest.mark.parametrize(
+    ("engine", "controller"), [*(("soft", name) for name in CONTROLLERS), ("kvm", "nvme")]
+)
+def test_int13_writes_and_reads_back(berth, boot_sector, tmp_path, engine, controller):
+    if engine == "kvm" and not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        pytest.skip("/dev/kvm is not accessible")
+    disk = blank_disk(tmp_path / "disk", boot_sector)
+    berth.boot("vm", "--disk", f"{disk},controller={controller}", "--engine", engine)
+
+    assert berth.wait_stopped("vm")["code"] == "power_off"
+    assert "SeaBIOS" in berth.log("vm")
+    assert "abcdefgh INT13 passed" in berth.log("vm")
+    first, end = 8 * 128, (8 + 291) * 128
+    words = struct.unpack_from(f"<{end + 1}I", disk.read_bytes())
+    assert list(words[first:]) == [n * 0x9E3779B1 % 2**32 for n in range(first, end)] + [0]
+
+
+@pytest.mark.parametrize("controller", CONTROLLERS[1:])
+@pytest.mark.parametrize(("firmware", "platform"), [("bios", "pc"), ("uefi", "efi")])
+def test_debian_boots_from_the_other_controllers(berth, grub_disk, firmware, platform, controller):
+    flags = ["--firmware", firmware, "--controller", controller]
+    berth.boot("vm", "--image", grub_disk, *flags, until=PROMPT)
+    assert f"GRUB on {platform} is loading Linux" in berth.log("vm")
+
+
+def check_platform(berth):
+    assert berth.shell("vm", "nproc; cat /sys/class/dmi/id/product_uuid").split() == [
+        "2",
+        berth.show("vm")["id"],
+    ]
+    complaints = berth.shell("vm", "dmesg -l emerg,alert,crit,err,warn")
+    assert not [line for line in complaints.splitlines() if "ACPI" in line or "pci" in line.lower()]
+
+    berth.shell("vm", "head -c 400000 /dev/zero | tr '\\0' U >/dev/fb0")
+    assert lit_pixels(berth.request("GET", "/v1/vms/vm/screenshot").body) >= 90000
+
+
+def test_debian_under_the_bios_that_its_disk_calls_for(berth, grub_disk):
+    berth.boot("vm", "--image", grub_disk, "--cpus", 2, "--memory", "3G", until=PROMPT)
+    assert berth.show("vm")["detected_firmware"] == "bios"
+    check_platform(berth)
+
+
+def test_debian_under_uefi_outlives_its_firmware_files(berth, grub_disk, tmp_path):
+    flags = ["--firmware", "uefi", "--cpus", 2, "--memory", "3G"]
+    berth.boot("vm", "--image", grub_disk, *flags, until=PROMPT)
+    check_platform(berth)
+    berth("save", "vm")
+
+    berth.environment["BERTH_FIRMWARE"] = str(tmp_path)
+    berth.restart_daemon()
+    berth("restore", "vm")
+    berth.shell("vm", f"printf '\\7\\0\\0\\0kept-by-flash' >{VARIABLE}")
+    berth("kill", "vm")
+    assert "install the package ovmf" in berth.fails("start", "vm")
+
+    del berth.environment["BERTH_FIRMWARE"]
+    berth.restart_daemon()
+    berth("start", "vm")
+    berth.wait_for("vm", PROMPT)
+    assert berth.shell("vm", f"tail -c +5 {VARIABLE}") == "kept-by-flash"
+
+
+def test_screenshot_shows_the_firmware_and_survives_a_restore(berth, tmp_path):
+    picture = tmp_path / "screen.png"
+    berth.boot("vm", "--firmware", "bios", until="No bootable device")
+    berth("save", "vm")
+    assert "saved" in berth.fails("screenshot", "vm", picture)
+    assert not picture.exists()
+    berth("restore", "vm")
+    berth("screenshot", "vm", picture)
+    assert 1000 < lit_pixels(picture.read_bytes()) < 50000
+
+
+def test_a_direct_boot_has_no_screen(berth, busybox):
+    berth.boot("vm", *busybox.flags)
+    assert berth.request("GET", "/v1/vms/vm/screenshot").json["code"] == "no_screen"
+
+
+BOOT_CODE = b"\xf4\xeb\xfd".ljust(510, b"\0") + b"\x55\xaa"
+BIOS_BOOT = "21686148-6449-6E6F-744E-656564454649"
+
+
+def cd_image(platform):
+    record = b"\0CD001\1EL TORITO SPECIFICATION".ljust(0x47, b"\0") + struct.pack("<I", 18)
+    return bytes(17 * 2048) + record.ljust(2048, b"\0") + bytes([1, platform])
+
+
+@pytest.mark.parametrize(
+    ("start", "table", "expected"),
+    [
+        (BOOT_CODE, "label: dos\n,,linux", "bios"),
+        (BOOT_CODE, "label: dos\n,,ef", "uefi"),
+        (b"", "label: gpt\n,,uefi", "uefi"),
+        (BOOT_CODE, "label: gpt\n,,uefi", "uefi"),
+        (BOOT_CODE, f"label: gpt\n,1M,{BIOS_BOOT}\n,,uefi", "bios"),
+        (b"", f"label: gpt\n,1M,{BIOS_BOOT}\n,,uefi", "uefi"),
+        (cd_image(0), None, "bios"),
+        (cd_image(0xEF), None, "uefi"),
+    ],
+    ids=range(8),
+)
+def test_the_first_bootable_disk_picks_the_firmware_once(berth, tmp_path, start, table, expected):
+    data, disk = blank_disk(tmp_path / "data"), blank_disk(tmp_path / "disk")
+    if table:
+        subprocess.run(["/usr/sbin/sfdisk", "-q", disk], input=table.encode(), check=True)
+    with disk.open("r+b") as file:
+        file.write(start[:440] if table else start)
+    berth.boot("vm", "--disk", data, "--disk", disk)
+    berth("kill", "vm")
+    blank_disk(disk)
+    berth("start", "vm")
+    assert berth.show("vm")["detected_firmware"] == expected
+
+
+def test_what_cannot_boot_is_refused_with_the_cause(berth, tmp_path):
+    disk = blank_disk(tmp_path / "disk")
+    berth("create", "vm", "--disk", disk)
+    assert "boot code" in berth.fails("start", "vm")
+    assert "append" in berth.fails("set", "vm", "--firmware", "bios", "--append", "quiet")
+    assert "128M" in berth.fails("set", "vm", "--firmware", "uefi", "--memory", "16M")
+
+    for name in ("bios-256k.bin", "vgabios-ramfb.bin"):
+        (tmp_path / name).write_text("version https://git-lfs.example/spec/v1\n")
+    berth.environment["BERTH_FIRMWARE"] = str(tmp_path)
+    berth.restart_daemon()
+    berth("set", "vm", "--firmware", "bios")
+    assert "the firmware has 40 bytes" in berth.fails("start", "vm")
+    assert berth.show("vm")["state"] == "stopped"
