@@ -72,7 +72,7 @@ uint8_t *display_capture(struct board *board, const uint8_t settings[DISPLAY_SET
 {
     struct screen screen = {0};
 
-    if (!screen_find(&screen, board, settings, error))
+    if (!screen_find(&screen, board, settings, error) || !screen.pixels)
         return NULL;
     uLong rows_size = (1 + 3 * screen.width) * screen.height, packed = compressBound(rows_size);
     uint8_t *rows = malloc(rows_size + 1), *chunk = NULL;
