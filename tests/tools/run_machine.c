@@ -11,6 +11,7 @@
 
 static const char usage[] =
     "run_machine --kernel FILE [--initrd FILE] [--append TEXT] [--engine NAME] [--cpus N]\n"
+    "  [--firmware FILE [--variables FILE | --display-rom FILE]]    instead of a kernel\n"
     "  [--memory MIB] [--cpu-features NAME=on|off,...] [--reboot] [--counters]\n"
     "  [--disk FILE[,nvme|scsi|sata][,readonly][,cache][,cdrom][,snapshot]]...\n"
     "  [--timeout SECONDS] [--until TEXT]    end after that long, or once the guest prints TEXT\n"
@@ -239,20 +240,34 @@ static void disk_add(struct machine_config *config, char *text)
 static void options_parse(struct run *run, int count, char **arguments)
 {
     static const struct option options[] = {
-        {"kernel", 1, 0, 'k'},       {"initrd", 1, 0, 'i'},
-        {"append", 1, 0, 'a'},       {"engine", 1, 0, 'e'},
-        {"cpus", 1, 0, 'c'},         {"memory", 1, 0, 'm'},
-        {"cpu-features", 1, 0, 'f'}, {"reboot", 0, 0, 'b'},
-        {"counters", 0, 0, 'n'},     {"disk", 1, 0, 'd'},
-        {"timeout", 1, 0, 't'},      {"until", 1, 0, 'u'},
-        {"save", 1, 0, 's'},         {"restore", 1, 0, 'r'},
-        {"cycle", 1, 0, 'y'},        {0},
+        {"kernel", 1, 0, 'k'},
+        {"initrd", 1, 0, 'i'},
+        {"append", 1, 0, 'a'},
+        {"engine", 1, 0, 'e'},
+        {"cpus", 1, 0, 'c'},
+        {"memory", 1, 0, 'm'},
+        {"cpu-features", 1, 0, 'f'},
+        {"reboot", 0, 0, 'b'},
+        {"counters", 0, 0, 'n'},
+        {"disk", 1, 0, 'd'},
+        {"timeout", 1, 0, 't'},
+        {"until", 1, 0, 'u'},
+        {"save", 1, 0, 's'},
+        {"restore", 1, 0, 'r'},
+        {"cycle", 1, 0, 'y'},
+        {"firmware", 1, 0, 'F'},
+        {"variables", 1, 0, 'V'},
+        {"display-rom", 1, 0, 'D'},
+        {0},
     };
     struct machine_config *config = &run->config;
     for (int option; (option = getopt_long(count, arguments, "", options, NULL)) != -1;) {
         switch (option) {
         case 'k': config->kernel = open_file(optarg, "", UV_FS_O_RDONLY); break;
         case 'i': config->initrd = open_file(optarg, "", UV_FS_O_RDONLY); break;
+        case 'F': config->firmware.code = open_file(optarg, "", UV_FS_O_RDONLY); break;
+        case 'V': config->firmware.variables = open_file(optarg, "", UV_FS_O_RDWR); break;
+        case 'D': config->firmware.display_rom = open_file(optarg, "", UV_FS_O_RDONLY); break;
         case 'a': snprintf(config->append, sizeof config->append, "%s", optarg); break;
         case 'e': snprintf(config->engine, sizeof config->engine, "%s", optarg); break;
         case 'c': config->cpus = strtoul(optarg, NULL, 10); break;
@@ -269,6 +284,7 @@ static void options_parse(struct run *run, int count, char **arguments)
         default: fputs(usage, stderr); exit(1);
         }
     }
+    config->firmware.enabled = config->firmware.code != MACHINE_NO_FILE;
     if (count == 1 || optind < count || (run->cycle_ms && !run->save)) {
         fputs(usage, stderr);
         exit(1);
