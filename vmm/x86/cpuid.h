@@ -1,15 +1,10 @@
 /* How the CPU model maps onto CPUID, for engines that hand it to a hypervisor. */
 #pragma once
 
+#include "vmm/x86/arch.h"
 #include "vmm/x86/model.h"
 
-enum {
-    X86_CPUID_OSXSAVE = 1 << 27,
-    X86_XCR0_X87 = 1,
-    X86_XCR0_SSE = 2,
-    X86_XCR0_AVX = 4,
-    X86_XCR0_AVX512 = 0xe0,
-};
+enum { X86_CPUID_OSXSAVE = 1 << 27 };
 
 struct x86_cpuid_place {
     uint32_t leaf, subleaf;

@@ -1,0 +1,56 @@
+/* Guest memory by linear address, operands and the stack. Everything here may raise a fault.
+ * Segment limits and rights are not checked on data accesses. */
+#pragma once
+
+#include "vmm/x86/cpu.h"
+#include "vmm/x86/decode.h"
+
+/* memcpy() without a library or a vector register. */
+void x86_copy(void *to, const void *from, size_t size);
+
+/* Up to a page of memory that has been translated, so that using it cannot fault. */
+struct x86_range {
+    struct x86_span part[2];
+    unsigned first_size, size;
+};
+
+void x86_range_open(struct x86_cpu *cpu, struct x86_range *range, uint64_t linear, unsigned size,
+                    bool write, enum x86_privilege privilege);
+void x86_range_read(struct x86_cpu *cpu, const struct x86_range *range, void *data);
+void x86_range_write(struct x86_cpu *cpu, const struct x86_range *range, const void *data);
+
+void x86_read(struct x86_cpu *cpu, uint64_t linear, void *data, unsigned size,
+              enum x86_privilege privilege);
+void x86_write(struct x86_cpu *cpu, uint64_t linear, const void *data, unsigned size,
+               enum x86_privilege privilege);
+
+/* Adds the segment's base. */
+uint64_t x86_linear(struct x86_cpu *cpu, enum x86_segment_name segment, uint64_t offset);
+
+/* Up to eight bytes, at the current privilege. */
+uint64_t x86_load(struct x86_cpu *cpu, enum x86_segment_name segment, uint64_t offset,
+                  unsigned size);
+void x86_store(struct x86_cpu *cpu, enum x86_segment_name segment, uint64_t offset, uint64_t value,
+               unsigned size);
+
+/* The memory operand's offset in its segment. */
+uint64_t x86_operand_offset(const struct x86_cpu *cpu, const struct x86_insn *insn);
+
+/* The ModRM operand, register or memory, of 2, 4 or 8 bytes. */
+uint64_t x86_read_rm(struct x86_cpu *cpu, const struct x86_insn *insn, unsigned size);
+void x86_write_rm(struct x86_cpu *cpu, const struct x86_insn *insn, uint64_t value, unsigned size);
+
+/* A stack that is worked on apart from RSP, which changes only when the work is committed. */
+struct x86_stack {
+    uint64_t base, pointer;
+    unsigned pointer_size;
+    enum x86_privilege privilege;
+};
+
+struct x86_stack x86_stack_open(const struct x86_cpu *cpu);
+void x86_stack_move(struct x86_stack *stack, int64_t bytes);
+void x86_stack_push(struct x86_cpu *cpu, struct x86_stack *stack, uint64_t value, unsigned size);
+uint64_t x86_stack_pop(struct x86_cpu *cpu, struct x86_stack *stack, unsigned size);
+void x86_stack_commit(struct x86_cpu *cpu, const struct x86_stack *stack);
+
+void x86_push(struct x86_cpu *cpu, uint64_t value, unsigned size);
