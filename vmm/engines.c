@@ -7,7 +7,7 @@ static const struct engine_ops *const engines[] = {
 #ifdef HYPERVISOR_ENGINE
     &HYPERVISOR_ENGINE,
 #endif
-    NULL,
+    &soft_engine,
 };
 
 const struct engine_ops *engine_at(unsigned index)

@@ -1,0 +1,152 @@
+/* Guest addresses, and the inline TLB lookup that turns them into the host's. */
+#include "vmm/soft/tlb.h"
+#include "vmm/soft/translation.h"
+
+enum { TLB_ENTRY_SHIFT = 5, PUSH_CONSTANT = 0x68 };
+_Static_assert(sizeof(struct soft_tlb_entry) == 1 << TLB_ENTRY_SHIFT, "lookups index by shifting");
+
+unsigned emit_gpr_value(struct emitter *out, unsigned guest, unsigned spare)
+{
+    if (host_register(guest) != HOST_NONE)
+        return host_register(guest);
+    emit_op(out, 8, OP_LOAD, spare, context_gpr(guest));
+    return spare;
+}
+
+/* reg = operand + displacement, cut to `size`, without touching the flags. */
+static void emit_sum(struct emitter *out, unsigned size, unsigned reg, struct operand operand,
+                     int64_t displacement)
+{
+    if (size == 8 && displacement != (int32_t)displacement) {
+        operand.displacement = (int32_t)(displacement / 2);
+        emit_op(out, 8, OP_LEA, reg, operand);
+        displacement -= operand.displacement;
+        operand = at(reg, 0);
+    }
+    operand.displacement = (int32_t)displacement;
+    if (operand.index == HOST_NONE && !displacement)
+        emit_op(out, size == 8 ? 8 : 4, OP_LOAD, reg, in(operand.base));
+    else
+        emit_op(out, size == 8 ? 8 : 4, OP_LEA, reg, operand);
+    if (size == 2)
+        emit_op(out, 4, OP_MOVZX_WORD, reg, in(reg));
+}
+
+void emit_page_address(struct emitter *out, unsigned size, unsigned reg, int64_t offset)
+{
+    emit_op(out, 8, OP_LOAD, reg, CONTEXT(code_page));
+    emit_sum(out, size, reg, at(reg, 0), offset);
+}
+
+/* The offset in the segment, cut to `size`. */
+static void emit_offset(struct emitter *out, unsigned size, unsigned reg,
+                        const struct access *access)
+{
+    int64_t displacement = access->displacement - access->position;
+    if (access->base == X86_BASE_RIP) {
+        emit_page_address(out, size, reg, displacement);
+    } else if (access->base == X86_NO_REGISTER && access->index == X86_NO_REGISTER) {
+        emit_load_constant(out, reg, x86_truncate(displacement, size));
+    } else {
+        struct operand sum = at(HOST_NONE, 0);
+        if (access->base != X86_NO_REGISTER)
+            sum.base = emit_gpr_value(out, access->base, HOST_ADDRESS);
+        if (access->index != X86_NO_REGISTER) {
+            sum.index = emit_gpr_value(out, access->index, HOST_SCRATCH);
+            sum.shift = access->shift;
+        }
+        emit_sum(out, size, reg, sum, displacement);
+    }
+}
+
+void emit_lea(struct translation *t, const struct step *step)
+{
+    struct emitter *out = &t->cache->hot;
+    const struct access *access = &step->operand;
+    unsigned size = step->insn.form.operand_size;
+    struct operand to = guest_gpr(step->insn.reg);
+    bool direct = !to.memory && size != 2;
+    emit_offset(out, size < access->address_size ? size : access->address_size,
+                direct ? to.base : HOST_SCRATCH, access);
+    if (!direct)
+        emit_op(out, size == 2 ? 2 : 8, OP_STORE, HOST_SCRATCH, to);
+    if (access->base < X86_BASE_RIP && host_register(access->base) == HOST_NONE)
+        t->group_in_address = NO_GROUP;
+}
+
+/* Moves the offset to the word that holds the bit which a register counts from it. */
+static void emit_bit_offset(struct emitter *out, const struct x86_insn *insn)
+{
+    unsigned size = insn->form.operand_size, shift = __builtin_ctz(size);
+    unsigned extend = size == 2 ? OP_MOVSX_WORD : size == 4 ? OP_MOVSXD : OP_LOAD;
+    emit_op(out, 8, extend, HOST_SCRATCH, guest_gpr(insn->reg));
+    emit_shift(out, 8, DO_SAR, HOST_SCRATCH, 3 + shift);
+    emit_sum(out, insn->address_size, HOST_ADDRESS, at_index(HOST_ADDRESS, HOST_SCRATCH, shift, 0),
+             0);
+}
+
+static void emit_linear(struct translation *t, const struct step *step, const struct access *access)
+{
+    struct emitter *out = &t->cache->hot;
+    bool flat = t->mode & SOFT_MODE_FLAT && access->segment != X86_CS;
+    emit_offset(out, access->address_size, HOST_ADDRESS, access);
+    if (step->form.bit_index)
+        emit_bit_offset(out, &step->insn);
+    if (!flat || access->segment >= X86_FS)
+        emit_op(out, t->code_size == 8 ? 8 : 4, OP_ADD, HOST_ADDRESS,
+                at(HOST_CONTEXT, CONTEXT_OFFSET(x86.r.segment[0].base) +
+                                     access->segment * (int32_t)sizeof(struct x86_segment)));
+}
+
+/* One compare checks both the page and that the access stays inside it. */
+static void emit_lookup(struct translation *t, const struct step *step, const struct access *access)
+{
+    struct emitter *out = &t->cache->hot, *cold = &t->cache->cold;
+    const struct soft_thunks *thunks = &t->cache->thunks;
+    unsigned privilege = soft_mode_privilege(t->mode);
+    bool shared = access->group != NO_GROUP;
+    int32_t entries = CONTEXT_OFFSET(tlbs) + (int32_t)(privilege * sizeof(struct soft_tlb));
+    int32_t tag = access->write ? offsetof(struct soft_tlb_entry, write_tag)
+                                : offsetof(struct soft_tlb_entry, read_tag);
+
+    emit_rorx(out, HOST_SCRATCH, HOST_ADDRESS, 12 - TLB_ENTRY_SHIFT);
+    emit_op_constant(out, 4, DO_AND, in(HOST_SCRATCH), (SOFT_TLB_SLOTS - 1) << TLB_ENTRY_SHIFT);
+    emit_op(out, 8, OP_SUB, HOST_ADDRESS, at_index(HOST_CONTEXT, HOST_SCRATCH, 0, entries + tag));
+    emit_op_constant(out, 8, DO_CMP, in(HOST_ADDRESS), X86_PAGE_SIZE - access->size);
+    emit_jump(out, IF_ABOVE, cold->at);
+    emit_op(out, 8, OP_ADD, HOST_ADDRESS,
+            at_index(HOST_CONTEXT, HOST_SCRATCH, 0,
+                     entries + (int32_t)offsetof(struct soft_tlb_entry, host)));
+
+    emit_bytes(cold, PUSH_CONSTANT, 1);
+    emit_bytes(cold,
+               access->size | access->write * SOFT_LOOKUP_WRITE | shared * SOFT_LOOKUP_GROUP |
+                   privilege << SOFT_LOOKUP_PRIVILEGE_SHIFT,
+               4);
+    emit_call(cold, shared ? thunks->group_lookup : thunks->lookup);
+    emit_jump(cold, IF_NOT_ZERO, out->at);
+    if (shared && step->next <= X86_PAGE_SIZE)
+        emit_link(t, cold, ALWAYS, step->offset, t->mode | SOFT_MODE_PLAIN);
+    else
+        emit_exit(t, cold, SOFT_EXIT_STEP, step->offset);
+}
+
+struct operand emit_access(struct translation *t, const struct step *step,
+                           const struct access *access)
+{
+    struct emitter *out = &t->cache->hot;
+    struct operand pointer = at(HOST_CONTEXT, CONTEXT_OFFSET(group_pointers) + 8 * access->group);
+    if (t->mode & SOFT_MODE_STEP) {
+        emit_op(out, 8, OP_LOAD, HOST_ADDRESS, CONTEXT(group_pointers[0]));
+    } else if (access->leads) {
+        clobber_flags(t, step->live_before);
+        emit_linear(t, step, access);
+        emit_lookup(t, step, access);
+        if (access->group != NO_GROUP)
+            emit_op(out, 8, OP_STORE, HOST_ADDRESS, pointer);
+    } else if (t->group_in_address != access->group) {
+        emit_op(out, 8, OP_LOAD, HOST_ADDRESS, pointer);
+    }
+    t->group_in_address = access->group;
+    return at(HOST_ADDRESS, access->position);
+}

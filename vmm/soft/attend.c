@@ -1,0 +1,147 @@
+/* What happens between blocks: requests from other threads, interrupts, and halting. */
+#include "vmm/soft/fpu.h"
+#include "vmm/soft/soft.h"
+#include "vmm/soft/tlb.h"
+
+/* A halted vCPU spins for a while if that would have saved its last few sleeps. */
+enum { FIRST_POLL_US = 10, LONGEST_POLL_US = 200 };
+
+void soft_ask(struct soft_cpu *cpu, uint32_t asked)
+{
+    if (asked)
+        __atomic_fetch_or(&cpu->asked, asked, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&cpu->attention, 1, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&cpu->sleeping, __ATOMIC_SEQ_CST))
+        host_event_signal(cpu->wake);
+}
+
+void soft_apic_changed(struct soft_cpu *cpu)
+{
+    cpu->interrupt_waiting = x86_apic_has_interrupt(cpu->apic);
+    soft_clock_set_alarm(cpu, x86_apic_deadline(cpu->apic));
+}
+
+static void take_init(struct soft_cpu *cpu)
+{
+    struct x86_registers *r = &cpu->x86.r;
+    struct x86_cpu_state fresh;
+    soft_fpu_release(cpu);
+    x86_cpu_state_reset(&fresh, cpu->x86.model, cpu->x86.index);
+    fresh.registers.msr = r->msr;
+    fresh.registers.xcr0 = r->xcr0;
+    *r = fresh.registers;
+    cpu->x86.activity = fresh.activity;
+    cpu->x86.interrupt_shadow = cpu->x86.stack_shadow = cpu->x86.nmi_masked = false;
+    cpu->nmi_pending = false;
+    soft_tlb_flush(&cpu->x86, true);
+}
+
+void soft_take_signals(struct soft_cpu *cpu)
+{
+    struct x86_cpu *x86 = &cpu->x86;
+    unsigned signals = x86_apic_poll(cpu->apic, soft_tsc(cpu));
+    if (signals & X86_APIC_INIT)
+        take_init(cpu);
+    if (x86->activity != X86_WAITING_FOR_SIPI) {
+        cpu->nmi_pending |= signals & X86_APIC_NMI;
+    } else if (signals & X86_APIC_SIPI) {
+        x86->r.segment[X86_CS].selector = x86_apic_sipi_vector(cpu->apic) << 8;
+        x86->r.segment[X86_CS].base = x86->r.segment[X86_CS].selector << 4;
+        x86->r.rip = 0;
+        x86->activity = X86_RUNNING;
+    }
+}
+
+static void take_event(struct soft_cpu *cpu)
+{
+    struct x86_cpu *x86 = &cpu->x86;
+    struct x86_pending_event *loaded = &cpu->pending_event;
+    struct x86_event event = {.kind = X86_INTERRUPT};
+    if (loaded->valid) {
+        loaded->valid = false;
+        event = (struct x86_event){loaded->vector, loaded->is_exception ? X86_FAULT : X86_INTERRUPT,
+                                   loaded->error_code};
+    } else if (x86->activity == X86_WAITING_FOR_SIPI || x86->interrupt_shadow) {
+        return;
+    } else if (cpu->nmi_pending && !x86->nmi_masked) {
+        cpu->nmi_pending = false;
+        x86->nmi_masked = true;
+        event.vector = X86_VECTOR_NMI;
+    } else if (x86->r.rflags & X86_IF && x86_apic_has_interrupt(cpu->apic)) {
+        soft_fpu_release(cpu);
+        int vector = x86_apic_acknowledge(cpu->apic);
+        if (vector < 0)
+            return;
+        event.vector = vector;
+    } else {
+        return;
+    }
+    soft_deliver(cpu, event);
+}
+
+static bool is_wanted(const struct soft_cpu *cpu)
+{
+    return __atomic_load_n(&cpu->attention, __ATOMIC_SEQ_CST);
+}
+
+/* Returns whether the halt is over. */
+static bool poll_for_a_while(struct soft_cpu *cpu, uint64_t start, uint64_t deadline)
+{
+    cpu->counters.halt_polls++;
+    for (uint64_t now = start; now - start < cpu->halt_poll_ticks; now = soft_tsc(cpu)) {
+        if (is_wanted(cpu) || now >= deadline) {
+            cpu->counters.halt_polls_successful++;
+            return true;
+        }
+        __builtin_ia32_pause();
+    }
+    return false;
+}
+
+static void adapt_polling(struct soft_cpu *cpu, uint64_t halted_ticks)
+{
+    uint64_t ticks_per_us = cpu->soft->clock.anchor.tsc_khz / 1000, *poll = &cpu->halt_poll_ticks;
+    uint64_t first = FIRST_POLL_US * ticks_per_us, longest = LONGEST_POLL_US * ticks_per_us;
+    if (halted_ticks > longest || !x86_model_has(cpu->x86.model, X86_FEATURE_HALT_POLLING))
+        *poll = *poll > first ? *poll / 2 : 0;
+    else
+        *poll = *poll < first ? first : 2 * *poll < longest ? 2 * *poll : longest;
+}
+
+static void halt(struct soft_cpu *cpu)
+{
+    uint64_t start = soft_tsc(cpu), deadline = x86_apic_deadline(cpu->apic);
+    cpu->counters.halts++;
+    if (cpu->halt_poll_ticks && poll_for_a_while(cpu, start, deadline))
+        return;
+    soft_fpu_release(cpu);
+    soft_clock_set_alarm(cpu, X86_APIC_NEVER);
+    soft_cache_leave(cpu);
+    __atomic_store_n(&cpu->sleeping, true, __ATOMIC_SEQ_CST);
+    if (!is_wanted(cpu))
+        host_event_wait(cpu->wake, soft_clock_host_ns(&cpu->soft->clock, deadline, soft_tsc(cpu)));
+    __atomic_store_n(&cpu->sleeping, false, __ATOMIC_RELAXED);
+    adapt_polling(cpu, soft_tsc(cpu) - start);
+}
+
+bool soft_attend(struct soft_cpu *cpu)
+{
+    for (;;) {
+        __atomic_store_n(&cpu->attention, 0, __ATOMIC_SEQ_CST);
+        soft_cache_enter(cpu);
+        uint32_t asked = __atomic_exchange_n(&cpu->asked, 0, __ATOMIC_SEQ_CST);
+        if (asked & SOFT_ASK_FLUSH)
+            soft_tlb_flush(&cpu->x86, true);
+        if (asked & SOFT_ASK_STOP)
+            return false;
+        soft_take_signals(cpu);
+        take_event(cpu);
+        if (cpu->triple_faulted || cpu->x86.unsupported)
+            continue;
+        if (cpu->x86.activity == X86_RUNNING) {
+            soft_apic_changed(cpu);
+            return true;
+        }
+        halt(cpu);
+    }
+}

@@ -1,0 +1,198 @@
+#include "vmm/soft/cache.h"
+
+#include <string.h>
+
+#include "host/pages.h"
+#include "vmm/soft/fpu.h"
+#include "vmm/soft/soft.h"
+#include "vmm/soft/tlb.h"
+
+enum {
+    HOT_SIZE = 128 << 20,
+    COLD_SIZE = 96 << 20,
+    RECORDS_SIZE = 96 << 20,
+    THUNKS_SIZE = 4096,
+    BLOCK_ROOM = 64 << 10, /* more than any block takes of each */
+    MAX_BLOCKS = RECORDS_SIZE / sizeof(struct soft_block),
+};
+
+static void start_empty(struct soft_cache *cache)
+{
+    cache->hot.at = cache->code.writable + THUNKS_SIZE;
+    cache->cold.at = cache->code.writable + HOT_SIZE;
+    cache->records_used = cache->block_count = 0;
+}
+
+bool soft_cache_init(struct soft_cache *cache, const struct x86_model *model, struct error *error)
+{
+    uv_mutex_init(&cache->lock);
+    uv_mutex_init(&cache->emptying_lock);
+    cache->forms.model = model;
+    cache->records = host_pages_allocate(RECORDS_SIZE);
+    cache->in_order = host_pages_allocate(MAX_BLOCKS * sizeof(void *));
+    if (!cache->records || !cache->in_order)
+        return error_set(error, "out_of_memory", "no memory for the soft engine's code cache");
+    if (!host_code_create(&cache->code, HOT_SIZE + COLD_SIZE, error))
+        return false;
+    soft_emit_thunks(&cache->thunks, &(struct emitter){cache->code.writable});
+    start_empty(cache);
+    return true;
+}
+
+void soft_cache_destroy(struct soft_cache *cache)
+{
+    if (cache->code.writable)
+        host_code_destroy(&cache->code);
+    if (cache->records)
+        host_pages_free(cache->records, RECORDS_SIZE);
+    if (cache->in_order)
+        host_pages_free(cache->in_order, MAX_BLOCKS * sizeof(void *));
+    uv_mutex_destroy(&cache->lock);
+    uv_mutex_destroy(&cache->emptying_lock);
+}
+
+void soft_cache_leave(struct soft_cpu *cpu)
+{
+    __atomic_store_n(&cpu->active, false, __ATOMIC_RELEASE);
+}
+
+void soft_cache_enter(struct soft_cpu *cpu)
+{
+    struct soft_cache *cache = &cpu->soft->cache;
+    for (;;) {
+        __atomic_store_n(&cpu->active, true, __ATOMIC_SEQ_CST);
+        if (!__atomic_load_n(&cache->emptying, __ATOMIC_SEQ_CST))
+            break;
+        soft_cache_leave(cpu);
+        soft_fpu_release(cpu);
+        uv_mutex_lock(&cache->emptying_lock);
+        uv_mutex_unlock(&cache->emptying_lock);
+    }
+    if (cpu->cache_generation != cache->generation) {
+        cpu->cache_generation = cache->generation;
+        soft_jumps_flush(cpu, true);
+    }
+}
+
+static void wait_until_all_are_out(struct soft *soft)
+{
+    for (unsigned i = 0; i < soft->cpu_count; i++)
+        soft_ask(soft->cpus[i], 0);
+    for (unsigned i = 0; i < soft->cpu_count; i++)
+        while (__atomic_load_n(&soft->cpus[i]->active, __ATOMIC_SEQ_CST))
+            host_thread_yield();
+}
+
+static void empty(struct soft_cpu *cpu)
+{
+    struct soft_cache *cache = &cpu->soft->cache;
+    soft_cache_leave(cpu);
+    uv_mutex_lock(&cache->emptying_lock);
+    if (cache->generation == cpu->cache_generation) {
+        __atomic_store_n(&cache->emptying, true, __ATOMIC_SEQ_CST);
+        wait_until_all_are_out(cpu->soft);
+        uv_mutex_lock(&cache->lock);
+        memset(cache->blocks, 0, sizeof cache->blocks);
+        memset(cache->pages, 0, sizeof cache->pages);
+        start_empty(cache);
+        cache->generation++;
+        uv_mutex_unlock(&cache->lock);
+        __atomic_store_n(&cache->emptying, false, __ATOMIC_SEQ_CST);
+    }
+    uv_mutex_unlock(&cache->emptying_lock);
+    soft_cache_enter(cpu);
+}
+
+static bool has_room(const struct soft_cache *cache)
+{
+    return cache->hot.at - cache->code.writable < HOT_SIZE - BLOCK_ROOM &&
+           cache->cold.at - cache->code.writable < HOT_SIZE + COLD_SIZE - BLOCK_ROOM &&
+           cache->records_used < RECORDS_SIZE - BLOCK_ROOM;
+}
+
+void soft_cache_lock_for_block(struct soft_cpu *cpu)
+{
+    struct soft_cache *cache = &cpu->soft->cache;
+    soft_fpu_release(cpu);
+    uv_mutex_lock(&cache->lock);
+    while (!has_room(cache)) {
+        uv_mutex_unlock(&cache->lock);
+        empty(cpu);
+        uv_mutex_lock(&cache->lock);
+    }
+}
+
+size_t soft_cache_size(const struct soft_cache *cache)
+{
+    return (cache->hot.at - cache->code.writable) +
+           (cache->cold.at - cache->code.writable - HOT_SIZE) + cache->records_used;
+}
+
+void *soft_cache_record(struct soft_cache *cache, size_t size)
+{
+    void *record = cache->records + cache->records_used;
+    cache->records_used += (size + 7) & ~(size_t)7;
+    return memset(record, 0, size);
+}
+
+static struct soft_block **bucket(struct soft_cache *cache, uint64_t physical)
+{
+    return &cache->blocks[(physical * 0x9e3779b97f4a7c15 >> 40) % SOFT_BLOCK_BUCKETS];
+}
+
+struct soft_block *soft_cache_find(struct soft_cache *cache, uint64_t physical, unsigned mode)
+{
+    struct soft_block *block = __atomic_load_n(bucket(cache, physical), __ATOMIC_ACQUIRE);
+    while (block && (block->physical != physical || block->mode != mode))
+        block = __atomic_load_n(&block->next, __ATOMIC_ACQUIRE);
+    return block;
+}
+
+const struct soft_block *soft_cache_find_by_code(struct soft_cache *cache, const uint8_t *code)
+{
+    size_t low = 0, high = __atomic_load_n(&cache->block_count, __ATOMIC_ACQUIRE);
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        if (cache->in_order[middle]->code <= code)
+            low = middle;
+        else
+            high = middle;
+    }
+    return cache->in_order[low];
+}
+
+void soft_cache_add(struct soft_cache *cache, struct soft_block *block, struct soft_page *page,
+                    struct soft_page *second)
+{
+    block->next_in_page = page->blocks;
+    page->blocks = block;
+    if (second) {
+        block->next_intruder = second->intruders;
+        second->intruders = block;
+    }
+    cache->in_order[cache->block_count] = block;
+    __atomic_store_n(&cache->block_count, cache->block_count + 1, __ATOMIC_RELEASE);
+    cache->blocks_translated++;
+
+    struct soft_block **first = bucket(cache, block->physical);
+    block->next = *first;
+    __atomic_store_n(first, block, __ATOMIC_RELEASE);
+}
+
+void soft_cache_kill(struct soft_cache *cache, struct soft_block *block)
+{
+    if (block->dead)
+        return;
+    block->dead = true;
+    struct soft_block **link = bucket(cache, block->physical);
+    while (*link != block)
+        link = &(*link)->next;
+    __atomic_store_n(link, block->next, __ATOMIC_RELEASE);
+    if (block->mode & SOFT_MODE_STEP)
+        return;
+
+    /* Jump caches may still lead here. The first instruction is long enough to become a jump. */
+    uint64_t *start = (uint64_t *)block->code;
+    uint32_t distance = cache->thunks.jump_miss - (block->code + 5);
+    __atomic_store_n(start, *start >> 40 << 40 | (uint64_t)distance << 8 | 0xe9, __ATOMIC_RELEASE);
+}

@@ -1,0 +1,198 @@
+/* A vCPU of the soft engine. Only its own thread touches it, except where a comment says so. */
+#pragma once
+
+#include "host/event.h"
+#include "vmm/soft/form.h"
+#include "vmm/x86/apic.h"
+#include "vmm/x86/cpu.h"
+
+enum {
+    SOFT_TLB_SLOTS = 1 << 16,
+    SOFT_JUMP_BITS = 15,
+    SOFT_JUMP_SLOTS = 1 << SOFT_JUMP_BITS,
+    SOFT_FILTER_SIZE = 1 << 16,
+    SOFT_WRITERS = 1 << 20,
+    SOFT_MAX_SLOTS = 64,
+    SOFT_GROUPS = 10,
+    SOFT_XSAVE_ROOM = 4096,
+};
+
+#define SOFT_JUMP_HASH 0x9e3779b1u
+
+/* A tag is the page's linear address, or else that of a page which belongs to another slot. */
+struct soft_tlb_entry {
+    uint64_t read_tag;
+    uint64_t write_tag; /* any thread may withdraw it */
+    uint8_t *host;
+    uint64_t frame; /* with flags in its low bits */
+};
+
+/* The slots that were filled since the last flush, so that a flush costs no more than they did. */
+struct soft_log {
+    unsigned count;
+    uint16_t slots[SOFT_TLB_SLOTS];
+};
+
+struct soft_tlb {
+    _Alignas(64) struct soft_tlb_entry entries[SOFT_TLB_SLOTS];
+    struct soft_log logs[2];        /* local and global */
+    uint16_t writers[SOFT_WRITERS]; /* by frame: the only slot that may write to it */
+};
+
+/* Where translated code goes for a RIP, after a branch that is indirect or leaves its page. */
+struct soft_jump {
+    uint64_t rip;
+    const uint8_t *code;
+};
+
+struct soft_jumps {
+    _Alignas(64) struct soft_jump entries[SOFT_JUMP_SLOTS];
+    uint8_t logged[SOFT_JUMP_SLOTS];
+    struct soft_log logs[2];
+    uint64_t context; /* the mode and code segment that the entries hold for */
+};
+
+struct soft_slots {
+    unsigned version, count;
+    struct engine_slot slots[SOFT_MAX_SLOTS];
+};
+
+#define SOFT_COUNTERS(X)                                                                           \
+    X(tlb_misses)                                                                                  \
+    X(tlb_flushes)                                                                                 \
+    X(jump_misses)                                                                                 \
+    X(exits_emulated)                                                                              \
+    X(exits_stepped)                                                                               \
+    X(exits_port)                                                                                  \
+    X(exits_mmio)                                                                                  \
+    X(exits_msr)                                                                                   \
+    X(exceptions)                                                                                  \
+    X(halts)                                                                                       \
+    X(halt_polls)                                                                                  \
+    X(halt_polls_successful)
+
+struct soft_counters {
+#define SOFT_COUNTER_FIELD(name) uint64_t name;
+    SOFT_COUNTERS(SOFT_COUNTER_FIELD)
+#undef SOFT_COUNTER_FIELD
+};
+
+/* What other threads ask for, besides a look at the APIC. */
+enum { SOFT_ASK_STOP = 1, SOFT_ASK_FLUSH = 2 };
+
+struct soft_cpu {
+    /* Translated code reaches these, and the guest's registers, with one-byte displacements. */
+    uint64_t group_pointers[SOFT_GROUPS];
+    uint64_t code_page; /* RIP at the start of the running block's page */
+    uint64_t scratch;
+    uint64_t exit_data;
+    uint32_t flags;         /* the arithmetic flags, as LAHF and SETO leave them in AX */
+    uint32_t attention;     /* any thread sets it, to bring the vCPU to its run loop */
+    uint32_t bit_masks[3];  /* 15, 31 and 63 */
+    bool interrupt_waiting; /* for IF */
+    bool fpu_live;          /* the host's vector registers hold the guest's */
+    bool fpu_wanted;
+    struct x86_cpu x86;
+
+    uint64_t tsc_scale, tsc_offset; /* see clock.h */
+    struct soft *soft;
+    struct x86_apic *apic;
+    struct host_event *wake;
+    uint32_t asked; /* set by any thread */
+    bool sleeping;  /* read by any thread */
+    bool active;    /* may hold pointers into the code cache; read by any thread */
+    bool nmi_pending, triple_faulted;
+    unsigned cache_generation;
+    uint64_t alarm; /* the machine's TSC at which the alarm thread asks for attention */
+    uint64_t halt_poll_ticks;
+    struct x86_pending_event pending_event;
+    struct {
+        unsigned vector;
+        uintptr_t rip;
+        uint64_t rflags;
+    } host_fault;
+    struct soft_counters counters;
+    struct soft_slots slots; /* a copy, which needs no lock */
+
+    _Alignas(64) uint8_t bounce[256];
+    _Alignas(64) uint8_t xsave[SOFT_XSAVE_ROOM]; /* in the host's layout */
+
+    /* Both may say yes wrongly. They tell INVLPG when one page's entries are not enough. */
+    uint8_t large_regions[SOFT_FILTER_SIZE];
+    uint8_t executed_pages[2][SOFT_FILTER_SIZE], jump_epochs[2];
+
+    struct soft_jumps jumps[X86_PRIVILEGES];
+    struct soft_tlb tlbs[X86_PRIVILEGES];
+};
+
+static inline struct soft_cpu *soft_cpu_of(struct x86_cpu *x86)
+{
+    return (struct soft_cpu *)((char *)x86 - offsetof(struct soft_cpu, x86));
+}
+
+/* Everything but the bytes themselves that a translation depends on. */
+enum {
+    SOFT_MODE_CODE_SIZE = 0xe,
+    SOFT_MODE_PRIVILEGE_SHIFT = 4,
+    SOFT_MODE_PRIVILEGE = 3 << SOFT_MODE_PRIVILEGE_SHIFT,
+    SOFT_MODE_UNITS_SHIFT = 6,
+    SOFT_MODE_FLAT =
+        1 << 10, /* DS, ES and SS start at zero, and the stack is as wide as the code */
+    SOFT_MODE_RING_0 = 1 << 11,
+    SOFT_MODE_SMAP = 1 << 12, /* in ring 0 */
+    SOFT_MODE_TSC = 1 << 13,  /* RDTSC is allowed */
+
+    SOFT_MODE_PLAIN = 1 << 14, /* this block shares no TLB lookups */
+    SOFT_MODE_STEP = 1 << 15,  /* this block is one instruction, for soft_step() */
+};
+
+static inline enum x86_privilege soft_mode_privilege(unsigned mode)
+{
+    return (mode & SOFT_MODE_PRIVILEGE) >> SOFT_MODE_PRIVILEGE_SHIFT;
+}
+
+/* Why translated code returned. The bits above the low eight are RIP's distance from code_page. */
+enum soft_exit {
+    SOFT_EXIT_RESUME,
+    SOFT_EXIT_JUMP,    /* exit_data is a RIP that the jump cache lacks */
+    SOFT_EXIT_LINK,    /* exit_data is where a struct soft_link lies in the records */
+    SOFT_EXIT_EMULATE, /* the same for a struct soft_decoded */
+    SOFT_EXIT_STEP,
+    SOFT_EXIT_SHADOW, /* STI found an interrupt waiting */
+    SOFT_EXIT_FPU,    /* the next instruction needs the vector registers */
+    SOFT_EXIT_FAULT,  /* see host_fault */
+};
+
+struct soft_decoded {
+    struct x86_insn insn;
+    struct soft_form form;
+};
+
+extern const struct x86_cpu_ops soft_cpu_ops;
+
+enum engine_stop soft_run(struct soft_cpu *cpu, struct error *error);
+
+/* Runs translated code, and leaves the registers as the guest would see them. */
+enum soft_exit soft_execute(struct soft_cpu *cpu, const uint8_t *code);
+
+/* Runs one instruction of any kind, with every check. */
+void soft_step(struct soft_cpu *cpu, unsigned mode);
+void soft_emulate(struct soft_cpu *cpu, const struct soft_decoded *decoded);
+
+/* Delivers an event, or notes that the vCPU cannot go on. */
+void soft_deliver(struct soft_cpu *cpu, struct x86_event event);
+
+/* Takes signals and interrupts, and waits while halted. Returns false to stop running. */
+bool soft_attend(struct soft_cpu *cpu);
+
+/* After anything that may have changed the APIC's pending interrupts or its timer. */
+void soft_apic_changed(struct soft_cpu *cpu);
+
+/* From any thread. May call a library. */
+void soft_ask(struct soft_cpu *cpu, uint32_t asked);
+
+/* Polls the APIC, and acts on INIT, SIPI and NMI. */
+void soft_take_signals(struct soft_cpu *cpu);
+
+/* After the PV EOI MSR has changed. */
+void soft_update_pv_eoi(struct soft_cpu *cpu);

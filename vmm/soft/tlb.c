@@ -1,0 +1,251 @@
+#include "vmm/soft/tlb.h"
+
+#include "vmm/soft/soft.h"
+#include "vmm/soft/watch.h"
+#include "vmm/x86/access.h"
+#include "vmm/x86/debug.h"
+#include "vmm/x86/paging.h"
+
+#define PAGE_MASK (~(uint64_t)X86_PAGE_OFFSET)
+
+/* In an entry's frame. */
+enum { LOGGED_LOCAL = 1, LOGGED_GLOBAL = 2, GLOBAL = 4, LARGE = 8, EXECUTABLE = 16 };
+
+/* A region is as big as the biggest page. */
+enum { REGION_SHIFT = 22, REGION_SLOTS = 1 << (REGION_SHIFT - 12) };
+enum { REGION_MAPPED = 1, REGION_EXECUTED = 2 };
+
+static unsigned slot_of(uint64_t linear)
+{
+    return linear / X86_PAGE_SIZE % SOFT_TLB_SLOTS;
+}
+
+/* Zero wherever that will do, so that untouched memory is an empty TLB. */
+static uint64_t empty_tag(unsigned slot)
+{
+    return slot ? 0 : SOFT_TLB_SLOTS / 2 * X86_PAGE_SIZE;
+}
+
+static void forbid_write(struct soft_tlb *tlb, unsigned slot)
+{
+    __atomic_store_n(&tlb->entries[slot].write_tag, empty_tag(slot), __ATOMIC_RELAXED);
+}
+
+static void forget(struct soft_tlb *tlb, unsigned slot)
+{
+    tlb->entries[slot].read_tag = empty_tag(slot);
+    forbid_write(tlb, slot);
+}
+
+void soft_tlb_init(struct soft_cpu *cpu)
+{
+    for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++)
+        forget(&cpu->tlbs[privilege], 0);
+}
+
+/* Regions that share a byte also share their slots. */
+static uint8_t *region_of(struct soft_cpu *cpu, uint64_t linear)
+{
+    unsigned above_slots = linear / X86_PAGE_SIZE / SOFT_TLB_SLOTS * 0x9e3779b97f4a7c15 >> 54;
+    return &cpu->large_regions[above_slots << 6 | slot_of(linear) / REGION_SLOTS];
+}
+
+static uint16_t *writer_of(struct soft_tlb *tlb, uint64_t frame)
+{
+    return &tlb->writers[frame / X86_PAGE_SIZE % SOFT_WRITERS];
+}
+
+static void withdraw_writer(struct soft_tlb *tlb, uint64_t frame)
+{
+    unsigned slot = __atomic_load_n(writer_of(tlb, frame), __ATOMIC_RELAXED);
+    uint64_t held = __atomic_load_n(&tlb->entries[slot].frame, __ATOMIC_RELAXED);
+    if (writer_of(tlb, held) == writer_of(tlb, frame))
+        forbid_write(tlb, slot);
+}
+
+void soft_tlb_forbid_writes(struct soft_cpu *cpu, uint64_t frame)
+{
+    for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++)
+        withdraw_writer(&cpu->tlbs[privilege], frame);
+}
+
+/* Grants first and checks after, as another vCPU may be starting to translate the page. */
+static bool allow_write(struct soft_cpu *cpu, struct soft_tlb *tlb, uint64_t page, uint64_t frame)
+{
+    unsigned slot = slot_of(page);
+    if (*writer_of(tlb, frame) != slot) {
+        withdraw_writer(tlb, frame);
+        __atomic_store_n(writer_of(tlb, frame), slot, __ATOMIC_RELAXED);
+    }
+    __atomic_store_n(&tlb->entries[slot].write_tag, page, __ATOMIC_SEQ_CST);
+    if (!soft_watched(&cpu->soft->cache, frame))
+        return true;
+    forbid_write(tlb, slot);
+    return false;
+}
+
+/* Returns the page's host address if that is all the access needs. */
+static uint8_t *fill(struct soft_cpu *cpu, enum x86_privilege privilege, uint64_t linear,
+                     const struct x86_translation *translation, bool write)
+{
+    struct soft_tlb *tlb = &cpu->tlbs[privilege];
+    uint64_t page = linear & PAGE_MASK, frame = translation->frame;
+    unsigned slot = slot_of(page), log_flag = translation->global ? LOGGED_GLOBAL : LOGGED_LOCAL;
+    struct soft_tlb_entry *entry = &tlb->entries[slot];
+    uint8_t *host = soft_memory(cpu, frame, write);
+    cpu->counters.tlb_misses++;
+    if (translation->large)
+        *region_of(cpu, page) |= REGION_MAPPED;
+    if (!host || !translation->readable ||
+        (x86_debug_armed(&cpu->x86) && x86_debug_data_hits(&cpu->x86, page, X86_PAGE_SIZE, true)))
+        return write ? NULL : host;
+
+    if (!(entry->frame & log_flag)) {
+        struct soft_log *log = &tlb->logs[translation->global];
+        log->slots[log->count++] = slot;
+    }
+    forbid_write(tlb, slot);
+    entry->read_tag = page;
+    entry->host = host;
+    __atomic_store_n(&entry->frame,
+                     frame | (entry->frame & (LOGGED_LOCAL | LOGGED_GLOBAL)) | log_flag |
+                         translation->global * GLOBAL | translation->large * LARGE |
+                         translation->executable * EXECUTABLE,
+                     __ATOMIC_RELAXED);
+    return !write || allow_write(cpu, tlb, page, frame) ? host : NULL;
+}
+
+static struct soft_tlb_entry *hit(struct soft_cpu *cpu, enum x86_privilege privilege,
+                                  uint64_t linear, bool write)
+{
+    struct soft_tlb_entry *entry = &cpu->tlbs[privilege].entries[slot_of(linear)];
+    uint64_t tag = write ? __atomic_load_n(&entry->write_tag, __ATOMIC_RELAXED) : entry->read_tag;
+    return tag == (linear & PAGE_MASK) ? entry : NULL;
+}
+
+struct x86_span soft_tlb_map(struct x86_cpu *x86, uint64_t linear, bool write,
+                             enum x86_privilege privilege)
+{
+    struct soft_cpu *cpu = soft_cpu_of(x86);
+    unsigned offset = linear & X86_PAGE_OFFSET;
+    const struct soft_tlb_entry *entry = hit(cpu, privilege, linear, write);
+    if (entry)
+        return (struct x86_span){entry->host + offset, (entry->frame & PAGE_MASK) + offset};
+    struct x86_translation translation;
+    x86_translate(x86, linear, write ? X86_WRITE : X86_READ, privilege, &translation);
+    uint8_t *host = fill(cpu, privilege, linear, &translation, write);
+    return (struct x86_span){host ? host + offset : NULL, translation.frame + offset};
+}
+
+struct soft_fetched soft_tlb_fetch(struct soft_cpu *cpu, uint64_t linear)
+{
+    enum x86_privilege privilege = x86_privilege(&cpu->x86);
+    const struct soft_tlb_entry *entry = hit(cpu, privilege, linear, false);
+    if (entry && entry->frame & EXECUTABLE) {
+        if (entry->frame & LARGE)
+            *region_of(cpu, linear) |= REGION_EXECUTED;
+        return (struct soft_fetched){entry->host, entry->frame & PAGE_MASK, entry->frame & GLOBAL};
+    }
+    struct x86_translation translation;
+    x86_translate(&cpu->x86, linear, X86_FETCH, privilege, &translation);
+    if (translation.large)
+        *region_of(cpu, linear) |= REGION_EXECUTED;
+    return (struct soft_fetched){fill(cpu, privilege, linear, &translation, false),
+                                 translation.frame, translation.global};
+}
+
+static uint8_t *resolve(struct soft_cpu *cpu, enum x86_privilege privilege, uint64_t linear,
+                        unsigned size, bool write)
+{
+    unsigned offset = linear & X86_PAGE_OFFSET;
+    const struct soft_tlb_entry *entry = hit(cpu, privilege, linear, write);
+    if (entry)
+        return entry->host + offset;
+    struct x86_translation translation;
+    if (!x86_is_canonical(linear) ||
+        !x86_walk(&cpu->x86, linear, write ? X86_WRITE : X86_READ, privilege, &translation) ||
+        (x86_debug_armed(&cpu->x86) && x86_debug_data_hits(&cpu->x86, linear, size, write)))
+        return NULL;
+    uint8_t *host = fill(cpu, privilege, linear, &translation, write);
+    if (!host && write) {
+        struct soft_page *page = soft_watched(&cpu->soft->cache, translation.frame);
+        if (page && soft_write_is_harmless(page, offset, size))
+            host = soft_memory(cpu, translation.frame, true);
+    }
+    return host ? host + offset : NULL;
+}
+
+__attribute__((sysv_abi)) uint8_t *soft_tlb_miss(struct x86_cpu *x86, uint64_t distance,
+                                                 uint32_t entry_offset, uint32_t request)
+{
+    struct soft_cpu *cpu = soft_cpu_of(x86);
+    enum x86_privilege privilege = request >> SOFT_LOOKUP_PRIVILEGE_SHIFT;
+    unsigned slot = entry_offset / sizeof(struct soft_tlb_entry), size = request & SOFT_LOOKUP_SIZE;
+    bool write = request & SOFT_LOOKUP_WRITE;
+
+    /* The tag was the read tag or the empty one, and only the true one gives this slot again. */
+    uint64_t linear = distance + cpu->tlbs[privilege].entries[slot].read_tag;
+    if (slot_of(linear) != slot)
+        linear = distance + empty_tag(slot);
+
+    unsigned room = X86_PAGE_SIZE - (linear & X86_PAGE_OFFSET);
+    if (size <= room)
+        return resolve(cpu, privilege, linear, size, write);
+    if (request & SOFT_LOOKUP_GROUP)
+        return NULL;
+    uint8_t *first = resolve(cpu, privilege, linear, room, write);
+    uint8_t *second = first ? resolve(cpu, privilege, linear + room, size - room, write) : NULL;
+    if (second && second == first + room)
+        return first;
+    if (!second || write)
+        return NULL;
+    uint8_t *joined = cpu->bounce + linear % 64;
+    x86_copy(joined, first, room);
+    x86_copy(joined + room, second, size - room);
+    return joined;
+}
+
+static void flush_log(struct soft_tlb *tlb, bool global)
+{
+    struct soft_log *log = &tlb->logs[global];
+    for (unsigned i = 0; i < log->count; i++) {
+        struct soft_tlb_entry *entry = &tlb->entries[log->slots[i]];
+        __atomic_store_n(&entry->frame, entry->frame & ~(global ? LOGGED_GLOBAL : LOGGED_LOCAL),
+                         __ATOMIC_RELAXED);
+        if (global || !(entry->frame & GLOBAL))
+            forget(tlb, log->slots[i]);
+    }
+    log->count = 0;
+}
+
+void soft_tlb_flush(struct x86_cpu *x86, bool global_too)
+{
+    struct soft_cpu *cpu = soft_cpu_of(x86);
+    cpu->counters.tlb_flushes++;
+    for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++) {
+        flush_log(&cpu->tlbs[privilege], false);
+        if (global_too)
+            flush_log(&cpu->tlbs[privilege], true);
+    }
+    soft_jumps_flush(cpu, global_too);
+}
+
+void soft_tlb_flush_page(struct x86_cpu *x86, uint64_t linear)
+{
+    struct soft_cpu *cpu = soft_cpu_of(x86);
+    uint8_t *region = region_of(cpu, linear);
+    unsigned first = slot_of(linear) / REGION_SLOTS * REGION_SLOTS;
+    for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++) {
+        struct soft_tlb *tlb = &cpu->tlbs[privilege];
+        if (hit(cpu, privilege, linear, false))
+            forget(tlb, slot_of(linear));
+        for (unsigned slot = first; *region && slot < first + REGION_SLOTS; slot++)
+            if (tlb->entries[slot].frame & LARGE)
+                forget(tlb, slot);
+    }
+    if (*region & REGION_EXECUTED)
+        soft_jumps_flush(cpu, true);
+    else
+        soft_jumps_flush_page(cpu, linear);
+    *region = 0;
+}

@@ -1,0 +1,114 @@
+#include "vmm/soft/watch.h"
+
+#include <string.h>
+
+#include "vmm/soft/soft.h"
+#include "vmm/soft/tlb.h"
+
+/* A page that takes this many writes beside its code has probably become data. The limit doubles
+ * each time, for pages that really hold both. */
+enum { FIRST_WRITE_LIMIT = 16, LAST_WRITE_LIMIT = 1 << 20 };
+
+static struct soft_page **bucket(struct soft_cache *cache, uint64_t frame)
+{
+    return &cache->pages[frame / X86_PAGE_SIZE % SOFT_PAGE_BUCKETS];
+}
+
+static struct soft_page *find(struct soft_cache *cache, uint64_t frame)
+{
+    struct soft_page *page = __atomic_load_n(bucket(cache, frame), __ATOMIC_ACQUIRE);
+    while (page && page->frame != frame)
+        page = page->next;
+    return page;
+}
+
+struct soft_page *soft_watched(struct soft_cache *cache, uint64_t frame)
+{
+    struct soft_page *page = find(cache, frame);
+    return page && __atomic_load_n(&page->has_code, __ATOMIC_RELAXED) ? page : NULL;
+}
+
+struct soft_page *soft_watch_page(struct soft *soft, uint64_t frame)
+{
+    struct soft_page *page = find(&soft->cache, frame), **first = bucket(&soft->cache, frame);
+    if (!page) {
+        page = soft_cache_record(&soft->cache, sizeof *page);
+        page->frame = frame;
+        page->write_limit = FIRST_WRITE_LIMIT;
+        page->next = *first;
+        __atomic_store_n(first, page, __ATOMIC_RELEASE);
+    }
+    if (!page->has_code) {
+        __atomic_store_n(&page->has_code, true, __ATOMIC_SEQ_CST);
+        for (unsigned i = 0; i < soft->cpu_count; i++)
+            soft_tlb_forbid_writes(soft->cpus[i], frame);
+    }
+    return page;
+}
+
+/* The bits of one word of a page's bitmap that lie from `offset` up to `end`. */
+static uint64_t bits_in_word(unsigned word, unsigned offset, unsigned end)
+{
+    uint64_t bits = word == offset / 64 ? UINT64_MAX << offset % 64 : UINT64_MAX;
+    return word == (end - 1) / 64 ? bits & UINT64_MAX >> (63 - (end - 1) % 64) : bits;
+}
+
+void soft_watch_bytes(struct soft_page *page, unsigned offset, unsigned size)
+{
+    for (unsigned word = offset / 64; word * 64 < offset + size; word++)
+        page->code[word] |= bits_in_word(word, offset, offset + size);
+}
+
+static bool touches_code(const struct soft_page *page, unsigned offset, unsigned size)
+{
+    for (unsigned word = offset / 64; word * 64 < offset + size; word++)
+        if (page->code[word] & bits_in_word(word, offset, offset + size))
+            return true;
+    return false;
+}
+
+bool soft_write_is_harmless(struct soft_page *page, unsigned offset, unsigned size)
+{
+    return !touches_code(page, offset, size) &&
+           __atomic_add_fetch(&page->writes, 1, __ATOMIC_RELAXED) < page->write_limit;
+}
+
+static void invalidate(struct soft *soft, struct soft_page *page)
+{
+    for (struct soft_block *block = page->blocks; block; block = block->next_in_page)
+        soft_cache_kill(&soft->cache, block);
+    for (struct soft_block *block = page->intruders; block; block = block->next_intruder)
+        soft_cache_kill(&soft->cache, block);
+    page->blocks = page->intruders = NULL;
+    memset(page->code, 0, sizeof page->code);
+    memset(page->starts, 0, sizeof page->starts);
+    if (page->writes < page->write_limit)
+        page->write_limit = FIRST_WRITE_LIMIT;
+    else if (page->write_limit < LAST_WRITE_LIMIT)
+        page->write_limit *= 2;
+    page->writes = 0;
+    __atomic_store_n(&page->has_code, false, __ATOMIC_RELEASE);
+    soft->cache.pages_invalidated++;
+
+    /* A vCPU may be looping inside the page. */
+    for (unsigned i = 0; i < soft->cpu_count; i++)
+        __atomic_store_n(&soft->cpus[i]->attention, 1, __ATOMIC_RELAXED);
+}
+
+void soft_report_write(struct soft *soft, uint64_t address, uint64_t size)
+{
+    struct soft_cache *cache = &soft->cache;
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    for (uint64_t end = address + size, next; address < end; address = next) {
+        uint64_t frame = address & ~(uint64_t)X86_PAGE_OFFSET;
+        next = end - frame < X86_PAGE_SIZE ? end : frame + X86_PAGE_SIZE;
+        /* Without the lock, the cache may be emptied under us: look no further than this. */
+        if (!__atomic_load_n(bucket(cache, frame), __ATOMIC_ACQUIRE))
+            continue;
+        uv_mutex_lock(&cache->lock);
+        struct soft_page *page = soft_watched(cache, frame);
+        if (page && !soft_write_is_harmless(page, address - frame, next - address))
+            invalidate(soft, page);
+        uv_mutex_unlock(&cache->lock);
+    }
+}

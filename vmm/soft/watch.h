@@ -1,0 +1,17 @@
+/* Notices writes to pages that hold translated code. */
+#pragma once
+
+#include "vmm/soft/cache.h"
+
+/* Needs the cache's lock. The page's bytes may be read once this returns. */
+struct soft_page *soft_watch_page(struct soft *soft, uint64_t frame);
+void soft_watch_bytes(struct soft_page *page, unsigned offset, unsigned size);
+
+/* NULL for a page without code. For vCPUs inside the cache. */
+struct soft_page *soft_watched(struct soft_cache *cache, uint64_t frame);
+
+/* Counts a write to the page, and says whether it can go unreported. */
+bool soft_write_is_harmless(struct soft_page *page, unsigned offset, unsigned size);
+
+/* Reports a write that has been made. From any thread; calls libraries. */
+void soft_report_write(struct soft *soft, uint64_t address, uint64_t size);
