@@ -162,8 +162,8 @@ paths:
       parameters:
         - name: for
           in: query
-          description: A saved VM counts as stopped.
-          schema: {enum: [stopped], default: stopped}
+          description: Ready is when the guest can run commands. A saved VM counts as stopped.
+          schema: {enum: [ready, stopped], default: ready}
         - name: log
           in: query
           description: Wait instead until the serial log contains this text.
@@ -239,6 +239,51 @@ paths:
                   counters: {type: object, additionalProperties: {type: integer}}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/vms/{name}/exec:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+      - $ref: "#/components/parameters/AgentWait"
+    get:
+      operationId: openExecStream
+      summary: Turn the connection into a stream to the guest's agent, for one command
+      parameters:
+        - {name: Upgrade, in: header, required: true, schema: {const: berth-exec}}
+      responses:
+        "101": {description: "Frames follow in both directions, as docs/agent.md describes."}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: exec
+      summary: Run a command in the guest, and answer when it has ended
+      description: Hanging up kills the command. One that cannot start has the code exec_failed.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Command"}}}
+      responses:
+        "200":
+          description: How it ended, and what it wrote.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Outcome"}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/vms/{name}/files:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+      - $ref: "#/components/parameters/AgentWait"
+      - {name: path, in: query, required: true, description: In the guest., schema: {type: string}}
+    get:
+      operationId: getFile
+      summary: Read one of the guest's files
+      responses:
+        "200":
+          description: Its bytes.
+          content: {application/octet-stream: {}}
+        default: {$ref: "#/components/responses/Problem"}
+    put:
+      operationId: putFile
+      summary: Create or overwrite one of the guest's files
+      requestBody:
+        content: {application/octet-stream: {}}
+      responses: *done
+
   /v1/images:
     get:
       operationId: listImages
@@ -286,6 +331,11 @@ paths:
 components:
   parameters:
     Name: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    AgentWait:
+      name: wait
+      in: query
+      description: How long to wait for the agent of a guest that is still booting.
+      schema: {$ref: "#/components/schemas/Duration", default: 120}
 
   responses:
     Vm:
@@ -341,6 +391,55 @@ components:
           description: Detected once if left out. Only raw and qcow2 can be written.
         readonly: {type: boolean, default: false}
 
+    Port: {type: integer, minimum: 1, maximum: 65535}
+    Forward:
+      type: object
+      required: [guest_port]
+      properties:
+        protocol: {enum: [tcp, udp], default: tcp}
+        host_address: {type: string, format: ipv4, default: 127.0.0.1}
+        host_port: {type: integer, minimum: 0, maximum: 65535, default: 0, description: 0 is any.}
+        guest_port: {$ref: "#/components/schemas/Port"}
+
+    Share:
+      type: object
+      required: [folder, mount_point]
+      properties:
+        folder: {$ref: "#/components/schemas/Path"}
+        mount_point: {type: string, maxLength: 1023, description: An absolute path in the guest.}
+        readonly: {type: boolean, default: false}
+
+    Command:
+      type: object
+      required: [command]
+      properties:
+        command:
+          description: A program and its arguments. No shell reads them.
+          type: array
+          minItems: 1
+          maxItems: 4096
+          items: {type: string}
+        env: {type: object, additionalProperties: {type: string}}
+        user: {type: string, default: root, description: "USER or USER:GROUP, by name or number."}
+        directory: {type: string, description: The user's home if left out.}
+        timeout: {$ref: "#/components/schemas/Duration", description: Then it is killed.}
+        stdin: {type: string}
+        encoding:
+          description: Of stdin, stdout and stderr. In text, U+FFFD stands for what is not UTF-8.
+          enum: [text, base64]
+          default: text
+
+    Outcome:
+      type: object
+      required: [exit_code, timed_out, truncated, stdout, stderr]
+      properties:
+        exit_code: {type: integer, description: "128 plus the signal, or 124 after a timeout."}
+        signal: {type: integer, description: Linux's number of the signal that ended it.}
+        timed_out: {type: boolean}
+        truncated: {type: boolean, description: An output was cut off at 16 MiB.}
+        stdout: {type: string}
+        stderr: {type: string}
+
     Settings:
       type: object
       properties:
@@ -394,6 +493,22 @@ components:
             Attach a NoCloud seed. If unset, a VM gets one when it boots from its disk or has user
             data or keys.
           type: [boolean, "null"]
+        network: {enum: [nat, none, null], default: nat}
+        publish:
+          description: Ports of the host that lead to the guest. Can change at any time.
+          type: [array, "null"]
+          maxItems: 256
+          items: {$ref: "#/components/schemas/Forward"}
+        allow_host:
+          description: Ports of the host's loopback that are open at 10.0.2.2. Can change at any time.
+          type: [array, "null"]
+          maxItems: 256
+          items: {$ref: "#/components/schemas/Port"}
+        shares:
+          description: Folders of the host that the guest mounts. Can change at any time.
+          type: [array, "null"]
+          maxItems: 64
+          items: {$ref: "#/components/schemas/Share"}
         labels:
           description: Can change at any time.
           type: [object, "null"]
@@ -431,6 +546,10 @@ components:
               description: The serial log's last lines, once it is stopped.
               type: array
               items: {type: string}
+        ports:
+          description: While it is running or paused, publish with the host's actual ports.
+          type: array
+          items: {$ref: "#/components/schemas/Forward"}
         worker:
           description: While it is running or paused.
           type: object

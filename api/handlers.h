@@ -13,4 +13,7 @@ route_handler handle_vm_save, handle_vm_restore, handle_vm_wait;
 route_handler handle_vm_logs, handle_vm_console, handle_vm_type, handle_vm_stats;
 route_handler handle_vm_screenshot;
 
+route_handler handle_vm_exec, handle_vm_exec_stream, handle_vm_file_get, handle_vm_file_put;
+extern const struct field exec_query[], exec_body[], files_query[];
+
 route_handler handle_image_list, handle_image_create, handle_image_show, handle_image_remove;

@@ -13,11 +13,12 @@ static const struct {
     {404, " route_not_found vm_not_found image_not_found "},
     {405, " method_not_allowed "},
     {408, " timed_out "},
-    {409, " wrong_state no_screen vm_exists image_exists file_in_use image_busy image_changed "},
+    {409, " wrong_state no_screen vm_exists image_exists file_in_use port_unavailable image_busy "
+          "image_changed "},
     {413, " too_large "},
     {426, " upgrade_required "},
     {500, " internal io_error spawn_failed worker_unreachable recipe_failed "},
-    {502, " download_failed "},
+    {502, " agent_lost download_failed "},
     {503, " out_of_memory out_of_resources "},
     {507, " no_space disk_full "},
 };

@@ -14,7 +14,7 @@ static const struct field stop_body[] = {
 };
 
 static const struct field wait_query[] = {
-    {"for", FIELD_CHOICE, .choices = "stopped"},
+    {"for", FIELD_CHOICE, .choices = "ready, stopped"},
     {"log", FIELD_TEXT, .min = 1, .max = 1024},
     {"timeout", FIELD_DURATION, .min = 1, .max = A_WEEK},
     {0},
@@ -50,6 +50,14 @@ const struct route api_routes[] = {
     {"POST", "/v1/vms/{name}/console", .handle = handle_vm_type, .reads_body = true},
     {"GET", "/v1/vms/{name}/screenshot", .handle = handle_vm_screenshot},
     {"GET", "/v1/vms/{name}/stats", .handle = handle_vm_stats},
+
+    {"GET", "/v1/vms/{name}/exec", .handle = handle_vm_exec_stream, .query = exec_query},
+    {"POST", "/v1/vms/{name}/exec", .handle = handle_vm_exec, .query = exec_query,
+     .body = exec_body},
+    {"GET", "/v1/vms/{name}/files", .handle = handle_vm_file_get, .query = files_query,
+     .streams = true},
+    {"PUT", "/v1/vms/{name}/files", .handle = handle_vm_file_put, .query = files_query,
+     .reads_body = true},
 
     {"GET", "/v1/images", .handle = handle_image_list},
     {"POST", "/v1/images", .handle = handle_image_create, .checks_body = true, .streams = true},

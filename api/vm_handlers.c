@@ -77,7 +77,7 @@ bool handle_vm_stop(struct request *request, struct error *error)
 
 bool handle_vm_wait(struct request *request, struct error *error)
 {
-    struct vm_condition condition = {.until = text_member(request->query, "for", "stopped"),
+    struct vm_condition condition = {.until = text_member(request->query, "for", "ready"),
                                      .text = text_member(request->query, "log", NULL),
                                      .timeout_s = setting_number(request->query, "timeout")};
     if (condition.text && json_object_get(request->query, "for"))

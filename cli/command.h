@@ -14,7 +14,7 @@ struct invocation {
     json_t *settings;                   /* from the machine flags, as the API takes them */
     json_t *options;                    /* from the command's own flags, by their field */
     bool wants_json, wants_help;
-    int exit_code; /* of a command that does not fail */
+    int exit_code; /* a failure that leaves it at 0 exits with 1 */
 };
 
 struct command {
@@ -63,12 +63,21 @@ bool invocation_list(struct invocation *invocation, const char *collection,
 /* Passes every key on standard input through, until uv_tty_reset_mode() or a fatal signal. */
 void terminal_make_raw(void);
 
+/* Runs `rest` in a VM, as EXEC_FLAGS say, and sets the exit code. It returns after signals too. */
+#define EXEC_FLAGS "env user dir tty timeout "
+bool exec_in_vm(struct invocation *invocation, const char *name, struct error *error);
+
+/* A stream to a VM's agent, or -1. */
+uv_file exec_open(struct invocation *invocation, const char *name, struct error *error);
+
 /* Parsers for flags' values. */
 typedef json_t *value_parser(const char *text, struct error *error);
 value_parser parse_text, parse_integer, parse_path, parse_name_or_path, parse_on_off;
 value_parser parse_pair, parse_cpu_feature, parse_disk, parse_file_base64, parse_key_file;
+value_parser parse_publish, parse_share, parse_variable;
 
 typedef bool command_runner(struct invocation *invocation, struct error *error);
 command_runner run_create, run_set, run_action, run_wait, run_remove, run_list, run_show;
+command_runner run_exec, run_copy;
 command_runner run_logs, run_console, run_screenshot, run_stats, run_doctor;
 command_runner run_image_build, run_image_pull, run_image_import, run_image_list, run_image_remove;

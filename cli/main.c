@@ -37,5 +37,5 @@ int main(int count, char **arguments)
     fputs("berth: ", stderr);
     print_text(stderr, error.message);
     fputc('\n', stderr);
-    return strcmp(error.code, "usage") == 0 ? EXIT_USAGE : 1;
+    return strcmp(error.code, "usage") == 0 ? EXIT_USAGE : invocation.exit_code ?: 1;
 }

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "host/error.h"
+#include "host/units.h"
 
 enum { NAME_LIMIT = 63 };
 
@@ -41,7 +42,3 @@ json_t *fields_apply(const struct field *table, json_t *base, json_t *changes, s
 
 /* A name is safe as a file's name and as part of a URL. `what` is for the message. */
 bool name_check(const char *what, const char *name, struct error *error);
-
-/* Such as "512M" or "1.5GiB", and "90s" or "1h30m". */
-bool size_parse(const char *text, int64_t *bytes);
-bool duration_parse(const char *text, int64_t *seconds);

@@ -5,6 +5,7 @@
 #include "daemon/chain.h"
 #include "daemon/firmware.h"
 #include "daemon/image.h"
+#include "daemon/links.h"
 #include "daemon/seed.h"
 #include "daemon/settings.h"
 #include "daemon/vm_private.h"
@@ -179,8 +180,10 @@ bool vm_launch(struct vm *vm, bool restore, struct error *error)
     machine_config_init(config);
     config->start_paused = true;
     snprintf(config->uuid, sizeof config->uuid, "%s", text_member(vm->record, "id", ""));
-    bool ok = settings_configure(launch.settings, config, error) && disks_add(&launch, error) &&
-              boot_add(&launch, restore, error) && seed_add(&launch, restore, error) &&
+    bool ok = settings_configure(launch.settings, config, error) &&
+              links_configure(launch.settings, &config->links, &launch.files, error) &&
+              disks_add(&launch, error) && boot_add(&launch, restore, error) &&
+              seed_add(&launch, restore, error) &&
               (!restore || vm_open_saved_files(vm, &config->saved, &launch.files, error)) &&
               log_add(&launch, restore, error) && supervisor_spawn(vm, error) &&
               supervisor_catch_up(vm, worker_start(vm->socket.text, config, error)) &&

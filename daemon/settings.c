@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/links.h"
 #include "daemon/seed.h"
 #include "devices/block/format.h"
 #include "host/text.h"
@@ -52,6 +53,13 @@ static const struct field settings_fields[] = {
     {"user_data_base64", FIELD_TEXT, .max = SEED_MAX_USER_DATA * 3 / 2, .traits = FIXED | SECRET},
     {"ssh_keys", FIELD_TEXT, .max = 65536, .list = 64, .traits = FIXED},
     {"cloud_init", FIELD_BOOLEAN, .traits = 0},
+    {"network", FIELD_CHOICE, .choices = "nat, none", .fallback = "\"nat\""},
+    {"publish", FIELD_OBJECT, .members = publish_fields, .list = MACHINE_MAX_FORWARDS,
+     .traits = ANY_TIME},
+    {"allow_host", FIELD_INTEGER, .min = 1, .max = 65535, .list = MACHINE_MAX_HOST_PORTS,
+     .traits = ANY_TIME},
+    {"shares", FIELD_OBJECT, .members = share_fields, .list = MACHINE_MAX_SHARES,
+     .traits = ANY_TIME},
     {"labels", FIELD_TEXT, .max = 4096, .map = 256, .traits = ANY_TIME},
     {"ttl", FIELD_DURATION, .min = 1, .max = TEN_YEARS, .traits = ANY_TIME},
     {0},

@@ -49,7 +49,7 @@ bool vm_kill(struct vm *vm, struct error *error); /* from any state; drops a sav
 bool vm_stop(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error);
 
 struct vm_condition {
-    const char *until; /* "stopped" or "log" */
+    const char *until; /* "ready", "stopped" or "log" */
     const char *text;  /* what the serial log is to contain */
     int64_t timeout_s; /* 0 for none */
 };

@@ -4,6 +4,7 @@
 
 #include "daemon/chain.h"
 #include "daemon/image.h"
+#include "daemon/links.h"
 #include "daemon/record.h"
 #include "daemon/seed.h"
 #include "daemon/settings.h"
@@ -67,9 +68,13 @@ static bool disks_inspect(json_t *settings, json_t *earlier_disks, struct error 
 static bool settings_inspect(json_t *settings, json_t *earlier, struct error *error)
 {
     struct machine_config config;
+    struct host_files folders = {0};
     machine_config_init(&config);
-    return settings_configure(settings, &config, error) && seed_check(settings, error) &&
-           input_check(settings, "kernel", error) && input_check(settings, "initrd", error) &&
+    bool has_links = links_configure(settings, &config.links, &folders, error);
+    host_files_close(&folders);
+    return has_links && settings_configure(settings, &config, error) &&
+           seed_check(settings, error) && input_check(settings, "kernel", error) &&
+           input_check(settings, "initrd", error) &&
            disks_inspect(settings, json_object_get(earlier, "disks"), error);
 }
 
@@ -222,11 +227,13 @@ bool vm_change(struct vm *vm, json_t *changes, struct error *error)
              boot_source_check(settings, json_object_get(vm->record, "base"), error);
     if (ok && setting_number(settings, "disk_size") && json_object_get(changes, "disk_size"))
         ok = overlay_grow(vm, settings, error);
-    if (ok) {
+    if (ok && (ok = vm_relink(vm, settings, changes, error))) {
         json_t *expires = json_object_get(changes, "ttl")
                               ? expiry_of(settings)
                               : json_incref(json_object_get(vm->record, "expires"));
         ok = vm_commit(vm, json_pack("{sO so?}", "settings", settings, "expires", expires), error);
+        if (!ok)
+            vm_relink(vm, earlier, changes, &(struct error){0});
     }
     json_decref(settings);
     vm_end(vm);

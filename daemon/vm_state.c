@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/links.h"
 #include "daemon/record.h"
 #include "daemon/settings.h"
 #include "daemon/vm_private.h"
@@ -141,6 +142,8 @@ json_t *vm_describe(struct vm *vm)
     set_if_present(description, "expires", record_time_text(json_object_get(record, "expires")));
     set_if_present(description, VM_FIRMWARE, json_incref(json_object_get(record, VM_FIRMWARE)));
     settings_describe(json_object_get(record, "settings"), description);
+    set_if_present(description, "ports",
+                   links_describe_ports(json_object_get(record, "settings"), status));
     if (status)
         set_if_present(description, "worker",
                        json_pack("{sO* sO* sO*}", "pid", json_object_get(status, "pid"), "engine",

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/links.h"
 #include "daemon/vm_private.h"
 #include "host/text.h"
 
@@ -168,9 +169,39 @@ static bool poll_until(struct vm *vm, const struct vm_condition *condition,
     }
 }
 
+/* The agent may be yet to start, and the VM may be on its way to running or just rebooting. */
+uv_file vm_open_agent(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error)
+{
+    uint64_t deadline = timeout_s ? uv_hrtime() + (uint64_t)timeout_s * NS_PER_S : 0;
+    for (;; pause_briefly(vm)) {
+        bool is_on_its_way = is_starting(vm);
+        uv_file stream = is_on_its_way ? -1 : vm_try_agent(vm, deadline, caller, error);
+        if (stream >= 0)
+            return stream;
+        if (!is_on_its_way && !(vm_current_state(vm) & VM_LIVE)) {
+            ended_too_soon(vm, error);
+            return -1;
+        }
+        if (!is_on_its_way && strcmp(error->code, "agent_lost") != 0 &&
+            strcmp(error->code, "timed_out") != 0)
+            return -1;
+        if (caller->is_gone(caller) || (deadline && uv_hrtime() >= deadline)) {
+            error_set(error, "timed_out", "the agent in VM %s did not answer within %d s", vm->name,
+                      (int)timeout_s);
+            error_add_console(vm, error);
+            return -1;
+        }
+    }
+}
+
 bool vm_wait(struct vm *vm, const struct vm_condition *condition, struct caller *caller,
              struct error *error)
 {
+    if (strcmp(condition->until, "ready") == 0) {
+        uv_file stream = vm_open_agent(vm, condition->timeout_s, caller, error);
+        file_close(stream);
+        return stream >= 0;
+    }
     struct log_search search = {.file = log_open(vm, VM_LOG)};
     bool ok = poll_until(vm, condition, &search, caller, error);
     file_close(search.file);

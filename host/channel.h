@@ -30,7 +30,7 @@ bool host_channel_send(uv_file connection, const void *data, size_t size,
                        const struct host_files *files, struct error *error);
 
 /* Receives exactly `size` bytes and appends the files that came with them to `files`, if given.
- * A timeout of 0 waits for ever. */
+ * A timeout of 0 waits for ever; one that runs out has the code "channel_silent". */
 bool host_channel_receive(uv_file connection, void *data, size_t size, struct host_files *files,
                           unsigned timeout_ms, struct error *error);
 

@@ -8,8 +8,8 @@
 #include "devices/virtio/fs.h"
 #include "devices/virtio/net.h"
 #include "devices/virtio/vsock.h"
+#include "host/agent_protocol.h"
 #include "host/descriptor.h"
-#include "vmm/agent_protocol.h"
 
 _Static_assert(MACHINE_MAX_FORWARDS <= FORWARDS_MAX && MACHINE_MAX_SHARES <= FS_SHARES_MAX,
                "the devices hold all that a machine may have");

@@ -17,7 +17,7 @@
  *   watch          -> status, then a stream: one line of JSON, a status, for each change.
  *                  It ends when the worker does.
  *   console        -> {}, then a stream of bytes to and from the serial port
- *   agent          -> status, then a stream to the guest's agent (vmm/agent_protocol.h), which
+ *   agent          -> status, then a stream to the guest's agent (host/agent_protocol.h), which
  *                  ends before AGENT_READY if none answers
  *   relink         {config}, files -> status; takes only config.links. The status's `ports` are
  *                  the host's port of each forward.

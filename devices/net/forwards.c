@@ -7,6 +7,8 @@
 #include "devices/net/policy.h"
 #include "host/poller.h"
 
+#define FIRST_AUTOMATIC_PORT 32768
+
 static bool forward_refuse(const struct forward *forward, int status, struct error *error)
 {
     const char *remedy = status == UV_EACCES          ? "the port is privileged or reserved"
@@ -90,4 +92,33 @@ bool forwards_change(struct forwards *current, Slirp *slirp, const struct forwar
     }
     *current = next;
     return true;
+}
+
+static void forward_return(struct forwards *forwards, Slirp *slirp, const struct forward *saved)
+{
+    for (struct forward *now = forwards->list; now < forwards->list + forwards->count; now++) {
+        struct forward moved = *now;
+        if (now->host_port || now->udp != saved->udp || now->guest_port != saved->guest_port)
+            continue;
+        if (forward_open(&moved, slirp, saved->bound_port, &(struct error){0})) {
+            forward_close(now, slirp);
+            *now = moved;
+        }
+        return;
+    }
+}
+
+/* A state is not trusted to name a port that the host would not have chosen. */
+void forwards_state(struct forwards *forwards, Slirp *slirp, struct state *state, uint32_t tag)
+{
+    uint32_t count = state_loading(state) ? FORWARDS_MAX : forwards->count;
+    for (uint32_t i = 0; i < count && state_enter(state, tag, i); i++) {
+        struct forward saved = forwards->list[i];
+        state_bool(state, 1, &saved.udp);
+        state_u16(state, 2, &saved.guest_port);
+        state_u16(state, 3, &saved.bound_port);
+        state_leave(state);
+        if (state_loading(state) && saved.bound_port >= FIRST_AUTOMATIC_PORT)
+            forward_return(forwards, slirp, &saved);
+    }
 }

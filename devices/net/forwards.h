@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "devices/state.h"
 #include "host/error.h"
 
 #define FORWARDS_MAX 256
@@ -27,3 +28,7 @@ struct Slirp;
  * failure the earlier set is back. */
 bool forwards_change(struct forwards *current, struct Slirp *slirp, const struct forwards *wanted,
                      struct error *error);
+
+/* Loading moves each automatic forward back to the port that it had, if that is free. */
+void forwards_state(struct forwards *forwards, struct Slirp *slirp, struct state *state,
+                    uint32_t tag);

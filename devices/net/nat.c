@@ -181,8 +181,9 @@ const struct forwards *nat_published(const struct nat *nat)
 
 void nat_state(struct nat *nat, struct state *state)
 {
-    nat_begin(nat);
+    nat->slirp = stack_lock_unwatched(nat->stack);
     state_bytes(state, 1, nat->guest_mac, MAC_SIZE);
+    forwards_state(&nat->forwards, nat->slirp, state, 3);
     flows_state(&nat->flows, state, 2);
     /* They stay listed until they are reset, in case this machine is saved before that. */
     for (uint32_t i = 0; state_loading(state) && i < nat->flows.count; i++) {

@@ -153,7 +153,7 @@ bool host_channel_receive(uv_file connection, void *data, size_t size, struct ho
     for (size_t done = 0; done < size;) {
         struct pollfd readable = {.fd = connection, .events = POLLIN};
         if (timeout_ms && TEMP_FAILURE_RETRY(poll(&readable, 1, (int)timeout_ms)) == 0)
-            return error_set(error, "channel_failed", "no answer within %u ms", timeout_ms);
+            return error_set(error, "channel_silent", "no answer within %u ms", timeout_ms);
         struct iovec rest = {(char *)data + done, size - done};
         union rights rights;
         struct msghdr message = {.msg_iov = &rest,

@@ -13,7 +13,7 @@
 #define AGENT_REQUEST_MAX (4 * 1024 * 1024) /* all arguments and variables together */
 
 /* A client that never has more input than this unacknowledged gets its signals through at once. */
-#define AGENT_INPUT_WINDOW (1024 * 1024)
+#define AGENT_INPUT_WINDOW (256 * 1024)
 
 #define AGENT_SHARES_TAG "berth"
 

@@ -1,8 +1,8 @@
+#include "host/units.h"
+
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
-
-#include "daemon/fields.h"
 
 #define LARGEST_AMOUNT 0x1p62
 

@@ -1,0 +1,212 @@
+/* The routes that go through the guest's agent. */
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/handlers.h"
+#include "daemon/links.h"
+#include "daemon/settings.h"
+#include "host/agent_client.h"
+#include "host/text.h"
+
+enum { A_WEEK = 7 * 86400, OUTPUT_LIMIT = 16 << 20, TEXT_LIMIT = 128 << 10, TEXTS_LIMIT = 4096 };
+
+#define WAIT "wait", FIELD_DURATION, .min = 1, .max = A_WEEK, .fallback = "120"
+
+const struct field exec_query[] = {{WAIT}, {0}};
+
+const struct field exec_body[] = {
+    {"command", FIELD_TEXT, .max = TEXT_LIMIT, .list = TEXTS_LIMIT, .required = true},
+    {"env", FIELD_TEXT, .max = TEXT_LIMIT, .map = TEXTS_LIMIT},
+    {"user", FIELD_TEXT, .min = 1, .max = 256},
+    {"directory", FIELD_TEXT, .min = 1, .max = PATH_LIMIT},
+    {"timeout", FIELD_DURATION, .min = 1, .max = A_WEEK},
+    {"stdin", FIELD_TEXT, .max = INT32_MAX},
+    {"encoding", FIELD_CHOICE, .choices = "text, base64", .fallback = "\"text\""},
+    {0},
+};
+
+const struct field files_query[] = {
+    {"path", FIELD_TEXT, .min = 1, .max = PATH_LIMIT, .required = true},
+    {WAIT},
+    {0},
+};
+
+struct captured {
+    char *bytes;
+    size_t size;
+};
+
+struct job {
+    struct request *request;
+    struct captured outputs[2];
+    bool is_truncated, is_download;
+    struct error complaint;
+};
+
+static uv_file agent_open(struct request *request, struct error *error)
+{
+    return vm_open_agent(request->vm, setting_number(request->query, "wait"), &request->caller,
+                         error);
+}
+
+bool handle_vm_exec_stream(struct request *request, struct error *error)
+{
+    return reply_tunnel(request, "berth-exec", agent_open(request, error), error);
+}
+
+static bool job_is_abandoned(void *context)
+{
+    struct caller *caller = &((struct job *)context)->request->caller;
+    return caller->is_gone(caller);
+}
+
+static bool job_start(struct agent_client *client, const struct agent_request *command,
+                      struct error *error)
+{
+    client->gives_up = job_is_abandoned;
+    client->stream = agent_open(((struct job *)client->context)->request, error);
+    return client->stream >= 0 && agent_start(client, command, error);
+}
+
+static bool output_capture(void *context, uint8_t type, const void *data, size_t size,
+                           struct error *error)
+{
+    struct job *job = context;
+    struct captured *output = &job->outputs[type == AGENT_STDERR];
+    size_t kept = size < OUTPUT_LIMIT - output->size ? size : OUTPUT_LIMIT - output->size;
+    job->is_truncated |= kept < size;
+    if (!output->bytes && !(output->bytes = malloc(OUTPUT_LIMIT)))
+        return error_set(error, "out_of_memory", "out of memory");
+    memcpy(output->bytes + output->size, data, kept);
+    output->size += kept;
+    return !job_is_abandoned(job) || error_set(error, "timed_out", "the caller has gone");
+}
+
+static json_t *output_encode(const struct captured *output, bool is_base64)
+{
+    if (!is_base64 || !output->size)
+        return text_from_bytes(output->size ? output->bytes : "", output->size);
+    unsigned char *text = malloc(output->size / 3 * 4 + 5);
+    if (text)
+        EVP_EncodeBlock(text, (const unsigned char *)output->bytes, (int)output->size);
+    json_t *encoded = json_string((const char *)text);
+    free(text);
+    return encoded;
+}
+
+static bool input_decode(json_t *body, bool is_base64, struct captured *input, struct error *error)
+{
+    const char *text = text_member(body, "stdin", "");
+    size_t length = strlen(text);
+    *input = (struct captured){strdup(text), length};
+    if (!input->bytes)
+        return error_set(error, "out_of_memory", "out of memory");
+    if (!is_base64)
+        return true;
+    EVP_ENCODE_CTX *decoder = EVP_ENCODE_CTX_new();
+    unsigned char *bytes = (unsigned char *)input->bytes;
+    int size = 0, rest = 0;
+    bool ok =
+        decoder &&
+        EVP_DecodeUpdate(decoder, bytes, &size, (const unsigned char *)text, (int)length) >= 0 &&
+        EVP_DecodeFinal(decoder, bytes + size, &rest) >= 0;
+    EVP_ENCODE_CTX_free(decoder);
+    input->size = (size_t)size + (size_t)rest;
+    return ok || error_set(error, "invalid_field", "stdin is not base64");
+}
+
+static bool command_run(struct agent_client *client, json_t *body, const struct captured *input,
+                        struct error *error)
+{
+    const char *arguments[TEXTS_LIMIT + 1] = {0}, *variables[TEXTS_LIMIT + 1] = {0};
+    json_t *command = json_object_get(body, "command"), *env = json_object_get(body, "env");
+    if (!json_array_size(command))
+        return error_set(error, "invalid_field", "command needs at least a program's name");
+    for (size_t i = 0; i < json_array_size(command); i++)
+        arguments[i] = json_string_value(json_array_get(command, i));
+    json_t *pairs = json_array();
+    for (void *at = json_object_iter(env); at; at = json_object_iter_next(env, at)) {
+        json_t *pair = json_sprintf("%s=%s", json_object_iter_key(at),
+                                    json_string_value(json_object_iter_value(at)));
+        variables[json_array_size(pairs)] = json_string_value(pair);
+        json_array_append_new(pairs, pair);
+    }
+    struct agent_request request = {arguments, variables, text_member(body, "user", NULL),
+                                    text_member(body, "directory", NULL),
+                                    .timeout_s = (uint32_t)setting_number(body, "timeout")};
+    bool ok = job_start(client, &request, error) &&
+              agent_write(client, input->bytes, input->size, error) && agent_finish(client, error);
+    json_decref(pairs);
+    return ok;
+}
+
+bool handle_vm_exec(struct request *request, struct error *error)
+{
+    struct job job = {.request = request};
+    struct agent_client client = {.stream = -1, .output = output_capture, .context = &job};
+    struct captured input;
+    bool is_base64 = strcmp(text_member(request->body, "encoding", ""), "base64") == 0;
+    bool ok = input_decode(request->body, is_base64, &input, error) &&
+              command_run(&client, request->body, &input, error) &&
+              reply_json(request, 200,
+                         json_pack("{si so* sb sb so so}", "exit_code", (int)client.exit_code,
+                                   "signal", client.signal ? json_integer(client.signal) : NULL,
+                                   "timed_out", client.has_timed_out, "truncated", job.is_truncated,
+                                   "stdout", output_encode(&job.outputs[0], is_base64), "stderr",
+                                   output_encode(&job.outputs[1], is_base64)));
+    file_close(client.stream);
+    free(input.bytes);
+    free(job.outputs[0].bytes);
+    free(job.outputs[1].bytes);
+    return ok;
+}
+
+static bool output_forward(void *context, uint8_t type, const void *data, size_t size,
+                           struct error *error)
+{
+    struct job *job = context;
+    if (type == AGENT_STDERR || !job->is_download)
+        return agent_keep_complaint(&job->complaint, type, data, size, error);
+    return reply_write(job->request, data, size) ||
+           error_set(error, "timed_out", "the caller has gone");
+}
+
+static bool body_pass_on(struct agent_client *client, struct request *request, struct error *error)
+{
+    char chunk[65536];
+    int64_t size = 0;
+    while (!client->has_ended && (size = request_read(request, chunk, sizeof chunk)) > 0)
+        if (!agent_write(client, chunk, (size_t)size, error))
+            return false;
+    return size >= 0 || error_set(error, "timed_out", "the caller has gone");
+}
+
+static bool file_transfer(struct request *request, bool is_download, struct error *error)
+{
+    struct job job = {.request = request, .is_download = is_download};
+    struct agent_client client = {.output = output_forward, .context = &job};
+    const char *arguments[] = {"sh",
+                               "-c",
+                               is_download ? "exec cat <\"$1\"" : "exec cat >\"$1\"",
+                               "guest",
+                               text_member(request->query, "path", ""),
+                               NULL};
+    bool ok = job_start(&client, &(struct agent_request){.arguments = arguments}, error) &&
+              (is_download || body_pass_on(&client, request, error)) &&
+              agent_finish(&client, error);
+    file_close(client.stream);
+    return ok && (!client.exit_code ||
+                  error_set(error, "guest_file_unavailable", "%s", job.complaint.message));
+}
+
+bool handle_vm_file_get(struct request *request, struct error *error)
+{
+    reply_begin(request, "application/octet-stream");
+    return file_transfer(request, true, error) && reply_write(request, "", 0);
+}
+
+bool handle_vm_file_put(struct request *request, struct error *error)
+{
+    return file_transfer(request, false, error) && reply_empty(request);
+}
