@@ -55,7 +55,7 @@ struct board {
 
     struct chipset *chipset;
     struct serial *serial;
-    struct firmware *firmware; /* NULL for a direct boot */
+    struct firmware *firmware;                 /* NULL for a direct boot */
     struct device *devices[BOARD_MAX_DEVICES]; /* by row of the device table; NULL if absent */
 };
 

@@ -7,6 +7,7 @@
 #include "vmm/disks.h"
 #include "vmm/engines.h"
 #include "vmm/memory_check.h"
+#include "vmm/panic_watch.h"
 
 struct machine {
     struct board_setup setup;
@@ -15,6 +16,7 @@ struct machine {
     struct board *board; /* NULL once stopped */
     struct links links;
     struct memory_check check;
+    struct panic_watch panic;
     json_t *last_counters;
 
     /* News from other threads. */
@@ -90,6 +92,21 @@ static void on_halt(void *context, enum machine_reason reason, const char *detai
     uv_async_send(&machine->wake);
 }
 
+static void on_serial_output(void *context, const uint8_t *bytes, size_t size)
+{
+    struct machine *machine = context;
+    machine->observer.serial.output(machine->observer.serial.context, bytes, size);
+    panic_watch_read(&machine->panic, bytes, size);
+    if (machine->panic.has_ended)
+        uv_async_send(&machine->wake);
+}
+
+static void on_serial_ready(void *context)
+{
+    const struct machine *machine = context;
+    machine->observer.serial.input_ready(machine->observer.serial.context);
+}
+
 static void power_down(struct machine *machine)
 {
     if (!machine->board)
@@ -102,6 +119,7 @@ static void power_down(struct machine *machine)
     board_destroy(machine->board);
     machine->board = NULL;
     machine->halt = MACHINE_NO_REASON;
+    machine->panic = (struct panic_watch){0};
 }
 
 static void stop(struct machine *machine, enum machine_reason reason, const char *detail)
@@ -145,9 +163,10 @@ static void news_handle(struct machine *machine)
     enum machine_reason reason = machine->halt;
     uv_mutex_unlock(&machine->lock);
     /* A guest that crashed may have done so because its memory is damaged. */
-    if (reason != MACHINE_NO_REASON || machine->check.finished)
+    bool needs_a_look = reason != MACHINE_NO_REASON || machine->panic.has_ended;
+    if (needs_a_look || machine->check.finished)
         check_conclude(machine);
-    if (reason == MACHINE_NO_REASON || machine->status.reason == MACHINE_STATE_DAMAGED)
+    if (!needs_a_look || machine->status.reason == MACHINE_STATE_DAMAGED)
         return;
 
     board_pause(machine->board);
@@ -158,12 +177,20 @@ static void news_handle(struct machine *machine)
     snprintf(detail, sizeof detail, "%s", machine->halt_detail);
     uv_mutex_unlock(&machine->lock);
 
+    struct error error;
+    if ((reason >= MACHINE_REBOOT || machine->panic.has_ended) &&
+        panic_watch_confirm(&machine->panic, machine->board))
+        reason = MACHINE_PANIC;
+    if (reason == MACHINE_PANIC && machine->panic.message[0])
+        snprintf(detail, sizeof detail, "%s", machine->panic.message);
     if (reason == MACHINE_REBOOT && !machine->setup.config->stop_on_reboot)
         reboot(machine);
     else if (reason >= MACHINE_POWER_OFF)
         stop(machine, reason, detail);
-    else
+    else if (reason != MACHINE_NO_REASON)
         status_set(machine, reason, detail);
+    else if (machine->status.reason == MACHINE_NO_REASON && !board_resume(machine->board, &error))
+        status_set(machine, MACHINE_HOST_FAILURE, error.message);
 }
 
 static void on_wake(uv_async_t *wake)
@@ -308,7 +335,7 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
         .loop = loop,
         .config = config,
         .links = &machine->links,
-        .serial = observer->serial,
+        .serial = {machine, on_serial_output, on_serial_ready},
         .halted = on_halt,
         .machine = machine,
     };
