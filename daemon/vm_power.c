@@ -17,10 +17,15 @@ static bool start_from(struct vm *vm, unsigned states, const char *verb, struct 
     bool restore = vm_phase(vm) == PHASE_SAVED;
     vm_show_activity(vm, "starting");
     bool ok = vm_launch(vm, restore, error) && vm_commit_phase(vm, PHASE_STARTED, NULL, error);
+    if (ok && !worker_tell(vm, "resume", error)) {
+        ok = false;
+        /* The guest has not run, so its disks still match the state. */
+        if (strcmp(error->code, "state_damaged") == 0)
+            vm_commit_phase(vm, PHASE_SAVED, NULL, &(struct error){0});
+    }
     if (!ok)
         supervisor_dismiss(vm);
-    ok = ok && worker_tell(vm, "resume", error);
-    if (!ok && (vm_phase(vm) == PHASE_SAVED || strcmp(error->code, "state_damaged") == 0)) {
+    if (!ok && vm_phase(vm) == PHASE_SAVED) {
         struct error cause = *error;
         error_set(error, cause.code,
                   "cannot restore VM %s: %.700s. The saved state is kept; `berth kill %s` drops "

@@ -1,0 +1,183 @@
+"""`berth image pull`, against a server of the test's own."""
+
+import hashlib
+import http.server
+import json
+import os
+import random
+import shutil
+import subprocess
+import threading
+from urllib.parse import urlsplit
+
+import pytest
+from harness import BIN, Berth, eventually
+
+DISK = random.Random(1).randbytes(3 << 20)
+SHA256, SHA512 = hashlib.sha256(DISK).hexdigest(), hashlib.sha512(DISK).hexdigest()
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        site = self.server
+        site.requests.append((self.path, self.headers["Range"]))
+        body = site.files.get(urlsplit(self.path).path)
+        if body is None or site.cuts[:1] == ["down"]:
+            self.send_error(404 if body is None else 503)
+            return
+        if isinstance(body, str):
+            self.send_response(302)
+            self.send_header("Location", body)
+            self.end_headers()
+            return
+        tag = f'"{hashlib.sha256(body).hexdigest()}"'
+        start = 0
+        if site.has_ranges and self.headers["Range"] and self.headers["If-Range"] == tag:
+            start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
+        self.send_response(206 if start else 200)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+        self.send_header("ETag", tag)
+        self.send_header("Content-Length", len(body) - start)
+        self.end_headers()
+        self.wfile.write(body[start : site.cuts.pop(0) if site.cuts else None])
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def site():
+    """`cuts` lists where the next replies break off; a file that is text is a redirect."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.requests, server.cuts = {"/disk.img": DISK}, [], []
+        server.has_ranges = True
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def no_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+def stored(berth, name):
+    return (berth.state / "images" / name / "disk").read_bytes()
+
+
+def leftovers(berth):
+    return list((berth.state / "downloads").glob("*"))
+
+
+def test_a_compressed_image_behind_a_redirect_is_stored_under_its_name(berth, site, tmp_path):
+    (tmp_path / "raw").write_bytes(DISK)
+    subprocess.run(
+        ["qemu-img", "convert", "-c", "-O", "qcow2", "raw", "packed"], cwd=tmp_path, check=True
+    )
+    site.files = {"/my-os_1.2.qcow2": "/mirror", "/mirror": (tmp_path / "packed").read_bytes()}
+    berth("image", "pull", f"{site.url}/my-os_1.2.qcow2?token=1")
+    assert stored(berth, "my-os_1.2") == DISK
+    assert not leftovers(berth)
+
+
+@pytest.mark.parametrize(
+    "sums",
+    [
+        f"{'0' * 64}  old-disk.img\n{'1' * 64}  disk.img.xz\n{SHA256} *disk.img\n",
+        f"\ufeff{SHA512.upper()}  ./disk.img\r\n",
+        f"Hash: SHA256\n\n# disk.img: 1 bytes\nSHA256 (disk.img) = {SHA256}\n-----BEGIN\n",
+        f"{SHA512}\n",
+    ],
+    ids=["sha256sum", "windows", "signed and tagged", "bare"],
+)
+def test_checksums_come_from_publishers_lists(berth, site, sums):
+    site.files["/SUMS"] = sums.encode()
+    command = ["image", "pull", f"{site.url}/disk.img", "--checksum", f"{site.url}/SUMS"]
+    berth(*command)
+    site.files["/disk.img"] = DISK[::-1]
+    assert "checksum is" in berth.fails(*command)
+    assert stored(berth, "disk") == DISK
+    assert not leftovers(berth)
+
+
+def test_a_broken_connection_is_resumed(berth, site):
+    site.cuts = [1000, 2000000]
+    berth("image", "pull", f"{site.url}/disk.img", "--checksum", f"sha256:{SHA256}")
+    assert [wanted for _, wanted in site.requests] == [None, "bytes=1000-", "bytes=2000000-"]
+
+
+@pytest.mark.parametrize("since", ["nothing", "file changed", "no ranges"])
+def test_a_later_pull_continues_only_the_same_file(berth, site, since):
+    site.cuts = [1000000, "down"]
+    assert "pull again to resume" in berth.fails("image", "pull", f"{site.url}/disk.img")
+    berth.restart_daemon()
+    site.cuts, site.has_ranges = [], since != "no ranges"
+    if since == "file changed":
+        site.files["/disk.img"] = DISK[:-1001:-1] * 512
+    berth("image", "pull", f"{site.url}/disk.img")
+    assert site.requests[-1][1] == "bytes=1000000-"
+    assert stored(berth, "disk") == site.files["/disk.img"]
+
+
+def test_the_commands_own_proxy_settings_apply(berth, site):
+    berth.environment["http_proxy"] = site.url
+    berth("image", "pull", f"{site.url}/disk.img")
+    berth.environment["no_proxy"] = "127.0.0.1"
+    berth("image", "pull", f"{site.url}/disk.img")
+    assert [target for target, _ in site.requests] == [f"{site.url}/disk.img", "/disk.img"]
+
+
+def test_progress_counts_bytes(berth, site):
+    request = {"name": "a", "url": f"{site.url}/disk.img"}
+    reply = berth.request("POST", "/v1/images", request, {"Accept": "application/x-ndjson"})
+    lines = [json.loads(line) for line in reply.body.splitlines()]
+    assert lines[0]["progress"]["total"] == lines[-1]["result"]["size"] == len(DISK)
+
+
+@pytest.mark.parametrize(
+    ("body", "flags", "named"),
+    [
+        (None, [], "404"),
+        (b"", [], "empty"),
+        (b"<!DOCTYPE html>", [], "web page"),
+        (b"\xfd7zXZ\0", [], "xz file"),
+        (b"QFI\xfb" + b"\xff" * 600, [], "qcow2"),
+        ("/disk.img", [], "redirects"),
+        ("file:///dev/null", [], "file"),
+        (DISK, ["--checksum", f"sha512:{SHA256}"], "checksum must be"),
+    ],
+    ids=lambda value: "-" if len(value or "") > 20 else None,
+)
+def test_what_is_no_image_is_refused_and_leaves_nothing(berth, site, body, flags, named):
+    site.files["/disk.img"] = body
+    assert named in berth.fails("image", "pull", f"{site.url}/disk.img", *flags).partition("img")[2]
+    assert berth("image", "ls", "--quiet") == ""
+    assert not leftovers(berth)
+
+
+def test_built_in_names_lead_to_a_url_and_its_checksum(site, tmp_path):
+    catalogue = json.loads((BIN.parent / "share/berth/images.json").read_text())
+    assert all(
+        entry[key].startswith("https://") for entry in catalogue for key in ("url", "checksum")
+    )
+    for entry in catalogue:
+        entry.update(url=f"{site.url}/disk.img", checksum=f"{site.url}/{entry['name']}")
+    site.files["/ubuntu-26.04"] = SHA256.encode()
+    (tmp_path / "share/berth").mkdir(parents=True)
+    (tmp_path / "share/berth/images.json").write_text(json.dumps(catalogue))
+    (tmp_path / "bin").mkdir()
+    berth = Berth(tmp_path / "state")
+    with subprocess.Popen(
+        [shutil.copy(BIN / "berthd", tmp_path / "bin")], env=berth.environment
+    ) as daemon:
+        berth.daemon = daemon
+        try:
+            eventually((berth.state / "berth.sock").exists)
+            berth("image", "pull", "ubuntu")
+            assert stored(berth, "ubuntu") == DISK
+            assert "one of debian-13, " in berth.fails("image", "pull", "ubu")
+        finally:
+            berth.close()
