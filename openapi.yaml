@@ -363,7 +363,7 @@ components:
       type: [integer, string, "null"]
     Time: {type: string, format: date-time}
     Format: {enum: [raw, qcow2, vdi, vmdk, vhd, vhdx]}
-    Controller: {enum: [nvme, scsi, null], default: nvme}
+    Controller: {enum: [nvme, scsi, sata, null], default: nvme}
     Cache:
       description: Use the host's cache rather than direct I/O.
       type: [boolean, "null"]
@@ -390,6 +390,11 @@ components:
           $ref: "#/components/schemas/Format"
           description: Detected once if left out. Only raw and qcow2 can be written.
         readonly: {type: boolean, default: false}
+        cdrom:
+          description: >-
+            A read-only CD-ROM drive, on sata unless the controller is scsi. If left out, true for
+            a file whose name ends in .iso.
+          type: boolean
 
     Port: {type: integer, minimum: 1, maximum: 65535}
     Forward:

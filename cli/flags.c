@@ -4,11 +4,11 @@
 const struct flag machine_flags[] = {
     {"image", "NAME|FILE", "image", parse_name_or_path,
      .help = "boot disk, copy-on-write: the file is never written"},
-    {"controller", "nvme|scsi", "controller", parse_text, .help = "for the boot disk (nvme)"},
+    {"controller", "nvme|scsi|sata", "controller", parse_text, .help = "for the boot disk (nvme)"},
     {"cache", "on|off", "cache", parse_on_off, .help = "host cache for the boot disk (off)"},
     {"disk-size", "SIZE", "disk_size", parse_text, .help = "grow the boot disk, such as to 20G"},
     {"disk", "FILE[,OPTION]...", "disks", parse_disk, .shape = FLAG_LIST,
-     .help = "written in place; controller=, cache=, format=, readonly"},
+     .help = "written in place; controller=, cache=, format=, readonly, cdrom"},
     {"allow-backing", "DIR", "allow_backing", parse_path,
      .help = "follow backing files that lie in this folder"},
     {"kernel", "FILE", "kernel", parse_path, .help = "boot this kernel directly"},

@@ -86,10 +86,8 @@ static const struct disk_option {
     const char *name;
     value_parser *parse;
 } disk_options[] = {
-    {"controller", parse_text},
-    {"cache", parse_on_off},
-    {"format", parse_text},
-    {"readonly", parse_on_off},
+    {"controller", parse_text}, {"cache", parse_on_off}, {"format", parse_text},
+    {"readonly", parse_on_off}, {"cdrom", parse_on_off},
 };
 
 static const struct disk_option *disk_option_find(const char *text)
@@ -115,9 +113,9 @@ json_t *parse_disk(const char *text, struct error *error)
             *comma = ',';
             break;
         }
-        json_t *pair = option
-                           ? pair_parse(comma + 1, option->parse, json_true(), error)
-                           : refuse("controller=, cache=, format= or readonly", comma + 1, error);
+        json_t *pair =
+            option ? pair_parse(comma + 1, option->parse, json_true(), error)
+                   : refuse("controller=, cache=, format=, readonly or cdrom", comma + 1, error);
         ok = pair && json_object_update_new(disk, pair) == 0;
     }
     if (ok && (path = parse_path(file.text, error)) && json_object_set_new(disk, "file", path) == 0)

@@ -50,6 +50,7 @@ static bool disk_add(struct launch *launch, const struct chain_source *source, j
              text_member(options, "controller", ""));
     disk->cache = setting_is_on(options, "cache");
     disk->read_only = !source->writable;
+    disk->cdrom = setting_is_on(options, "cdrom");
     disk->layer_count = chain->count;
     for (unsigned i = 0; i < chain->count; i++) {
         disk->layers[i].file = chain->layers[i].file;

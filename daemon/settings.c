@@ -19,7 +19,7 @@ enum {
 
 enum { MEBIBYTE = 1 << 20, MAX_CPU_FEATURES = 64, TEN_YEARS = 3650 * 86400 };
 
-#define CONTROLLER "controller", FIELD_CHOICE, .choices = "nvme, scsi", .fallback = "\"nvme\""
+#define CONTROLLER "controller", FIELD_CHOICE, .choices = "nvme, scsi, sata"
 #define CACHE "cache", FIELD_BOOLEAN, .fallback = "false"
 
 static const struct field disk_fields[] = {
@@ -28,6 +28,7 @@ static const struct field disk_fields[] = {
     {CACHE},
     {"format", FIELD_CHOICE, .choices = "raw, qcow2, vdi, vmdk, vhd, vhdx"},
     {"readonly", FIELD_BOOLEAN, .fallback = "false"},
+    {"cdrom", FIELD_BOOLEAN, .traits = 0},
     {0},
 };
 
@@ -39,7 +40,7 @@ static const struct field settings_fields[] = {
     {"engine", FIELD_CHOICE, .choices = "auto, whp, kvm, soft", .fallback = "\"auto\""},
     {"cpu_features", FIELD_BOOLEAN, .map = MAX_CPU_FEATURES},
     {"image", FIELD_NAME_OR_PATH, .traits = FIXED},
-    {CONTROLLER},
+    {CONTROLLER, .fallback = "\"nvme\""},
     {CACHE},
     {"disk_size", FIELD_SIZE, .min = MEBIBYTE, .max = BLOCK_SIZE_MAX},
     {"disks", FIELD_OBJECT, .members = disk_fields, .list = MACHINE_MAX_DISKS - 2},

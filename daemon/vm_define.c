@@ -45,12 +45,30 @@ static const char *format_known(json_t *disk, json_t *earlier_disks)
     return format;
 }
 
+/* An ISO file is a CD-ROM unless the user says not, and that decides the other defaults. */
+static bool disk_complete(json_t *disk, struct error *error)
+{
+    const char *file = text_member(disk, "file", ""), *extension = strrchr(file, '.');
+    bool cdrom = json_object_get(disk, "cdrom") ? setting_is_on(disk, "cdrom")
+                                                : extension && strcasecmp(extension, ".iso") == 0;
+    json_object_update_missing_new(
+        disk, json_pack("{sb ss}", "cdrom", cdrom, "controller", cdrom ? "sata" : "nvme"));
+    if (!cdrom)
+        return true;
+    json_object_set_new(disk, "readonly", json_true());
+    return strcmp(text_member(disk, "controller", ""), "nvme") != 0 ||
+           error_set(error, "invalid_field",
+                     "%s: NVMe has no CD-ROM; use controller=sata or scsi, or cdrom=off", file);
+}
+
 static bool disks_inspect(json_t *settings, json_t *earlier_disks, struct error *error)
 {
     json_t *disks = json_object_get(settings, "disks");
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(disks); i++) {
         json_t *disk = json_array_get(disks, i);
+        if (!disk_complete(disk, error))
+            return false;
         struct chain_source source = {
             text_member(disk, "file", ""), format_known(disk, earlier_disks),
             text_member(settings, "allow_backing", NULL), !setting_is_on(disk, "readonly")};

@@ -148,6 +148,7 @@ static const struct row rows[] = {
     {"rng", 3, 1, NULL, add_rng, NULL},
     {"nvme", 4, 2, has_disks, add_controller, nvme_create},
     {"scsi", 5, 3, has_disks, add_controller, virtio_scsi_create},
+    {"sata", 6, 4, has_disks, add_controller, ahci_create},
     {"firmware", 16, 0, has_firmware, add_firmware, NULL},
     {"network", 7, 5, has_network, add_card, NULL},
     {"vsock", 8, 6, NULL, add_vsock, NULL},

@@ -8,7 +8,7 @@
 #include "host/disk.h"
 #include "host/error.h"
 
-#define BLOCK_HOST_FULL_CODE "host_disk_full"
+#define BLOCK_HOST_FULL_CODE "no_space"
 #define BLOCK_FILE_BUFFERS_MAX 1024
 
 /* What is under a file: the host, or a test's model of a drive. Results are as libuv's. */
