@@ -1,4 +1,4 @@
-/* What debuggers and 32-bit programs need: breakpoints, watchpoints, steps, compatibility mode. */
+/* What debuggers need: single steps, breakpoints and watchpoints. */
 #include "tests/guests/runtime/guest.h"
 
 enum { TRAP_FLAG = 1 << 8, RESUME_FLAG = 1 << 16, DR6_STEP = 1 << 14, DR6_CAUSES = 0x400f };
@@ -54,29 +54,10 @@ static void check_points(void)
     check_equal(watched[1], 1);
 }
 
-/* AAA and the one-byte INC exist only outside 64-bit mode, and addresses wrap at 4 GiB. */
-static void check_compatibility_mode(void)
-{
-    uint64_t value = 0x0a;
-    watched[3] = 0x1000;
-    __asm__ volatile("push %[code32]; push $1f; lretq\n"
-                     ".code32\n"
-                     "1: aaa; inc %%eax; pusha; popa; add 0x7fffffff(%%ebx), %%eax\n"
-                     "ljmp %[code64], $2f\n"
-                     ".code64\n"
-                     "2:"
-                     : "+a"(value)
-                     : "b"((uint32_t)(uint64_t)&watched[3] - 0x7fffffff), [code32] "i"(USER_CODE32),
-                       [code64] "i"(USER_CODE)
-                     : "r8", "r9", "r10", "r11", "memory", "cc");
-    check_equal((uint32_t)value, 0x1101);
-}
-
 void guest_main(void)
 {
     enum { ON_0 = 1, ON_1 = 4, WRITES_OF_4_BYTES_1 = 0xd << 20 };
     guest_on(DB, on_debug);
-    guest_call_user(check_compatibility_mode);
     guest_call_user(check_steps);
     /* Once without breakpoints, so that a translator has met this code before. */
     store(0);

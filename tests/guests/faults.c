@@ -22,7 +22,7 @@ static void check_arithmetic(void)
 static void check_protection(void)
 {
     static _Alignas(16) const uint8_t bytes[32];
-    check_equal(fault_of("ud2", "i"(0)), FAULT(UD, 0));
+    check_equal(fault_of("ud2", "a"(0ul)), FAULT(UD, 0));
     check_equal(fault_of("int3", "i"(0)), FAULT(BP, 0));
     check_equal(fault_of("movaps (%1), %%xmm0", "r"(bytes + 1)), FAULT(GP, 0));
     check_equal(fault_of("hlt", "i"(0)), FAULT(GP, 0));
@@ -62,7 +62,7 @@ static void as_user(void)
 
 void guest_main(void)
 {
-    check_equal(fault_of("wrmsr", "c"(MSR_GS_BASE), "a"(0), "d"(0x8000)), FAULT(GP, 0));
+    check_equal(fault_of("wrmsr", "c"(MSR_GS_BASE), "a"(0), "d"(1 << 30)), FAULT(GP, 0));
     check_equal(fault_of("wrmsr", "c"(0x12345678), "a"(1), "d"(0)), FAULT(GP, 0));
     check_equal(fault_of("mov %1, %%cr4", "r"(read_register(cr4) | 1 << 15)), FAULT(GP, 0));
     wrmsr(MSR_STAR, (uint64_t)USER_CODE32 << 48 | (uint64_t)KERNEL_CODE << 32);

@@ -132,7 +132,8 @@ static void check_level_eoi(void)
     ioapic_write(SERIAL_ENTRY, LEVEL | LEVEL_TICK);
     outb(0x3fc, OUT2);
     outb(0x3f9, TRANSMITTER_EMPTY);
-    await_ticks(5, 0);
+    for (ticks = 0; ticks < 5;)
+        take_interrupts();
     ioapic_write(SERIAL_ENTRY, MASKED);
 }
 

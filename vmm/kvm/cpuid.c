@@ -34,12 +34,20 @@ struct x86_xsave_component kvm_xsave_component(const struct kvm *kvm, unsigned n
     };
 }
 
+/* PVM lists only what it emulates in ring 0, yet gives its guests most of the rest as well. */
+static bool pvm_may_lack(enum x86_feature feature)
+{
+    return feature == X86_FEATURE_PCID || feature == X86_FEATURE_INVPCID ||
+           feature == X86_FEATURE_RDTSCP || feature == X86_FEATURE_RDPID;
+}
+
 static void features_limit(const struct kvm_cpuid_table *supported, uint32_t *words)
 {
+    bool lists_all = kvm_has_hardware();
     const struct x86_feature_info *info;
     for (size_t i = 0; (info = x86_feature_at(i)); i++) {
         unsigned word = info->feature / 32, bit = 1u << info->feature % 32;
-        if (info->class > X86_CLASS_PLATFORM &&
+        if (info->class > X86_CLASS_PLATFORM && (lists_all || pvm_may_lack(info->feature)) &&
             !(supported_word(supported, x86_cpuid_place_of(word)) & bit))
             words[word] &= ~bit;
     }

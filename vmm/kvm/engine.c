@@ -37,7 +37,7 @@ static int device_open(struct error *error)
     return device;
 }
 
-static bool cpu_virtualizes(void)
+bool kvm_has_hardware(void)
 {
     enum { VMX = 1 << 5, SVM = 1 << 2 };
     unsigned eax, ebx, basic = 0, extended = 0, edx;
@@ -52,7 +52,7 @@ static bool probe(struct error *why_not)
     host_kvm_close(device);
     if (device < 0)
         return false;
-    return cpu_virtualizes() ||
+    return kvm_has_hardware() ||
            error_set(why_not, "engine_unavailable",
                      "/dev/kvm works without VT-x or AMD-V here (as PVM does), which runs a stock "
                      "kernel too slowly to boot");

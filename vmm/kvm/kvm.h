@@ -62,6 +62,9 @@ static inline struct kvm *kvm_of(struct engine *engine)
 /* Turns a negative result into an error that says what KVM would not do. */
 bool kvm_check(int result, const char *what, struct error *error);
 
+/* Whether the CPU has VT-x or AMD-V; a KVM without them runs ring 3 as a host process does. */
+bool kvm_has_hardware(void);
+
 /* cpuid.c */
 void kvm_limit_features(uint32_t *words);
 bool kvm_cpuid_check(struct kvm *kvm, struct error *error);

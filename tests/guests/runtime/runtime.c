@@ -1,7 +1,10 @@
 /* Descriptor tables, handlers, the console and ring 3. */
 #include "tests/guests/runtime/guest.h"
 
-enum { VECTOR_SWITCH_RING = 0x80, VECTOR_FAIL = 0x81, STUB_SIZE = 16 };
+enum { STUB_SIZE = 16 };
+
+/* Requests are a UD2 with one of these in RAX: KVM's emulator has no INT for ring 0. */
+enum { REQUEST_SWITCH_RING = 0x600d0001, REQUEST_FAIL };
 
 struct __attribute__((packed)) task_state {
     uint32_t unused;
@@ -60,7 +63,7 @@ void guest_power_off(void)
 void guest_check(uint64_t actual, uint64_t expected, const char *what)
 {
     if (actual != expected)
-        __asm__ volatile("int %0" : : "i"(VECTOR_FAIL), "D"(what), "S"(actual), "d"(expected));
+        __asm__ volatile("ud2" : : "a"((uint64_t)REQUEST_FAIL), "D"(what), "S"(actual), "d"(expected));
 }
 
 static void on_fail(struct frame *frame)
@@ -84,7 +87,7 @@ unsigned guest_cpu_count(void)
 static void user_start(void (*function)(void))
 {
     function();
-    __asm__ volatile("int %0" : : "i"(VECTOR_SWITCH_RING));
+    __asm__ volatile("ud2" : : "a"((uint64_t)REQUEST_SWITCH_RING));
 }
 
 static void on_switch_ring(struct frame *frame)
@@ -95,6 +98,7 @@ static void on_switch_ring(struct frame *frame)
         return;
     }
     cpus[cpu].caller = *frame;
+    cpus[cpu].caller.rip += 2;
     frame->rip = (uint64_t)user_start;
     frame->cs = USER_CODE;
     frame->rsp = (uint64_t)cpus[cpu].user_stack + STACK_SIZE - 8;
@@ -103,7 +107,7 @@ static void on_switch_ring(struct frame *frame)
 
 void guest_call_user(void (*function)(void))
 {
-    __asm__ volatile("int %0" : : "i"(VECTOR_SWITCH_RING), "D"(function) : "memory");
+    __asm__ volatile("ud2" : : "a"((uint64_t)REQUEST_SWITCH_RING), "D"(function) : "memory");
 }
 
 void guest_on(uint8_t vector, void (*handler)(struct frame *frame))
@@ -113,7 +117,11 @@ void guest_on(uint8_t vector, void (*handler)(struct frame *frame))
 
 void guest_dispatch(struct frame *frame)
 {
-    if (handlers[frame->vector]) {
+    if (frame->vector == UD && frame->rax == REQUEST_SWITCH_RING) {
+        on_switch_ring(frame);
+    } else if (frame->vector == UD && frame->rax == REQUEST_FAIL) {
+        on_fail(frame);
+    } else if (handlers[frame->vector]) {
         handlers[frame->vector](frame);
     } else if (frame->vector < 32 && frame->r13 == FAULT_EXPECTED) {
         frame->r14 = FAULT(frame->vector, frame->error);
@@ -146,12 +154,9 @@ static void idt_fill(void)
     enum { KERNEL_GATE = 0x8e, USER_GATE = 0xee };
     for (unsigned vector = 0; vector < 256; vector++) {
         uint64_t stub = (uint64_t)guest_stubs + STUB_SIZE * vector;
-        bool open = vector == BP || vector == VECTOR_SWITCH_RING || vector == VECTOR_FAIL;
-        uint64_t type = open ? USER_GATE : KERNEL_GATE;
+        uint64_t type = vector == BP ? USER_GATE : KERNEL_GATE;
         idt[vector][0] = (stub & 0xffff) | KERNEL_CODE << 16 | type << 40 | stub >> 16 << 48;
     }
-    guest_on(VECTOR_SWITCH_RING, on_switch_ring);
-    guest_on(VECTOR_FAIL, on_fail);
 }
 
 void guest_start_cpus(void (*function)(void))
