@@ -7,7 +7,6 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth
 TARGET := $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 KMK := MAKEFLAGS= kmk -f Makefile.kmk -j$(JOBS) --no-print-directory KBUILD_QUIET=1
 PYTHON := $(CACHE)/python/bin/python
-WINE := WINEPREFIX=$(CACHE)/wine WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml=
 UNIT_TESTS := $(or $(TEST:%=%_test),$(basename $(notdir $(wildcard tests/unit/*_test.c))))
 
 ifneq ($(words $(CURDIR) $(CACHE)),2)
@@ -40,7 +39,7 @@ demo: all
 test: all windows
 	@packaging/setup images test python
 	@$(KMK) KBUILD_TYPE=debug
-	@$(WINE) $(PYTHON) tests/run.py $(UNIT_TESTS:%=out/linux-debug/bin/%) out/win-release/bin/*.exe tests
+	@$(PYTHON) tests/run.py $(UNIT_TESTS:%=out/linux-debug/bin/%) out/win-release/bin/*_test.exe tests/system
 
 unit:
 	@packaging/setup build test
@@ -48,7 +47,7 @@ unit:
 	@set -e; for test in $(UNIT_TESTS); do out/linux-debug/bin/$$test; done
 
 wine: windows
-	@$(WINE) python3 tests/run.py out/win-release/bin/$(or $(TEST),*)_test.exe
+	@python3 tests/run.py out/win-release/bin/$(or $(TEST),*)_test.exe
 
 bench: all
 	@packaging/setup images test python

@@ -11,11 +11,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 PROGRAM_SECONDS = 600
+WINE = str(Path(__file__).with_name("wine"))
 
 
 def run_cmocka(program: Path) -> Counter[str]:
     on_wine = program.suffix == ".exe"
-    command = ["timeout", str(PROGRAM_SECONDS), *(["wine"] if on_wine else []), str(program)]
+    command = ["timeout", str(PROGRAM_SECONDS), *([WINE] if on_wine else []), str(program)]
     result = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
