@@ -147,14 +147,16 @@ static void cq_state(struct nvme *nvme, unsigned id, struct state *state)
 static void load_postponed(struct nvme_sq *sq, struct state *state)
 {
     struct nvme_cq *cq = sq->cq;
+    struct nvme_job **end = &sq->postponed;
     for (uint32_t i = 0; state_enter(state, 6, i); i++) {
         bool fits = sq->ring.id != 0 && cq->promised + 1 < cq->ring.size;
         struct nvme_job *job = fits ? nvme_job_take(cq) : NULL;
         if (job) {
             state_bytes(state, 1, &job->command, NVME_COMMAND_SIZE);
             job->sq = sq;
-            job->next = sq->postponed;
-            sq->postponed = job;
+            job->next = NULL;
+            *end = job;
+            end = &job->next;
         }
         state_leave(state);
         if (!state_check(state, job != NULL, "postponed NVMe commands"))
