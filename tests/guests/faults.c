@@ -1,7 +1,7 @@
-/* Exceptions other than page faults, system calls, and code that changes. */
+/* Exceptions other than page faults, and code that changes. */
 #include "tests/guests/runtime/guest.h"
 
-enum { MSR_STAR = 0xc0000081, MSR_LSTAR = 0xc0000082, MSR_GS_BASE = 0xc0000101 };
+enum { MSR_GS_BASE = 0xc0000101 };
 
 static void check_arithmetic(void)
 {
@@ -31,18 +31,6 @@ static void check_protection(void)
     check_equal(fault_of("mov %1, %%es", "r"(KERNEL_DATA)), FAULT(GP, KERNEL_DATA));
 }
 
-/* Answers with the caller's RAX plus one. */
-__asm__(".pushsection .text; system_call: inc %rax; sysretq; .popsection");
-extern const char system_call[];
-
-static void check_system_call(void)
-{
-    uint64_t value = 41;
-    __asm__ volatile("syscall" : "+a"(value) : : "rcx", "r11");
-    check_equal(value, 42);
-    check_equal(read_register(cs), USER_CODE);
-}
-
 static void check_changing_code(void)
 {
     static volatile uint8_t code[] = {0xb8, 0, 0, 0, 0, 0xc3}; /* mov $0, %eax; ret */
@@ -56,7 +44,6 @@ static void as_user(void)
 {
     check_arithmetic();
     check_protection();
-    check_system_call();
     check_changing_code();
 }
 
@@ -65,7 +52,5 @@ void guest_main(void)
     check_equal(fault_of("wrmsr", "c"(MSR_GS_BASE), "a"(0), "d"(1 << 30)), FAULT(GP, 0));
     check_equal(fault_of("wrmsr", "c"(0x12345678), "a"(1), "d"(0)), FAULT(GP, 0));
     check_equal(fault_of("mov %1, %%cr4", "r"(read_register(cr4) | 1 << 15)), FAULT(GP, 0));
-    wrmsr(MSR_STAR, (uint64_t)USER_CODE32 << 48 | (uint64_t)KERNEL_CODE << 32);
-    wrmsr(MSR_LSTAR, (uint64_t)system_call);
     guest_call_user(as_user);
 }

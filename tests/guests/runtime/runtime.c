@@ -63,7 +63,9 @@ void guest_power_off(void)
 void guest_check(uint64_t actual, uint64_t expected, const char *what)
 {
     if (actual != expected)
-        __asm__ volatile("ud2" : : "a"((uint64_t)REQUEST_FAIL), "D"(what), "S"(actual), "d"(expected));
+        __asm__ volatile("ud2"
+                         :
+                         : "a"((uint64_t)REQUEST_FAIL), "D"(what), "S"(actual), "d"(expected));
 }
 
 static void on_fail(struct frame *frame)

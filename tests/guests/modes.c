@@ -1,4 +1,4 @@
-/* 32-bit code under a 64-bit kernel. */
+/* System calls, and 32-bit code under a 64-bit kernel. */
 #include "tests/guests/runtime/guest.h"
 
 static volatile uint32_t addend = 0x1000;
@@ -20,7 +20,23 @@ static void check_compatibility_mode(void)
     check_equal((uint32_t)value, 0x1101);
 }
 
+/* Answers with the caller's RAX plus one. */
+__asm__(".pushsection .text; system_call: inc %rax; sysretq; .popsection");
+extern const char system_call[];
+
+static void check_system_call(void)
+{
+    uint64_t value = 41;
+    __asm__ volatile("syscall" : "+a"(value) : : "rcx", "r11");
+    check_equal(value, 42);
+    check_equal(read_register(cs), USER_CODE);
+}
+
 void guest_main(void)
 {
+    enum { MSR_STAR = 0xc0000081, MSR_LSTAR = 0xc0000082 };
+    wrmsr(MSR_STAR, (uint64_t)USER_CODE32 << 48 | (uint64_t)KERNEL_CODE << 32);
+    wrmsr(MSR_LSTAR, (uint64_t)system_call);
+    guest_call_user(check_system_call);
     guest_call_user(check_compatibility_mode);
 }

@@ -1,0 +1,146 @@
+"""The bare-metal guests of tests/guests, on each engine."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import BIN, GUESTS, PATIENCE
+
+HOST_FLAGS = set(re.search(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)[1].split())
+KVM_IS_PVM = not HOST_FLAGS & {"vmx", "svm"}
+NO_KVM = pytest.mark.skipif(
+    not os.access("/dev/kvm", os.R_OK | os.W_OK), reason="this user cannot open /dev/kvm"
+)
+LINUX_NAMES = {"sse3": "pni", "lzcnt": "abm", "pclmul": "pclmulqdq", "sha": "sha_ni"}
+
+
+@pytest.fixture(params=["soft", pytest.param("kvm", marks=NO_KVM)])
+def engine(request):
+    return request.param
+
+
+def run(engine, guest, *flags, cpus=2):
+    command = [BIN / "run_machine", "--engine", engine, "--kernel", GUESTS / f"{guest}.elf"]
+    command += ["--cpus", cpus, "--memory", 64, "--timeout", 120, *flags]
+    return subprocess.run(
+        [str(word) for word in command],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+
+
+def passes(*arguments, **options):
+    result = run(*arguments, **options)
+    assert result.stdout.endswith("PASS\n") and result.returncode == 0, result
+    return result.stdout
+
+
+def needs_whole_cpu(engine, what):
+    if engine == "kvm" and KVM_IS_PVM:
+        pytest.skip(f"a KVM without VT-x or AMD-V has no {what}; the nested rig covers it")
+
+
+def offered_features(engine, *flags):
+    lines = passes(engine, "features", *flags).splitlines()[:-1]
+    return {name: verdict == "ok" for name, verdict in map(str.split, lines)}
+
+
+@pytest.mark.parametrize(
+    ("guest", "status"), [("power_off", 0), ("reboot", 10), ("panic", 11), ("triple_fault", 12)]
+)
+def test_endings_are_told_apart(engine, guest, status):
+    result = run(engine, guest)
+    assert result.returncode == status and guest in result.stderr, result
+
+
+@pytest.mark.parametrize("guest", ["paging", "faults"])
+def test_exceptions(engine, guest):
+    passes(engine, guest)
+
+
+@pytest.mark.parametrize("guest", ["debug", "modes"])
+def test_debugging_and_modes(engine, guest):
+    needs_whole_cpu(engine, "breakpoints, SYSRET or 32-bit programs")
+    passes(engine, guest)
+
+
+def test_ipis_in_both_apic_modes(engine):
+    assert passes(engine, "smp", cpus=5) == "xAPIC: 5 vCPUs\nx2APIC: 5 vCPUs\nPASS\n"
+
+
+def test_ipis_without_x2apic_or_halt_polling(engine):
+    switches = "x2apic=off,halt-polling=off"
+    assert passes(engine, "smp", "--cpu-features", switches) == "xAPIC: 2 vCPUs\nPASS\n"
+
+
+def test_timers(engine):
+    output = passes(engine, "timers")
+    assert "TSC deadline" in output
+    if engine == "soft":  # KVM needs no paravirtual EOI where the CPU virtualizes its APIC
+        assert "skipped EOIs: 0" not in output
+
+
+def test_timers_without_their_aids(engine):
+    switches = "x2apic=off,tsc-deadline=off,pv-eoi=off"
+    assert passes(engine, "timers", "--cpu-features", switches) == "skipped EOIs: 0\nPASS\n"
+
+
+def test_every_feature_of_the_host_works(engine):
+    def spellings(name):
+        name = {**LINUX_NAMES, "avx512": "avx512f"}.get(name, name)
+        return {re.sub("[-.]", "_", name), name.replace("-", "")}
+
+    offered = offered_features(engine)
+    expected = {name for name in offered if spellings(name) & HOST_FLAGS}
+    if engine == "kvm" and KVM_IS_PVM:
+        expected -= {"rdtscp", "rdpid"}
+    assert "avx2" in expected
+    assert expected <= {name for name, works in offered.items() if works}
+
+
+def test_a_feature_that_is_off_takes_its_dependants_along(engine):
+    needs_whole_cpu(engine, "way to hide features")
+    full = offered_features(engine)
+    left = offered_features(engine, "--cpu-features", "avx2=off,aes=off,erms=off")
+    gone = ("avx2", "avx512", "avx-", "aes", "vaes", "vpclmulqdq", "erms", "fsrm")
+    assert left == {name: works and not name.startswith(gone) for name, works in full.items()}
+
+
+def test_vector_registers_survive_50_restores(engine, tmp_path):
+    prefix = tmp_path / "saved"
+    # A line that two runs share may be cut in two, so each waits for a whole line of its own.
+    result = run(engine, "vectors", "--until", "alive 1\n", "--save", prefix)
+    output = result.stdout
+    for _ in range(50):
+        assert result.returncode == 0, result
+        wanted = f"alive {output.count('alive') + 2}\n"
+        result = run(engine, "vectors", "--until", wanted, "--restore", prefix, "--save", prefix)
+        output += result.stdout
+    lines = output.splitlines()[:-1]
+    assert len(lines) > 100
+    assert lines == ["counting", *(f"alive {n}" for n in range(1, len(lines)))]
+
+
+@NO_KVM
+def test_a_state_moves_between_engines(tmp_path):
+    prefix = tmp_path / "saved"
+    flags = ["--until", "alive 3\n", "--save", prefix]
+    result = run("kvm", "vectors", *flags)
+    output = result.stdout
+    for engine in ["soft", "kvm"] * 3:
+        assert result.returncode == 0, result
+        flags[1] = f"alive {output.count('alive') + 3}\n"
+        result = run(engine, "vectors", *flags, "--restore", prefix)
+        output += result.stdout
+    assert result.returncode == 0 and output.count("counting") == 1, result
+
+
+@NO_KVM
+def test_auto_takes_kvm_only_with_hardware_support(berth):
+    berth.boot_guest("auto", "vectors", until="alive 1")
+    assert berth.show("auto")["worker"]["engine"] == ("soft" if KVM_IS_PVM else "kvm")
+    assert ("VT-x or AMD-V" in berth("doctor")) == KVM_IS_PVM
