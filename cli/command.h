@@ -77,7 +77,7 @@ value_parser parse_pair, parse_cpu_feature, parse_disk, parse_file_base64, parse
 value_parser parse_publish, parse_share, parse_variable;
 
 typedef bool command_runner(struct invocation *invocation, struct error *error);
-command_runner run_create, run_set, run_action, run_wait, run_remove, run_list, run_show;
+command_runner run_create, run_job, run_set, run_action, run_wait, run_remove, run_list, run_show;
 command_runner run_exec, run_copy;
 command_runner run_logs, run_console, run_screenshot, run_stats, run_doctor;
 command_runner run_image_build, run_image_pull, run_image_import, run_image_list, run_image_remove;

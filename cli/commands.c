@@ -2,6 +2,8 @@
 
 const struct command commands[] = {
     {"create", "NAME", "Define a VM", run_create, "json ", true},
+    {"run", "IMAGE -- CMD...", "Run a command in a fresh VM, then remove it", run_job, EXEC_FLAGS,
+     true},
     {"start", "NAME", "Boot a VM, or continue a saved one", run_action, "json ", false},
     {"stop", "NAME", "Press the power button and wait", run_action, "timeout json ", false},
     {"kill", "NAME", "Turn a VM off at once, or drop its saved state", run_action, "json ", false},
