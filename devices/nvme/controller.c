@@ -221,7 +221,9 @@ struct device *nvme_create(const struct disk_controller_config *config, struct e
     }
     nvme->device.ops = &ops;
     nvme->board = config->board;
-    nvme->queue_count = 1 + (unsigned)min_u64(config->cpu_count, DISK_CONTROLLER_QUEUES_MAX);
+    /* OVMF makes two I/O queues without asking how many there are. */
+    nvme->queue_count =
+        1 + (unsigned)min_u64(max_u64(config->cpu_count, 2), DISK_CONTROLLER_QUEUES_MAX);
     uv_mutex_init(&nvme->lock);
     uv_mutex_init(&nvme->intx_lock);
     for (unsigned i = 0; i < nvme->queue_count; i++) {
