@@ -19,6 +19,23 @@ static bool forward_refuse(const struct forward *forward, int status, struct err
                      uv_strerror(status), remedy);
 }
 
+/* libslirp binds UDP ports as shareable, so it would not notice another such holder. */
+static int udp_port_probe(struct sockaddr_in *address)
+{
+    uv_loop_t loop;
+    uv_udp_t probe;
+    int status = uv_loop_init(&loop);
+    if (status)
+        return status;
+    uv_udp_init(&loop, &probe);
+    status = uv_udp_bind(&probe, (struct sockaddr *)address, 0)
+                 ?: uv_udp_getsockname(&probe, (struct sockaddr *)address, &(int){sizeof *address});
+    uv_close((uv_handle_t *)&probe, NULL);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    uv_loop_close(&loop);
+    return status;
+}
+
 static bool forward_open(struct forward *forward, Slirp *slirp, uint16_t port, struct error *error)
 {
     struct sockaddr_in host,
@@ -28,6 +45,9 @@ static bool forward_open(struct forward *forward, Slirp *slirp, uint16_t port, s
     if (uv_ip4_addr(forward->host_address, port, &host))
         return error_set(error, "invalid_config", "cannot publish on '%s': not an IPv4 address",
                          forward->host_address);
+    int status = forward->udp ? udp_port_probe(&host) : 0;
+    if (status)
+        return forward_refuse(forward, status, error);
     int socket =
         slirp_add_hostxfwd(slirp, (struct sockaddr *)&host, size, (struct sockaddr *)&guest,
                            sizeof guest, forward->udp ? SLIRP_HOSTFWD_UDP : 0);
