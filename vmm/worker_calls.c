@@ -90,8 +90,10 @@ static bool call_start(struct call *call)
                               &worker->files, call->error))
         worker->machine = machine_create(&worker->loop, &worker->config, &observer, call->error);
     if (worker->machine &&
-        (worker->config.start_paused || machine_resume(worker->machine, call->error)))
+        (worker->config.start_paused || machine_resume(worker->machine, call->error))) {
+        on_changed(worker);
         return true;
+    }
     if (worker->machine)
         machine_kill(worker->machine);
     host_files_close(&worker->files);
