@@ -179,8 +179,12 @@ static __attribute__((noinline)) void run_catching_faults(struct soft_cpu *cpu)
     run_until_stopped(cpu);
 }
 
-enum engine_stop soft_run(struct soft_cpu *cpu, struct error *error)
+__attribute__((target("sse2"))) enum engine_stop soft_run(struct soft_cpu *cpu, struct error *error)
 {
+    /* Windows' convention has these kept for the caller, and the guest overwrites them. */
+    __asm__ volatile("" ::
+                         : "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13",
+                           "xmm14", "xmm15");
     cpu->triple_faulted = false;
     cpu->x86.unsupported = NULL;
     __atomic_store_n(&cpu->attention, 1, __ATOMIC_RELAXED);
