@@ -51,6 +51,7 @@ wine: windows
 
 bench: all
 	@packaging/setup images test python
+	@$(KMK) BENCH=1
 	@$(PYTHON) -m tests.bench $(ARGS)
 
 lint:

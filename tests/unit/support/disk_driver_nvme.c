@@ -79,6 +79,7 @@ static void start(struct driver *driver)
     memset(driver_ram(driver, DRIVER_RINGS_AT), 0, 6 * PAGE);
     pci_card_write(&driver->card, 0x24, 4, sizes | sizes >> 16);
     pci_card_write(&driver->card, 0x28, 8, ring_address(0, false));
+    pci_card_write(&driver->card, 0x34, 4, 0);
     pci_card_write(&driver->card, 0x30, 4, ring_address(0, true));
     pci_card_write(&driver->card, 0x14, 4, 0x460001);
     assert_int_equal(pci_card_read(&driver->card, 0x1c, 4), NVME_READY);
