@@ -117,7 +117,7 @@ class Berth(System):
         self.created = True
         self.started = time.perf_counter()
         self.berth("start", "bench")
-        self.pid = json.loads(self.berth("show", "bench", "--json"))["pid"]
+        self.pid = json.loads(self.berth("show", "bench", "--json"))["worker"]["pid"]
         return Shell([self.program, "console", "bench"], self.settings.timeout, self.environment)
 
     def stop(self) -> None:
