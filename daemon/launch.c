@@ -134,8 +134,8 @@ static bool firmware_record(struct launch *launch, struct error *error)
            vm_commit(launch->vm, json_pack("{ss}", VM_FIRMWARE, launch->detected_firmware), error);
 }
 
-/* The last disk, on the boot disk's controller, whose driver the guest is sure to have early. A
- * restored guest gets the very seed that it booted with. */
+/* A CD-ROM, as one more disk could take the boot disk's name in the guest. A restored guest gets
+ * the very seed that it booted with. */
 static bool seed_add(struct launch *launch, bool restore, struct error *error)
 {
     struct vm *vm = launch->vm;
@@ -145,13 +145,12 @@ static bool seed_add(struct launch *launch, bool restore, struct error *error)
     if (restore ? !file_exists(path.text) : !seed_is_wanted(launch->settings, boots_from_disk))
         return file_remove(path.text, error);
     struct chain_source source = {.path = path.text, .format = "raw"};
-    if ((!restore && !seed_write(vm->service, path.text, vm->name, launch->config.uuid,
-                                 launch->settings, error)) ||
-        !disk_add(launch, &source, NULL, launch->settings, error))
-        return false;
-    struct machine_disk *disk = &launch->config.disks[launch->config.disk_count - 1];
-    disk->cdrom = strcmp(disk->controller, "sata") == 0; /* ATA has no read-only disks */
-    return true;
+    json_t *options = json_pack("{ss sb sb}", "controller", "scsi", "cache", true, "cdrom", true);
+    bool ok = (restore || seed_write(vm->service, path.text, vm->name, launch->config.uuid,
+                                     launch->settings, error)) &&
+              disk_add(launch, &source, NULL, options, error);
+    json_decref(options);
+    return ok;
 }
 
 /* A boot begins a new log, which takes the old one's place only if the machine gets going. */

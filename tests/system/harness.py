@@ -74,9 +74,9 @@ class Berth:
 
     def start_daemon(self, **options: Any) -> None:
         self.daemon = subprocess.Popen([BIN / "berthd"], env=self.environment, **options)
-        eventually(self._answers)
+        eventually(self.answers)
 
-    def _answers(self) -> bool:
+    def answers(self) -> bool:
         assert self.daemon and self.daemon.poll() is None, "berthd ended"
         try:
             self.connect().close()

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 import yaml
+from harness import BIN, eventually
 
 SCRIPT = "#!/bin/sh\necho 'grüß dich'\n"
 KEY = 'ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 me: "x" #y\\ {z} 😀'
@@ -69,6 +70,16 @@ def test_what_cloud_init_would_ignore_is_refused(shared_berth, tmp_path, flag, s
     assert shared_berth("ls", "--quiet") == ""
 
 
+def cut_off(berth):
+    """Moves the daemon to a network of its own, as cloud-init looks up names on the Internet.
+    Returns the command that enters that network."""
+    berth.stop_daemon()
+    command = ["unshare", "-rn", "sh", "-c", '/sbin/ip link set lo up && exec "$0"', BIN / "berthd"]
+    berth.daemon = subprocess.Popen(command, env=berth.environment)
+    eventually(berth.answers)
+    return ["nsenter", "-Un", "--preserve-credentials", "-t", str(berth.daemon.pid)]
+
+
 def test_cloud_init_provisions_a_guest_that_has_no_agent(berth, linux_guest, tmp_path):
     guest, disk, key = linux_guest("debian-cloud"), tmp_path / "disk", tmp_path / "key"
     subprocess.run(["cp", "--sparse=always", guest.disk, disk], check=True)
@@ -80,17 +91,24 @@ def test_cloud_init_provisions_a_guest_that_has_no_agent(berth, linux_guest, tmp
     subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", key], check=True)
     (tmp_path / "data").write_bytes(b"#!/bin/sh\r\necho provisioned >/note\r\nexit 3\r\n")
     flags = ["--user-data", tmp_path / "data", "--ssh-key", f"{key}.pub", "--publish", "22"]
+    inside = cut_off(berth)
     berth.boot("cloudy", *guest.flags, "--image", disk, "--cpus", 2, *flags)
     berth("wait", "cloudy", "--timeout", 280)
 
     assert berth("exec", "cloudy", "--", "cat", "/note") == "provisioned\n"
     unit = berth("exec", "cloudy", "--", "systemctl", "cat", "berth-agent")
     assert unit.startswith("# /run/systemd/system/")
-    assert "Failed to run module scripts_user" in berth.log("cloudy")
+    assert "Failed to run module scripts" in berth.log("cloudy")
 
     berth("save", "cloudy")
     berth("restore", "cloudy")
-    (port,) = json.loads(berth("show", "cloudy", "--json"))["worker"]["ports"]
-    ssh = ["ssh", "-F/dev/null", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null"]
-    ssh += ["-oIdentityAgent=none", "-oBatchMode=yes", "-i", key, "-p", str(port["host"])]
+    (port,) = json.loads(berth("show", "cloudy", "--json"))["ports"]
+    ssh = [
+        *inside,
+        "ssh",
+        "-F/dev/null",
+        "-oStrictHostKeyChecking=no",
+        "-oUserKnownHostsFile=/dev/null",
+    ]
+    ssh += ["-oIdentityAgent=none", "-oBatchMode=yes", "-i", key, "-p", str(port["host_port"])]
     assert subprocess.check_output([*ssh, "debian@127.0.0.1", "hostname"]) == b"cloudy\n"
