@@ -1,7 +1,7 @@
 /* Exceptions other than page faults, and code that changes. */
 #include "tests/guests/runtime/guest.h"
 
-enum { MSR_GS_BASE = 0xc0000101 };
+enum { MSR_EFER = 0xc0000080 };
 
 static void check_arithmetic(void)
 {
@@ -49,7 +49,7 @@ static void as_user(void)
 
 void guest_main(void)
 {
-    check_equal(fault_of("wrmsr", "c"(MSR_GS_BASE), "a"(0), "d"(1 << 30)), FAULT(GP, 0));
+    check_equal(fault_of("wrmsr", "c"(MSR_EFER), "a"(0), "d"(1 << 30)), FAULT(GP, 0));
     check_equal(fault_of("wrmsr", "c"(0x12345678), "a"(1), "d"(0)), FAULT(GP, 0));
     check_equal(fault_of("mov %1, %%cr4", "r"(read_register(cr4) | 1 << 15)), FAULT(GP, 0));
     guest_call_user(as_user);

@@ -120,10 +120,15 @@ unsigned x86_apic_poll(struct x86_apic *apic, uint64_t tsc)
         apic->sipi_vector = __atomic_load_n(&apic->posted_sipi_vector, __ATOMIC_SEQ_CST);
     if (signals & APIC_POSTED_EXTINT)
         apic->extint = true;
+    /* A CPU would have begun the first NMI by now, and latched the second. */
+    if (signals & APIC_POSTED_SECOND_NMI) {
+        __atomic_fetch_or(&apic->posted_signals, X86_APIC_NMI, __ATOMIC_SEQ_CST);
+        apic->bus->hooks.wake(apic->bus->hooks.context, apic->id);
+    }
     apic_take_posted(apic);
     apic_timer_run(apic, tsc);
     apic_settle_pv_eoi(apic, vectors_highest(apic->requested) >= 0);
-    return signals & ~APIC_POSTED_EXTINT;
+    return signals & (X86_APIC_NMI | X86_APIC_INIT | X86_APIC_SIPI);
 }
 
 /* The PIC is wired to LINT0 of vCPU 0, which is the INTR pin while the APIC is off. */

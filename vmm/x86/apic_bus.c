@@ -67,9 +67,10 @@ static uint64_t targets_pick_one(uint64_t targets, uint8_t vector)
     return targets & -targets;
 }
 
-static void post_signal(struct x86_apic *apic, uint32_t signal)
+/* Returns whether it was there already. */
+static bool post_signal(struct x86_apic *apic, uint32_t signal)
 {
-    __atomic_fetch_or(&apic->posted_signals, signal, __ATOMIC_SEQ_CST);
+    return __atomic_fetch_or(&apic->posted_signals, signal, __ATOMIC_SEQ_CST) & signal;
 }
 
 static void post(struct x86_apic *apic, uint32_t command)
@@ -82,7 +83,10 @@ static void post(struct x86_apic *apic, uint32_t command)
         __atomic_fetch_or(&posted[vector / 64], 1ull << vector % 64, __ATOMIC_SEQ_CST);
         break;
     }
-    case APIC_DELIVER_NMI: post_signal(apic, X86_APIC_NMI); break;
+    case APIC_DELIVER_NMI:
+        if (post_signal(apic, X86_APIC_NMI))
+            post_signal(apic, APIC_POSTED_SECOND_NMI);
+        break;
     case APIC_DELIVER_INIT:
         if (command & APIC_LEVEL && !(command & APIC_ASSERT))
             return;

@@ -53,6 +53,8 @@ enum x86_feature_class {
     X(SYSCALL, "syscall", EXT_1_EDX, 11, BASE, FPU)                                                \
     X(NX, "nx", EXT_1_EDX, 20, BASE, FPU)                                                          \
     X(LONG_MODE, "long-mode", EXT_1_EDX, 29, BASE, FPU)                                            \
+    X(MCE, "mce", 1_EDX, 7, PLATFORM, FPU)                                                         \
+    X(MCA, "mca", 1_EDX, 14, PLATFORM, MCE)                                                        \
     X(X2APIC, "x2apic", 1_ECX, 21, PLATFORM, FPU)                                                  \
     X(TSC_DEADLINE, "tsc-deadline", 1_ECX, 24, PLATFORM, FPU)                                      \
     X(ARAT, "arat", 6_EAX, 2, PLATFORM, FPU)                                                       \

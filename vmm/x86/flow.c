@@ -89,7 +89,11 @@ bool x86_emulate_flow(struct x86_cpu *cpu, const struct x86_insn *insn)
         if (cpu->r.rflags & X86_OF)
             interrupt(cpu, X86_VECTOR_OF, X86_SOFTWARE);
         break;
-    case 0xf1: interrupt(cpu, X86_VECTOR_DB, X86_TRAP); break;
+    case 0xf1: /* shares its #DB with a breakpoint that MOV SS held back */
+        cpu->r.dr6 |= cpu->pending_debug & X86_DR6_HITS;
+        interrupt(cpu, X86_VECTOR_DB, X86_TRAP);
+        cpu->pending_debug = 0;
+        break;
     case 0xcf: x86_interrupt_return(cpu, insn->form.operand_size); break;
     case 0xff: return indirect(cpu, insn);
     case 0x105: x86_syscall(cpu); break;

@@ -86,8 +86,7 @@ static const struct constant_msr {
     {0xce, INTEL | READ, 0},                        /* PLATFORM_INFO */
     {0xfe, ANY | READ, 0x500 | X86_VARIABLE_MTRRS}, /* MTRRCAP: fixed ranges, write combining */
     {0x10a, ANY | READ, NO_SPECULATION_FLAWS},      /* ARCH_CAPABILITIES */
-    {0x10b, ANY | WRITE, 0},                        /* FLUSH_CMD */
-    {0x179, ANY | READ, 0},                         /* MCG_CAP */
+    {0x179, ANY | READ, 0},                         /* MCG_CAP: no banks */
     {0x17a, ANY | READ | WRITE, 0},                 /* MCG_STATUS */
     {0xc0010010, AMD | READ | WRITE, 0},            /* SYSCFG */
     {0xc0010015, AMD | READ | WRITE, 1 << 24},      /* HWCR: the TSC counts at P0's rate */
