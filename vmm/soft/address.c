@@ -2,7 +2,7 @@
 #include "vmm/soft/tlb.h"
 #include "vmm/soft/translation.h"
 
-enum { TLB_ENTRY_SHIFT = 5, PUSH_CONSTANT = 0x68 };
+enum { TLB_ENTRY_SHIFT = 5 };
 _Static_assert(sizeof(struct soft_tlb_entry) == 1 << TLB_ENTRY_SHIFT, "lookups index by shifting");
 
 unsigned emit_gpr_value(struct emitter *out, unsigned guest, unsigned spare)
@@ -98,6 +98,15 @@ static void emit_linear(struct translation *t, const struct step *step, const st
                                      access->segment * (int32_t)sizeof(struct x86_segment)));
 }
 
+void emit_helper_call(struct translation *t, struct emitter *out, const uint8_t *thunk,
+                      uint32_t request)
+{
+    enum { PUSH_CONSTANT = 0x68 };
+    emit_bytes(out, PUSH_CONSTANT, 1);
+    emit_bytes(out, request | soft_mode_privilege(t->mode) << SOFT_LOOKUP_PRIVILEGE_SHIFT, 4);
+    emit_jump(out, AS_CALL, thunk);
+}
+
 /* One compare checks both the page and that the access stays inside it. */
 static void emit_lookup(struct translation *t, const struct step *step, const struct access *access)
 {
@@ -118,12 +127,8 @@ static void emit_lookup(struct translation *t, const struct step *step, const st
             at_index(HOST_CONTEXT, HOST_SCRATCH, 0,
                      entries + (int32_t)offsetof(struct soft_tlb_entry, host)));
 
-    emit_bytes(cold, PUSH_CONSTANT, 1);
-    emit_bytes(cold,
-               access->size | access->write * SOFT_LOOKUP_WRITE | shared * SOFT_LOOKUP_GROUP |
-                   privilege << SOFT_LOOKUP_PRIVILEGE_SHIFT,
-               4);
-    emit_call(cold, shared ? thunks->group_lookup : thunks->lookup);
+    emit_helper_call(t, cold, shared ? thunks->group_lookup : thunks->lookup,
+                     access->size | access->write * SOFT_LOOKUP_WRITE | shared * SOFT_LOOKUP_GROUP);
     emit_jump(cold, IF_NOT_ZERO, out->at);
     if (shared && step->next <= X86_PAGE_SIZE)
         emit_link(t, cold, ALWAYS, step->offset, t->mode | SOFT_MODE_PLAIN);

@@ -20,7 +20,7 @@ static bool is_plain_integer(const ZydisDecodedInstruction *insn)
     IS(BSF): IS(BSR): IS(BT): IS(BTC): IS(BTR): IS(BTS): IS(BSWAP):
     IS(CBW): IS(CWDE): IS(CDQE): IS(CWD): IS(CDQ): IS(CQO):
     IS(MOV): IS(MOVSX): IS(MOVSXD): IS(MOVZX): IS(XCHG): IS(XADD): IS(CMPXCHG): IS(CMPXCHG8B):
-    IS(CLC): IS(STC): IS(CMC): IS(PAUSE): return true;
+    IS(CLC): IS(STC): IS(CMC): return true;
     default: return insn->meta.category == ZYDIS_CATEGORY_SETCC;
     }
     // clang-format on
@@ -55,7 +55,7 @@ bool soft_is_offered(const struct x86_model *model, const struct x86_description
     const ZydisDecodedInstruction *insn = &description->insn;
     // clang-format off
     switch (insn->meta.isa_set) {
-    SET(I86): SET(I186): SET(I386): SET(I486REAL): SET(PENTIUMREAL): SET(LONGMODE): SET(PAUSE):
+    SET(I86): SET(I186): SET(I386): SET(I486REAL): SET(PENTIUMREAL): SET(LONGMODE):
         return is_plain_integer(insn);
     SET(CMOV): SET(X87): SET(FCMOV): SET(FCOMI): SET(PENTIUMMMX):
     SET(SSE): SET(SSEMXCSR): SET(SSE2): SET(SSE2MMX): return true;

@@ -8,9 +8,7 @@ enum { FIRST_POLL_US = 10, LONGEST_POLL_US = 200 };
 
 void soft_ask(struct soft_cpu *cpu, uint32_t asked)
 {
-    if (asked)
-        __atomic_fetch_or(&cpu->asked, asked, __ATOMIC_SEQ_CST);
-    __atomic_store_n(&cpu->attention, 1, __ATOMIC_SEQ_CST);
+    soft_tell(cpu, asked);
     if (__atomic_load_n(&cpu->sleeping, __ATOMIC_SEQ_CST))
         host_event_signal(cpu->wake);
 }
@@ -79,17 +77,12 @@ static void take_event(struct soft_cpu *cpu)
     soft_deliver(cpu, event);
 }
 
-static bool is_wanted(const struct soft_cpu *cpu)
-{
-    return __atomic_load_n(&cpu->attention, __ATOMIC_SEQ_CST);
-}
-
 /* Returns whether the halt is over. */
 static bool poll_for_a_while(struct soft_cpu *cpu, uint64_t start, uint64_t deadline)
 {
     cpu->counters.halt_polls++;
     for (uint64_t now = start; now - start < cpu->halt_poll_ticks; now = soft_tsc(cpu)) {
-        if (is_wanted(cpu) || now >= deadline) {
+        if (soft_is_wanted(cpu) || now >= deadline) {
             cpu->counters.halt_polls_successful++;
             return true;
         }
@@ -118,7 +111,7 @@ static void halt(struct soft_cpu *cpu)
     soft_clock_set_alarm(cpu, X86_APIC_NEVER);
     soft_cache_leave(cpu);
     __atomic_store_n(&cpu->sleeping, true, __ATOMIC_SEQ_CST);
-    if (!is_wanted(cpu))
+    if (!soft_is_wanted(cpu))
         host_event_wait(cpu->wake, soft_clock_host_ns(&cpu->soft->clock, deadline, soft_tsc(cpu)));
     __atomic_store_n(&cpu->sleeping, false, __ATOMIC_RELAXED);
     adapt_polling(cpu, soft_tsc(cpu) - start);
@@ -127,11 +120,14 @@ static void halt(struct soft_cpu *cpu)
 bool soft_attend(struct soft_cpu *cpu)
 {
     for (;;) {
-        __atomic_store_n(&cpu->attention, 0, __ATOMIC_SEQ_CST);
+        __atomic_store_n(&cpu->return_limit, (uintptr_t)(cpu->returns_top - SOFT_RETURNS),
+                         __ATOMIC_SEQ_CST);
         soft_cache_enter(cpu);
         uint32_t asked = __atomic_exchange_n(&cpu->asked, 0, __ATOMIC_SEQ_CST);
         if (asked & SOFT_ASK_FLUSH)
             soft_tlb_flush(&cpu->x86, true);
+        if (asked & SOFT_ASK_FORGET_CODE)
+            soft_code_tlb_forget_retired(cpu);
         if (asked & SOFT_ASK_STOP)
             return false;
         soft_take_signals(cpu);

@@ -13,6 +13,7 @@ enum {
     RECORDS_SIZE = 96 << 20,
     THUNKS_SIZE = 4096,
     BLOCK_ROOM = 64 << 10, /* more than any block takes of each */
+    IDS_ROOM = 4,
     MAX_BLOCKS = RECORDS_SIZE / sizeof(struct soft_block),
 };
 
@@ -21,6 +22,7 @@ static void start_empty(struct soft_cache *cache)
     cache->hot.at = cache->code.writable + THUNKS_SIZE;
     cache->cold.at = cache->code.writable + HOT_SIZE;
     cache->records_used = cache->block_count = 0;
+    cache->ids_used = 1;
 }
 
 bool soft_cache_init(struct soft_cache *cache, const struct x86_model *model, struct error *error)
@@ -70,7 +72,8 @@ void soft_cache_enter(struct soft_cpu *cpu)
     }
     if (cpu->cache_generation != cache->generation) {
         cpu->cache_generation = cache->generation;
-        soft_jumps_flush(cpu, true);
+        soft_code_tlb_flush(cpu, true);
+        soft_forget_returns(cpu);
     }
 }
 
@@ -94,6 +97,9 @@ static void empty(struct soft_cpu *cpu)
         uv_mutex_lock(&cache->lock);
         memset(cache->blocks, 0, sizeof cache->blocks);
         memset(cache->pages, 0, sizeof cache->pages);
+        memset(cache->retired, 0, sizeof cache->retired);
+        for (unsigned i = 0; i < cpu->soft->cpu_count; i++)
+            soft_jumps_clear(cpu->soft->cpus[i]);
         start_empty(cache);
         cache->generation++;
         uv_mutex_unlock(&cache->lock);
@@ -107,7 +113,8 @@ static bool has_room(const struct soft_cache *cache)
 {
     return cache->hot.at - cache->code.writable < HOT_SIZE - BLOCK_ROOM &&
            cache->cold.at - cache->code.writable < HOT_SIZE + COLD_SIZE - BLOCK_ROOM &&
-           cache->records_used < RECORDS_SIZE - BLOCK_ROOM;
+           cache->records_used < RECORDS_SIZE - BLOCK_ROOM &&
+           cache->ids_used < SOFT_PAGE_IDS - IDS_ROOM;
 }
 
 void soft_cache_lock_for_block(struct soft_cpu *cpu)
@@ -135,16 +142,18 @@ void *soft_cache_record(struct soft_cache *cache, size_t size)
     return memset(record, 0, size);
 }
 
-static struct soft_block **bucket(struct soft_cache *cache, uint64_t physical)
+/* A page's blocks stay close together, which spares the host's caches. */
+static struct soft_block **bucket(struct soft_cache *cache, uint32_t key)
 {
-    return &cache->blocks[(physical * 0x9e3779b97f4a7c15 >> 40) % SOFT_BLOCK_BUCKETS];
+    return &cache->blocks[(key / X86_PAGE_SIZE * 101 + key % X86_PAGE_SIZE / 16) %
+                          SOFT_BLOCK_BUCKETS];
 }
 
-struct soft_block *soft_cache_find(struct soft_cache *cache, uint64_t physical, unsigned mode)
+struct soft_block *soft_cache_find(struct soft_cache *cache, uint32_t key, unsigned variant)
 {
-    struct soft_block *block = __atomic_load_n(bucket(cache, physical), __ATOMIC_ACQUIRE);
-    while (block && (block->physical != physical || block->mode != mode))
-        block = __atomic_load_n(&block->next, __ATOMIC_ACQUIRE);
+    struct soft_block *block = __atomic_load_n(bucket(cache, key), __ATOMIC_ACQUIRE);
+    while (block && (block->key != key || block->variant != variant))
+        block = block->next;
     return block;
 }
 
@@ -161,38 +170,13 @@ const struct soft_block *soft_cache_find_by_code(struct soft_cache *cache, const
     return cache->in_order[low];
 }
 
-void soft_cache_add(struct soft_cache *cache, struct soft_block *block, struct soft_page *page,
-                    struct soft_page *second)
+void soft_cache_add(struct soft_cache *cache, struct soft_block *block)
 {
-    block->next_in_page = page->blocks;
-    page->blocks = block;
-    if (second) {
-        block->next_intruder = second->intruders;
-        second->intruders = block;
-    }
     cache->in_order[cache->block_count] = block;
     __atomic_store_n(&cache->block_count, cache->block_count + 1, __ATOMIC_RELEASE);
     cache->blocks_translated++;
 
-    struct soft_block **first = bucket(cache, block->physical);
+    struct soft_block **first = bucket(cache, block->key);
     block->next = *first;
     __atomic_store_n(first, block, __ATOMIC_RELEASE);
-}
-
-void soft_cache_kill(struct soft_cache *cache, struct soft_block *block)
-{
-    if (block->dead)
-        return;
-    block->dead = true;
-    struct soft_block **link = bucket(cache, block->physical);
-    while (*link != block)
-        link = &(*link)->next;
-    __atomic_store_n(link, block->next, __ATOMIC_RELEASE);
-    if (block->mode & SOFT_MODE_STEP)
-        return;
-
-    /* Jump caches may still lead here. The first instruction is long enough to become a jump. */
-    uint64_t *start = (uint64_t *)block->code;
-    uint32_t distance = cache->thunks.jump_miss - (block->code + 5);
-    __atomic_store_n(start, *start >> 40 << 40 | (uint64_t)distance << 8 | 0xe9, __ATOMIC_RELEASE);
 }

@@ -1,7 +1,8 @@
 /* Translations, shared by all vCPUs and found by physical address.
  *
  * Readers take no lock. Nothing is freed until the cache is full, when it is emptied with every
- * vCPU outside it. Blocks jump straight to each other only within a page, and die by the page. */
+ * vCPU outside it. A page of code has an id for each mode that it runs in. Every way into
+ * the page checks the id, so retiring it kills all its blocks at once. */
 #pragma once
 
 #include <uv.h>
@@ -10,8 +11,6 @@
 #include "vmm/soft/cpu.h"
 #include "vmm/soft/emit.h"
 
-#define SOFT_NO_FRAME UINT64_MAX
-
 enum { SOFT_BLOCK_BUCKETS = 1 << 18, SOFT_PAGE_BUCKETS = 1 << 16 };
 
 struct soft_page {
@@ -19,10 +18,15 @@ struct soft_page {
     struct soft_page *next;
     bool has_code; /* and so no TLB lets it be written */
     uint32_t writes, write_limit;
-    struct soft_block *blocks;
-    struct soft_block *intruders;        /* whose one instruction starts on the page before */
+    struct soft_page_id *ids;
+    struct soft_link *links;             /* that lead here from other pages */
     uint64_t code[X86_PAGE_SIZE / 64];   /* the bytes that blocks depend on */
     uint64_t starts[X86_PAGE_SIZE / 64]; /* of blocks */
+};
+
+struct soft_page_id {
+    struct soft_page_id *next;
+    uint16_t mode, id;
 };
 
 /* Where a copied instruction lies, for when the host faults on it. */
@@ -33,29 +37,34 @@ struct soft_site {
 };
 
 struct soft_block {
-    uint64_t physical;
-    struct soft_block *next;
-    uint16_t mode;
+    uint32_t key;
+    uint16_t variant;                    /* SOFT_MODE_VARIANT */
+    uint16_t second_id;                  /* of the page that its one instruction crosses into */
     uint8_t polling_entry, direct_entry; /* offsets in `code` */
-    bool dead;
     uint8_t site_count;
-    uint64_t second_frame; /* of an instruction that crosses into it */
-    uint8_t *code;         /* in the writable view; takes its RIP in HOST_ADDRESS */
-    struct soft_block *next_in_page, *next_intruder;
+    bool in_jumps;
+    struct soft_block *next;
+    uint8_t *code; /* in the writable view; starts by checking HOST_ADDRESS for its key */
     const struct soft_decoded *decoded; /* for SOFT_MODE_STEP */
     const struct soft_site *sites;
 };
 
-/* A jump within a page, whose target was not translated yet. */
+/* A jump or call whose target is found when it first runs. */
 struct soft_link {
-    const struct soft_block *source;
+    struct soft_link *next;
     uint8_t *distance;
+    const uint8_t *stub;
+    uint32_t source; /* the block's key */
     uint16_t mode;
+    bool far, linked; /* a far one goes to another page, and is undone when that dies */
 };
 
 /* The fixed code, in the writable view. */
 struct soft_thunks {
-    const uint8_t *enter, *leave, *jump_miss, *fault, *lookup, *group_lookup;
+    const uint8_t *enter, *leave, *fault, *lookup, *group_lookup, *string;
+    const uint8_t *dispatch;  /* jumps to the key in HOST_ADDRESS */
+    const uint8_t *not_here;  /* where the last block that was tried for a key goes */
+    const uint8_t *no_caller; /* lies at the bottom of the stack of returns */
 };
 
 struct soft_cache {
@@ -68,7 +77,8 @@ struct soft_cache {
     const struct soft_block **in_order; /* of their code */
     size_t block_count;
     bool emptying;
-    unsigned generation;
+    unsigned generation, ids_used;
+    bool retired[SOFT_PAGE_IDS];
     uint64_t blocks_translated, pages_invalidated;
     struct soft_forms forms;
     struct soft_block *blocks[SOFT_BLOCK_BUCKETS];
@@ -95,17 +105,15 @@ void soft_cache_lock_for_block(struct soft_cpu *cpu);
 /* These need the lock. Memory from soft_cache_record() is zeroed. */
 size_t soft_cache_size(const struct soft_cache *cache);
 void *soft_cache_record(struct soft_cache *cache, size_t size);
-void soft_cache_add(struct soft_cache *cache, struct soft_block *block, struct soft_page *page,
-                    struct soft_page *second);
-void soft_cache_kill(struct soft_cache *cache, struct soft_block *block);
+void soft_cache_add(struct soft_cache *cache, struct soft_block *block);
 
-struct soft_block *soft_cache_find(struct soft_cache *cache, uint64_t physical, unsigned mode);
+/* The newest such block. */
+struct soft_block *soft_cache_find(struct soft_cache *cache, uint32_t key, unsigned variant);
 const struct soft_block *soft_cache_find_by_code(struct soft_cache *cache, const uint8_t *code);
 
-/* Where a jump from `source` enters `target`. Every loop has a jump that polls for attention. */
-static inline const uint8_t *soft_link_entry(const struct soft_block *source,
-                                             const struct soft_block *target)
+/* Where a jump within a page enters `target`. Every loop has a jump that polls for attention. */
+static inline const uint8_t *soft_link_entry(uint32_t source, const struct soft_block *target)
 {
-    return target->code +
-           (target->physical <= source->physical ? target->polling_entry : target->direct_entry);
+    bool backward = target->key % X86_PAGE_SIZE <= source % X86_PAGE_SIZE;
+    return target->code + (backward ? target->polling_entry : target->direct_entry);
 }

@@ -34,7 +34,7 @@ static uint64_t ring_alarms(struct soft *soft, uint64_t now)
             earliest = alarm < earliest ? alarm : earliest;
         else if (__atomic_compare_exchange_n(&cpu->alarm, &alarm, X86_APIC_NEVER, false,
                                              __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
-            __atomic_store_n(&cpu->attention, 1, __ATOMIC_SEQ_CST);
+            soft_tell(cpu, 0);
     }
     return earliest;
 }

@@ -8,12 +8,15 @@
 
 enum {
     SOFT_TLB_SLOTS = 1 << 16,
-    SOFT_JUMP_BITS = 15,
+    SOFT_PAGE_IDS = 1 << 15,
+    SOFT_JUMP_BITS = 16,
     SOFT_JUMP_SLOTS = 1 << SOFT_JUMP_BITS,
     SOFT_FILTER_SIZE = 1 << 16,
     SOFT_WRITERS = 1 << 20,
     SOFT_MAX_SLOTS = 64,
-    SOFT_GROUPS = 10,
+    SOFT_GROUPS = 8,
+    SOFT_RETURNS = 1024,
+    SOFT_PAUSES_PER_YIELD = 1024,
     SOFT_XSAVE_ROOM = 4096,
 };
 
@@ -39,17 +42,14 @@ struct soft_tlb {
     uint16_t writers[SOFT_WRITERS]; /* by frame: the only slot that may write to it */
 };
 
-/* Where translated code goes for a RIP, after a branch that is indirect or leaves its page. */
-struct soft_jump {
-    uint64_t rip;
-    const uint8_t *code;
-};
-
-struct soft_jumps {
-    _Alignas(64) struct soft_jump entries[SOFT_JUMP_SLOTS];
-    uint8_t logged[SOFT_JUMP_SLOTS];
+/* Turns the address of code into its key: the page's id times 4096, plus the offset. Subtracting
+ * the slot's delta is the whole lookup. There are as many slots as ids, so another page's delta
+ * gives a number that is no key, and an empty slot's gives the id 0, which no page has. */
+struct soft_code_tlb {
+    uint64_t deltas[SOFT_PAGE_IDS];
+    uint8_t flags[SOFT_PAGE_IDS];
     struct soft_log logs[2];
-    uint64_t context; /* the mode and code segment that the entries hold for */
+    unsigned mode; /* that the ids are for */
 };
 
 struct soft_slots {
@@ -60,7 +60,7 @@ struct soft_slots {
 #define SOFT_COUNTERS(X)                                                                           \
     X(tlb_misses)                                                                                  \
     X(tlb_flushes)                                                                                 \
-    X(jump_misses)                                                                                 \
+    X(code_misses)                                                                                 \
     X(exits_emulated)                                                                              \
     X(exits_stepped)                                                                               \
     X(exits_port)                                                                                  \
@@ -78,23 +78,29 @@ struct soft_counters {
 };
 
 /* What other threads ask for, besides a look at the APIC. */
-enum { SOFT_ASK_STOP = 1, SOFT_ASK_FLUSH = 2 };
+enum { SOFT_ASK_STOP = 1, SOFT_ASK_FLUSH = 2, SOFT_ASK_FORGET_CODE = 4 };
+
+#define SOFT_ATTENTION UINT64_MAX
 
 struct soft_cpu {
     /* Translated code reaches these, and the guest's registers, with one-byte displacements. */
     uint64_t group_pointers[SOFT_GROUPS];
     uint64_t code_page; /* RIP at the start of the running block's page */
     uint64_t scratch;
-    uint64_t exit_data;
-    uint32_t flags;         /* the arithmetic flags, as LAHF and SETO leave them in AX */
-    uint32_t attention;     /* any thread sets it, to bring the vCPU to its run loop */
-    uint32_t bit_masks[3];  /* 15, 31 and 63 */
+    uint64_t return_limit; /* any thread sets SOFT_ATTENTION, to bring the vCPU to its run loop */
+    uint32_t flags;        /* the arithmetic flags, as LAHF and SETO leave them in AX */
+    uint32_t pauses_left;
     bool interrupt_waiting; /* for IF */
     bool fpu_live;          /* the host's vector registers hold the guest's */
     bool fpu_wanted;
     struct x86_cpu x86;
 
-    uint64_t tsc_scale, tsc_offset; /* see clock.h */
+    /* Guest calls and returns are the host's, so that returns are predicted. Their stack is only a
+     * hint: each place that it leads to checks that the guest really returned there. */
+    const uint8_t **returns, **returns_top;
+    uint64_t host_rsp, host_rbp, host_rip; /* where the run loop goes on */
+    uint32_t bit_masks[3];                 /* 15, 31 and 63 */
+    uint64_t tsc_scale, tsc_offset;        /* see clock.h */
     struct soft *soft;
     struct x86_apic *apic;
     struct host_event *wake;
@@ -117,11 +123,11 @@ struct soft_cpu {
     _Alignas(64) uint8_t bounce[256];
     _Alignas(64) uint8_t xsave[SOFT_XSAVE_ROOM]; /* in the host's layout */
 
-    /* Both may say yes wrongly. They tell INVLPG when one page's entries are not enough. */
+    /* Tells INVLPG when one page's entries may not be enough. */
     uint8_t large_regions[SOFT_FILTER_SIZE];
-    uint8_t executed_pages[2][SOFT_FILTER_SIZE], jump_epochs[2];
 
-    struct soft_jumps jumps[X86_PRIVILEGES];
+    const uint8_t *jumps[SOFT_JUMP_SLOTS]; /* by the hash of a key; the same in every vCPU */
+    struct soft_code_tlb code_tlbs[X86_PRIVILEGES];
     struct soft_tlb tlbs[X86_PRIVILEGES];
 };
 
@@ -144,6 +150,7 @@ enum {
 
     SOFT_MODE_PLAIN = 1 << 14, /* this block shares no TLB lookups */
     SOFT_MODE_STEP = 1 << 15,  /* this block is one instruction, for soft_step() */
+    SOFT_MODE_VARIANT = SOFT_MODE_PLAIN | SOFT_MODE_STEP,
 };
 
 static inline enum x86_privilege soft_mode_privilege(unsigned mode)
@@ -154,12 +161,13 @@ static inline enum x86_privilege soft_mode_privilege(unsigned mode)
 /* Why translated code returned. The bits above the low eight are RIP's distance from code_page. */
 enum soft_exit {
     SOFT_EXIT_RESUME,
-    SOFT_EXIT_JUMP,    /* exit_data is a RIP that the jump cache lacks */
-    SOFT_EXIT_LINK,    /* exit_data is where a struct soft_link lies in the records */
+    SOFT_EXIT_JUMP,    /* the code TLB or the jump table lacks this RIP */
+    SOFT_EXIT_LINK,    /* the data is where a struct soft_link lies in the records */
     SOFT_EXIT_EMULATE, /* the same for a struct soft_decoded */
     SOFT_EXIT_STEP,
     SOFT_EXIT_SHADOW, /* STI found an interrupt waiting */
     SOFT_EXIT_FPU,    /* the next instruction needs the vector registers */
+    SOFT_EXIT_SPIN,   /* the guest keeps pausing */
     SOFT_EXIT_FAULT,  /* see host_fault */
 };
 
@@ -172,8 +180,11 @@ extern const struct x86_cpu_ops soft_cpu_ops;
 
 enum engine_stop soft_run(struct soft_cpu *cpu, struct error *error);
 
-/* Runs translated code, and leaves the registers as the guest would see them. */
-enum soft_exit soft_execute(struct soft_cpu *cpu, const uint8_t *code);
+/* Runs a block for SOFT_MODE_STEP, or raises its fault. */
+void soft_run_step_block(struct soft_cpu *cpu, const uint8_t *code);
+
+/* Empties the stack of returns. */
+void soft_forget_returns(struct soft_cpu *cpu);
 
 /* Runs one instruction of any kind, with every check. */
 void soft_step(struct soft_cpu *cpu, unsigned mode);
@@ -188,7 +199,20 @@ bool soft_attend(struct soft_cpu *cpu);
 /* After anything that may have changed the APIC's pending interrupts or its timer. */
 void soft_apic_changed(struct soft_cpu *cpu);
 
-/* From any thread. May call a library. */
+/* From any thread. A vCPU that sleeps sleeps on. */
+static inline void soft_tell(struct soft_cpu *cpu, uint32_t asked)
+{
+    if (asked)
+        __atomic_fetch_or(&cpu->asked, asked, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&cpu->return_limit, SOFT_ATTENTION, __ATOMIC_SEQ_CST);
+}
+
+static inline bool soft_is_wanted(const struct soft_cpu *cpu)
+{
+    return __atomic_load_n(&cpu->return_limit, __ATOMIC_SEQ_CST) == SOFT_ATTENTION;
+}
+
+/* The same as soft_tell(), and wakes it. May call a library. */
 void soft_ask(struct soft_cpu *cpu, uint32_t asked);
 
 /* Polls the APIC, and acts on INIT, SIPI and NMI. */

@@ -117,8 +117,8 @@ void emit_pext(struct emitter *out, unsigned to, unsigned from, struct operand m
 
 uint8_t *emit_jump(struct emitter *out, unsigned condition, const uint8_t *target)
 {
-    if (condition == ALWAYS)
-        emit_bytes(out, 0xe9, 1);
+    if (condition >= ALWAYS)
+        emit_bytes(out, condition == AS_CALL ? 0xe8 : 0xe9, 1);
     else
         emit_bytes(out, 0x800f | condition << 8, 2);
     return emit_distance(out, target);
@@ -127,7 +127,7 @@ uint8_t *emit_jump(struct emitter *out, unsigned condition, const uint8_t *targe
 uint8_t *emit_live_jump(struct emitter *out, unsigned condition, const uint8_t *target)
 {
     /* Padding with prefixes lets the jump still fuse with a compare. */
-    while (((uintptr_t)out->at + (condition == ALWAYS ? 1 : 2)) % FETCH_BLOCK > FETCH_BLOCK - 4)
+    while (((uintptr_t)out->at + (condition >= ALWAYS ? 1 : 2)) % FETCH_BLOCK > FETCH_BLOCK - 4)
         emit_bytes(out, IGNORED_PREFIX, 1);
     return emit_jump(out, condition, target);
 }
@@ -138,15 +138,9 @@ void emit_retarget(uint8_t *distance, const uint8_t *target)
     *(one_store *)distance = (int32_t)(target - (distance + 4));
 }
 
-void emit_jump_to(struct emitter *out, struct operand target)
+void emit_jump_to(struct emitter *out, unsigned condition, struct operand target)
 {
-    emit_op(out, 4, 0xff, 4, target);
-}
-
-void emit_call(struct emitter *out, const uint8_t *target)
-{
-    emit_bytes(out, 0xe8, 1);
-    emit_distance(out, target);
+    emit_op(out, 4, 0xff, condition == AS_CALL ? 2 : 4, target);
 }
 
 static void emit_legacy_prefixes(struct emitter *out, const struct x86_insn *insn,

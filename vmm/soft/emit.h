@@ -69,7 +69,15 @@ enum {
 enum { DO_ADD = 0, DO_OR = 1, DO_AND = 4, DO_SUB = 5, DO_CMP = 7 };
 enum { DO_SHL = 4, DO_SHR = 5, DO_SAR = 7 };
 
-enum { IF_ABOVE_OR_EQUAL = 3, IF_ZERO = 4, IF_NOT_ZERO = 5, IF_ABOVE = 7, ALWAYS = 16 };
+enum {
+    IF_ABOVE_OR_EQUAL = 3,
+    IF_ZERO = 4,
+    IF_NOT_ZERO = 5,
+    IF_BELOW_OR_EQUAL = 6,
+    IF_ABOVE = 7,
+    ALWAYS = 16,
+    AS_CALL
+};
 
 /* The low `size` bytes of `value`. */
 static inline void emit_bytes(struct emitter *out, uint64_t value, unsigned size)
@@ -95,8 +103,7 @@ uint8_t *emit_jump(struct emitter *out, unsigned condition, const uint8_t *targe
 /* The same, placed so that it can be retargeted while other CPUs run it. */
 uint8_t *emit_live_jump(struct emitter *out, unsigned condition, const uint8_t *target);
 void emit_retarget(uint8_t *distance, const uint8_t *target);
-void emit_jump_to(struct emitter *out, struct operand target);
-void emit_call(struct emitter *out, const uint8_t *target);
+void emit_jump_to(struct emitter *out, unsigned condition, struct operand target);
 
 /* A guest's instruction with other operands. `rex` forces that prefix, which hides AH to BH. */
 void emit_copy(struct emitter *out, const struct x86_insn *insn, const struct soft_form *form,

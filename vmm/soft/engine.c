@@ -107,11 +107,13 @@ static bool add_cpu(struct soft *soft, const struct x86_model *model)
     cpu->x86.model = model;
     cpu->x86.index = soft->cpu_count;
     cpu->apic = &soft->apics.apics[soft->cpu_count];
+    cpu->pauses_left = SOFT_PAUSES_PER_YIELD;
     cpu->alarm = X86_APIC_NEVER;
     for (unsigned i = 0; i < 3; i++)
         cpu->bit_masks[i] = (16 << i) - 1;
     soft_tlb_init(cpu);
-    soft_jumps_init(cpu);
+    soft_code_tlb_init(cpu);
+    soft_jumps_clear(cpu);
     soft->cpus[soft->cpu_count++] = cpu;
     return (cpu->wake = host_event_create());
 }

@@ -1,7 +1,6 @@
-/* The ways out of a block: to the run loop, to a block of the same page, or by the jump cache. */
+/* The ways out of a block: to the run loop, to a block of the same page, or by key to any. */
 #include "vmm/soft/translation.h"
-
-_Static_assert(sizeof(struct soft_jump) == 16, "jumps index by doubling and scaling");
+#include "vmm/soft/watch.h"
 
 void emit_exit(struct translation *t, struct emitter *out, enum soft_exit reason, int32_t offset)
 {
@@ -11,61 +10,112 @@ void emit_exit(struct translation *t, struct emitter *out, enum soft_exit reason
 
 static const struct soft_block *find_neighbour(struct translation *t, int32_t offset, unsigned mode)
 {
-    uint64_t physical = t->page->frame + offset;
-    if (physical == t->block->physical && mode == t->mode)
+    uint32_t key = soft_page_id(t->page, mode) * X86_PAGE_SIZE + offset;
+    if (key == t->block->key && mode == t->mode)
         return t->block;
     if (!(t->page->starts[offset / 64] >> offset % 64 & 1))
         return NULL;
-    return soft_cache_find(t->cache, physical, mode);
+    return soft_cache_find(t->cache, key, mode & SOFT_MODE_VARIANT);
+}
+
+/* Until it is linked, the jump leads to an exit for `offset`. */
+static void emit_unlinked(struct translation *t, struct emitter *out, unsigned condition,
+                          int32_t offset, unsigned mode, bool far)
+{
+    struct emitter *cold = &t->cache->cold;
+    struct soft_link *link = soft_cache_record(t->cache, sizeof *link);
+    uint8_t *distance = emit_live_jump(out, condition, out->at);
+    *link = (struct soft_link){NULL, distance, cold->at, t->block->key, mode, far, false};
+    emit_retarget(distance, link->stub);
+    emit_load_constant(cold, HOST_ADDRESS, (uint8_t *)link - t->cache->records);
+    emit_exit(t, cold, SOFT_EXIT_LINK, offset);
 }
 
 void emit_link(struct translation *t, struct emitter *out, unsigned condition, int32_t target,
                unsigned mode)
 {
-    struct emitter *cold = &t->cache->cold;
     const struct soft_block *neighbour = find_neighbour(t, target, mode);
-    if (neighbour && neighbour->second_frame == SOFT_NO_FRAME) {
-        emit_jump(out, condition, soft_link_entry(t->block, neighbour));
-        return;
-    }
-    struct soft_link *link = soft_cache_record(t->cache, sizeof *link);
-    *link = (struct soft_link){t->block, emit_live_jump(out, condition, out->at), mode};
-    emit_retarget(link->distance, cold->at);
-    emit_load_constant(cold, HOST_ADDRESS, (uint8_t *)link - t->cache->records);
-    emit_exit(t, cold, SOFT_EXIT_LINK, target);
+    if (neighbour && !neighbour->second_id)
+        emit_jump(out, condition, soft_link_entry(t->block->key, neighbour));
+    else
+        emit_unlinked(t, out, condition, target, mode, false);
 }
 
-/* The RIP is in HOST_ADDRESS. */
-void emit_indirect_jump(struct translation *t, struct emitter *out, unsigned mode)
+static void emit_code_lookup(struct emitter *out, unsigned mode)
 {
-    int32_t entries =
-        CONTEXT_OFFSET(jumps) + (int32_t)(soft_mode_privilege(mode) * sizeof(struct soft_jumps));
+    int32_t deltas = CONTEXT_OFFSET(code_tlbs) +
+                     (int32_t)(soft_mode_privilege(mode) * sizeof(struct soft_code_tlb));
+    emit_rorx(out, HOST_SCRATCH, HOST_ADDRESS, 12);
+    emit_op_constant(out, 4, DO_AND, in(HOST_SCRATCH), SOFT_PAGE_IDS - 1);
+    emit_op(out, 8, OP_SUB, HOST_ADDRESS, at_index(HOST_CONTEXT, HOST_SCRATCH, 3, deltas));
+}
+
+void emit_key(struct translation *t, struct emitter *out, unsigned mode, bool entering)
+{
+    if (t->code_size != 8)
+        emit_op(out, 4, OP_ADD, HOST_ADDRESS, CONTEXT(x86.r.segment[X86_CS].base));
+    if (entering) {
+        emit_op(out, 8, OP_LOAD, HOST_SCRATCH, in(HOST_ADDRESS));
+        emit_op_constant(out, 8, DO_AND, in(HOST_SCRATCH), -X86_PAGE_SIZE);
+        if (t->code_size != 8)
+            emit_op(out, 8, OP_SUB, HOST_SCRATCH, CONTEXT(x86.r.segment[X86_CS].base));
+        emit_op(out, 8, OP_STORE, HOST_SCRATCH, CONTEXT(code_page));
+    }
+    emit_code_lookup(out, mode);
+}
+
+void emit_key_hash(struct emitter *out)
+{
     emit_op(out, 4, OP_IMUL_CONSTANT, HOST_SCRATCH, in(HOST_ADDRESS));
     emit_bytes(out, SOFT_JUMP_HASH, 4);
     emit_shift(out, 4, DO_SHR, HOST_SCRATCH, 32 - SOFT_JUMP_BITS);
-    emit_op(out, 4, OP_ADD, HOST_SCRATCH, in(HOST_SCRATCH));
-    emit_op(out, 8, OP_CMP, HOST_ADDRESS, at_index(HOST_CONTEXT, HOST_SCRATCH, 3, entries));
-    emit_jump(out, IF_NOT_ZERO, t->cache->thunks.jump_miss);
-    emit_jump_to(out, at_index(HOST_CONTEXT, HOST_SCRATCH, 3,
-                               entries + (int32_t)offsetof(struct soft_jump, code)));
+}
+
+void emit_dispatch(struct emitter *out, unsigned condition)
+{
+    emit_key_hash(out);
+    emit_jump_to(out, condition, at_index(HOST_CONTEXT, HOST_SCRATCH, 3, CONTEXT_OFFSET(jumps)));
+}
+
+void emit_landing(struct translation *t, const struct step *step)
+{
+    struct emitter *out = &t->cache->hot;
+    if (step->next < X86_PAGE_SIZE) {
+        emit_op_constant(out, 8, DO_CMP, in(HOST_ADDRESS),
+                         (int32_t)(t->block->key & ~X86_PAGE_OFFSET) + step->next);
+        emit_jump(out, IF_NOT_ZERO, t->cache->thunks.dispatch);
+    } else {
+        emit_jump(out, ALWAYS, t->cache->thunks.dispatch);
+    }
+    t->flags_in_context = true;
+    t->flags_in_host = t->fpu_checked = false;
+    t->group_in_address = NO_GROUP;
 }
 
 static void emit_jump_onward(struct translation *t, struct emitter *out, const struct step *step,
-                             int64_t target, unsigned mode)
+                             unsigned condition, int64_t target, unsigned mode)
 {
+    int32_t offset = (int32_t)(target & X86_PAGE_OFFSET);
     if (can_link(t, step, target)) {
-        emit_link(t, out, ALWAYS, (int32_t)target, mode);
-        return;
+        emit_link(t, out, condition, offset, mode);
+    } else if (t->code_size == 8) {
+        emit_page_address(out, 8, HOST_ADDRESS, target - offset);
+        emit_op(out, 8, OP_STORE, HOST_ADDRESS, CONTEXT(code_page));
+        emit_code_lookup(out, mode);
+        emit_op_constant(out, 8, DO_ADD, in(HOST_ADDRESS), offset);
+        emit_unlinked(t, out, condition, offset, mode, true);
+    } else {
+        emit_page_address(out, t->code_size, HOST_ADDRESS, target);
+        emit_key(t, out, mode, true);
+        emit_dispatch(out, condition);
     }
-    emit_page_address(out, t->code_size, HOST_ADDRESS, target);
-    emit_indirect_jump(t, out, mode);
 }
 
-void emit_goto(struct translation *t, const struct step *step, int64_t target, unsigned live,
-               unsigned mode)
+void emit_goto(struct translation *t, const struct step *step, unsigned condition, int64_t target,
+               unsigned live, unsigned mode)
 {
     keep_flags(t, live);
-    emit_jump_onward(t, &t->cache->hot, step, target, mode);
+    emit_jump_onward(t, &t->cache->hot, step, condition, target, mode);
 }
 
 void emit_branch(struct translation *t, const struct step *step)
@@ -82,5 +132,5 @@ void emit_branch(struct translation *t, const struct step *step)
     emit_jump(out, condition, cold->at);
     if (must_save)
         emit_save_flags(cold);
-    emit_jump_onward(t, cold, step, target, ordinary_mode(t));
+    emit_jump_onward(t, cold, step, ALWAYS, target, ordinary_mode(t));
 }

@@ -160,9 +160,12 @@ static enum soft_action rewriting_of(const struct x86_model *model, const struct
     case ZYDIS_MNEMONIC_STAC: return SOFT_STAC;
     case ZYDIS_MNEMONIC_SWAPGS: return SOFT_SWAPGS;
     case ZYDIS_MNEMONIC_RDTSC: return SOFT_RDTSC;
+    case ZYDIS_MNEMONIC_PAUSE: return SOFT_PAUSE;
     case ZYDIS_MNEMONIC_RDTSCP:
         return x86_model_has(model, X86_FEATURE_RDTSCP) ? SOFT_RDTSC : SOFT_EMULATE;
     default:
+        if (insn->map == 0 && ((insn->opcode | 1) == 0xa5 || (insn->opcode | 1) == 0xab))
+            return SOFT_STRING;
         return insn->encoding == X86_LEGACY && insn->map < 2 && insn->opcode >> 4 == 7 + insn->map
                    ? SOFT_BRANCH
                    : SOFT_EMULATE;

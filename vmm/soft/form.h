@@ -27,6 +27,8 @@ enum soft_action {
     SOFT_STAC,
     SOFT_SWAPGS,
     SOFT_RDTSC,
+    SOFT_PAUSE,
+    SOFT_STRING,
 };
 
 /* What the guest's kernel must have switched on. */

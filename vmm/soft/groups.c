@@ -21,7 +21,7 @@ struct group {
 struct planner {
     struct value values[X86_NO_REGISTER + 1];
     struct group groups[MOST_MEMBERS];
-    unsigned group_count, shared_count, member_count;
+    unsigned first_open, group_count, shared_count, member_count;
     struct member {
         struct access *access;
         struct group *group;
@@ -99,7 +99,8 @@ static void place_access(struct planner *planner, struct access *access)
     const struct value *base = &planner->values[access->base];
     const struct value *index = &planner->values[access->index];
     int64_t place = access->displacement + base->added + index->added * (1 << access->shift);
-    struct group *group = planner->groups, *end = group + planner->group_count;
+    struct group *group = planner->groups + planner->first_open;
+    struct group *end = planner->groups + planner->group_count;
     while (group < end && !can_join(planner, group, access, place))
         group++;
     if (group == end) {
@@ -156,10 +157,9 @@ static void track(struct planner *planner, const struct step *step)
     case SOFT_NOP:
     case SOFT_CLI:
     case SOFT_STI:
+    case SOFT_PAUSE:
     case SOFT_CLD: break;
-    default:
-        for (unsigned i = 0; i <= X86_NO_REGISTER; i++)
-            values[i].version++;
+    default: planner->first_open = planner->group_count, planner->shared_count = 0;
     }
 }
 
@@ -171,7 +171,7 @@ void plan_accesses(struct translation *t)
         return;
 
     struct planner planner;
-    planner.group_count = planner.shared_count = planner.member_count = 0;
+    planner.first_open = planner.group_count = planner.shared_count = planner.member_count = 0;
     for (unsigned i = 0; i <= X86_NO_REGISTER; i++)
         planner.values[i] = (struct value){0};
     for (unsigned i = 0; i < t->count; i++) {

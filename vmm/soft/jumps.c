@@ -1,185 +1,159 @@
-/* From RIP to translated code: the jump caches, and behind them the shared cache. */
+/* From RIP to a block, and making the way there quick: by the jump table, or by a link. */
 #include "vmm/soft/fpu.h"
-#include "vmm/soft/soft.h"
 #include "vmm/soft/tlb.h"
+#include "vmm/soft/watch.h"
 #include "vmm/x86/debug.h"
 
-enum { LOGGED_LOCAL = 1, LOGGED_GLOBAL = 2, IS_GLOBAL = 4 };
-
-/* An empty entry holds a RIP of another slot: zero wherever that will do. */
-static void forget(struct soft_jumps *jumps, struct soft_jump *entry)
+static unsigned id_of(struct soft_cache *cache, const struct soft_source_page *source,
+                      unsigned mode)
 {
-    entry->rip = entry == jumps->entries;
+    const struct soft_page *page = soft_watched(cache, source->frame);
+    return page ? soft_page_id(page, mode) : 0;
 }
 
-static void flush_log(struct soft_jumps *jumps, bool global)
+/* With only its first page, this also finds a block that crosses into a second. */
+static struct soft_block *find(struct soft_cache *cache, const struct soft_source *source,
+                               unsigned mode)
 {
-    struct soft_log *log = &jumps->logs[global];
-    for (unsigned i = 0; i < log->count; i++) {
-        unsigned slot = log->slots[i];
-        jumps->logged[slot] &= ~(global ? LOGGED_GLOBAL : LOGGED_LOCAL);
-        if (global || !(jumps->logged[slot] & IS_GLOBAL))
-            forget(jumps, &jumps->entries[slot]);
-    }
-    log->count = 0;
+    struct soft_block *block = soft_cache_find(
+        cache, id_of(cache, &source->pages[0], mode) * X86_PAGE_SIZE + source->offset,
+        mode & SOFT_MODE_VARIANT);
+    bool stale = block && block->second_id && source->page_count > 1 &&
+                 block->second_id != id_of(cache, &source->pages[1], mode);
+    return stale ? NULL : block;
 }
 
-void soft_jumps_init(struct soft_cpu *cpu)
-{
-    for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++)
-        forget(&cpu->jumps[privilege], cpu->jumps[privilege].entries);
-    soft_jumps_flush(cpu, true);
-}
-
-void soft_jumps_flush(struct soft_cpu *cpu, bool global_too)
-{
-    for (unsigned global = 0; global <= global_too; global++) {
-        for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++)
-            flush_log(&cpu->jumps[privilege], global);
-        cpu->jump_epochs[global] = cpu->jump_epochs[global] % UINT8_MAX + 1;
-    }
-}
-
-static uint8_t *last_executed(struct soft_cpu *cpu, uint64_t linear, bool global)
-{
-    uint64_t page = linear / X86_PAGE_SIZE;
-    return &cpu->executed_pages[global][(page + (page >> 16) * SOFT_JUMP_HASH) % SOFT_FILTER_SIZE];
-}
-
-void soft_jumps_flush_page(struct soft_cpu *cpu, uint64_t linear)
-{
-    if (*last_executed(cpu, linear, true) == cpu->jump_epochs[true])
-        soft_jumps_flush(cpu, true);
-    else if (*last_executed(cpu, linear, false) == cpu->jump_epochs[false])
-        soft_jumps_flush(cpu, false);
-}
-
-void soft_jumps_forget(struct soft_cpu *cpu, uint64_t rip)
-{
-    struct soft_jumps *jumps = &cpu->jumps[x86_privilege(&cpu->x86)];
-    forget(jumps, soft_jump_for(jumps, rip));
-}
-
-static uint64_t code_base(const struct soft_cpu *cpu, unsigned mode)
-{
-    return (mode & SOFT_MODE_CODE_SIZE) == 8 ? 0 : (uint32_t)cpu->x86.r.segment[X86_CS].base;
-}
-
-static uint64_t code_address(const struct soft_cpu *cpu, unsigned mode, uint64_t rip)
-{
-    return (mode & SOFT_MODE_CODE_SIZE) == 8 ? rip : (uint32_t)(code_base(cpu, mode) + rip);
-}
-
-/* Where there is no memory, a fetch reads FF FF, which is no instruction. */
-static struct soft_fetched fetch(struct soft_cpu *cpu, uint64_t linear)
-{
-    struct soft_fetched fetched = soft_tlb_fetch(cpu, linear);
-    x86_require(&cpu->x86, fetched.page, X86_VECTOR_UD, 0);
-    return fetched;
-}
-
-static struct soft_block *translate(struct soft_cpu *cpu, const struct soft_source *source,
-                                    unsigned mode)
+static struct soft_block *find_or_translate(struct soft_cpu *cpu, const struct soft_source *source,
+                                            unsigned mode)
 {
     struct soft_cache *cache = &cpu->soft->cache;
+    struct soft_block *block = find(cache, source, mode);
+    if (block)
+        return block;
     soft_cache_lock_for_block(cpu);
-    struct soft_block *block = soft_cache_find(cache, source->physical, mode);
-    if (block && block->second_frame != source->second_frame) {
-        if (source->second)
-            soft_cache_kill(cache, block);
-        block = NULL;
-    }
+    block = find(cache, source, mode);
     if (!block)
         block = soft_translate(cpu->soft, source, mode);
     uv_mutex_unlock(&cache->lock);
     return block;
 }
 
-/* `global` says whether every page that the block lies in is. */
-static const struct soft_block *find_block(struct soft_cpu *cpu, unsigned mode, bool *global)
+static uint64_t page_address(const struct soft_cpu *cpu, unsigned mode, unsigned number)
 {
-    uint64_t linear = code_address(cpu, mode, cpu->x86.r.rip), offset = linear & X86_PAGE_OFFSET;
-    struct soft_fetched first = fetch(cpu, linear);
-    struct soft_source source = {first.frame + offset, SOFT_NO_FRAME, first.page, NULL};
-    struct soft_block *block = soft_cache_find(&cpu->soft->cache, source.physical, mode);
-    if (!block)
-        block = translate(cpu, &source, mode);
-    *global = first.global;
-    if (block && block->second_frame == SOFT_NO_FRAME) {
-        *last_executed(cpu, linear, *global) = cpu->jump_epochs[*global];
-        return block;
-    }
+    return soft_code_address(cpu, mode, cpu->x86.r.rip + (uint64_t)number * X86_PAGE_SIZE) &
+           ~(uint64_t)X86_PAGE_OFFSET;
+}
 
-    x86_require(&cpu->x86, X86_PAGE_SIZE - offset < X86_MAX_INSN_LENGTH, X86_VECTOR_GP, 0);
-    uint64_t next = code_address(cpu, mode, cpu->x86.r.rip - offset + X86_PAGE_SIZE);
-    struct soft_fetched second = fetch(cpu, next);
-    source.second_frame = second.frame;
-    source.second = second.page;
-    if (!block || block->second_frame != second.frame)
-        block = translate(cpu, &source, mode);
+static struct soft_block *block_at_rip(struct soft_cpu *cpu, unsigned mode,
+                                       struct soft_source *source)
+{
+    uint64_t linear = soft_code_address(cpu, mode, cpu->x86.r.rip);
+    source->offset = linear & X86_PAGE_OFFSET;
+    source->pages[0] = soft_tlb_fetch(cpu, linear);
+    source->page_count = 1;
+    struct soft_block *block = find_or_translate(cpu, source, mode);
+    if (block && !block->second_id)
+        return block;
+
+    x86_require(&cpu->x86, X86_PAGE_SIZE - source->offset < X86_MAX_INSN_LENGTH, X86_VECTOR_GP, 0);
+    source->pages[source->page_count++] = soft_tlb_fetch(cpu, page_address(cpu, mode, 1));
+    block = find_or_translate(cpu, source, mode);
     x86_require(&cpu->x86, block, X86_VECTOR_GP, 0);
-    *global &= second.global;
-    *last_executed(cpu, linear, *global) = cpu->jump_epochs[*global];
-    *last_executed(cpu, next, *global) = cpu->jump_epochs[*global];
     return block;
 }
 
-const struct soft_block *soft_block_at_rip(struct soft_cpu *cpu, unsigned mode)
+struct soft_block *soft_block_at_rip(struct soft_cpu *cpu, unsigned mode)
 {
-    bool global;
-    return find_block(cpu, mode, &global);
+    struct soft_source source;
+    return block_at_rip(cpu, mode, &source);
 }
 
-/* STAC and CLAC move between the kernel's two caches without leaving translated code. */
-static void change_context(struct soft_cpu *cpu, bool user, uint64_t context)
+void soft_jumps_clear(struct soft_cpu *cpu)
 {
-    for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++) {
-        if ((privilege == X86_USER) != user)
-            continue;
-        flush_log(&cpu->jumps[privilege], false);
-        flush_log(&cpu->jumps[privilege], true);
-        cpu->jumps[privilege].context = context;
-    }
+    const struct soft_cache *cache = &cpu->soft->cache;
+    for (unsigned slot = 0; slot < SOFT_JUMP_SLOTS; slot++)
+        cpu->jumps[slot] = soft_executable(cache, cache->thunks.not_here);
 }
 
-const uint8_t *soft_code_at_rip(struct soft_cpu *cpu, unsigned mode)
+/* Blocks that share a slot form a chain: each passes on the keys that are not its own. */
+static void add_to_jumps(struct soft_cpu *cpu, struct soft_block *block)
 {
-    uint64_t rip = cpu->x86.r.rip;
-    uint64_t context = code_base(cpu, mode) << 32 | (mode & ~SOFT_MODE_PRIVILEGE);
-    struct soft_jumps *jumps = &cpu->jumps[soft_mode_privilege(mode)];
-    struct soft_jump *entry = soft_jump_for(jumps, rip);
-    if (jumps->context != context)
-        change_context(cpu, soft_mode_privilege(mode) == X86_USER, context);
-    if (entry->rip == rip)
-        return entry->code;
-
-    uint64_t page = code_address(cpu, mode, rip) & ~(uint64_t)X86_PAGE_OFFSET;
-    if (x86_debug_armed(&cpu->x86) && x86_debug_code_hits(&cpu->x86, page, X86_PAGE_SIZE))
-        return NULL;
-    bool global;
-    const struct soft_block *block = find_block(cpu, mode, &global);
-    unsigned slot = entry - jumps->entries, log_flag = global ? LOGGED_GLOBAL : LOGGED_LOCAL;
-    if (!(jumps->logged[slot] & log_flag))
-        jumps->logs[global].slots[jumps->logs[global].count++] = slot;
-    jumps->logged[slot] = (jumps->logged[slot] & ~IS_GLOBAL) | log_flag | global * IS_GLOBAL;
-    *entry = (struct soft_jump){rip, soft_executable(&cpu->soft->cache, block->code)};
-    cpu->counters.jump_misses++;
-    return entry->code;
-}
-
-void soft_link(struct soft_cpu *cpu, const struct soft_link *link)
-{
-    struct soft_cache *cache = &cpu->soft->cache;
-    unsigned generation = cpu->cache_generation;
-    const struct soft_block *target = soft_block_at_rip(cpu, link->mode);
-    if (generation != cpu->cache_generation)
-        return;
-    /* The guest may have mapped another page at this address since the source was entered. */
-    bool same_page = (target->physical ^ link->source->physical) < X86_PAGE_SIZE &&
-                     target->second_frame == SOFT_NO_FRAME;
+    struct soft *soft = cpu->soft;
+    struct soft_cache *cache = &soft->cache;
+    unsigned slot = block->key * SOFT_JUMP_HASH >> (32 - SOFT_JUMP_BITS);
     soft_fpu_release(cpu);
     uv_mutex_lock(&cache->lock);
-    if (same_page && !target->dead)
-        emit_retarget(link->distance, soft_link_entry(link->source, target));
+    if (!block->in_jumps) {
+        emit_retarget(block->code + block->polling_entry - 4,
+                      cache->code.writable + (cpu->jumps[slot] - cache->code.executable));
+        for (unsigned i = 0; i < soft->cpu_count; i++)
+            __atomic_store_n(&soft->cpus[i]->jumps[slot], soft_executable(cache, block->code),
+                             __ATOMIC_RELEASE);
+        __atomic_store_n(&block->in_jumps, true, __ATOMIC_RELEASE);
+    }
     uv_mutex_unlock(&cache->lock);
+}
+
+/* A page with a breakpoint stays out of the code TLB, so that every way into it ends up here. */
+static bool has_breakpoint(const struct soft_cpu *cpu, uint64_t page)
+{
+    return x86_debug_armed(&cpu->x86) && x86_debug_code_hits(&cpu->x86, page, X86_PAGE_SIZE);
+}
+
+static bool make_reachable(struct soft_cpu *cpu, unsigned mode, struct soft_block *block,
+                           const struct soft_source *source)
+{
+    for (unsigned i = 0; i < source->page_count; i++)
+        if (has_breakpoint(cpu, page_address(cpu, mode, i)))
+            return false;
+    soft_code_tlb_fill(cpu, mode, page_address(cpu, mode, 0), block->key / X86_PAGE_SIZE,
+                       source->pages[0].global);
+    if (block->second_id)
+        soft_code_tlb_fill(cpu, mode, page_address(cpu, mode, 1), block->second_id,
+                           source->pages[1].global);
+    if (!__atomic_load_n(&block->in_jumps, __ATOMIC_ACQUIRE))
+        add_to_jumps(cpu, block);
+    return true;
+}
+
+bool soft_prepare_jump(struct soft_cpu *cpu, unsigned mode)
+{
+    struct soft_source source;
+    cpu->counters.code_misses++;
+    return !has_breakpoint(cpu, page_address(cpu, mode, 0)) &&
+           make_reachable(cpu, mode, block_at_rip(cpu, mode, &source), &source);
+}
+
+const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link)
+{
+    struct soft_cache *cache = &cpu->soft->cache;
+    struct soft_source source;
+    unsigned generation = cpu->cache_generation, mode = link->mode;
+    if (has_breakpoint(cpu, page_address(cpu, mode, 0)))
+        return NULL;
+    const struct soft_block *target = block_at_rip(cpu, mode, &source);
+    if (generation != cpu->cache_generation)
+        return NULL;
+
+    soft_fpu_release(cpu);
+    uv_mutex_lock(&cache->lock);
+    struct soft_page *page = soft_watched(cache, source.pages[0].frame);
+    bool alive = !cache->retired[target->key / X86_PAGE_SIZE];
+    if (alive && link->far && !link->linked) {
+        /* A block that crosses pages may be replaced while its own page lives on. */
+        emit_retarget(link->distance, target->second_id ? cache->thunks.dispatch : target->code);
+        link->linked = true;
+        link->next = page->links;
+        page->links = link;
+    } else if (alive && !link->far && !target->second_id &&
+               soft_page_has_id(page, link->source / X86_PAGE_SIZE)) {
+        /* The last check fails if the guest has mapped another page at this address. */
+        emit_retarget(link->distance, soft_link_entry(link->source, target));
+    }
+    uv_mutex_unlock(&cache->lock);
+    if (target->second_id)
+        return NULL;
+    soft_code_tlb_fill(cpu, mode, page_address(cpu, mode, 0), target->key / X86_PAGE_SIZE,
+                       source.pages[0].global);
+    return target->code + target->direct_entry;
 }

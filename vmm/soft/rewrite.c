@@ -1,8 +1,9 @@
 /* Instructions that are too common to emulate and cannot be copied: control flow, the stack, and
  * a few system instructions. */
+#include "vmm/soft/tlb.h"
 #include "vmm/soft/translation.h"
 
-enum { LFENCE = 0xe8ae0f, RDTSC = 0x310f };
+enum { LFENCE = 0xe8ae0f, RDTSC = 0x310f, PAUSE = 0x90f3, RET = 0xc3 };
 
 static void move_stack(struct translation *t, int32_t bytes)
 {
@@ -71,13 +72,14 @@ static void store_return_address(struct translation *t, const struct step *step)
     emit_op(&t->cache->hot, t->code_size, OP_STORE, HOST_SCRATCH, top);
 }
 
-static void jump_to(struct translation *t, struct operand target, int32_t stack_change)
+/* Leaves the target's key in HOST_ADDRESS. */
+static void aim_at(struct translation *t, struct operand target, int32_t stack_change)
 {
     emit_op(&t->cache->hot, t->code_size, OP_LOAD, HOST_ADDRESS, target);
     if (stack_change)
         move_stack(t, stack_change);
     keep_flags(t, X86_ARITHMETIC_FLAGS);
-    emit_indirect_jump(t, &t->cache->hot, ordinary_mode(t));
+    emit_key(t, &t->cache->hot, t->mode, true);
 }
 
 static void change_flag(struct translation *t, const struct step *step, int32_t flag, bool on)
@@ -99,7 +101,7 @@ static void change_user_access(struct translation *t, const struct step *step, b
 {
     unsigned privilege = on ? X86_KERNEL_AC : X86_KERNEL;
     change_flag(t, step, X86_AC, on);
-    emit_goto(t, step, step->next, step->live_after,
+    emit_goto(t, step, ALWAYS, step->next, step->live_after,
               (ordinary_mode(t) & ~SOFT_MODE_PRIVILEGE) | privilege << SOFT_MODE_PRIVILEGE_SHIFT);
 }
 
@@ -135,9 +137,34 @@ static void read_tsc(struct translation *t, const struct step *step)
     emit_op(out, 4, OP_LOAD, X86_RAX, in(X86_RAX));
 }
 
+/* A guest that spins for long is probably waiting for a vCPU that the host is not running. */
+static void pause_or_yield(struct translation *t, const struct step *step)
+{
+    struct emitter *out = &t->cache->hot;
+    clobber_flags(t, step->live_before);
+    emit_bytes(out, PAUSE, 2);
+    emit_op_constant(out, 4, DO_SUB, CONTEXT(pauses_left), 1);
+    emit_jump(out, IF_ZERO, t->cache->cold.at);
+    emit_exit(t, &t->cache->cold, SOFT_EXIT_SPIN, step->next);
+}
+
+static void move_or_store_string(struct translation *t, const struct step *step)
+{
+    const struct x86_insn *insn = &step->insn;
+    unsigned shift = insn->opcode & 1 ? __builtin_ctz(insn->form.operand_size) : 0;
+    clobber_flags(t, step->live_before);
+    emit_helper_call(t, &t->cache->hot, t->cache->thunks.string,
+                     shift | (insn->repeat ? SOFT_STRING_REPEATS : 0) |
+                         (insn->opcode <= 0xa5 ? SOFT_STRING_MOVES : 0));
+    emit_jump(&t->cache->hot, IF_ZERO, t->cache->cold.at);
+    emit_exit(t, &t->cache->cold, SOFT_EXIT_STEP, step->offset);
+    t->group_in_address = NO_GROUP;
+}
+
 void emit_rewritten(struct translation *t, const struct step *step)
 {
     const struct x86_insn *insn = &step->insn;
+    struct emitter *out = &t->cache->hot;
     int32_t word = (int32_t)t->code_size;
     struct operand target;
     switch (step->action) {
@@ -146,21 +173,28 @@ void emit_rewritten(struct translation *t, const struct step *step)
     case SOFT_CALL:
         store_return_address(t, step);
         move_stack(t, -word);
-        /* fall through */
+        emit_goto(t, step, AS_CALL, step->next + insn->immediate, step->live_at_target,
+                  ordinary_mode(t));
+        emit_landing(t, step);
+        break;
     case SOFT_JUMP:
-        emit_goto(t, step, step->next + insn->immediate, step->live_at_target, ordinary_mode(t));
+        emit_goto(t, step, ALWAYS, step->next + insn->immediate, step->live_at_target,
+                  ordinary_mode(t));
         break;
     case SOFT_CALL_INDIRECT:
         target = hold_operand(t, step);
         store_return_address(t, step);
-        jump_to(t, target, -word);
+        aim_at(t, target, -word);
+        emit_dispatch(out, AS_CALL);
+        emit_landing(t, step);
         break;
     case SOFT_JUMP_INDIRECT:
-        jump_to(t, insn->has_memory ? emit_access(t, step, &step->operand) : guest_gpr(insn->rm),
-                0);
+        aim_at(t, insn->has_memory ? emit_access(t, step, &step->operand) : guest_gpr(insn->rm), 0);
+        emit_dispatch(out, ALWAYS);
         break;
     case SOFT_RETURN:
-        jump_to(t, emit_access(t, step, &step->stack), word + (uint16_t)insn->immediate);
+        aim_at(t, emit_access(t, step, &step->stack), word + (uint16_t)insn->immediate);
+        emit_bytes(out, RET, 1);
         break;
     case SOFT_PUSH: push(t, step); break;
     case SOFT_POP: pop(t, step); break;
@@ -173,6 +207,8 @@ void emit_rewritten(struct translation *t, const struct step *step)
     case SOFT_STAC: change_user_access(t, step, step->action == SOFT_STAC); break;
     case SOFT_SWAPGS: swap_gs(t); break;
     case SOFT_RDTSC: read_tsc(t, step); break;
+    case SOFT_PAUSE: pause_or_yield(t, step); break;
+    case SOFT_STRING: move_or_store_string(t, step); break;
     default: break;
     }
 }

@@ -5,8 +5,13 @@
 #include "vmm/soft/tlb.h"
 #include "vmm/x86/debug.h"
 
-typedef __attribute__((sysv_abi)) int32_t enter_thunk(struct x86_cpu *, const uint8_t *code,
-                                                      uint64_t rip);
+/* Below the returns lie calls that did not poll, helpers' frames and the frames of signals. */
+enum { STACK_SLACK = 8192 };
+
+struct outcome {
+    enum soft_exit reason;
+    uint64_t data;
+};
 
 static unsigned current_mode(const struct x86_cpu *x86)
 {
@@ -60,26 +65,48 @@ static _Noreturn void raise_host_fault(struct soft_cpu *cpu)
     x86_raise(&cpu->x86, unhandled ? X86_VECTOR_UD : cpu->host_fault.vector, 0);
 }
 
-enum soft_exit soft_execute(struct soft_cpu *cpu, const uint8_t *code)
+/* Inlined, as a return from here would use up the host's prediction of one of the guest's. */
+static inline __attribute__((always_inline)) struct outcome
+execute(struct soft_cpu *cpu, const uint8_t *code, uint64_t key)
 {
     const struct soft_cache *cache = &cpu->soft->cache;
     struct x86_registers *r = &cpu->x86.r;
-    enter_thunk *enter = (enter_thunk *)soft_executable(cache, cache->thunks.enter);
     cpu->flags = (r->rflags & 0xff) << 8 | !!(r->rflags & X86_OF);
     r->rflags &= ~(uint64_t)X86_ARITHMETIC_FLAGS;
-    int32_t result = enter(&cpu->x86, code, r->rip);
+
+    const uint8_t *enter = soft_executable(cache, cache->thunks.enter);
+    uintptr_t target = (uintptr_t)soft_executable(cache, code);
+    register uint64_t scratch __asm__("r13") = target;
+    register uint64_t address __asm__("r14") = key;
+    register struct x86_cpu *context __asm__("r15") = &cpu->x86;
+    __asm__ volatile("lea 1f(%%rip), %%rax; jmp *%%rcx; 1:"
+                     : "+r"(scratch), "+r"(address), "+c"(enter)
+                     : "r"(context)
+                     : "rax", "rdx", "rbx", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "cc",
+                       "memory");
+    int32_t result = (int32_t)scratch;
+    struct outcome outcome = {result & 0xff, address};
+
     r->rflags |= (cpu->flags >> 8 & 0xff) | (cpu->flags & 1) * X86_OF;
 #ifdef __SANITIZE_ADDRESS__
     soft_fpu_release(cpu); /* the sanitizer calls its library where it likes */
 #endif
-    enum soft_exit reason = result & 0xff;
-    if (reason == SOFT_EXIT_FAULT)
+    if (outcome.reason == SOFT_EXIT_FAULT)
         raise_host_fault(cpu);
-    if (reason == SOFT_EXIT_JUMP)
-        r->rip = cpu->exit_data;
-    else
-        set_rip(cpu, result >> 8);
-    return reason;
+    set_rip(cpu, result >> 8);
+    return outcome;
+}
+
+void soft_run_step_block(struct soft_cpu *cpu, const uint8_t *code)
+{
+    execute(cpu, code, 0);
+}
+
+void soft_forget_returns(struct soft_cpu *cpu)
+{
+    const struct soft_cache *cache = &cpu->soft->cache;
+    cpu->returns = cpu->returns_top;
+    *cpu->returns = soft_executable(cache, cache->thunks.no_caller);
 }
 
 void soft_deliver(struct soft_cpu *cpu, struct x86_event event)
@@ -87,8 +114,7 @@ void soft_deliver(struct soft_cpu *cpu, struct x86_event event)
     cpu->x86.activity = X86_RUNNING;
     if (cpu->x86.unsupported || !x86_deliver(&cpu->x86, event)) {
         cpu->triple_faulted = !cpu->x86.unsupported;
-        __atomic_fetch_or(&cpu->asked, SOFT_ASK_STOP, __ATOMIC_RELAXED);
-        __atomic_store_n(&cpu->attention, 1, __ATOMIC_RELAXED);
+        soft_tell(cpu, SOFT_ASK_STOP);
     }
 }
 
@@ -120,19 +146,18 @@ static void step_with_debugging(struct soft_cpu *cpu, unsigned mode)
     take_debug_trap(cpu);
 }
 
-static void run_block(struct soft_cpu *cpu, unsigned mode, const uint8_t *code)
+/* Returns the code to go on with, if that is known. */
+static const uint8_t *handle_exit(struct soft_cpu *cpu, struct outcome outcome)
 {
-    const uint8_t *records = cpu->soft->cache.records;
-    if (soft_mode_privilege(mode) == X86_USER || cpu->fpu_wanted)
-        soft_fpu_acquire(cpu);
-    cpu->fpu_wanted = false;
-    switch (soft_execute(cpu, code)) {
-    case SOFT_EXIT_JUMP: soft_jumps_forget(cpu, cpu->x86.r.rip); break;
-    case SOFT_EXIT_LINK:
-        soft_link(cpu, (const struct soft_link *)(records + cpu->exit_data));
+    uint8_t *records = cpu->soft->cache.records;
+    switch (outcome.reason) {
+    case SOFT_EXIT_JUMP:
+        if (!soft_prepare_jump(cpu, current_mode(&cpu->x86)))
+            step_with_debugging(cpu, current_mode(&cpu->x86));
         break;
+    case SOFT_EXIT_LINK: return soft_link(cpu, (struct soft_link *)(records + outcome.data));
     case SOFT_EXIT_EMULATE:
-        soft_emulate(cpu, (const struct soft_decoded *)(records + cpu->exit_data));
+        soft_emulate(cpu, (const struct soft_decoded *)(records + outcome.data));
         take_debug_trap(cpu);
         break;
     case SOFT_EXIT_STEP:
@@ -141,13 +166,35 @@ static void run_block(struct soft_cpu *cpu, unsigned mode, const uint8_t *code)
         break;
     case SOFT_EXIT_SHADOW: cpu->x86.interrupt_shadow = true; break;
     case SOFT_EXIT_FPU: cpu->fpu_wanted = true; break;
+    case SOFT_EXIT_SPIN:
+        cpu->pauses_left = SOFT_PAUSES_PER_YIELD;
+        soft_fpu_release(cpu);
+        host_thread_yield();
+        break;
     default: break;
     }
+    return NULL;
+}
+
+/* Gets ready to run from RIP, and returns its key. */
+static uint64_t prepare_to_enter(struct soft_cpu *cpu, unsigned mode)
+{
+    const struct soft_code_tlb *tlb = &cpu->code_tlbs[soft_mode_privilege(mode)];
+    uint64_t linear = soft_code_address(cpu, mode, cpu->x86.r.rip);
+    if (tlb->mode != (mode & ~SOFT_MODE_PRIVILEGE))
+        soft_code_tlb_set_mode(cpu, mode);
+    if (soft_mode_privilege(mode) == X86_USER || cpu->fpu_wanted)
+        soft_fpu_acquire(cpu);
+    if (cpu->returns <= cpu->returns_top - SOFT_RETURNS)
+        soft_forget_returns(cpu);
+    cpu->fpu_wanted = false;
+    cpu->code_page = cpu->x86.r.rip - linear % X86_PAGE_SIZE;
+    return soft_code_key(tlb, linear);
 }
 
 static bool needs_attention(const struct soft_cpu *cpu)
 {
-    return __atomic_load_n(&cpu->attention, __ATOMIC_RELAXED) || cpu->x86.activity != X86_RUNNING ||
+    return soft_is_wanted(cpu) || cpu->x86.activity != X86_RUNNING ||
            (cpu->interrupt_waiting && cpu->x86.r.rflags & X86_IF) ||
            (cpu->nmi_pending && !cpu->x86.nmi_masked);
 }
@@ -155,16 +202,21 @@ static bool needs_attention(const struct soft_cpu *cpu)
 static __attribute__((noinline)) void run_until_stopped(struct soft_cpu *cpu)
 {
     struct x86_cpu *x86 = &cpu->x86;
-    while (!needs_attention(cpu) || soft_attend(cpu)) {
+    for (const uint8_t *code = NULL;;) {
+        if (needs_attention(cpu)) {
+            code = NULL;
+            if (!soft_attend(cpu))
+                return;
+        }
         if (!x86_debug_armed(x86))
             x86->r.rflags &= ~(uint64_t)X86_RF;
         unsigned mode = current_mode(x86);
-        bool careful = x86->interrupt_shadow || x86->r.rflags & (X86_TF | X86_RF);
-        const uint8_t *code = careful ? NULL : soft_code_at_rip(cpu, mode);
-        if (code)
-            run_block(cpu, mode, code);
-        else
+        if (x86->interrupt_shadow || x86->r.rflags & (X86_TF | X86_RF)) {
             step_with_debugging(cpu, mode);
+            continue;
+        }
+        uint64_t key = prepare_to_enter(cpu, mode);
+        code = handle_exit(cpu, execute(cpu, code ? code : cpu->soft->cache.thunks.dispatch, key));
     }
 }
 
@@ -185,15 +237,20 @@ __attribute__((target("sse2"))) enum engine_stop soft_run(struct soft_cpu *cpu, 
     __asm__ volatile("" ::
                          : "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13",
                            "xmm14", "xmm15");
+    /* On this thread's own stack, as Windows insists when it delivers a fault. */
+    const uint8_t *stack[STACK_SLACK + SOFT_RETURNS + 1];
+    cpu->returns_top = &stack[STACK_SLACK + SOFT_RETURNS];
+    soft_forget_returns(cpu);
     cpu->triple_faulted = false;
     cpu->x86.unsupported = NULL;
-    __atomic_store_n(&cpu->attention, 1, __ATOMIC_RELAXED);
+    soft_tell(cpu, 0);
     host_thread_want_precise_timers();
     host_fault_catch(catch_host_fault, cpu);
     soft_cache_enter(cpu);
     run_catching_faults(cpu);
     soft_fpu_release(cpu);
     soft_cache_leave(cpu);
+    cpu->returns = cpu->returns_top = NULL;
     host_fault_catch(NULL, NULL);
     soft_clock_set_alarm(cpu, X86_APIC_NEVER);
 

@@ -28,6 +28,7 @@ static enum soft_action action_in_mode(const struct step *step, unsigned mode)
     case SOFT_SWAPGS: possible = mode & SOFT_MODE_RING_0; break;
     case SOFT_CLAC:
     case SOFT_STAC: possible = mode & SOFT_MODE_SMAP; break;
+    case SOFT_STRING: possible = step->insn.address_size == 8 && step->insn.segment < X86_FS; break;
     case SOFT_RDTSC: possible = mode & SOFT_MODE_TSC; break;
     default: break;
     }
@@ -39,9 +40,9 @@ static bool decode_at(struct translation *t, int32_t offset, bool may_cross, str
 {
     uint8_t bytes[X86_MAX_INSN_LENGTH];
     unsigned room = X86_PAGE_SIZE - offset, size = room < sizeof bytes ? room : sizeof bytes;
-    x86_copy(bytes, t->source->page + offset, size);
-    if (may_cross && t->source->second) {
-        x86_copy(bytes + size, t->source->second, sizeof bytes - size);
+    x86_copy(bytes, t->source->pages[0].bytes + offset, size);
+    if (may_cross && t->second_page) {
+        x86_copy(bytes + size, t->source->pages[1].bytes, sizeof bytes - size);
         size = sizeof bytes;
     }
     bool whole = soft_decode(&t->cache->forms, bytes, size, t->code_size, &step->insn, &step->form);
@@ -57,7 +58,7 @@ static bool decode_at(struct translation *t, int32_t offset, bool may_cross, str
     return true;
 }
 
-/* An instruction that crosses pages is only reached through the jump cache, which checks both. */
+/* An instruction that crosses pages is only reached by its key, so that it can be replaced. */
 bool can_link(struct translation *t, const struct step *step, int64_t target)
 {
     struct step there;
@@ -118,27 +119,31 @@ static unsigned live_beyond(struct translation *t, const struct step *step, int6
     return live_at(t, offset, X86_ARITHMETIC_FLAGS, LOOKAHEAD);
 }
 
+static bool ends_with_new_mode(const struct step *step)
+{
+    return step->action == SOFT_CLAC || step->action == SOFT_STAC;
+}
+
 static void find_live_flags(struct translation *t)
 {
     const struct step *last = &t->steps[t->count - 1];
-    unsigned live = is_opaque(last) ? X86_ARITHMETIC_FLAGS
-                    : last->action == SOFT_JUMP || last->action == SOFT_CALL
-                        ? 0
-                        : live_beyond(t, last, last->next);
+    unsigned live = t->runs_on || ends_with_new_mode(last) ? live_beyond(t, last, last->next) : 0;
     for (unsigned i = t->count; i--;) {
         struct step *step = &t->steps[i];
         step->live_after = live;
         step->live_at_target =
             is_direct(step) ? live_beyond(t, step, step->next + step->insn.immediate) : 0;
-        live = (live & ~flags_killed(step)) | step->form.flags_read | step->live_at_target;
+        live = step->action == SOFT_CALL ? 0 : live & ~flags_killed(step);
+        live |=
+            is_opaque(step) ? X86_ARITHMETIC_FLAGS : step->form.flags_read | step->live_at_target;
         step->live_before = live;
     }
 }
 
 static bool ends_block(const struct step *step)
 {
-    return is_opaque(step) || step->action == SOFT_JUMP || step->action == SOFT_CALL ||
-           step->action == SOFT_CLAC || step->action == SOFT_STAC;
+    return (is_opaque(step) && step->action != SOFT_CALL_INDIRECT) || step->action == SOFT_JUMP ||
+           ends_with_new_mode(step);
 }
 
 static bool starts_block(const struct soft_page *page, unsigned offset)
@@ -149,7 +154,7 @@ static bool starts_block(const struct soft_page *page, unsigned offset)
 bool scan_block(struct translation *t)
 {
     struct step *last = t->steps;
-    if (!decode_at(t, (int32_t)(t->source->physical & X86_PAGE_OFFSET), true, last))
+    if (!decode_at(t, (int32_t)t->source->offset, true, last))
         return false;
     t->count = 1;
     if (t->mode & SOFT_MODE_STEP && last->action == SOFT_STEP)

@@ -26,18 +26,28 @@ struct soft {
 /* The host address of guest memory, or NULL. With `write`, read-only memory gives NULL too. */
 uint8_t *soft_memory(struct soft_cpu *cpu, uint64_t physical, bool write);
 
-/* The block at RIP, translated if need be. Raises the fault if RIP cannot be fetched. */
-const struct soft_block *soft_block_at_rip(struct soft_cpu *cpu, unsigned mode);
+static inline uint64_t soft_code_address(const struct soft_cpu *cpu, unsigned mode, uint64_t rip)
+{
+    return (mode & SOFT_MODE_CODE_SIZE) == 8 ? rip
+                                             : (uint32_t)(cpu->x86.r.segment[X86_CS].base + rip);
+}
 
-/* The code for RIP, by way of the jump cache. NULL if it may only be stepped through. */
-const uint8_t *soft_code_at_rip(struct soft_cpu *cpu, unsigned mode);
+/* The block at RIP, translated if need be. These raise the fault if RIP cannot be fetched. */
+struct soft_block *soft_block_at_rip(struct soft_cpu *cpu, unsigned mode);
 
-void soft_link(struct soft_cpu *cpu, const struct soft_link *link);
+/* Makes the code TLB and the jump table know RIP. False if it may only be stepped through. */
+bool soft_prepare_jump(struct soft_cpu *cpu, unsigned mode);
+/* Returns the target's code, if it may be entered without checks. */
+const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link);
 
-/* The bytes from RIP to the end of its page, and those of the next page once they are needed. */
+/* The page that RIP is in, and the next one once it is needed. */
 struct soft_source {
-    uint64_t physical, second_frame;
-    const uint8_t *page, *second;
+    unsigned offset, page_count;
+    struct soft_source_page {
+        const uint8_t *bytes;
+        uint64_t frame;
+        bool global;
+    } pages[2];
 };
 
 /* Needs soft_cache_lock_for_block(). NULL if the first instruction does not end within the source

@@ -9,7 +9,7 @@ void soft_emulate(struct soft_cpu *cpu, const struct soft_decoded *decoded)
 {
     const struct x86_insn *insn = &decoded->insn;
     cpu->counters.exits_emulated++;
-    if (decoded->form.action == SOFT_NOP ||
+    if (decoded->form.action == SOFT_NOP || decoded->form.action == SOFT_PAUSE ||
         (insn->map && (soft_emulate_xsave(cpu, insn) || soft_emulate_vector(cpu, decoded))))
         cpu->x86.r.rip = x86_truncate(cpu->x86.r.rip + insn->length, insn->code_size == 8 ? 8 : 4);
     else
@@ -41,8 +41,9 @@ static uint64_t operand_address(struct x86_cpu *x86, const struct soft_decoded *
 static void run_on(struct soft_cpu *cpu, const struct soft_block *block, uint8_t *operand)
 {
     cpu->group_pointers[0] = (uintptr_t)operand;
+    cpu->code_page = cpu->x86.r.rip - block->key % X86_PAGE_SIZE;
     soft_fpu_acquire(cpu);
-    soft_execute(cpu, soft_executable(&cpu->soft->cache, block->code));
+    soft_run_step_block(cpu, block->code);
 }
 
 /* Moves each run of `bytes` to or from `data`, or with no data only checks that it could. */

@@ -1,12 +1,10 @@
-/* The fixed code between C and translated code. It follows the System V convention on every host.
- */
+/* The fixed code between C and translated code. Helpers follow the System V convention on every
+ * host. Entering and leaving are jumps, which keeps the host's prediction of returns in step. */
 #include "vmm/soft/tlb.h"
 #include "vmm/soft/translation.h"
 
-enum { PUSH = 0x50, POP = 0x58, RET = 0xc3, RET_8 = 0x0008c2, CALL_RAX = 0xd0ff };
+enum { RET_8 = 0x0008c2, CALL_RAX = 0xd0ff };
 enum { ALL_REGISTERS = 0xffff, CALLER_SAVED = 0x0fc7 }; /* of the host */
-
-static const uint8_t callee_saved[] = {X86_RBX, X86_RBP, 12, 13, 14, 15};
 
 static void move_registers(struct emitter *out, unsigned opcode, unsigned which)
 {
@@ -15,47 +13,53 @@ static void move_registers(struct emitter *out, unsigned opcode, unsigned which)
             emit_op(out, 8, opcode, host_register(guest), context_gpr(guest));
 }
 
-static void push_or_pop(struct emitter *out, unsigned opcode, unsigned reg)
-{
-    emit_bytes(out, 0x41, reg >= 8);
-    emit_bytes(out, opcode | (reg & 7), 1);
-}
-
-/* uint32_t enter(struct x86_cpu *, const uint8_t *code, uint64_t rip) */
+/* Takes the code in HOST_SCRATCH, a key for it in HOST_ADDRESS, and the way back in RAX. */
 static void emit_enter(struct emitter *out)
 {
-    for (unsigned i = 0; i < sizeof callee_saved; i++)
-        push_or_pop(out, PUSH, callee_saved[i]);
-    push_or_pop(out, PUSH, X86_RAX); /* aligns the stack */
-    emit_op(out, 8, OP_LOAD, HOST_CONTEXT, in(X86_RDI));
-    emit_op(out, 8, OP_LOAD, HOST_SCRATCH, in(X86_RSI));
-    emit_op(out, 8, OP_LOAD, HOST_ADDRESS, in(X86_RDX));
+    emit_op(out, 8, OP_STORE, X86_RAX, CONTEXT(host_rip));
+    emit_op(out, 8, OP_STORE, X86_RBP, CONTEXT(host_rbp));
+    emit_op(out, 8, OP_STORE, X86_RSP, CONTEXT(host_rsp));
+    emit_op(out, 8, OP_LOAD, X86_RSP, CONTEXT(returns));
     move_registers(out, OP_LOAD, ALL_REGISTERS);
-    emit_jump_to(out, in(HOST_SCRATCH));
+    emit_jump_to(out, ALWAYS, in(HOST_SCRATCH));
 }
 
-/* The result is in HOST_SCRATCH and its data in HOST_ADDRESS. */
+/* The result stays in HOST_SCRATCH and its data in HOST_ADDRESS. */
 static void emit_leave(struct emitter *out)
 {
     move_registers(out, OP_STORE, ALL_REGISTERS);
-    emit_op(out, 8, OP_STORE, HOST_ADDRESS, CONTEXT(exit_data));
-    emit_op(out, 4, OP_LOAD, X86_RAX, in(HOST_SCRATCH));
-    push_or_pop(out, POP, X86_RCX);
-    for (unsigned i = sizeof callee_saved; i--;)
-        push_or_pop(out, POP, callee_saved[i]);
-    emit_bytes(out, RET, 1);
+    emit_op(out, 8, OP_STORE, X86_RSP, CONTEXT(returns));
+    emit_op(out, 8, OP_LOAD, X86_RSP, CONTEXT(host_rsp));
+    emit_op(out, 8, OP_LOAD, X86_RBP, CONTEXT(host_rbp));
+    emit_jump_to(out, ALWAYS, CONTEXT(host_rip));
 }
 
-/* Takes the request on the stack, and returns the pointer in HOST_ADDRESS with ZF set for NULL. */
-static void emit_lookup(struct emitter *out)
+/* A linked jump comes here without having tried the table. One that has, holds the key's hash. */
+static void emit_not_here(struct emitter *out, const struct soft_thunks *thunks)
+{
+    emit_op(out, 4, OP_STORE, HOST_SCRATCH, CONTEXT(scratch));
+    emit_key_hash(out);
+    emit_op(out, 4, OP_CMP, HOST_SCRATCH, CONTEXT(scratch));
+    emit_jump(out, IF_NOT_ZERO, thunks->dispatch);
+    emit_op_constant(out, 4, DO_AND, in(HOST_ADDRESS), X86_PAGE_OFFSET);
+    emit_shift(out, 4, DO_SHL, HOST_ADDRESS, 8);
+    emit_op(out, 4, OP_LEA, HOST_SCRATCH, at(HOST_ADDRESS, SOFT_EXIT_JUMP));
+    emit_jump(out, ALWAYS, thunks->leave);
+}
+
+/* Takes the request on the stack, and returns the result in HOST_ADDRESS with ZF set for zero. */
+static void emit_helper(struct emitter *out, uintptr_t function)
 {
     move_registers(out, OP_STORE, CALLER_SAVED);
     emit_op(out, 8, OP_LOAD, X86_RDI, in(HOST_CONTEXT));
-    emit_op(out, 8, OP_LOAD, X86_RSI, in(HOST_ADDRESS));
-    emit_op(out, 4, OP_LOAD, X86_RDX, in(HOST_SCRATCH));
-    emit_op(out, 4, OP_LOAD, X86_RCX, at(X86_RSP, 8));
-    emit_load_constant(out, X86_RAX, (uintptr_t)soft_tlb_miss);
+    emit_op(out, 4, OP_LOAD, X86_RSI, at(X86_RSP, 8));
+    emit_op(out, 8, OP_LOAD, X86_RDX, in(HOST_ADDRESS));
+    emit_op(out, 4, OP_LOAD, X86_RCX, in(HOST_SCRATCH));
+    emit_op(out, 8, OP_LOAD, HOST_SCRATCH, in(X86_RSP));
+    emit_op_constant(out, 8, DO_AND, in(X86_RSP), -16);
+    emit_load_constant(out, X86_RAX, function);
     emit_bytes(out, CALL_RAX, 2);
+    emit_op(out, 8, OP_LOAD, X86_RSP, in(HOST_SCRATCH));
     emit_op(out, 8, OP_LOAD, HOST_ADDRESS, in(X86_RAX));
     move_registers(out, OP_LOAD, CALLER_SAVED);
     emit_op(out, 8, OP_TEST, HOST_ADDRESS, in(HOST_ADDRESS));
@@ -82,17 +86,28 @@ void soft_emit_thunks(struct soft_thunks *thunks, struct emitter *out)
     thunks->enter = start(out);
     emit_enter(out);
 
-    thunks->jump_miss = start(out);
-    emit_load_constant(out, HOST_SCRATCH, SOFT_EXIT_JUMP);
-    thunks->leave = out->at;
+    thunks->leave = start(out);
     emit_leave(out);
+
+    thunks->dispatch = start(out);
+    emit_dispatch(out, ALWAYS);
+    thunks->not_here = start(out);
+    emit_not_here(out, thunks);
+
+    /* The call puts the bottom of the stack back. */
+    const uint8_t *refill = start(out);
+    emit_jump(out, AS_CALL, thunks->dispatch);
+    thunks->no_caller = out->at;
+    emit_jump(out, ALWAYS, refill);
 
     thunks->fault = start(out);
     emit_load_constant(out, HOST_SCRATCH, SOFT_EXIT_FAULT);
     emit_jump(out, ALWAYS, thunks->leave);
 
     thunks->lookup = start(out);
-    emit_lookup(out);
+    emit_helper(out, (uintptr_t)soft_tlb_miss);
+    thunks->string = start(out);
+    emit_helper(out, (uintptr_t)soft_tlb_string);
     thunks->group_lookup = start(out);
     emit_group_lookup(out, thunks->lookup);
 }

@@ -1,15 +1,14 @@
 #include "vmm/soft/tlb.h"
 
-#include "vmm/soft/soft.h"
 #include "vmm/soft/watch.h"
-#include "vmm/x86/access.h"
 #include "vmm/x86/debug.h"
+#include "vmm/x86/emulate.h"
 #include "vmm/x86/paging.h"
 
 #define PAGE_MASK (~(uint64_t)X86_PAGE_OFFSET)
 
 /* In an entry's frame. */
-enum { LOGGED_LOCAL = 1, LOGGED_GLOBAL = 2, GLOBAL = 4, LARGE = 8, EXECUTABLE = 16 };
+enum { LOGGED_LOCAL = 1, LOGGED_GLOBAL = 2, GLOBAL = 4, LARGE = 8 };
 
 /* A region is as big as the biggest page. */
 enum { REGION_SHIFT = 22, REGION_SLOTS = 1 << (REGION_SHIFT - 12) };
@@ -109,8 +108,7 @@ static uint8_t *fill(struct soft_cpu *cpu, enum x86_privilege privilege, uint64_
     entry->host = host;
     __atomic_store_n(&entry->frame,
                      frame | (entry->frame & (LOGGED_LOCAL | LOGGED_GLOBAL)) | log_flag |
-                         translation->global * GLOBAL | translation->large * LARGE |
-                         translation->executable * EXECUTABLE,
+                         translation->global * GLOBAL | translation->large * LARGE,
                      __ATOMIC_RELAXED);
     return !write || allow_write(cpu, tlb, page, frame) ? host : NULL;
 }
@@ -137,21 +135,16 @@ struct x86_span soft_tlb_map(struct x86_cpu *x86, uint64_t linear, bool write,
     return (struct x86_span){host ? host + offset : NULL, translation.frame + offset};
 }
 
-struct soft_fetched soft_tlb_fetch(struct soft_cpu *cpu, uint64_t linear)
+struct soft_source_page soft_tlb_fetch(struct soft_cpu *cpu, uint64_t linear)
 {
-    enum x86_privilege privilege = x86_privilege(&cpu->x86);
-    const struct soft_tlb_entry *entry = hit(cpu, privilege, linear, false);
-    if (entry && entry->frame & EXECUTABLE) {
-        if (entry->frame & LARGE)
-            *region_of(cpu, linear) |= REGION_EXECUTED;
-        return (struct soft_fetched){entry->host, entry->frame & PAGE_MASK, entry->frame & GLOBAL};
-    }
     struct x86_translation translation;
-    x86_translate(&cpu->x86, linear, X86_FETCH, privilege, &translation);
+    x86_translate(&cpu->x86, linear, X86_FETCH, x86_privilege(&cpu->x86), &translation);
     if (translation.large)
         *region_of(cpu, linear) |= REGION_EXECUTED;
-    return (struct soft_fetched){fill(cpu, privilege, linear, &translation, false),
-                                 translation.frame, translation.global};
+    /* Where there is no memory, a fetch reads FF FF, which is no instruction. */
+    const uint8_t *bytes = soft_memory(cpu, translation.frame, false);
+    x86_require(&cpu->x86, bytes, X86_VECTOR_UD, 0);
+    return (struct soft_source_page){bytes, translation.frame, translation.global};
 }
 
 static uint8_t *resolve(struct soft_cpu *cpu, enum x86_privilege privilege, uint64_t linear,
@@ -175,8 +168,8 @@ static uint8_t *resolve(struct soft_cpu *cpu, enum x86_privilege privilege, uint
     return host ? host + offset : NULL;
 }
 
-__attribute__((sysv_abi)) uint8_t *soft_tlb_miss(struct x86_cpu *x86, uint64_t distance,
-                                                 uint32_t entry_offset, uint32_t request)
+__attribute__((sysv_abi)) uint8_t *soft_tlb_miss(struct x86_cpu *x86, uint32_t request,
+                                                 uint64_t distance, uint32_t entry_offset)
 {
     struct soft_cpu *cpu = soft_cpu_of(x86);
     enum x86_privilege privilege = request >> SOFT_LOOKUP_PRIVILEGE_SHIFT;
@@ -205,6 +198,35 @@ __attribute__((sysv_abi)) uint8_t *soft_tlb_miss(struct x86_cpu *x86, uint64_t d
     return joined;
 }
 
+static uint8_t *resolve_run(struct soft_cpu *cpu, uint32_t request, unsigned pointer,
+                            unsigned bytes)
+{
+    uint64_t linear = cpu->x86.r.gpr[pointer];
+    if (bytes > X86_PAGE_SIZE - (linear & X86_PAGE_OFFSET))
+        return NULL;
+    return resolve(cpu, request >> SOFT_LOOKUP_PRIVILEGE_SHIFT, linear, bytes, pointer == X86_RDI);
+}
+
+__attribute__((sysv_abi)) uintptr_t soft_tlb_string(struct x86_cpu *x86, uint32_t request)
+{
+    struct soft_cpu *cpu = soft_cpu_of(x86);
+    uint64_t *gpr = x86->r.gpr, count = request & SOFT_STRING_REPEATS ? gpr[X86_RCX] : 1;
+    unsigned shift = request & SOFT_STRING_SHIFT, bytes = count << shift;
+    if (count - 1 >= X86_PAGE_SIZE || x86->r.rflags & X86_DF)
+        return count == 0;
+    const uint8_t *from = NULL;
+    if (request & SOFT_STRING_MOVES && !(from = resolve_run(cpu, request, X86_RSI, bytes)))
+        return false;
+    uint8_t *to = resolve_run(cpu, request, X86_RDI, bytes);
+    if (!to || !x86_string_run(to, from, gpr[X86_RAX], 1 << shift, bytes))
+        return false;
+    gpr[X86_RSI] += from ? bytes : 0;
+    gpr[X86_RDI] += bytes;
+    if (request & SOFT_STRING_REPEATS)
+        gpr[X86_RCX] = 0;
+    return true;
+}
+
 static void flush_log(struct soft_tlb *tlb, bool global)
 {
     struct soft_log *log = &tlb->logs[global];
@@ -227,7 +249,7 @@ void soft_tlb_flush(struct x86_cpu *x86, bool global_too)
         if (global_too)
             flush_log(&cpu->tlbs[privilege], true);
     }
-    soft_jumps_flush(cpu, global_too);
+    soft_code_tlb_flush(cpu, global_too);
 }
 
 void soft_tlb_flush_page(struct x86_cpu *x86, uint64_t linear)
@@ -244,8 +266,8 @@ void soft_tlb_flush_page(struct x86_cpu *x86, uint64_t linear)
                 forget(tlb, slot);
     }
     if (*region & REGION_EXECUTED)
-        soft_jumps_flush(cpu, true);
+        soft_code_tlb_flush(cpu, true);
     else
-        soft_jumps_flush_page(cpu, linear);
+        soft_code_tlb_flush_page(cpu, linear);
     *region = 0;
 }

@@ -1,7 +1,7 @@
-/* A vCPU's TLBs and jump caches: one of each per privilege. */
+/* A vCPU's TLBs, for data and for code: one of each per privilege. */
 #pragma once
 
-#include "vmm/soft/cpu.h"
+#include "vmm/soft/soft.h"
 
 void soft_tlb_init(struct soft_cpu *cpu);
 
@@ -13,14 +13,8 @@ void soft_tlb_flush_page(struct x86_cpu *x86, uint64_t linear);
 /* From any thread. */
 void soft_tlb_forbid_writes(struct soft_cpu *cpu, uint64_t frame);
 
-struct soft_fetched {
-    const uint8_t *page; /* NULL where there is no memory */
-    uint64_t frame;
-    bool global;
-};
-
 /* Finds a page of code, or raises the fault. */
-struct soft_fetched soft_tlb_fetch(struct soft_cpu *cpu, uint64_t linear);
+struct soft_source_page soft_tlb_fetch(struct soft_cpu *cpu, uint64_t linear);
 
 /* What translated code asks when its lookup fails. */
 enum {
@@ -32,15 +26,24 @@ enum {
 
 /* `distance` is the address less the tag at `entry_offset`. Returns where to make the access, or
  * NULL if translated code cannot make it. Never raises a fault. */
-__attribute__((sysv_abi)) uint8_t *soft_tlb_miss(struct x86_cpu *x86, uint64_t distance,
-                                                 uint32_t entry_offset, uint32_t request);
+__attribute__((sysv_abi)) uint8_t *soft_tlb_miss(struct x86_cpu *x86, uint32_t request,
+                                                 uint64_t distance, uint32_t entry_offset);
 
-static inline struct soft_jump *soft_jump_for(struct soft_jumps *jumps, uint64_t rip)
+/* Runs a whole MOVS or STOS if that is simple, or else returns false and changes nothing. */
+enum { SOFT_STRING_SHIFT = 3, SOFT_STRING_REPEATS = 4, SOFT_STRING_MOVES = 8 };
+__attribute__((sysv_abi)) uintptr_t soft_tlb_string(struct x86_cpu *x86, uint32_t request);
+
+static inline uint64_t soft_code_key(const struct soft_code_tlb *tlb, uint64_t linear)
 {
-    return &jumps->entries[(uint32_t)rip * SOFT_JUMP_HASH >> (32 - SOFT_JUMP_BITS)];
+    return linear - tlb->deltas[linear / X86_PAGE_SIZE % SOFT_PAGE_IDS];
 }
 
-void soft_jumps_init(struct soft_cpu *cpu);
-void soft_jumps_flush(struct soft_cpu *cpu, bool global_too);
-void soft_jumps_flush_page(struct soft_cpu *cpu, uint64_t linear);
-void soft_jumps_forget(struct soft_cpu *cpu, uint64_t rip);
+void soft_code_tlb_init(struct soft_cpu *cpu);
+void soft_code_tlb_set_mode(struct soft_cpu *cpu, unsigned mode);
+void soft_code_tlb_fill(struct soft_cpu *cpu, unsigned mode, uint64_t linear, unsigned id,
+                        bool global);
+void soft_code_tlb_flush(struct soft_cpu *cpu, bool global_too);
+void soft_code_tlb_flush_page(struct soft_cpu *cpu, uint64_t linear);
+void soft_code_tlb_forget_retired(struct soft_cpu *cpu);
+
+void soft_jumps_clear(struct soft_cpu *cpu);

@@ -16,17 +16,20 @@ static void emit_entries(struct translation *t)
 {
     struct emitter *out = &t->cache->hot;
     int32_t offset = t->steps[0].offset;
-    /* lea r14,[r14+disp32], whatever the offset: soft_cache_kill() needs five bytes. */
-    emit_bytes(out, 0xb68d4d, 3);
-    emit_bytes(out, -offset, 4);
-    emit_op(out, 8, OP_STORE, HOST_ADDRESS, CONTEXT(code_page));
+    emit_op_constant(out, 8, DO_CMP, in(HOST_ADDRESS), (int32_t)t->block->key);
+    emit_jump(out, IF_NOT_ZERO, t->cache->thunks.not_here);
     t->block->polling_entry = out->at - t->block->code;
-    if (!(t->mode & SOFT_MODE_STEP)) {
-        emit_op_constant(out, 4, DO_CMP, CONTEXT(attention), 0);
-        emit_jump(out, IF_NOT_ZERO, t->cache->cold.at);
-        emit_exit(t, &t->cache->cold, SOFT_EXIT_RESUME, offset);
-    }
+    emit_op(out, 8, OP_CMP, X86_RSP, CONTEXT(return_limit));
+    emit_jump(out, IF_BELOW_OR_EQUAL, t->cache->cold.at);
+    emit_exit(t, &t->cache->cold, SOFT_EXIT_RESUME, offset);
     t->block->direct_entry = out->at - t->block->code;
+    if (t->block->second_id) {
+        emit_page_address(out, t->code_size == 8 ? 8 : 4, HOST_ADDRESS, X86_PAGE_SIZE);
+        emit_key(t, out, t->mode, false);
+        emit_op_constant(out, 8, DO_CMP, in(HOST_ADDRESS), t->block->second_id * X86_PAGE_SIZE);
+        emit_jump(out, IF_NOT_ZERO, t->cache->cold.at);
+        emit_exit(t, &t->cache->cold, SOFT_EXIT_JUMP, offset);
+    }
 }
 
 static void emit_step(struct translation *t, const struct step *step)
@@ -55,14 +58,15 @@ static void emit_block(struct translation *t)
     t->flags_in_context = true;
     t->flags_in_host = t->fpu_checked = false;
     t->group_in_address = NO_GROUP;
-    emit_entries(t);
+    if (!(t->mode & SOFT_MODE_STEP))
+        emit_entries(t);
     for (const struct step *step = t->steps; step <= last; step++)
         emit_step(t, step);
     if (t->mode & SOFT_MODE_STEP) {
         keep_flags(t, X86_ARITHMETIC_FLAGS);
         emit_exit(t, &t->cache->hot, SOFT_EXIT_RESUME, last->next);
     } else if (t->runs_on) {
-        emit_goto(t, last, last->next, last->live_after, ordinary_mode(t));
+        emit_goto(t, last, ALWAYS, last->next, last->live_after, ordinary_mode(t));
     }
     size_t size = t->block->site_count * sizeof t->sites[0];
     void *sites = soft_cache_record(t->cache, size);
@@ -74,28 +78,29 @@ struct soft_block *soft_translate(struct soft *soft, const struct soft_source *s
                                   unsigned mode)
 {
     struct translation t;
-    unsigned offset = source->physical & X86_PAGE_OFFSET;
+    unsigned offset = source->offset;
     t.cache = &soft->cache;
     t.source = source;
     t.mode = mode;
     t.code_size = mode & SOFT_MODE_CODE_SIZE;
-    t.page = soft_watch_page(soft, source->physical - offset);
-    t.second_page = source->second ? soft_watch_page(soft, source->second_frame) : NULL;
+    t.page = soft_watch_page(soft, source->pages[0].frame);
+    t.second_page = source->page_count > 1 ? soft_watch_page(soft, source->pages[1].frame) : NULL;
     if (!scan_block(&t))
         return NULL;
 
     emit_align(&t.cache->hot, BLOCK_ALIGNMENT);
     t.block = soft_cache_record(t.cache, sizeof *t.block);
-    t.block->physical = source->physical;
-    t.block->second_frame = source->second_frame;
-    t.block->mode = mode;
+    t.block->key = soft_give_page_id(t.cache, t.page, mode) * X86_PAGE_SIZE + offset;
+    t.block->variant = mode & SOFT_MODE_VARIANT;
+    if (t.steps[0].next > X86_PAGE_SIZE)
+        t.block->second_id = soft_give_page_id(t.cache, t.second_page, mode);
     t.block->code = t.cache->hot.at;
     if (mode & SOFT_MODE_STEP)
         t.block->decoded = keep_decoded(&t, t.steps);
     if (!(mode & SOFT_MODE_STEP) || t.steps[0].action == SOFT_COPY)
         emit_block(&t);
-    if (!(mode & (SOFT_MODE_STEP | SOFT_MODE_PLAIN)))
+    if (!t.block->variant)
         t.page->starts[offset / 64] |= 1ull << offset % 64;
-    soft_cache_add(t.cache, t.block, t.page, t.second_page);
+    soft_cache_add(t.cache, t.block);
     return t.block;
 }

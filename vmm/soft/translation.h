@@ -1,5 +1,5 @@
 /* One block on its way from the guest's instructions to the host's. A block runs straight on past
- * conditional branches, and never leaves its page. */
+ * conditional branches and calls, and never leaves its page. */
 #pragma once
 
 #include "vmm/soft/soft.h"
@@ -74,6 +74,9 @@ void need_flags(struct translation *t, bool scratch_is_free);
 /* address.c. Each may use both scratch registers. */
 struct operand emit_access(struct translation *t, const struct step *step,
                            const struct access *access);
+/* Clears ZF if the helper succeeds. */
+void emit_helper_call(struct translation *t, struct emitter *out, const uint8_t *thunk,
+                      uint32_t request);
 void emit_lea(struct translation *t, const struct step *step);
 void emit_page_address(struct emitter *out, unsigned size, unsigned reg, int64_t offset);
 /* The host register with a guest register's value, loaded into `spare` if it has none. */
@@ -86,10 +89,16 @@ void emit_copied(struct translation *t, const struct step *step);
 void emit_exit(struct translation *t, struct emitter *out, enum soft_exit reason, int32_t offset);
 void emit_link(struct translation *t, struct emitter *out, unsigned condition, int32_t target,
                unsigned mode);
-void emit_indirect_jump(struct translation *t, struct emitter *out, unsigned mode);
-/* These two see to the flags themselves. */
-void emit_goto(struct translation *t, const struct step *step, int64_t target, unsigned live,
-               unsigned mode);
+/* Turns the RIP in HOST_ADDRESS into its key, and with `entering` makes its page the running one.
+ */
+void emit_key(struct translation *t, struct emitter *out, unsigned mode, bool entering);
+void emit_key_hash(struct emitter *out);
+void emit_dispatch(struct emitter *out, unsigned condition);
+/* Follows a host call: the callee comes back here if the guest's does. */
+void emit_landing(struct translation *t, const struct step *step);
+/* These two see to the flags themselves. `condition` is ALWAYS or AS_CALL. */
+void emit_goto(struct translation *t, const struct step *step, unsigned condition, int64_t target,
+               unsigned live, unsigned mode);
 void emit_branch(struct translation *t, const struct step *step);
 
 /* rewrite.c: every action but copying and emulating. */

@@ -46,6 +46,32 @@ struct soft_page *soft_watch_page(struct soft *soft, uint64_t frame)
     return page;
 }
 
+unsigned soft_page_id(const struct soft_page *page, unsigned mode)
+{
+    const struct soft_page_id *id = __atomic_load_n(&page->ids, __ATOMIC_ACQUIRE);
+    while (id && id->mode != (mode & ~SOFT_MODE_VARIANT))
+        id = id->next;
+    return id ? id->id : 0;
+}
+
+unsigned soft_give_page_id(struct soft_cache *cache, struct soft_page *page, unsigned mode)
+{
+    if (!soft_page_id(page, mode)) {
+        struct soft_page_id *id = soft_cache_record(cache, sizeof *id);
+        *id = (struct soft_page_id){page->ids, mode & ~SOFT_MODE_VARIANT, cache->ids_used++};
+        __atomic_store_n(&page->ids, id, __ATOMIC_RELEASE);
+    }
+    return soft_page_id(page, mode);
+}
+
+bool soft_page_has_id(const struct soft_page *page, unsigned wanted)
+{
+    const struct soft_page_id *id = page->ids;
+    while (id && id->id != wanted)
+        id = id->next;
+    return id;
+}
+
 /* The bits of one word of a page's bitmap that lie from `offset` up to `end`. */
 static uint64_t bits_in_word(unsigned word, unsigned offset, unsigned end)
 {
@@ -75,11 +101,14 @@ bool soft_write_is_harmless(struct soft_page *page, unsigned offset, unsigned si
 
 static void invalidate(struct soft *soft, struct soft_page *page)
 {
-    for (struct soft_block *block = page->blocks; block; block = block->next_in_page)
-        soft_cache_kill(&soft->cache, block);
-    for (struct soft_block *block = page->intruders; block; block = block->next_intruder)
-        soft_cache_kill(&soft->cache, block);
-    page->blocks = page->intruders = NULL;
+    for (const struct soft_page_id *id = page->ids; id; id = id->next)
+        __atomic_store_n(&soft->cache.retired[id->id], true, __ATOMIC_RELAXED);
+    __atomic_store_n(&page->ids, NULL, __ATOMIC_RELEASE);
+    for (struct soft_link *link = page->links; link; link = link->next) {
+        emit_retarget(link->distance, link->stub);
+        link->linked = false;
+    }
+    page->links = NULL;
     memset(page->code, 0, sizeof page->code);
     memset(page->starts, 0, sizeof page->starts);
     if (page->writes < page->write_limit)
@@ -89,10 +118,8 @@ static void invalidate(struct soft *soft, struct soft_page *page)
     page->writes = 0;
     __atomic_store_n(&page->has_code, false, __ATOMIC_RELEASE);
     soft->cache.pages_invalidated++;
-
-    /* A vCPU may be looping inside the page. */
     for (unsigned i = 0; i < soft->cpu_count; i++)
-        __atomic_store_n(&soft->cpus[i]->attention, 1, __ATOMIC_RELAXED);
+        soft_tell(soft->cpus[i], SOFT_ASK_FORGET_CODE);
 }
 
 void soft_report_write(struct soft *soft, uint64_t address, uint64_t size)

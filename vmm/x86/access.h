@@ -5,8 +5,29 @@
 #include "vmm/x86/cpu.h"
 #include "vmm/x86/decode.h"
 
-/* memcpy() without a library or a vector register. */
-void x86_copy(void *to, const void *from, size_t size);
+typedef uint64_t __attribute__((aligned(1), may_alias)) any_u64;
+typedef uint32_t __attribute__((aligned(1), may_alias)) any_u32;
+typedef uint16_t __attribute__((aligned(1), may_alias)) any_u16;
+
+/* memcpy() without a library or a vector register. Whole words move in one access, as other CPUs
+ * may be watching. */
+static inline void x86_copy(void *to, const void *from, size_t size)
+{
+    uint8_t *out = to;
+    const uint8_t *in = from;
+    for (; size >= 8; size -= 8, out += 8, in += 8)
+        *(any_u64 *)out = *(const any_u64 *)in;
+    if (size & 4) {
+        *(any_u32 *)out = *(const any_u32 *)in;
+        out += 4, in += 4;
+    }
+    if (size & 2) {
+        *(any_u16 *)out = *(const any_u16 *)in;
+        out += 2, in += 2;
+    }
+    if (size & 1)
+        *out = *in;
+}
 
 /* Up to a page of memory that has been translated, so that using it cannot fault. */
 struct x86_range {

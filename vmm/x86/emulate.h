@@ -16,6 +16,9 @@ bool x86_emulate_system(struct x86_cpu *cpu, const struct x86_insn *insn);
 bool x86_emulate_legacy(struct x86_cpu *cpu, const struct x86_insn *insn);
 
 void x86_string(struct x86_cpu *cpu, const struct x86_insn *insn);
+/* A forward MOVS on host memory, or without `from` a STOS of `value`. False if it must go element
+ * by element. */
+bool x86_string_run(uint8_t *to, const uint8_t *from, uint64_t value, unsigned size, size_t bytes);
 uint32_t x86_port_read(struct x86_cpu *cpu, uint16_t port, unsigned size);
 void x86_port_write(struct x86_cpu *cpu, uint16_t port, unsigned size, uint32_t value);
 

@@ -86,7 +86,8 @@ static uint8_t *map_run(struct x86_cpu *cpu, const struct x86_insn *insn,
 
 static void fill(uint8_t *to, uint64_t value, unsigned size, size_t bytes)
 {
-    uint64_t pattern = x86_truncate(value, size) * (UINT64_MAX / x86_truncate(UINT64_MAX, size));
+    static const uint64_t spread[] = {0x0101010101010101, 0x0001000100010001, 0x100000001, 1};
+    uint64_t pattern = x86_truncate(value, size) * spread[__builtin_ctz(size)];
     if (bytes >= SHORT_RUN) {
         size_t words = bytes / 8;
         __asm__ volatile("rep stosq" : "+D"(to), "+c"(words) : "a"(pattern) : "memory");
@@ -95,6 +96,20 @@ static void fill(uint8_t *to, uint64_t value, unsigned size, size_t bytes)
     for (; bytes >= 8; bytes -= 8, to += 8)
         x86_copy(to, &pattern, 8);
     x86_copy(to, &pattern, bytes);
+}
+
+bool x86_string_run(uint8_t *to, const uint8_t *from, uint64_t value, unsigned size, size_t bytes)
+{
+    /* A copy onto its own source repeats a pattern, which wider moves would get wrong. */
+    if (from && (uintptr_t)to - (uintptr_t)from < bytes)
+        return false;
+    if (!from)
+        fill(to, value, size, bytes);
+    else if (bytes < SHORT_RUN)
+        x86_copy(to, from, bytes);
+    else
+        __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+    return true;
 }
 
 /* Runs many elements of a forward MOVS or STOS at once, and returns how many that was. */
@@ -108,17 +123,9 @@ static uint64_t run_many(struct x86_cpu *cpu, const struct string *string, uint6
         return 0;
     uint8_t *to = map_run(cpu, insn, X86_ES, string->destination, true, &bytes);
     bytes &= -(uint64_t)string->size;
-    /* A copy onto its own source repeats a pattern, which wider moves would get wrong. */
-    if (!to || (from && (uintptr_t)to - (uintptr_t)from < bytes))
+    if (!to || !x86_string_run(to, from, cpu->r.gpr[X86_RAX], string->size, bytes))
         return 0;
-    uint64_t elements = bytes >> __builtin_ctz(string->size);
-    if (!from)
-        fill(to, cpu->r.gpr[X86_RAX], string->size, bytes);
-    else if (bytes < SHORT_RUN)
-        x86_copy(to, from, bytes);
-    else
-        __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
-    return elements;
+    return bytes >> __builtin_ctz(string->size);
 }
 
 static void advance(struct x86_cpu *cpu, struct string *string, uint64_t elements)
