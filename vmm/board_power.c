@@ -107,8 +107,16 @@ static bool boot_directly(struct board *board, struct error *error)
         return error_set(error, "invalid_config", "the machine has no kernel to boot");
     x86_cpu_state_reset(&boot.cpu, &board->model, 0);
     smbios_install(board, &(struct smbios_facts){config->cpus, config->memory, config->uuid});
-    return chipset_prepare_direct_boot(board->chipset, error) && boot_load(&boot, error) &&
-           board->engine->ops->set_cpu(board->engine, 0, &boot.cpu, error);
+    bool ready = chipset_prepare_direct_boot(board->chipset, error) && boot_load(&boot, error) &&
+                 board->engine->ops->set_cpu(board->engine, 0, &boot.cpu, error);
+    /* Linux warns unless the MTRRs agree on all vCPUs. */
+    for (unsigned index = 1; ready && index < config->cpus; index++) {
+        struct x86_cpu_state other;
+        x86_cpu_state_reset(&other, &board->model, index);
+        other.registers.msr.mtrr_default = boot.cpu.registers.msr.mtrr_default;
+        ready = board->engine->ops->set_cpu(board->engine, index, &other, error);
+    }
+    return ready;
 }
 
 static bool boot_firmware(struct board *board, struct error *error)

@@ -62,7 +62,7 @@ def test_exceptions(engine, guest):
     passes(engine, guest)
 
 
-@pytest.mark.parametrize("guest", ["debug", "modes"])
+@pytest.mark.parametrize("guest", ["debug", "modes", "legacy"])
 def test_debugging_and_modes(engine, guest):
     needs_whole_cpu(engine, "breakpoints, SYSRET or 32-bit programs")
     passes(engine, guest)

@@ -50,8 +50,7 @@ static bool set_cpu(struct engine *engine, unsigned index, const struct x86_cpu_
                     struct error *error)
 {
     struct soft_cpu *cpu = soft_of(engine)->cpus[index];
-    if (state->registers.rflags & X86_VM)
-        return error_set(error, "guest_unsupported", "the soft engine lacks virtual-8086 mode");
+    (void)error;
     cpu->x86.r = state->registers;
     cpu->x86.activity = state->activity;
     cpu->x86.interrupt_shadow = state->interrupt_shadow;

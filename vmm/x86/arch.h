@@ -60,6 +60,7 @@ enum {
 #define X86_DR6_HITS 0xfull
 #define X86_DR6_ACCESS (1ull << 13)
 #define X86_DR6_STEP (1ull << 14)
+#define X86_DR6_TASK (1ull << 15)
 #define X86_DR6_ALWAYS_SET 0xffff0ff0ull
 #define X86_DR7_ENABLES 0xffull
 #define X86_DR7_ALWAYS_SET (1ull << 10)

@@ -78,10 +78,9 @@ struct x86_cpu {
 };
 
 _Noreturn void x86_raise(struct x86_cpu *cpu, enum x86_vector vector, uint32_t error_code);
-_Noreturn void x86_give_up(struct x86_cpu *cpu, const char *unsupported);
 
-/* Enters the event's handler, through a double fault if need be. Returns false on a triple fault,
- * and when it sets `unsupported`. */
+/* Enters the event's handler, through a double fault if need be. Returns false on a triple fault.
+ */
 bool x86_deliver(struct x86_cpu *cpu, struct x86_event event);
 
 static inline void x86_require(struct x86_cpu *cpu, bool valid, enum x86_vector vector,
@@ -101,9 +100,15 @@ static inline unsigned x86_cpl(const struct x86_cpu *cpu)
     return x86_segment_dpl(&cpu->r.segment[X86_SS]);
 }
 
+static inline bool x86_is_vm86(const struct x86_cpu *cpu)
+{
+    return cpu->r.rflags & X86_VM;
+}
+
+/* Whether selectors name descriptors: not in real or virtual-8086 mode. */
 static inline bool x86_is_protected(const struct x86_cpu *cpu)
 {
-    return cpu->r.cr0 & X86_CR0_PE;
+    return cpu->r.cr0 & X86_CR0_PE && !x86_is_vm86(cpu);
 }
 
 /* True in compatibility mode too. */

@@ -11,7 +11,7 @@ static void check_port(struct x86_cpu *cpu, uint16_t port, unsigned size)
     uint16_t map, denied;
     if (x86_debug_armed(cpu))
         cpu->pending_debug |= x86_debug_port_hits(cpu, port, size);
-    if (x86_has_io_privilege(cpu))
+    if (x86_has_io_privilege(cpu) && !x86_is_vm86(cpu))
         return;
     x86_require(cpu, task->attributes & 8 && task->limit > TSS_IO_MAP_BASE, X86_VECTOR_GP, 0);
     x86_read(cpu, task->base + TSS_IO_MAP_BASE, &map, sizeof map, X86_KERNEL);

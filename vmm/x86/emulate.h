@@ -58,6 +58,12 @@ static inline bool x86_has_io_privilege(const struct x86_cpu *cpu)
     return x86_cpl(cpu) <= (cpu->r.rflags & X86_IOPL) >> 12;
 }
 
+/* For PUSHF, POPF, INT n and IRET, which a virtual-8086 monitor may intercept. */
+static inline void x86_require_vm86_privilege(struct x86_cpu *cpu)
+{
+    x86_require(cpu, !x86_is_vm86(cpu) || x86_has_io_privilege(cpu), X86_VECTOR_GP, 0);
+}
+
 static inline uint64_t x86_edx_eax(const struct x86_cpu *cpu)
 {
     return cpu->r.gpr[X86_RDX] << 32 | (uint32_t)cpu->r.gpr[X86_RAX];

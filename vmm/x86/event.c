@@ -1,9 +1,9 @@
 /* Entering the handlers of exceptions and interrupts. */
 #include "vmm/x86/emulate.h"
 #include "vmm/x86/segment.h"
+#include "vmm/x86/task.h"
 
 enum { GATE_TRAP = 1, GATE_16 = 6, GATE_32 = 14, ERROR_EXTERNAL = 1, ERROR_IDT = 2 };
-enum { TSS_STACKS = 4, TSS_INTERRUPT_STACKS = 0x24 };
 
 struct gate {
     uint64_t offset;
@@ -15,12 +15,6 @@ void x86_raise(struct x86_cpu *cpu, enum x86_vector vector, uint32_t error_code)
 {
     cpu->raised = (struct x86_event){vector, X86_FAULT, error_code};
     cpu->pending_debug = 0;
-    __builtin_longjmp(cpu->unwind, 1);
-}
-
-void x86_give_up(struct x86_cpu *cpu, const char *unsupported)
-{
-    cpu->unsupported = unsupported;
     __builtin_longjmp(cpu->unwind, 1);
 }
 
@@ -63,47 +57,40 @@ static struct gate fetch_gate(struct x86_cpu *cpu, struct x86_event event)
     x86_require(cpu, event.kind != X86_SOFTWARE || (raw[0] >> 45 & 3) >= x86_cpl(cpu),
                 X86_VECTOR_GP, error);
     x86_require(cpu, raw[0] >> 47 & 1, X86_VECTOR_NP, error);
-    if (gate.type == X86_TYPE_TASK_GATE)
-        x86_give_up(cpu, "hardware task switches");
     if (width == GATE_16)
         gate.offset &= 0xffff;
     return gate;
 }
 
-static uint64_t read_task_state(struct x86_cpu *cpu, unsigned offset, unsigned size)
+static uint64_t saved_flags(const struct x86_cpu *cpu, struct x86_event event)
 {
-    uint64_t value = 0;
-    x86_require(cpu, offset + size - 1 <= cpu->r.task.limit, X86_VECTOR_TS,
-                x86_selector_error(cpu->r.task.selector));
-    x86_read(cpu, cpu->r.task.base + offset, &value, size, X86_KERNEL);
-    return value;
+    bool restarts = event.kind == X86_FAULT && event.vector != X86_VECTOR_DB;
+    return cpu->r.rflags | (restarts ? X86_RF : 0);
 }
 
-/* Both choose the handler's stack, and change `ss` if the privilege level changes. */
-static struct x86_stack long_stack(struct x86_cpu *cpu, const struct gate *gate, unsigned cpl,
-                                   struct x86_segment *ss)
+static uint64_t enter_task(struct x86_cpu *cpu, struct x86_event event, uint16_t selector,
+                           uint64_t return_rip)
 {
-    uint64_t pointer = cpu->r.gpr[X86_RSP];
-    if (gate->interrupt_stack)
-        pointer = read_task_state(cpu, TSS_INTERRUPT_STACKS + (gate->interrupt_stack - 1) * 8, 8);
-    else if (cpl != x86_cpl(cpu))
-        pointer = read_task_state(cpu, TSS_STACKS + cpl * 8, 8);
-    if (cpl != x86_cpl(cpu))
-        *ss = x86_segment_null_stack(cpl);
-    return (struct x86_stack){.pointer = pointer & ~15ull, .pointer_size = 8};
+    uint64_t rip =
+        x86_task_switch(cpu, selector, X86_TASK_CALL, return_rip, saved_flags(cpu, event));
+    if (has_error_code(event))
+        x86_push(cpu, event.error_code, x86_task_word_size(&cpu->r.task));
+    return rip;
 }
 
-static struct x86_stack legacy_stack(struct x86_cpu *cpu, unsigned cpl, struct x86_segment *ss)
+/* Changes `ss` if the privilege level changes. */
+static struct x86_stack handler_stack(struct x86_cpu *cpu, const struct gate *gate, unsigned cpl,
+                                      struct x86_segment *ss)
 {
-    if (cpl == x86_cpl(cpu))
-        return x86_stack_open(cpu);
-    unsigned size = cpu->r.task.attributes & 8 ? 4 : 2, at = size + cpl * 2 * size;
-    uint64_t pointer = read_task_state(cpu, at, size);
-    *ss =
-        x86_segment_fetch_stack(cpu, read_task_state(cpu, at + size, 2), cpl, false, X86_VECTOR_TS);
-    return (struct x86_stack){.base = ss->base,
-                              .pointer = pointer,
-                              .pointer_size = ss->attributes & X86_SEGMENT_BIG ? 4 : 2};
+    struct x86_stack stack = {
+        .pointer = cpu->r.gpr[X86_RSP], .pointer_size = 8, .privilege = x86_privilege(cpu)};
+    if (gate->interrupt_stack || cpl != x86_cpl(cpu))
+        stack = x86_task_stack(cpu, cpl, gate->interrupt_stack, ss);
+    else if (!x86_is_long(cpu))
+        stack = x86_stack_open(cpu);
+    if (x86_is_long(cpu))
+        stack.pointer &= ~15ull;
+    return stack;
 }
 
 static uint64_t enter_protected(struct x86_cpu *cpu, struct x86_event event, uint64_t return_rip)
@@ -111,6 +98,8 @@ static uint64_t enter_protected(struct x86_cpu *cpu, struct x86_event event, uin
     struct x86_registers *r = &cpu->r;
     bool is_long = x86_is_long(cpu);
     struct gate gate = fetch_gate(cpu, event);
+    if (gate.type == X86_TYPE_TASK_GATE)
+        return enter_task(cpu, event, gate.selector, return_rip);
     struct x86_segment cs = x86_segment_fetch(cpu, gate.selector, X86_VECTOR_GP);
     x86_require(cpu,
                 x86_segment_is_code(&cs) && x86_segment_dpl(&cs) <= x86_cpl(cpu) &&
@@ -118,19 +107,19 @@ static uint64_t enter_protected(struct x86_cpu *cpu, struct x86_event event, uin
                 X86_VECTOR_GP, x86_selector_error(gate.selector));
     x86_segment_admit_code(cpu, &cs, gate.offset);
     unsigned cpl = x86_segment_conforms(&cs) ? x86_cpl(cpu) : x86_segment_dpl(&cs);
+    x86_require(cpu, cpl == 0 || !x86_is_vm86(cpu), X86_VECTOR_GP, x86_selector_error(cs.selector));
     cs.selector = (cs.selector & ~3) | cpl;
 
     struct x86_segment ss = r->segment[X86_SS];
-    struct x86_stack stack =
-        is_long ? long_stack(cpu, &gate, cpl, &ss) : legacy_stack(cpu, cpl, &ss);
+    struct x86_stack stack = handler_stack(cpu, &gate, cpl, &ss);
     unsigned size = is_long ? 8 : gate.type >= GATE_32 ? 4 : 2;
-    stack.privilege = x86_privilege_at(cpu, cpl);
+    for (unsigned i = x86_is_vm86(cpu) ? X86_DATA_SEGMENTS : 0; i--;)
+        x86_stack_push(cpu, &stack, r->segment[x86_data_segment(i)].selector, size);
     if (is_long || cpl != x86_cpl(cpu)) {
         x86_stack_push(cpu, &stack, r->segment[X86_SS].selector, size);
         x86_stack_push(cpu, &stack, r->gpr[X86_RSP], size);
     }
-    bool restarts = event.kind == X86_FAULT && event.vector != X86_VECTOR_DB;
-    x86_stack_push(cpu, &stack, r->rflags | (restarts ? X86_RF : 0), size);
+    x86_stack_push(cpu, &stack, saved_flags(cpu, event), size);
     x86_stack_push(cpu, &stack, r->segment[X86_CS].selector, size);
     x86_stack_push(cpu, &stack, return_rip, size);
     if (has_error_code(event))
@@ -139,14 +128,17 @@ static uint64_t enter_protected(struct x86_cpu *cpu, struct x86_event event, uin
     x86_stack_commit(cpu, &stack);
     r->segment[X86_SS] = ss;
     r->segment[X86_CS] = cs;
-    r->rflags &= ~(uint64_t)(X86_TF | X86_NT | X86_RF | (gate.type & GATE_TRAP ? 0 : X86_IF));
+    for (unsigned i = 0; x86_is_vm86(cpu) && i < X86_DATA_SEGMENTS; i++)
+        r->segment[x86_data_segment(i)] = (struct x86_segment){0};
+    r->rflags &=
+        ~(uint64_t)(X86_TF | X86_NT | X86_RF | X86_VM | (gate.type & GATE_TRAP ? 0 : X86_IF));
     return gate.offset;
 }
 
 uint64_t x86_enter_handler(struct x86_cpu *cpu, struct x86_event event, uint64_t return_rip)
 {
-    return x86_is_protected(cpu) ? enter_protected(cpu, event, return_rip)
-                                 : enter_real(cpu, event, return_rip);
+    return cpu->r.cr0 & X86_CR0_PE ? enter_protected(cpu, event, return_rip)
+                                   : enter_real(cpu, event, return_rip);
 }
 
 static bool is_contributory(unsigned vector)
@@ -182,7 +174,7 @@ bool x86_deliver(struct x86_cpu *cpu, struct x86_event event)
     void **outer = cpu->unwind;
     bool delivered;
     cpu->interrupt_shadow = cpu->stack_shadow = false;
-    while (!(delivered = try_to_deliver(cpu, event)) && !cpu->unsupported &&
+    while (!(delivered = try_to_deliver(cpu, event)) &&
            !(event.kind == X86_FAULT && event.vector == X86_VECTOR_DF))
         event = combine(event, cpu->raised);
     cpu->unwind = outer;

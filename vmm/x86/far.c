@@ -1,25 +1,19 @@
 /* Transfers that load CS: far branches and returns, IRET, and the fast system calls. */
 #include "vmm/x86/emulate.h"
 #include "vmm/x86/segment.h"
+#include "vmm/x86/task.h"
 
 enum { X86_R11 = 11 };
 
-static struct x86_segment fetch_branch_target(struct x86_cpu *cpu, uint16_t selector, uint64_t rip)
+static void admit_branch_target(struct x86_cpu *cpu, struct x86_segment *cs, uint64_t rip)
 {
     unsigned cpl = x86_cpl(cpu);
-    struct x86_segment cs = x86_segment_fetch(cpu, selector, X86_VECTOR_GP);
-    /* By type: call gates, and outside long mode task gates and idle task states. */
-    uint32_t indirect = x86_is_long(cpu) ? 0x1000 : 0x1232;
-    if (indirect >> (cs.attributes & 31) & 1)
-        x86_give_up(cpu, "call gates and hardware task switches");
-    bool reachable = x86_segment_conforms(&cs)
-                         ? x86_segment_dpl(&cs) <= cpl
-                         : x86_segment_dpl(&cs) == cpl && (selector & 3u) <= cpl;
-    x86_require(cpu, x86_segment_is_code(&cs) && reachable, X86_VECTOR_GP,
-                x86_selector_error(selector));
-    x86_segment_admit_code(cpu, &cs, rip);
-    cs.selector = (selector & ~3) | cpl;
-    return cs;
+    x86_require(cpu,
+                x86_segment_runs_at(cs, cpl) &&
+                    (x86_segment_conforms(cs) || (cs->selector & 3u) <= cpl),
+                X86_VECTOR_GP, x86_selector_error(cs->selector));
+    x86_segment_admit_code(cpu, cs, rip);
+    cs->selector = (cs->selector & ~3) | cpl;
 }
 
 void x86_far_branch(struct x86_cpu *cpu, const struct x86_insn *insn, bool call)
@@ -33,8 +27,14 @@ void x86_far_branch(struct x86_cpu *cpu, const struct x86_insn *insn, bool call)
         selector = x86_load(cpu, insn->segment, at + size, 2);
     }
     struct x86_segment cs = cpu->r.segment[X86_CS];
-    if (x86_is_protected(cpu))
-        cs = fetch_branch_target(cpu, selector, rip);
+    if (x86_is_protected(cpu)) {
+        cs = x86_segment_fetch(cpu, selector, X86_VECTOR_GP);
+        if (!(cs.attributes & X86_SEGMENT_CODE_OR_DATA)) {
+            x86_branch_through_gate(cpu, &cs, call);
+            return;
+        }
+        admit_branch_target(cpu, &cs, rip);
+    }
     if (call) {
         struct x86_stack stack = x86_stack_open(cpu);
         x86_stack_push(cpu, &stack, cpu->r.segment[X86_CS].selector, size);
@@ -49,9 +49,8 @@ void x86_far_branch(struct x86_cpu *cpu, const struct x86_insn *insn, bool call)
 
 static void drop_privileged_segments(struct x86_cpu *cpu)
 {
-    static const uint8_t names[] = {X86_ES, X86_DS, X86_FS, X86_GS};
-    for (unsigned i = 0; i < sizeof names; i++) {
-        struct x86_segment *segment = &cpu->r.segment[names[i]];
+    for (unsigned i = 0; i < X86_DATA_SEGMENTS; i++) {
+        struct x86_segment *segment = &cpu->r.segment[x86_data_segment(i)];
         if (segment->attributes & X86_SEGMENT_PRESENT && !x86_segment_conforms(segment) &&
             x86_segment_dpl(segment) < x86_cpl(cpu))
             *segment = (struct x86_segment){.base = segment->base};
@@ -74,11 +73,8 @@ static void return_to(struct x86_cpu *cpu, struct x86_stack *stack, const struct
     x86_stack_move(stack, to->arguments);
     if (x86_is_protected(cpu)) {
         cs = x86_segment_fetch(cpu, to->selector, X86_VECTOR_GP);
-        unsigned dpl = x86_segment_dpl(&cs);
-        x86_require(cpu,
-                    x86_segment_is_code(&cs) && cpl >= x86_cpl(cpu) &&
-                        (x86_segment_conforms(&cs) ? dpl <= cpl : dpl == cpl),
-                    X86_VECTOR_GP, x86_selector_error(to->selector));
+        x86_require(cpu, cpl >= x86_cpl(cpu) && x86_segment_runs_at(&cs, cpl), X86_VECTOR_GP,
+                    x86_selector_error(to->selector));
         x86_segment_admit_code(cpu, &cs, to->rip);
     }
     if (outward || (to->flags && x86_code_size(cpu) == 8)) {
@@ -104,6 +100,22 @@ static void return_to(struct x86_cpu *cpu, struct x86_stack *stack, const struct
         drop_privileged_segments(cpu);
 }
 
+static void return_to_vm86(struct x86_cpu *cpu, struct x86_stack *stack,
+                           const struct far_return *to)
+{
+    uint16_t selectors[X86_SEGMENTS] = {[X86_CS] = to->selector};
+    uint32_t pointer = x86_stack_pop(cpu, stack, 4);
+    selectors[X86_SS] = x86_stack_pop(cpu, stack, 4);
+    for (unsigned i = 0; i < X86_DATA_SEGMENTS; i++)
+        selectors[x86_data_segment(i)] = x86_stack_pop(cpu, stack, 4);
+    x86_load_flags(cpu, *to->flags, 4);
+    cpu->r.rflags |= *to->flags & (X86_VM | X86_RF);
+    for (unsigned name = 0; name < X86_SEGMENTS; name++)
+        cpu->r.segment[name] = x86_segment_vm86(selectors[name]);
+    cpu->r.gpr[X86_RSP] = pointer;
+    cpu->next_rip = (uint16_t)to->rip;
+}
+
 void x86_far_return(struct x86_cpu *cpu, const struct x86_insn *insn)
 {
     struct x86_stack stack = x86_stack_open(cpu);
@@ -118,18 +130,20 @@ void x86_interrupt_return(struct x86_cpu *cpu, unsigned size)
 {
     cpu->nmi_masked = false;
     if (x86_is_protected(cpu) && cpu->r.rflags & X86_NT) {
-        x86_require(cpu, !x86_is_long(cpu), X86_VECTOR_GP, 0);
-        x86_give_up(cpu, "hardware task switches");
+        x86_task_return(cpu);
+        return;
     }
+    x86_require_vm86_privilege(cpu);
     struct x86_stack stack = x86_stack_open(cpu);
     struct far_return to = {.size = size};
     to.rip = x86_stack_pop(cpu, &stack, size);
     to.selector = x86_stack_pop(cpu, &stack, size);
     uint64_t flags = x86_stack_pop(cpu, &stack, size);
-    if (flags & X86_VM && x86_is_protected(cpu) && !x86_is_long(cpu) && x86_cpl(cpu) == 0)
-        x86_give_up(cpu, "virtual-8086 mode");
     to.flags = &flags;
-    return_to(cpu, &stack, &to);
+    if (flags & X86_VM && x86_is_protected(cpu) && !x86_is_long(cpu) && x86_cpl(cpu) == 0)
+        return_to_vm86(cpu, &stack, &to);
+    else
+        return_to(cpu, &stack, &to);
 }
 
 static void load_flat(struct x86_cpu *cpu, unsigned cs, unsigned ss, unsigned cpl, bool is_64)
@@ -161,7 +175,7 @@ void x86_syscall(struct x86_cpu *cpu)
         r->rflags = (r->rflags & ~r->msr.syscall_mask) | X86_FLAGS_ALWAYS_SET;
         cpu->next_rip = x86_code_size(cpu) == 8 ? r->msr.lstar : r->msr.cstar;
     } else {
-        x86_set_flag(cpu, X86_IF, false);
+        x86_set_flag(cpu, X86_IF | X86_VM, false);
         cpu->next_rip = (uint32_t)r->msr.star;
     }
     load_flat(cpu, selector, selector + 8, 0, x86_is_long(cpu));
@@ -184,14 +198,14 @@ void x86_sysret(struct x86_cpu *cpu, bool to_64)
 static unsigned sysenter_selector(struct x86_cpu *cpu)
 {
     unsigned selector = cpu->r.msr.sysenter_cs & 0xfffc;
-    x86_require(cpu, x86_is_protected(cpu) && selector, X86_VECTOR_GP, 0);
+    x86_require(cpu, cpu->r.cr0 & X86_CR0_PE && selector, X86_VECTOR_GP, 0);
     return selector;
 }
 
 void x86_sysenter(struct x86_cpu *cpu)
 {
     unsigned selector = sysenter_selector(cpu), size = x86_is_long(cpu) ? 8 : 4;
-    x86_set_flag(cpu, X86_IF, false);
+    x86_set_flag(cpu, X86_IF | X86_VM, false);
     cpu->r.gpr[X86_RSP] = x86_truncate(cpu->r.msr.sysenter_esp, size);
     cpu->next_rip = x86_truncate(cpu->r.msr.sysenter_eip, size);
     load_flat(cpu, selector, selector + 8, 0, size == 8);

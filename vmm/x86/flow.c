@@ -84,7 +84,10 @@ bool x86_emulate_flow(struct x86_cpu *cpu, const struct x86_insn *insn)
     case 0xea: x86_far_branch(cpu, insn, false); break;
     case 0xca ... 0xcb: x86_far_return(cpu, insn); break;
     case 0xcc: interrupt(cpu, X86_VECTOR_BP, X86_SOFTWARE); break;
-    case 0xcd: interrupt(cpu, insn->immediate, X86_SOFTWARE); break;
+    case 0xcd:
+        x86_require_vm86_privilege(cpu);
+        interrupt(cpu, insn->immediate, X86_SOFTWARE);
+        break;
     case 0xce:
         if (cpu->r.rflags & X86_OF)
             interrupt(cpu, X86_VECTOR_OF, X86_SOFTWARE);

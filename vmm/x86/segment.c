@@ -1,10 +1,10 @@
 #include "vmm/x86/segment.h"
 
-enum { SELECTOR_LOCAL = 4, DESCRIPTOR_TYPE_BYTE = 5 };
+enum { DESCRIPTOR_TYPE_BYTE = 5 };
 
 static bool locate(const struct x86_cpu *cpu, uint16_t selector, unsigned size, uint64_t *linear)
 {
-    bool local = selector & SELECTOR_LOCAL;
+    bool local = selector & X86_SELECTOR_LOCAL;
     unsigned offset = selector & ~7;
     *linear = (local ? cpu->r.ldt.base : cpu->r.gdt.base) + offset;
     if (!x86_is_long(cpu))
@@ -12,6 +12,15 @@ static bool locate(const struct x86_cpu *cpu, uint16_t selector, unsigned size, 
     if (local)
         return cpu->r.ldt.attributes & X86_SEGMENT_PRESENT && offset + size - 1 <= cpu->r.ldt.limit;
     return offset && offset + size - 1 <= cpu->r.gdt.limit;
+}
+
+uint64_t x86_descriptor_word(struct x86_cpu *cpu, uint16_t selector, unsigned word)
+{
+    uint64_t linear, raw;
+    x86_require(cpu, locate(cpu, selector, 8 * word + 8, &linear), X86_VECTOR_GP,
+                x86_selector_error(selector));
+    x86_read(cpu, linear + 8 * word, &raw, sizeof raw, X86_KERNEL);
+    return raw;
 }
 
 static bool read_descriptor(struct x86_cpu *cpu, uint16_t selector, struct x86_segment *segment)
@@ -95,6 +104,24 @@ struct x86_segment x86_segment_fetch_stack(struct x86_cpu *cpu, uint16_t selecto
     return ss;
 }
 
+struct x86_segment x86_segment_fetch_data(struct x86_cpu *cpu, uint16_t selector,
+                                          enum x86_vector vector)
+{
+    if (x86_selector_is_null(selector))
+        return (struct x86_segment){.selector = selector};
+    struct x86_segment segment = x86_segment_fetch(cpu, selector, vector);
+    x86_require(cpu, is_readable(&segment) && is_visible(cpu, &segment), vector,
+                x86_selector_error(selector));
+    admit(cpu, &segment, X86_TYPE_ACCESSED, X86_VECTOR_NP);
+    return segment;
+}
+
+struct x86_segment x86_segment_vm86(uint16_t selector)
+{
+    enum { USER_DATA = 0xf3 };
+    return (struct x86_segment){selector << 4, 0xffff, selector, USER_DATA};
+}
+
 void x86_segment_load_real(struct x86_cpu *cpu, enum x86_segment_name name, uint16_t selector)
 {
     cpu->r.segment[name].selector = selector;
@@ -110,14 +137,8 @@ void x86_segment_load(struct x86_cpu *cpu, enum x86_segment_name name, uint16_t 
     } else if (name == X86_SS) {
         *target = x86_segment_fetch_stack(cpu, selector, x86_cpl(cpu), x86_code_size(cpu) == 8,
                                           X86_VECTOR_GP);
-    } else if (x86_selector_is_null(selector)) {
-        *target = (struct x86_segment){.selector = selector};
     } else {
-        struct x86_segment segment = x86_segment_fetch(cpu, selector, X86_VECTOR_GP);
-        x86_require(cpu, is_readable(&segment) && is_visible(cpu, &segment), X86_VECTOR_GP,
-                    x86_selector_error(selector));
-        admit(cpu, &segment, X86_TYPE_ACCESSED, X86_VECTOR_NP);
-        *target = segment;
+        *target = x86_segment_fetch_data(cpu, selector, X86_VECTOR_GP);
     }
 }
 
@@ -127,37 +148,35 @@ static unsigned system_type(const struct x86_segment *segment)
 }
 
 /* `types` has a bit for each type that will do. */
-static struct x86_segment fetch_system(struct x86_cpu *cpu, uint16_t selector, uint32_t types)
+static struct x86_segment fetch_system(struct x86_cpu *cpu, uint16_t selector, uint32_t types,
+                                       enum x86_vector vector)
 {
     uint32_t error = x86_selector_error(selector);
-    x86_require(cpu, !(selector & SELECTOR_LOCAL), X86_VECTOR_GP, error);
-    struct x86_segment segment = x86_segment_fetch(cpu, selector, X86_VECTOR_GP);
-    x86_require(cpu, types >> system_type(&segment) & 1, X86_VECTOR_GP, error);
+    x86_require(cpu, !(selector & X86_SELECTOR_LOCAL), vector, error);
+    struct x86_segment segment = x86_segment_fetch(cpu, selector, vector);
+    x86_require(cpu, types >> system_type(&segment) & 1, vector, error);
     if (x86_is_long(cpu)) {
-        uint64_t linear, high;
-        x86_require(cpu, locate(cpu, selector, 16, &linear), X86_VECTOR_GP, error);
-        x86_read(cpu, linear + 8, &high, sizeof high, X86_KERNEL);
+        uint64_t high = x86_descriptor_word(cpu, selector, 1);
         segment.base |= high << 32;
-        x86_require(cpu, x86_is_canonical(segment.base) && !(high >> 40 & 31), X86_VECTOR_GP,
-                    error);
+        x86_require(cpu, x86_is_canonical(segment.base) && !(high >> 40 & 31), vector, error);
     }
     return segment;
 }
 
-void x86_load_ldt(struct x86_cpu *cpu, uint16_t selector)
+void x86_load_ldt(struct x86_cpu *cpu, uint16_t selector, enum x86_vector vector)
 {
     struct x86_segment ldt = {.selector = selector};
     if (!x86_selector_is_null(selector)) {
-        ldt = fetch_system(cpu, selector, 1 << X86_TYPE_LDT);
-        admit(cpu, &ldt, 0, X86_VECTOR_NP);
+        ldt = fetch_system(cpu, selector, 1 << X86_TYPE_LDT, vector);
+        admit(cpu, &ldt, 0, vector == X86_VECTOR_GP ? X86_VECTOR_NP : vector);
     }
     cpu->r.ldt = ldt;
 }
 
 void x86_load_task(struct x86_cpu *cpu, uint16_t selector)
 {
-    struct x86_segment task =
-        fetch_system(cpu, selector, 1 << X86_TYPE_TSS | !x86_is_long(cpu) << X86_TYPE_TSS16);
+    struct x86_segment task = fetch_system(
+        cpu, selector, 1 << X86_TYPE_TSS | !x86_is_long(cpu) << X86_TYPE_TSS16, X86_VECTOR_GP);
     admit(cpu, &task, X86_TYPE_TSS_BUSY, X86_VECTOR_NP);
     cpu->r.task = task;
 }

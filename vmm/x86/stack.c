@@ -115,8 +115,14 @@ bool x86_emulate_stack(struct x86_cpu *cpu, const struct x86_insn *insn)
     case 0x61: pop_all(cpu, size); break;
     case 0x68:
     case 0x6a: x86_push(cpu, insn->immediate, size); break;
-    case 0x9c: x86_push(cpu, cpu->r.rflags, size); break;
-    case 0x9d: x86_load_flags(cpu, pop(cpu, size), size); break;
+    case 0x9c:
+        x86_require_vm86_privilege(cpu);
+        x86_push(cpu, cpu->r.rflags & ~(uint64_t)X86_VM, size);
+        break;
+    case 0x9d:
+        x86_require_vm86_privilege(cpu);
+        x86_load_flags(cpu, pop(cpu, size), size);
+        break;
     case 0xc8: enter(cpu, insn); break;
     case 0xc9: leave(cpu, size); break;
     default: return false;

@@ -84,7 +84,7 @@ static void use_selector(struct x86_cpu *cpu, const struct x86_insn *insn)
     case ZYDIS_MNEMONIC_STR: store_word(cpu, insn, cpu->r.task.selector); break;
     case ZYDIS_MNEMONIC_LLDT:
         x86_require_kernel(cpu);
-        x86_load_ldt(cpu, x86_read_rm(cpu, insn, 2));
+        x86_load_ldt(cpu, x86_read_rm(cpu, insn, 2), X86_VECTOR_GP);
         break;
     case ZYDIS_MNEMONIC_LTR:
         x86_require_kernel(cpu);
