@@ -81,10 +81,10 @@ static bool layer_check(const struct memory_layer *layer, uv_file file, struct e
     return true;
 }
 
-/* The shortest extent that is mapped rather than copied. */
+/* The shortest extent that is mapped. A copied one has to be read at once, and saved again. */
 static uint64_t mapping_threshold(const struct memory_table *table)
 {
-    for (uint64_t pages = GRANULE_PAGES;; pages *= 2) {
+    for (uint64_t pages = 1;; pages *= 2) {
         size_t count = 0;
         for (uint32_t i = 0; i < table->extent_count; i++)
             count += table->extents[i].count >= pages;

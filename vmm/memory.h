@@ -8,8 +8,7 @@
 enum {
     /* Linux allows about 65,000 mappings, and each takes some 10 microseconds to make. */
     MEMORY_MAX_MAPPINGS = 4096,
-    /* A layer's header, the unit in which full saves skip zeros, and the shortest run that is
-     * mapped: Windows maps nothing finer. */
+    /* A layer's header, and the unit in which full saves skip zeros: Windows maps nothing finer. */
     MEMORY_GRANULE = 64 << 10,
 };
 
