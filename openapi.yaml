@@ -579,6 +579,7 @@ components:
           type: string
         proxy: {type: string, description: "For the download. Left out, the service's own applies."}
         no_proxy: {type: string, description: "Hosts to reach directly, separated by commas."}
+        vm: {$ref: "#/components/schemas/Name", description: "A source: a stopped VM."}
         format: {$ref: "#/components/schemas/Format", description: Detected if left out.}
         allow_backing: {$ref: "#/components/schemas/Path"}
 
@@ -623,6 +624,7 @@ components:
         state_folder: {type: string}
         free_space: {type: integer, description: Bytes free in the state folder.}
         memory: {type: integer}
+        memory_limit: {type: integer, description: What running and paused VMs may have together.}
         cpu:
           type: object
           required: [threads]

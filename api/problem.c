@@ -19,7 +19,7 @@ static const struct {
     {426, " upgrade_required "},
     {500, " internal io_error spawn_failed worker_unreachable recipe_failed "},
     {502, " agent_lost download_failed "},
-    {503, " out_of_memory out_of_resources "},
+    {503, " host_full out_of_memory out_of_resources "},
     {507, " no_space disk_full "},
 };
 

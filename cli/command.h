@@ -14,7 +14,8 @@ struct invocation {
     json_t *settings;                   /* from the machine flags, as the API takes them */
     json_t *options;                    /* from the command's own flags, by their field */
     bool wants_json, wants_help;
-    int exit_code; /* a failure that leaves it at 0 exits with 1 */
+    bool is_unattended; /* a command in a guest gets no input */
+    int exit_code;      /* a failure that leaves it at 0 exits with 1 */
 };
 
 struct command {
@@ -70,14 +71,24 @@ bool exec_in_vm(struct invocation *invocation, const char *name, struct error *e
 /* A stream to a VM's agent, or -1. */
 uv_file exec_open(struct invocation *invocation, const char *name, struct error *error);
 
+/* The command's flags are the rest of the request. Consumes `source`. */
+bool image_create(struct invocation *invocation, const char *name, const char *field,
+                  json_t *source, struct error *error);
+
+/* As `berth run`. `finish`, if given, has the VM between the command's end and its removal. */
+typedef bool job_finisher(struct invocation *invocation, const char *vm, struct error *error);
+bool job_run(struct invocation *invocation, job_finisher *finish, struct error *error);
+
 /* Parsers for flags' values. */
 typedef json_t *value_parser(const char *text, struct error *error);
 value_parser parse_text, parse_integer, parse_path, parse_name_or_path, parse_on_off;
-value_parser parse_pair, parse_cpu_feature, parse_disk, parse_file_base64, parse_key_file;
+value_parser parse_script, parse_pair, parse_cpu_feature, parse_disk, parse_file_base64,
+    parse_key_file;
 value_parser parse_publish, parse_share, parse_variable;
 
 typedef bool command_runner(struct invocation *invocation, struct error *error);
 command_runner run_create, run_job, run_set, run_action, run_wait, run_remove, run_list, run_show;
 command_runner run_exec, run_copy;
 command_runner run_logs, run_console, run_screenshot, run_stats, run_doctor;
-command_runner run_image_build, run_image_pull, run_image_import, run_image_list, run_image_remove;
+command_runner run_image_build, run_image_pull, run_image_import, run_image_commit;
+command_runner run_image_list, run_image_remove;

@@ -56,7 +56,8 @@ static void host_print(json_t *host)
     print_text(stdout, text_member(host, "state_folder", ""));
     printf(", %s free\n", size_text(number(host, "free_space")).text);
     label_print("Memory");
-    puts(size_text(number(host, "memory")).text);
+    printf("%s; running VMs may have %s together\n", size_text(number(host, "memory")).text,
+           size_text(number(host, "memory_limit")).text);
     label_print("CPU");
     printf("%s (%s), %d threads\n", text_member(cpu, "brand", "unknown"),
            text_member(cpu, "design", "unknown design"), (int)number(cpu, "threads"));

@@ -25,7 +25,7 @@ struct session {
     uv_signal_t signals[SIGNAL_COUNT];
     uv_async_t ended;
     uv_tty_t screen;
-    bool has_terminal, has_screen;
+    bool has_input, has_terminal, has_screen;
     int64_t timeout_s;
     int last_signal, gave_up_on;
     bool ok;
@@ -45,7 +45,7 @@ static void input_copy(void *argument)
     char chunk[INPUT_CHUNK];
     struct error error;
     for (bool goes_on = true; goes_on;) {
-        int64_t count = file_read(0, chunk, sizeof chunk, -1);
+        int64_t count = session->has_input ? file_read(0, chunk, sizeof chunk, -1) : 0;
         uint32_t size = count > 0 ? (uint32_t)count : 0;
         uv_mutex_lock(&session->sending);
         while (session->agent.input_in_flight + size > AGENT_INPUT_WINDOW)
@@ -175,6 +175,7 @@ bool exec_in_vm(struct invocation *invocation, const char *name, struct error *e
     session->timeout_s = timeout_s;
     session->agent.stream = stream;
     session->agent.output = output_write;
+    session->has_input = !invocation->is_unattended;
     session->has_terminal = json_object_get(invocation->options, "terminal");
     uv_mutex_init(&session->sending);
     uv_cond_init(&session->input_taken);

@@ -5,9 +5,8 @@
 #include "cli/command.h"
 #include "host/text.h"
 
-/* The command's flags are the rest of the request. Consumes `source`. */
-static bool image_create(struct invocation *invocation, const char *name, const char *field,
-                         json_t *source, struct error *error)
+bool image_create(struct invocation *invocation, const char *name, const char *field,
+                  json_t *source, struct error *error)
 {
     if (!source)
         return false;
@@ -16,12 +15,6 @@ static bool image_create(struct invocation *invocation, const char *name, const 
     struct call call = {"POST", path_of("/v1/images"), .body = invocation->options};
     return invocation_finish(invocation,
                              client_call_with_progress(invocation->client, &call, error));
-}
-
-bool run_image_build(struct invocation *invocation, struct error *error)
-{
-    const char *recipe = invocation->operands[0], *name = invocation->operands[1];
-    return image_create(invocation, name ? name : recipe, "recipe", text_from(recipe), error);
 }
 
 /* The last part of a URL without its ending, made fit to be a name. */
@@ -68,6 +61,12 @@ bool run_image_import(struct invocation *invocation, struct error *error)
 {
     return image_create(invocation, invocation->operands[1], "file",
                         parse_path(invocation->operands[0], error), error);
+}
+
+bool run_image_commit(struct invocation *invocation, struct error *error)
+{
+    return image_create(invocation, invocation->operands[1], "vm",
+                        text_from(invocation->operands[0]), error);
 }
 
 bool run_image_list(struct invocation *invocation, struct error *error)

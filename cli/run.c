@@ -123,14 +123,15 @@ static bool vm_boot(struct invocation *invocation, struct keeper *keeper, const 
                            json_pack("{sO*}", "timeout", timeout), NULL, error);
 }
 
-bool run_job(struct invocation *invocation, struct error *error)
+bool job_run(struct invocation *invocation, job_finisher *finish, struct error *error)
 {
     /* Its signal handlers stay until the process ends, so that none cuts the removal short. */
     static struct keeper keeper;
     json_t *settings = invocation->settings;
     invocation->exit_code = EXIT_NOT_RUN;
     if (json_object_get(settings, "image"))
-        return error_set(error, "usage", "`berth run` takes the image as its operand, not --image");
+        return error_set(error, "usage", "`berth %s` takes the image as its operand, not --image",
+                         invocation->command->name);
     json_t *image = parse_name_or_path(invocation->operands[0], error);
     if (json_object_set_new(settings, "image", image) != 0 ||
         !image_provide(invocation, json_string_value(image), error))
@@ -152,9 +153,16 @@ bool run_job(struct invocation *invocation, struct error *error)
     if (keeper.signal)
         invocation->exit_code = EXIT_SIGNAL_BASE + keeper.signal;
     ok = keeper.signal || (ok && exec_in_vm(invocation, name, error));
+    if (ok && finish && !keeper.signal && !(ok = finish(invocation, name, error)))
+        invocation->exit_code = 1;
 
     uv_async_send(&keeper.finish);
     uv_thread_join(&keeper.thread);
     client_close(&keeper.client);
     return vm_remove(invocation->client, keeper.vm, ok ? error : &(struct error){0}) && ok;
+}
+
+bool run_job(struct invocation *invocation, struct error *error)
+{
+    return job_run(invocation, NULL, error);
 }

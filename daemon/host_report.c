@@ -66,9 +66,10 @@ json_t *service_describe_host(struct service *service)
     uv_utsname_t system = {0};
     uv_os_uname(&system);
     return json_pack(
-        "{ss si so so sI sI so so ss*}", "version", BERTH_VERSION, "pid", (int)uv_os_getpid(),
+        "{ss si so so sI sI sI so so ss*}", "version", BERTH_VERSION, "pid", (int)uv_os_getpid(),
         "system", json_sprintf("%s %s", system.sysname, system.release), "state_folder",
         text_from(service->folder.text), "free_space", folder_free_space(service->folder.text),
-        "memory", (json_int_t)uv_get_total_memory(), "cpu", cpu_describe(), "engines", engines,
-        "auto_engine", preferred);
+        "memory", (json_int_t)uv_get_total_memory(), "memory_limit",
+        (json_int_t)service->memory_limit, "cpu", cpu_describe(), "engines", engines, "auto_engine",
+        preferred);
 }

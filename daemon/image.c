@@ -12,6 +12,7 @@
 static const struct field request_fields[] = {
     {"name", FIELD_NAME, .required = true},
     {"recipe", FIELD_NAME, .traits = 0},
+    {"vm", FIELD_NAME, .traits = 0},
     {"file", FIELD_PATH, .traits = 0},
     {"url", FIELD_TEXT, .min = 1, .max = 8192},
     {"checksum", FIELD_TEXT, .min = 1, .max = 8192},
@@ -29,6 +30,7 @@ static const struct source {
     {"recipe", image_build},
     {"file", image_import},
     {"url", image_pull},
+    {"vm", image_commit},
 };
 
 static struct path image_folder(struct service *service, const char *name)
@@ -101,13 +103,27 @@ bool image_remove(struct service *service, const char *name, struct error *error
     return ok;
 }
 
+static bool files_link(const char *from, const char *to, struct error *error)
+{
+    static const char *const names[] = {IMAGE_DISK, IMAGE_KERNEL, IMAGE_INITRD};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        struct path source = path_join(from, names[i]);
+        uv_fs_t request;
+        int result = uv_fs_link(NULL, &request, source.text, path_join(to, names[i]).text, NULL);
+        uv_fs_req_cleanup(&request);
+        if ((result != UV_ENOENT || i == 0) && !file_check(result, "link to", source.text, error))
+            return false;
+    }
+    return true;
+}
+
 json_t *image_lend(struct service *service, const char *name, const char *folder,
                    struct error *error)
 {
     uv_mutex_lock(&service->images_lock);
     json_t *image = image_read(service, name, error), *base = NULL;
     struct path from = image_folder(service, name);
-    if (image && image_files_link(from.text, folder, true, error)) {
+    if (image && files_link(from.text, folder, error)) {
         base = json_pack("{s[{ss ss}] sb sb sO*}", "layers", "file", IMAGE_DISK, "format",
                          text_member(image, "format", ""), "kernel",
                          file_exists(path_join(folder, IMAGE_KERNEL).text), "initrd",
@@ -117,20 +133,6 @@ json_t *image_lend(struct service *service, const char *name, const char *folder
     uv_mutex_unlock(&service->images_lock);
     json_decref(image);
     return base;
-}
-
-bool image_files_link(const char *from, const char *to, bool with_disk, struct error *error)
-{
-    static const char *const names[] = {IMAGE_DISK, IMAGE_KERNEL, IMAGE_INITRD};
-    for (size_t i = with_disk ? 0 : 1; i < sizeof names / sizeof *names; i++) {
-        struct path source = path_join(from, names[i]);
-        uv_fs_t request;
-        int result = uv_fs_link(NULL, &request, source.text, path_join(to, names[i]).text, NULL);
-        uv_fs_req_cleanup(&request);
-        if ((result != UV_ENOENT || i == 0) && !file_check(result, "link to", source.text, error))
-            return false;
-    }
-    return true;
 }
 
 static bool sync_one(void *context, const char *folder, const char *name, struct error *error)
@@ -205,7 +207,7 @@ static const struct source *source_choose(json_t *request, struct error *error)
     }
     if (count == 1)
         return chosen;
-    error_set(error, "invalid_field", "an image needs exactly one of url, recipe and file");
+    error_set(error, "invalid_field", "an image needs exactly one of url, recipe, file and vm");
     return NULL;
 }
 

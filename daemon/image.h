@@ -21,9 +21,6 @@ bool image_remove(struct service *service, const char *name, struct error *error
 json_t *image_lend(struct service *service, const char *name, const char *folder,
                    struct error *error);
 
-/* Links the kernel and initrd, where there are any, and perhaps the disk. */
-bool image_files_link(const char *from, const char *to, bool with_disk, struct error *error);
-
 /* For the sources of images. Each fills `folder` and adds "format", and "append" if it has one,
  * to `record`. */
 struct image_draft {
@@ -34,6 +31,7 @@ struct image_draft {
 };
 
 bool image_build(struct image_draft *draft, struct error *error);
+bool image_commit(struct image_draft *draft, struct error *error);
 bool image_import(struct image_draft *draft, struct error *error);
 bool image_pull(struct image_draft *draft, struct error *error);
 

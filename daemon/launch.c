@@ -80,22 +80,19 @@ static bool disks_add(struct launch *launch, struct error *error)
 }
 
 /* The user's kernel replaces the image's, and its initrd with it. */
-static bool kernel_add(struct launch *launch, struct error *error)
+bool vm_direct_boot(const struct vm *vm, struct direct_boot *boot)
 {
-    struct machine_config *config = &launch->config;
-    struct path lent_kernel = vm_path(launch->vm, IMAGE_KERNEL);
-    struct path lent_initrd = vm_path(launch->vm, IMAGE_INITRD);
-    const char *kernel = text_member(launch->settings, "kernel", NULL);
-    const char *initrd = text_member(launch->settings, "initrd", NULL);
-    if (!kernel && setting_is_on(launch->base, "kernel")) {
-        kernel = lent_kernel.text;
-        if (!initrd && setting_is_on(launch->base, "initrd"))
-            initrd = lent_initrd.text;
+    json_t *settings = json_object_get(vm->record, "settings");
+    json_t *base = json_object_get(vm->record, "base");
+    *boot = (struct direct_boot){path_of(text_member(settings, "kernel", "")),
+                                 path_of(text_member(settings, "initrd", "")),
+                                 text_member(settings, "append", text_member(base, "append", ""))};
+    if (!*boot->kernel.text && setting_is_on(base, "kernel")) {
+        boot->kernel = vm_path(vm, IMAGE_KERNEL);
+        if (!*boot->initrd.text && setting_is_on(base, "initrd"))
+            boot->initrd = vm_path(vm, IMAGE_INITRD);
     }
-    snprintf(config->append, sizeof config->append, "%s",
-             text_member(launch->settings, "append", text_member(launch->base, "append", "")));
-    return (!kernel || file_add(launch, kernel, &config->kernel, error)) &&
-           (!initrd || file_add(launch, initrd, &config->initrd, error));
+    return *boot->kernel.text && !json_object_get(settings, "firmware");
 }
 
 /* The choice is made once, so that nothing a guest writes to its disk can change its machine. */
@@ -121,11 +118,13 @@ static bool firmware_add(struct launch *launch, bool restore, struct error *erro
 
 static bool boot_add(struct launch *launch, bool restore, struct error *error)
 {
-    bool has_kernel =
-        json_object_get(launch->settings, "kernel") || setting_is_on(launch->base, "kernel");
-    return has_kernel && !json_object_get(launch->settings, "firmware")
-               ? kernel_add(launch, error)
-               : firmware_add(launch, restore, error);
+    struct machine_config *config = &launch->config;
+    struct direct_boot boot;
+    if (!vm_direct_boot(launch->vm, &boot))
+        return firmware_add(launch, restore, error);
+    snprintf(config->append, sizeof config->append, "%s", boot.append);
+    return file_add(launch, boot.kernel.text, &config->kernel, error) &&
+           (!*boot.initrd.text || file_add(launch, boot.initrd.text, &config->initrd, error));
 }
 
 static bool firmware_record(struct launch *launch, struct error *error)

@@ -184,7 +184,8 @@ bool service_open(struct service *service, const char *folder, struct error *err
     uv_cond_init(&service->changed);
     size_t size = sizeof service->program.text;
     struct path scratch = path_join(folder, "scratch");
-    return file_check(uv_exepath(service->program.text, &size), "find", "berthd", error) &&
+    return admission_read_limit(service, error) &&
+           file_check(uv_exepath(service->program.text, &size), "find", "berthd", error) &&
            folder_create(folder, error) && folder_take(service, error) &&
            folder_create(path_join(folder, "vms").text, error) &&
            folder_create(path_join(folder, "images").text, error) &&

@@ -12,8 +12,9 @@ struct vm;
 
 struct service {
     struct path folder;
-    struct path program; /* berthd itself, which is also the worker */
-    uv_file pid_file;    /* locked, so that a folder has one daemon */
+    struct path program;  /* berthd itself, which is also the worker */
+    int64_t memory_limit; /* for all live VMs together */
+    uv_file pid_file;     /* locked, so that a folder has one daemon */
 
     /* Guards the lists and every VM's changing fields. Never held over a slow call. */
     uv_mutex_t lock;

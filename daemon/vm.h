@@ -71,6 +71,7 @@ uv_file vm_open_stream(struct vm *vm, const char *verb, const char *call, json_t
 /* A running or paused VM's screen as a PNG image, for free(), or NULL. */
 char *vm_screenshot(struct vm *vm, size_t *size, struct error *error);
 
-/* For the service: reads the records, and starts what is due in the background. */
+/* For the service: reads its limit and the records, and starts what is due in the background. */
+bool admission_read_limit(struct service *service, struct error *error);
 bool vms_load(struct service *service, struct error *error);
 void vms_tend(struct service *service);

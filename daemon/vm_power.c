@@ -15,7 +15,10 @@ static bool start_from(struct vm *vm, unsigned states, const char *verb, struct 
     if (!vm_begin(vm, states, verb, error))
         return false;
     bool restore = vm_phase(vm) == PHASE_SAVED;
-    vm_show_activity(vm, "starting");
+    if (!vm_admit(vm, error)) {
+        vm_end(vm);
+        return error_prefix(error, "cannot %s VM %s", verb, vm->name);
+    }
     bool ok = vm_launch(vm, restore, error) && vm_commit_phase(vm, PHASE_STARTED, NULL, error);
     if (ok && !worker_tell(vm, "resume", error)) {
         ok = false;

@@ -71,6 +71,17 @@ bool vm_require(struct vm *vm, unsigned states, const char *verb, struct error *
 /* The last lines of the serial log, as an array of printable strings. */
 json_t *vm_log_tail(const struct vm *vm);
 
+/* During a turn. Shows the VM as starting, if the host has the memory for it. */
+bool vm_admit(struct vm *vm, struct error *error);
+
+struct direct_boot {
+    struct path kernel, initrd; /* the second may be empty */
+    const char *append;
+};
+
+/* During a turn. False if the VM boots through firmware. */
+bool vm_direct_boot(const struct vm *vm, struct direct_boot *boot);
+
 /* Opens the VM's files and has a new worker load them. The machine is left paused. */
 bool vm_launch(struct vm *vm, bool restore, struct error *error);
 

@@ -22,7 +22,7 @@ PATIENCE = 300  # seconds; only there to end a test that hangs
 T = TypeVar("T")
 
 
-def eventually(probe: Callable[[], T], timeout: float = 60) -> T:
+def eventually(probe: Callable[[], T], timeout: float = PATIENCE / 5) -> T:
     """The probe's first true result."""
     deadline = time.monotonic() + timeout
     while not (result := probe()):
@@ -65,11 +65,19 @@ class LinuxGuest:
         return ["--kernel", self.kernel, "--initrd", self.initrd, "--append", self.append]
 
 
+class Command(subprocess.Popen[Any]):
+    def __exit__(self, *failure: Any) -> None:
+        if failure[0]:  # or a failed test would wait for it for ever
+            self.kill()
+        super().__exit__(*failure)
+
+
 class Berth:
     def __init__(self, state: Path) -> None:
         self.state = state
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("BERTH_")}
         self.environment["BERTH_STATE"] = str(state)
+        self.environment["BERTH_MEMORY_LIMIT"] = "1T"  # tests touch little of their guests' memory
         self.daemon: subprocess.Popen[bytes] | None = None
 
     def start_daemon(self, **options: Any) -> None:
@@ -125,7 +133,7 @@ class Berth:
                     os.kill(pid, signal.SIGKILL)
 
     def popen(self, *arguments: object, **options: Any) -> subprocess.Popen[Any]:
-        return subprocess.Popen(self._command(arguments), env=self.environment, **options)
+        return Command(self._command(arguments), env=self.environment, **options)
 
     def run(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[Any]:
         """Captures bytes, whatever the exit status."""

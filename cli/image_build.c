@@ -1,0 +1,109 @@
+/* `berth image build`. Extra packages and a user's script are applied inside a VM, so they need
+ * neither privileges nor Linux on the host. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/command.h"
+#include "host/text.h"
+
+enum { SCRIPT_LIMIT = 100 << 10 }; /* it travels as one argument */
+
+/* Its arguments are the user's script, which may be empty, and the packages. */
+static const char guest_script[] =
+    "set -e; exec >&2; script=$1; shift\n"
+    "if [ $# = 0 ]; then :\n"
+    "elif command -v apt-get >/dev/null; then\n"
+    "    export DEBIAN_FRONTEND=noninteractive\n"
+    "    apt-get update; apt-get install -y --no-install-recommends -- \"$@\"; apt-get clean\n"
+    "elif command -v dnf >/dev/null; then dnf install -y \"$@\"; dnf clean all\n"
+    "elif command -v apk >/dev/null; then apk add --no-cache -- \"$@\"\n"
+    "else echo 'the image has none of apt-get, dnf and apk' >&2; exit 1; fi\n"
+    "if [ -n \"$script\" ]; then\n"
+    "    file=/.berth-build; printf %s \"$script\" >$file; chmod +x $file; $file; rm -f $file\n"
+    "fi\n"
+    /* Emptied, so that each VM made from the image draws its own. */
+    "if [ -s /etc/machine-id ]; then : >/etc/machine-id; fi\n"
+    "rm -f /var/lib/systemd/random-seed; sync\n";
+
+/* As an editor on Windows may have saved it: with a byte-order mark and CRLF. */
+json_t *parse_script(const char *path, struct error *error)
+{
+    size_t size, kept = 0;
+    char *bytes = file_load(path, SCRIPT_LIMIT, &size, error);
+    if (!bytes)
+        return NULL;
+    for (size_t at = strncmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; at < size; at++) {
+        if (bytes[at] != '\r' || bytes[at + 1] != '\n')
+            bytes[kept++] = bytes[at];
+    }
+    json_t *script = memchr(bytes, 0, kept) ? NULL : json_stringn(bytes, kept);
+    free(bytes);
+    if (!script)
+        error_set(error, "usage", "%s is not text in UTF-8; save it as that", path);
+    return script;
+}
+
+static bool name_is_free(struct invocation *invocation, const char *name, struct error *error)
+{
+    struct call call = {"GET", .path = client_path("images", name, NULL)};
+    json_t *image = client_call(invocation->client, &call, error);
+    json_decref(image);
+    if (!image)
+        return strcmp(error->code, "image_not_found") == 0;
+    return error_set(error, "image_exists",
+                     "an image named %s exists; choose another name, or remove it with "
+                     "`berth image rm %s`",
+                     name, name);
+}
+
+static bool result_keep(struct invocation *invocation, const char *vm, struct error *error)
+{
+    if (invocation->exit_code != 0)
+        return error_set(error, "recipe_failed", "the build ended with status %d; no image is made",
+                         invocation->exit_code);
+    struct invocation step = {.client = invocation->client,
+                              .operands = {vm, invocation->operands[1]},
+                              .options = json_pack("{ss}", "timeout", "10m"),
+                              .wants_json = invocation->wants_json};
+    json_t *stopped = invocation_call_vm(&step, "POST", "stop", NULL, step.options, error);
+    json_object_clear(step.options);
+    bool ok = stopped && run_image_commit(&step, error);
+    json_decref(stopped);
+    json_decref(step.options);
+    return ok;
+}
+
+static bool build_in_vm(struct invocation *invocation, struct error *error)
+{
+    if (!invocation->operands[1])
+        return error_set(error, "usage", "name the new image too: berth image build %s NAME ...",
+                         invocation->operands[0]);
+    if (!name_is_free(invocation, invocation->operands[1], error))
+        return false;
+    json_t *packages = json_object_get(invocation->options, "packages");
+    const char *start[] = {"/bin/sh", "-c", guest_script, "build",
+                           text_member(invocation->options, "script", "")};
+    size_t count = sizeof start / sizeof *start;
+    const char **command = calloc(count + json_array_size(packages) + 1, sizeof *command);
+    if (!command)
+        return error_set(error, "out_of_resources", "out of memory");
+    memcpy(command, start, sizeof start);
+    for (size_t i = 0; i < json_array_size(packages); i++)
+        command[count + i] = json_string_value(json_array_get(packages, i));
+    invocation->rest = (char **)command;
+    invocation->is_unattended = true;
+    bool ok = job_run(invocation, result_keep, error);
+    free(command);
+    return ok;
+}
+
+bool run_image_build(struct invocation *invocation, struct error *error)
+{
+    if (json_object_get(invocation->options, "packages") ||
+        json_object_get(invocation->options, "script"))
+        return build_in_vm(invocation, error);
+    if (json_object_size(invocation->settings))
+        return error_set(error, "usage", "machine flags apply only with --package or --script");
+    const char *recipe = invocation->operands[0], *name = invocation->operands[1];
+    return image_create(invocation, name ? name : recipe, "recipe", text_from(recipe), error);
+}
