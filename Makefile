@@ -31,6 +31,7 @@ install: $(if $(and $(SUDO_USER),$(wildcard out/bin/berthd)),,all)
 	install -D -t "$(TARGET)/bin" out/bin/berth out/bin/berthd
 	mkdir -p "$(TARGET)/share"
 	cp -rT --remove-destination out/share/berth "$(TARGET)/share/berth"
+	install -D -t "$(TARGET)/share/berth/runners" packaging/runners/*
 
 demo: all
 	@packaging/setup images
