@@ -26,7 +26,7 @@ static bool body_parse(struct exchange *exchange, struct error *error)
         text += 3;
         size -= 3;
     }
-    json_error_t fault;
+    json_error_t fault = {0};
     json_t *body = size ? json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault)
                         : json_object();
     if (!body)

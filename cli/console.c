@@ -51,7 +51,7 @@ static void output_copy(void *argument)
 
 static void on_signal(int number)
 {
-    uv_tty_reset_mode();
+    uv_tty_reset_mode(); /* NOLINT(bugprone-signal-handler): libuv makes it safe for this */
     signal(number, SIG_DFL);
     raise(number);
 }

@@ -1,7 +1,6 @@
 /* The values of the flags for the network, shared folders and commands. */
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "cli/command.h"
 

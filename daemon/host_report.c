@@ -53,7 +53,7 @@ static json_int_t folder_free_space(const char *folder)
     json_int_t bytes = 0;
     if (uv_fs_statfs(NULL, &request, folder, NULL) == 0) {
         const uv_statfs_t *space = request.ptr;
-        bytes = (json_int_t)(space->f_bavail * space->f_bsize);
+        bytes = (json_int_t)space->f_bavail * (json_int_t)space->f_bsize;
     }
     uv_fs_req_cleanup(&request);
     return bytes;

@@ -1,4 +1,4 @@
-"""The CI scripts with real VMs. The tests play GitLab Runner's part, and a local server GitHub's."""
+"""The CI scripts with real VMs. The tests stand in for GitLab Runner and for GitHub."""
 
 import json
 import os
