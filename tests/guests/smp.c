@@ -3,7 +3,7 @@
 
 enum { PING = 0x40, PONG = 0x41, COUNT = 0x42, GO_X2APIC = 0x43, HIGH = 0x62 };
 enum { DELIVER_NMI = 4 << 8, LOGICAL = 1 << 11, SELF = 1 << 18, OTHERS = 3 << 18 };
-enum { ROUNDS = 100, ADDITIONS = 200000 };
+enum { ROUNDS = 100, ADDITIONS = 200000, SPLIT_START = 0xffff };
 
 static volatile unsigned received[MAX_CPUS], pongs, order;
 static unsigned sum, finished;
@@ -41,12 +41,20 @@ static void add_up(void)
         __atomic_fetch_add(&sum, 1, __ATOMIC_RELAXED);
 }
 
+/* A counter that lies across two cache lines, as one of OVMF's does. */
+static struct {
+    uint8_t before[62];
+    uint32_t sum;
+} __attribute__((packed, aligned(64))) split = {.sum = SPLIT_START};
+
 static void each_cpu(void)
 {
     check_equal(apic_read(APIC_ID) >> 24, guest_cpu());
     check_equal(cpuid(0xb, 0).edx, guest_cpu());
     if (guest_cpu() < 8)
         apic_write(APIC_LDR, 1u << 24 << guest_cpu());
+    for (unsigned i = 0; i < ROUNDS; i++)
+        __asm__ volatile("lock incl %0" : "+m"(split.sum));
     guest_call_user(add_up);
     __atomic_fetch_add(&finished, 1, __ATOMIC_SEQ_CST);
 }
@@ -112,6 +120,7 @@ void guest_main(void)
     while (__atomic_load_n(&finished, __ATOMIC_SEQ_CST) < cpus)
         relax();
     check_equal(sum, cpus * ADDITIONS);
+    check_equal(split.sum, SPLIT_START + cpus * ROUNDS);
 
     check_ipis(cpus);
     check_priorities();

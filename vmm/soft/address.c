@@ -130,6 +130,12 @@ static void emit_lookup(struct translation *t, const struct step *step, const st
     emit_helper_call(t, cold, shared ? thunks->group_lookup : thunks->lookup,
                      access->size | access->write * SOFT_LOOKUP_WRITE | shared * SOFT_LOOKUP_GROUP);
     emit_jump(cold, IF_NOT_ZERO, out->at);
+    if (soft_may_lock_bus(&step->insn)) {
+        enum { OP_TEST_CONSTANT = 0xf7 };
+        emit_op(out, 4, OP_TEST_CONSTANT, 0, in(HOST_ADDRESS));
+        emit_bytes(out, access->size - 1, 4);
+        emit_jump(out, IF_NOT_ZERO, cold->at);
+    }
     if (shared && step->next <= X86_PAGE_SIZE)
         emit_link(t, cold, ALWAYS, step->offset, t->mode | SOFT_MODE_PLAIN);
     else

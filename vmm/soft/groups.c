@@ -176,7 +176,7 @@ void plan_accesses(struct translation *t)
         planner.values[i] = (struct value){0};
     for (unsigned i = 0; i < t->count; i++) {
         struct step *step = &t->steps[i];
-        if (!step->form.bit_index)
+        if (!step->form.bit_index && !soft_may_lock_bus(&step->insn))
             place_access(&planner, &step->operand);
         place_access(&planner, &step->stack);
         track(&planner, step);

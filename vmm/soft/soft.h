@@ -21,7 +21,16 @@ struct soft {
     struct soft_clock clock;
     struct x86_apic_bus apics;
     struct soft_cache cache;
+    bool split_lock; /* stands in for the bus lock */
 };
+
+/* Whether the instruction would lock the host's bus if its operand crossed a cache line. Hosts
+ * punish that with long stalls, or a signal. CMPXCHG16B faults instead. */
+static inline bool soft_may_lock_bus(const struct x86_insn *insn)
+{
+    return insn->has_memory && insn->form.memory_size > 1 && insn->form.memory_size <= 8 &&
+           (insn->lock || insn->form.mnemonic == ZYDIS_MNEMONIC_XCHG);
+}
 
 /* The host address of guest memory, or NULL. With `write`, read-only memory gives NULL too. */
 uint8_t *soft_memory(struct soft_cpu *cpu, uint64_t physical, bool write);

@@ -85,6 +85,22 @@ static void hide_host_pointers(uint8_t *image, const struct soft_form *form)
         image[i] = 0;
 }
 
+/* Atomic against others of its kind. It writes only a change, so that a failed attempt on a spin
+ * lock cannot undo the plain store that releases it. */
+static void run_split_lock(struct soft_cpu *cpu, const struct soft_block *block,
+                           struct x86_range *range)
+{
+    uint64_t before = 0;
+    while (__atomic_test_and_set(&cpu->soft->split_lock, __ATOMIC_SEQ_CST))
+        __builtin_ia32_pause();
+    x86_range_read(&cpu->x86, range, &before);
+    uint64_t after = before;
+    run_on(cpu, block, (uint8_t *)&after);
+    if (after != before)
+        x86_range_write(&cpu->x86, range, &after);
+    __atomic_clear(&cpu->soft->split_lock, __ATOMIC_SEQ_CST);
+}
+
 static void run_with_memory(struct soft_cpu *cpu, const struct soft_block *block, uint64_t linear)
 {
     const struct soft_form *form = &block->decoded->form;
@@ -93,6 +109,10 @@ static void run_with_memory(struct soft_cpu *cpu, const struct soft_block *block
     x86_range_open(x86, &range, linear, form->base.memory_size, form->writes_memory,
                    x86_privilege(x86));
 
+    if (soft_may_lock_bus(&block->decoded->insn) && linear % 64 + range.size > 64) {
+        run_split_lock(cpu, block, &range);
+        return;
+    }
     /* In place where it can be, so that LOCK holds. */
     uint8_t *host = soft_memory(cpu, range.part[0].physical, form->writes_memory);
     if (host && range.first_size == range.size && form->action == SOFT_COPY) {
