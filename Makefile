@@ -51,7 +51,7 @@ wine: windows
 	@python3 tests/run.py out/win-release/bin/$(or $(TEST),*)_test.exe
 
 bench: all
-	@packaging/setup images test python
+	@packaging/setup images test bench python
 	@$(KMK) BENCH=1
 	@$(PYTHON) -m tests.bench $(ARGS)
 

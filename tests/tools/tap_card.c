@@ -6,6 +6,7 @@
 
 #include "devices/net/nat.h"
 #include "devices/virtio/net.h"
+#include "host/channel.h"
 #include "host/files.h"
 #include "tests/unit/support/virtio_driver.h"
 
@@ -27,6 +28,7 @@ int main(int count, char **arguments)
     struct nat *nat = count == 2 ? nat_create(&dns_host_resolver, &error) : NULL;
     if (!nat)
         return EXIT_FAILURE;
+    host_channel_ignore_hang_ups();
     nat_allow_host_ports(nat, &(uint16_t){(uint16_t)strtoul(arguments[1], NULL, 10)}, 1);
     driver_init(&driver);
     driver.device =

@@ -36,6 +36,8 @@ struct board {
     uv_loop_t loop;
     uv_mutex_t lock; /* guards the log */
     struct fake_board_log log;
+    void (*on_msi)(void *context, uint32_t data);
+    void *msi_context;
 };
 
 struct board *fake_board_create(uint64_t ram_size)
@@ -182,6 +184,15 @@ void board_send_msi(struct board *board, uint64_t address, uint32_t data)
     board->log.msi_address = address;
     board->log.msi_data = data;
     uv_mutex_unlock(&board->lock);
+    if (board->on_msi)
+        board->on_msi(board->msi_context, data);
+}
+
+void fake_board_on_msi(struct board *board, void (*handle)(void *context, uint32_t data),
+                       void *context)
+{
+    board->on_msi = handle;
+    board->msi_context = context;
 }
 
 void board_report(struct board *board, enum board_event event, const char *detail)

@@ -37,6 +37,10 @@ void fake_board_write(struct board *board, enum board_space space, uint64_t addr
 /* Moves guest time on, running each timer at its deadline on the calling thread. */
 void fake_board_advance(struct board *board, uint64_t ns);
 
+/* The handler runs on the device's thread, inside its call. */
+void fake_board_on_msi(struct board *board, void (*handle)(void *context, uint32_t data),
+                       void *context);
+
 /* Runs the loop and due timers until msi_count reaches `count`; false after 10 s. */
 bool fake_board_wait_msi(struct board *board, unsigned count);
 

@@ -1,0 +1,130 @@
+"""The NAT, shared folders and exec. All traffic goes to a server on the host's loopback."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ..row import GUESTS, Row
+from ..shell import BenchError
+from ..systems import ROOT, Berth, Machine, System, output_of
+
+RECEIVED = r"([\d.]+) Mbits/sec +receiver\s+iperf Done"
+SLIRP4NETNS_MTUS = (1500, 16384, 32768, 65520)
+
+
+@cache
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def running(*command: object, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    options = {"stdout": subprocess.PIPE, **options}
+    with subprocess.Popen(list(map(str, command)), **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def announced(*command: object, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """As running(), once the process has printed something."""
+    with running(*command, **options) as process:
+        if not process.stdout or not process.stdout.read(1):
+            raise BenchError(f"{command[0]} did not start")
+        yield process
+
+
+@contextmanager
+def iperf_client(system: System, flags: str) -> Iterator[str]:
+    """Gives the client's command, while a server waits for it."""
+    port, seconds = free_port(), 2 if system.quick else 5
+    with announced("iperf3", "-s1", "-i0", "-B", "127.0.0.1", "-p", port, "--forceflush"):
+        yield f"timeout 60 iperf3 -c 10.0.2.2 -p {port} -t {seconds} -i0 -fm {flags}"
+
+
+def through_guest(name: str, title: str, flags: str, goal: str) -> Row:
+    def measure(system: System) -> float:
+        shell = system.shell(Machine(berth_flags=("--allow-host", str(free_port()))))
+        shell.run("until ip route | grep -q default; do sleep 0.1; done")
+        with iperf_client(system, flags) as command:
+            return shell.number(command, RECEIVED)
+
+    return Row(name, title, "Mbit/s", measure, goal, GUESTS)
+
+
+def from_namespace(system: System, flags: str, slirp4netns_mtu: int = 0) -> float:
+    with ExitStack() as stack:
+        unshare = ("unshare", "--map-root-user", "--net", "sh", "-c", "echo; exec sleep 600")
+        pid = stack.enter_context(announced(*unshare)).pid
+        enter = ["nsenter", "--user", "--net", "--preserve-credentials", "--target", str(pid)]
+        if slirp4netns_mtu:
+            options = ("--configure", f"--mtu={slirp4netns_mtu}", "--ready-fd=1", pid, "card")
+            stack.enter_context(announced("slirp4netns", *options, stderr=subprocess.DEVNULL))
+        else:
+            ours, theirs = map(stack.enter_context, socket.socketpair())
+            script = Path(__file__).parents[1] / "tap_guest.py"
+            subprocess.run([*enter, sys.executable, script], stdin=theirs, check=True)
+            tap = stack.enter_context(open(socket.recv_fds(ours, 1, 1)[1][0], "rb", 0))
+            stack.enter_context(running(ROOT / "out/bin/tap_card", free_port(), stdin=tap))
+        output = output_of(*enter, *stack.enter_context(iperf_client(system, flags)).split())
+    if not (match := re.search(RECEIVED, output)):
+        raise BenchError(f"iperf3 printed no figure: {output[-400:]!r}")
+    return float(match[1])
+
+
+def without_cpu(name: str, title: str, flags: str, goal: str) -> Row:
+    def measure(system: System) -> float:
+        if system.name == "berth":
+            return from_namespace(system, flags)
+        return max(from_namespace(system, flags, mtu) for mtu in SLIRP4NETNS_MTUS)
+
+    title = f"{title}, no CPU (native: slirp4netns)"
+    return Row(name, title, "Mbit/s", measure, goal, ("berth", "native"))
+
+
+def model_read(name: str, title: str, source: str, goal: str) -> Row:
+    def measure(system: System) -> float:
+        model, mebibytes = system.settings.work / "share/model", 256 if system.quick else 2048
+        if not model.exists():
+            model.parent.mkdir()
+            with model.open("wb") as file:
+                file.writelines(os.urandom(1 << 20) for _ in range(mebibytes))
+        flags = ("--share", f"{model.parent}:/share:ro", "--disk", f"{model},readonly,cache=on")
+        shell = system.shell(Machine(berth_flags=flags))
+        shell.run("until [ -e /share/model ]; do sleep 0.1; done; echo 3 >/proc/sys/vm/drop_caches")
+        return mebibytes / shell.timed(f"dd if={source} of=/dev/null bs=1M")[0]
+
+    return Row(name, title, "MiB/s", measure, goal, ("berth",), warm_up=True)
+
+
+def exec_time(system: System) -> float:
+    assert isinstance(system, Berth)
+    system.shell()
+    start = time.perf_counter()
+    for _ in range(10):
+        system.berth("exec", "bench", "true")
+    return (time.perf_counter() - start) * 100
+
+
+ROWS = [
+    through_guest("upload", "Upload, one connection", "", "10×"),
+    through_guest("upload8", "Upload, eight connections", "-P8", "10×"),
+    through_guest("download", "Download, one connection", "-R", "5×"),
+    without_cpu("nat", "Upload, one connection", "", "100% of native"),
+    without_cpu("nat8", "Upload, eight connections", "-P8", "as one"),
+    without_cpu("nat-download", "Download", "-R", ""),
+    model_read("share", "Reading a model from a share", "/share/model", "half of NVMe"),
+    model_read("share-nvme", "Reading the same from NVMe", "/dev/nvme0n2", ""),
+    Row("exec", "berth exec true", "ms", exec_time, systems=("berth",), warm_up=True),
+]
