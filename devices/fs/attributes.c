@@ -33,8 +33,9 @@ static int node_stat(const struct call *call, uv_stat_t *status)
         *status = (uv_stat_t){.st_mode = FUSE_TYPE_FOLDER | 0555, .st_nlink = 2, .st_ino = 1};
         return 0;
     }
-    if (node->handles && node->handles->file >= 0)
-        return host_file_stat(node->handles->file, status);
+    const struct handle *handle = node_open_handle(node);
+    if (handle)
+        return host_file_stat(handle->file, status);
     struct location location;
     return fs_locate(call->server, node, NULL, &location)
                ?: host_place_stat(location.place, status);
@@ -70,10 +71,10 @@ static int size_set(const struct call *call, const struct fuse_set_attributes *s
 
 static int mode_set(const struct call *call, uint32_t mode)
 {
-    const struct handle *handle = call->node->handles;
+    const struct handle *handle = node_open_handle(call->node);
     struct location location;
     uv_fs_t request;
-    if (!call->node->parent && handle && handle->file >= 0)
+    if (!call->node->parent && handle)
         return uv_fs_fchmod(NULL, &request, handle->file, (int)mode, NULL);
     return fs_locate(call->server, call->node, NULL, &location)
                ?: host_place_set_mode(location.place, mode);

@@ -70,6 +70,7 @@ int call_look_up(struct call *call, const char *name, struct fuse_entry *entry);
 int handle_create(struct fs_server *server, struct node *node, uv_file file, uint32_t access);
 void handle_destroy(struct fs_server *server, struct handle *handle);
 void handle_close_file(struct handle *handle);
+struct handle *node_open_handle(const struct node *node); /* one that has a file, or NULL */
 void handles_state(struct fs_server *server, struct state *state);
 void listing_clear(struct fs_server *server, struct listing *listing);
 

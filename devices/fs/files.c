@@ -5,6 +5,14 @@
 
 #define ACCESS_MASK (FUSE_OPEN_WRITE_ONLY | FUSE_OPEN_READ_WRITE)
 
+struct handle *node_open_handle(const struct node *node)
+{
+    struct handle *handle = node->handles;
+    while (handle && handle->file < 0)
+        handle = handle->next;
+    return handle;
+}
+
 static void handle_attach(struct handle *handle, struct node *node)
 {
     handle->node = node;
@@ -37,8 +45,22 @@ void handle_close_file(struct handle *handle)
     handle->file = -1;
 }
 
+/* A file with no name cannot be opened again, as through /proc/self/fd, so its handles share. */
+static struct handle *sibling_find(const struct handle *handle, bool is_open)
+{
+    struct handle *other = handle->node && !handle->node->parent ? handle->node->handles : NULL;
+    while (other && (other == handle || (other->file >= 0) != is_open))
+        other = other->next;
+    return other;
+}
+
 void handle_destroy(struct fs_server *server, struct handle *handle)
 {
+    struct handle *heir = sibling_find(handle, false);
+    if (heir) {
+        heir->file = handle->file;
+        handle->file = -1;
+    }
     handle_close_file(handle);
     listing_clear(server, &handle->listing);
     if (handle->node) {
@@ -94,6 +116,9 @@ uv_file handle_file(struct fs_server *server, uint64_t id)
     if (!handle)
         return UV_EBADF;
     if (handle->file < 0) {
+        const struct handle *lender = sibling_find(handle, true);
+        if (lender)
+            return lender->file;
         uv_file file = file_open(server, handle->node, NULL, handle->access, 0, 0);
         if (file < 0)
             return file == UV_ENOENT ? FS_STALE : file;
@@ -115,6 +140,8 @@ static int reply_with_handle(struct call *call, struct node *node, uv_file file,
 int fs_open(struct call *call)
 {
     uint32_t access = ((const struct fuse_open *)call->arguments)->flags & ACCESS_MASK;
+    if (sibling_find(&(struct handle){.node = call->node}, true))
+        return reply_with_handle(call, call->node, -1, access);
     uv_file file = file_open(call->server, call->node, NULL, access, 0, 0);
     if (file < 0)
         return file == UV_ENOENT ? FS_STALE : file; /* which makes Linux look the name up again */

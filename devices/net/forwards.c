@@ -36,6 +36,13 @@ static int udp_port_probe(struct sockaddr_in *address)
     return status;
 }
 
+static int first_socket_note(int socket, int events __attribute__((unused)), void *first)
+{
+    if (*(int *)first < 0)
+        *(int *)first = socket;
+    return -1;
+}
+
 static bool forward_open(struct forward *forward, Slirp *slirp, uint16_t port, struct error *error)
 {
     struct sockaddr_in host,
@@ -48,15 +55,17 @@ static bool forward_open(struct forward *forward, Slirp *slirp, uint16_t port, s
     int status = forward->udp ? udp_port_probe(&host) : 0;
     if (status)
         return forward_refuse(forward, status, error);
-    int socket =
-        slirp_add_hostxfwd(slirp, (struct sockaddr *)&host, size, (struct sockaddr *)&guest,
-                           sizeof guest, forward->udp ? SLIRP_HOSTFWD_UDP : 0);
-    if (socket < 0)
+    if (slirp_add_hostxfwd(slirp, (struct sockaddr *)&host, size, (struct sockaddr *)&guest,
+                           sizeof guest, forward->udp ? SLIRP_HOSTFWD_UDP : 0) < 0)
         return forward_refuse(forward, host_socket_error(), error);
-    /* libslirp's own backlog of one makes simultaneous callers wait a second or more. */
-    if (!forward->udp)
-        listen(socket, SOMAXCONN);
-    getsockname(socket, (struct sockaddr *)&host, &size);
+    if (!forward->udp) {
+        /* libslirp does not return the socket, but lists its newest TCP socket first. Its own
+         * backlog of one would make simultaneous callers wait a second or more. */
+        int listener = -1;
+        slirp_pollfds_fill(slirp, &(uint32_t){0}, first_socket_note, &listener);
+        listen(listener, SOMAXCONN);
+        getsockname(listener, (struct sockaddr *)&host, &size);
+    }
     forward->bound_port = ntohs(host.sin_port);
     return true;
 }

@@ -79,9 +79,11 @@ class Berth:
         self.environment["BERTH_STATE"] = str(state)
         self.environment["BERTH_MEMORY_LIMIT"] = "1T"  # tests touch little of their guests' memory
         self.daemon: subprocess.Popen[bytes] | None = None
+        self.wrapper: list[str] = []  # a command that becomes the daemon, such as nsenter
 
     def start_daemon(self, **options: Any) -> None:
-        self.daemon = subprocess.Popen([BIN / "berthd"], env=self.environment, **options)
+        command: list[str | Path] = [*self.wrapper, BIN / "berthd"]
+        self.daemon = subprocess.Popen(command, env=self.environment, **options)
         eventually(self.answers)
 
     def answers(self) -> bool:

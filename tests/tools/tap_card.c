@@ -37,8 +37,8 @@ int main(int count, char **arguments)
     fake_board_on_msi(driver.board, on_msi, &driver);
     for (unsigned i = 0; i < DRIVER_CHAINS; i++)
         driver_offer(&driver, RECEIVE, NULL, 0, DRIVER_BUFFER_SIZE);
-    for (int64_t size;
-         (size = file_read(0, driver_next_buffer(&driver, TRANSMIT), DRIVER_BUFFER_SIZE, -1)) > 0;) {
+    for (int64_t size; (size = file_read(0, driver_next_buffer(&driver, TRANSMIT),
+                                         DRIVER_BUFFER_SIZE, -1)) > 0;) {
         driver_offer(&driver, TRANSMIT, NULL, (size_t)size, 0);
         driver_kick(&driver, TRANSMIT);
         driver_used(&driver, TRANSMIT, &(uint32_t){0});

@@ -220,6 +220,7 @@ static void a_restore_resets_connections_and_keeps_automatic_ports(void **state)
     struct error error;
     assert_true(nat_publish(rig->nat, &wanted, &error));
     uint16_t port = nat_published(rig->nat)->list[0].bound_port;
+    assert_int_not_equal(port, 0);
     flow_open(rig);
     size_t size;
     uint8_t *saved = driver_save(&rig->driver, &size);
