@@ -30,7 +30,7 @@ static double run(struct load *load, unsigned depth, double seconds)
     uint64_t start = uv_hrtime(), count = 0;
     for (unsigned round = 0; round % 16 || (double)(uv_hrtime() - start) < seconds * 1e9; round++) {
         unsigned tags[DRIVER_TAGS], reaped = 0;
-        for (int tag = driver_wait(driver); tag >= 0; tag = driver->kind->reap(driver)) {
+        for (int tag = disk_driver_wait(driver); tag >= 0; tag = driver->kind->reap(driver)) {
             if (driver->status)
                 return 0;
             tags[reaped++] = (unsigned)tag;
@@ -79,12 +79,12 @@ int main(int count, char **arguments)
         return 1;
     }
     struct load load = {.random = strcmp(arguments[4], "randread") == 0};
-    load.driver = driver_create(find_kind(arguments[2]), (struct disk_set){{disk}, 1}, true);
+    load.driver = disk_driver_create(find_kind(arguments[2]), (struct disk_set){{disk}, 1}, true);
     load.sectors = load.random ? 8 : 256;
     load.places = block_size(disk) / BLOCK_SECTOR_SIZE / load.sectors;
     double rate = run(&load, depth, atof(arguments[6]));
     printf("%.0f\n", rate);
-    driver_destroy(load.driver);
+    disk_driver_destroy(load.driver);
     block_close(disk);
     return rate == 0;
 }

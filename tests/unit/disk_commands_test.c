@@ -27,8 +27,8 @@ static int set_up(void **state)
     struct disk_set set = {.disks = {drive_open_disk(rig->drive, (struct block_config){0})}, 1};
     if (*state != &driver_nvme)
         set.disks[set.count++] = drive_open_disk(rig->drive, (struct block_config){.cdrom = true});
-    rig->driver = driver_create(*state, set, false);
-    rig->buffer = driver_buffer(rig->driver, 0);
+    rig->driver = disk_driver_create(*state, set, false);
+    rig->buffer = disk_driver_buffer(rig->driver, 0);
     *state = rig;
     return 0;
 }
@@ -37,7 +37,7 @@ static int tear_down(void **state)
 {
     struct rig *rig = *state;
     struct disk_set set = rig->driver->set;
-    driver_destroy(rig->driver);
+    disk_driver_destroy(rig->driver);
     for (unsigned i = 0; i < set.count; i++)
         block_close(set.disks[i]);
     drive_destroy(rig->drive);
@@ -73,7 +73,7 @@ static void nvme_refuses_with_the_right_status(void **state)
     };
     struct rig *rig = *state;
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        assert_int_equal(driver_nvme_run(rig->driver, cases[i].queue, &cases[i].command),
+        assert_int_equal(disk_driver_nvme_run(rig->driver, cases[i].queue, &cases[i].command),
                          cases[i].status);
 }
 
@@ -89,11 +89,11 @@ static void nvme_waits_for_room_in_a_full_completion_queue(void **state)
     assert_true(pci_card_intx(&driver->card));
     pci_card_write(&driver->card, 0x0c, 4, 1);
     assert_false(pci_card_intx(&driver->card));
-    driver_restore(driver);
+    disk_driver_restore(driver);
     pci_card_write(&driver->card, 0x10, 4, 1);
     assert_true(pci_card_intx(&driver->card));
     for (unsigned i = 0; i < COUNT; i++)
-        assert_int_equal(driver_wait(driver) + driver->status, 0);
+        assert_int_equal(disk_driver_wait(driver) + driver->status, 0);
     assert_int_equal(driver->kind->reap(driver), -1);
     assert_false(pci_card_intx(&driver->card));
 }
@@ -102,9 +102,9 @@ static void nvme_flushes_without_a_write_cache_and_at_shutdown(void **state)
 {
     struct rig *rig = *state;
     struct nvme_command no_cache = {.opcode = 9, .dword10 = NVME_FEATURE_WRITE_CACHE};
-    assert_int_equal(driver_nvme_run(rig->driver, 0, &no_cache), 0);
-    driver_restore(rig->driver);
-    driver_run(rig->driver, (struct driver_io){.operation = BLOCK_WRITE, .count = 1});
+    assert_int_equal(disk_driver_nvme_run(rig->driver, 0, &no_cache), 0);
+    disk_driver_restore(rig->driver);
+    disk_driver_run(rig->driver, (struct driver_io){.operation = BLOCK_WRITE, .count = 1});
     assert_int_equal(rig->drive->syncs, 1);
     pci_card_write(&rig->driver->card, 0x14, 4, 0x464001);
     assert_int_equal(pci_card_read(&rig->driver->card, 0x1c, 4), NVME_READY | NVME_SHUT_DOWN);
@@ -117,15 +117,16 @@ static void scsi_has_one_unit_on_each_target(void **state)
     const uint8_t *inquiry = CDB(0x12, [4] = 36);
     static const uint8_t types[][3] = {{DISK, 0, 0}, {CDROM, 0, 5}, {DISK, 1, 0x7f}};
     for (int i = 0; i < 3; i++) {
-        assert_int_equal(driver_scsi_run(rig->driver, types[i][0], types[i][1], inquiry, 36, 0), 0);
+        assert_int_equal(
+            disk_driver_scsi_run(rig->driver, types[i][0], types[i][1], inquiry, 36, 0), 0);
         assert_int_equal(rig->buffer[0], types[i][2]);
     }
-    assert_int_equal(driver_scsi_run(rig->driver, 2, 0, inquiry, 36, false), 3 << 24);
-    assert_int_equal(driver_scsi_run(rig->driver, DISK, 1, CDB(0x28, [8] = 1), 512, false),
+    assert_int_equal(disk_driver_scsi_run(rig->driver, 2, 0, inquiry, 36, false), 3 << 24);
+    assert_int_equal(disk_driver_scsi_run(rig->driver, DISK, 1, CDB(0x28, [8] = 1), 512, false),
                      SCSI_NO_SUCH_UNIT);
-    assert_int_equal(driver_scsi_run(rig->driver, DISK, 0, CDB(0x28, [8] = 2), 512, false),
+    assert_int_equal(disk_driver_scsi_run(rig->driver, DISK, 0, CDB(0x28, [8] = 2), 512, false),
                      1 << 24);
-    assert_int_equal(driver_scsi_run(rig->driver, DISK, 0, CDB(0x43), 12, false),
+    assert_int_equal(disk_driver_scsi_run(rig->driver, DISK, 0, CDB(0x43), 12, false),
                      SCSI_INVALID_OPCODE);
 }
 
@@ -134,7 +135,7 @@ static void scsi_write_same_repeats_a_pattern(void **state)
     struct rig *rig = *state;
     memset(rig->buffer, 0x77, 512);
     assert_int_equal(
-        driver_scsi_run(rig->driver, DISK, 0, CDB(0x41, [5] = 3, [7] = 1, 1), 512, true), 0);
+        disk_driver_scsi_run(rig->driver, DISK, 0, CDB(0x41, [5] = 3, [7] = 1, 1), 512, true), 0);
     for (size_t sector = 2; sector <= 260; sector++)
         assert_int_equal(!memcmp(rig->drive->bytes + sector * 512, rig->buffer, 512),
                          sector >= 3 && sector < 260);
@@ -143,11 +144,11 @@ static void scsi_write_same_repeats_a_pattern(void **state)
 static void scsi_resets_wait_for_commands(void **state)
 {
     struct driver *driver = ((struct rig *)*state)->driver;
-    uint64_t at = driver_command_address(5);
+    uint64_t at = disk_driver_command_address(5);
     struct split_descriptor *descriptors = split_ring_descriptors(&driver->control);
     descriptors[0] = (struct split_descriptor){at, 24, SPLIT_NEXT, 1};
     descriptors[1] = (struct split_descriptor){at + 24, 1, SPLIT_WRITE, 0};
-    uint8_t *request = driver_ram(driver, at);
+    uint8_t *request = disk_driver_ram(driver, at);
     request[4] = 5;
     request[24] = 0xff;
     driver->kind->submit(driver, (struct driver_io){.count = 500});
@@ -162,10 +163,10 @@ static void scsi_resets_wait_for_commands(void **state)
 static uint32_t run_on_cdrom(struct rig *rig, const uint8_t *cdb, uint32_t size)
 {
     if (rig->driver->kind == &driver_scsi)
-        return driver_scsi_run(rig->driver, CDROM, 0, cdb, size, false);
-    if (!driver_sata_run(rig->driver, CDROM, FIS(0xa0, 1), cdb, size))
+        return disk_driver_scsi_run(rig->driver, CDROM, 0, cdb, size, false);
+    if (!disk_driver_sata_run(rig->driver, CDROM, FIS(0xa0, 1), cdb, size))
         return 0;
-    assert_int_equal(driver_sata_run(rig->driver, CDROM, FIS(0xa0), CDB(3, [4] = 18), 18), 0);
+    assert_int_equal(disk_driver_sata_run(rig->driver, CDROM, FIS(0xa0), CDB(3, [4] = 18), 18), 0);
     return rig->buffer[2] << 16 | load_be16(rig->buffer + 12);
 }
 
@@ -187,9 +188,9 @@ static void sata_identifies_each_kind_of_device(void **state)
     struct rig *rig = *state;
     assert_int_equal(pci_card_read(&rig->driver->card, 0x124, 4), 0x00000101);
     assert_int_equal(pci_card_read(&rig->driver->card, 0x1a4, 4), 0xeb140101);
-    assert_int_equal(driver_sata_run(rig->driver, CDROM, FIS(0xec), NULL, 512), ATA_ABORTED);
-    assert_int_equal(driver_sata_run(rig->driver, CDROM, FIS(0xa1), NULL, 512), 0);
-    assert_int_equal(driver_sata_run(rig->driver, DISK, FIS(0xec), NULL, 512), 0);
+    assert_int_equal(disk_driver_sata_run(rig->driver, CDROM, FIS(0xec), NULL, 512), ATA_ABORTED);
+    assert_int_equal(disk_driver_sata_run(rig->driver, CDROM, FIS(0xa1), NULL, 512), 0);
+    assert_int_equal(disk_driver_sata_run(rig->driver, DISK, FIS(0xec), NULL, 512), 0);
     assert_int_equal(load_le64(rig->buffer + 200), SIZE / 512);
     uint8_t sum = 0;
     for (int i = 0; i < 512; i++)
@@ -206,7 +207,7 @@ static void sata_takes_every_kind_of_address(void **state)
                               FIS(0x25, 0, 0x72, 4, 0, 0x40, [12] = 1)};
     for (int i = 0; i < 3; i++) {
         rig->buffer[0] = 0;
-        assert_int_equal(driver_sata_run(rig->driver, DISK, reads[i], NULL, 512), 0);
+        assert_int_equal(disk_driver_sata_run(rig->driver, DISK, reads[i], NULL, 512), 0);
         assert_int_equal(load_le32(rig->buffer), (16 + 2) * 63 + 4);
     }
 }
@@ -214,10 +215,11 @@ static void sata_takes_every_kind_of_address(void **state)
 static void sata_logs_which_queued_command_failed(void **state)
 {
     struct rig *rig = *state;
-    assert_int_equal(driver_run(rig->driver, (struct driver_io){9, .sector = SIZE, .count = 1}),
-                     ATA_NOT_FOUND);
-    assert_int_equal(driver_sata_run(rig->driver, DISK, FIS(0x2f, 0, 0x10, [12] = 1), NULL, 512),
-                     0);
+    assert_int_equal(
+        disk_driver_run(rig->driver, (struct driver_io){9, .sector = SIZE, .count = 1}),
+        ATA_NOT_FOUND);
+    assert_int_equal(
+        disk_driver_sata_run(rig->driver, DISK, FIS(0x2f, 0, 0x10, [12] = 1), NULL, 512), 0);
     assert_memory_equal(rig->buffer, "\x09\0\x51\x10", 4);
 }
 

@@ -21,7 +21,7 @@ static int set_up(void **state)
                                        (struct block_config){.read_only = i == READ_ONLY_DISK});
         free(contents);
     }
-    rig->driver = driver_create(*state, set, true);
+    rig->driver = disk_driver_create(*state, set, true);
     *state = rig;
     return 0;
 }
@@ -30,7 +30,7 @@ static int tear_down(void **state)
 {
     struct rig *rig = *state;
     struct disk_set set = rig->driver->set;
-    driver_destroy(rig->driver);
+    disk_driver_destroy(rig->driver);
     for (unsigned i = 0; i < DISKS; i++) {
         block_close(set.disks[i]);
         drive_destroy(rig->drives[i]);
@@ -42,7 +42,7 @@ static int tear_down(void **state)
 static void wait_for_all(struct driver *driver, unsigned count)
 {
     for (uint32_t seen = 0; count--;) {
-        uint32_t bit = 1U << driver_wait(driver);
+        uint32_t bit = 1U << disk_driver_wait(driver);
         assert_int_equal(driver->status, 0);
         assert_false(seen & bit);
         seen |= bit;
@@ -65,16 +65,17 @@ static void random_requests_survive_restores_in_flight(void **state)
                                           .sector = tag * STRIPE + first,
                                           .count = 1 + rand_r(&seed) % (STRIPE - first),
                                           .skew = rand_r(&seed) % 2 ? 0 : rand_r(&seed) % 1024 * 4};
-            memset(driver_buffer(driver, tag) + ios[tag].skew, round + 1, ios[tag].count * 512);
+            memset(disk_driver_buffer(driver, tag) + ios[tag].skew, round + 1,
+                   ios[tag].count * 512);
             driver->kind->submit(driver, ios[tag]);
             if (rand_r(&seed) % 4 == 0)
                 driver->kind->kick(driver);
             if (round % 3 == 1 && tag == round)
-                driver_restore(driver);
+                disk_driver_restore(driver);
         }
         wait_for_all(driver, DRIVER_TAGS);
         for (const struct driver_io *io = ios; io < ios + DRIVER_TAGS; io++) {
-            uint8_t *buffer = driver_buffer(driver, io->tag) + io->skew;
+            uint8_t *buffer = disk_driver_buffer(driver, io->tag) + io->skew;
             if (io->operation == BLOCK_DISCARD || io->operation == BLOCK_WRITE_ZEROS)
                 memset(buffer, 0, io->count * 512);
             if (io->operation == BLOCK_WRITE)
@@ -102,12 +103,12 @@ static void flushes_reach_the_drive(void **state)
 {
     struct rig *rig = *state;
     struct driver_io write = {.disk = 1, .operation = BLOCK_WRITE, .count = 1};
-    assert_int_equal(driver_run(rig->driver, write), 0);
+    assert_int_equal(disk_driver_run(rig->driver, write), 0);
     assert_int_equal(rig->drives[1]->syncs, 0);
-    assert_int_equal(driver_run(rig->driver, (struct driver_io){.disk = 1, BLOCK_FLUSH}), 0);
+    assert_int_equal(disk_driver_run(rig->driver, (struct driver_io){.disk = 1, BLOCK_FLUSH}), 0);
     assert_int_equal(rig->drives[1]->syncs, 1);
     write.write_through = true;
-    assert_int_equal(driver_run(rig->driver, write), 0);
+    assert_int_equal(disk_driver_run(rig->driver, write), 0);
     assert_int_equal(rig->drives[1]->syncs, 2);
 }
 
@@ -125,10 +126,10 @@ static void bad_requests_fail_and_change_nothing(void **state)
     };
     struct rig *rig = *state;
     for (size_t i = 0; i < sizeof ios / sizeof *ios; i++)
-        assert_int_not_equal(driver_run(rig->driver, ios[i]), 0);
+        assert_int_not_equal(disk_driver_run(rig->driver, ios[i]), 0);
     assert_int_equal(rig->drives[0]->change_count + rig->drives[READ_ONLY_DISK]->change_count, 0);
-    assert_int_equal(driver_run(rig->driver, (struct driver_io){.sector = SECTORS - 1, .count = 1}),
-                     0);
+    assert_int_equal(
+        disk_driver_run(rig->driver, (struct driver_io){.sector = SECTORS - 1, .count = 1}), 0);
 }
 
 static void host_errors_reach_the_guest(void **state)
@@ -138,7 +139,8 @@ static void host_errors_reach_the_guest(void **state)
     drive->read_failure = drive->write_failure = UV_EIO;
     for (enum block_operation operation = BLOCK_READ; operation <= BLOCK_WRITE; operation++)
         assert_int_not_equal(
-            driver_run(rig->driver, (struct driver_io){.operation = operation, .count = 1}), 0);
+            disk_driver_run(rig->driver, (struct driver_io){.operation = operation, .count = 1}),
+            0);
     assert_int_equal(fake_board_log(rig->driver->card.board).event_count, 0);
 }
 
@@ -148,7 +150,7 @@ static void a_full_host_disk_holds_writes_over_a_restore(void **state)
     struct driver *driver = rig->driver;
     rig->drives[0]->write_failure = UV_ENOSPC;
     for (unsigned tag = 0; tag < 20; tag++) {
-        memset(driver_buffer(driver, tag), 100 + tag, 512);
+        memset(disk_driver_buffer(driver, tag), 100 + tag, 512);
         driver->kind->submit(driver, (struct driver_io){tag, 0, BLOCK_WRITE, tag, .count = 1});
     }
     driver->kind->kick(driver);
@@ -159,7 +161,7 @@ static void a_full_host_disk_holds_writes_over_a_restore(void **state)
         assert_non_null(strstr(log.detail, "disk is full"));
         assert_int_equal(driver->kind->reap(driver), -1);
         rig->drives[0]->write_failure = attempt ? 0 : UV_ENOSPC;
-        driver_restore(driver);
+        disk_driver_restore(driver);
     }
     wait_for_all(driver, 20);
     for (unsigned tag = 0; tag < 20; tag++)
@@ -173,11 +175,12 @@ static void a_reset_ends_all_that_is_in_flight(void **state)
         driver->kind->submit(driver, (struct driver_io){tag, tag % DISKS, .count = 500});
     driver->kind->kick(driver);
     driver->kind->start(driver);
-    uint8_t *buffers = memset(driver_buffer(driver, 0), 0x5a, DRIVER_TAGS * DRIVER_BUFFER_SIZE);
+    uint8_t *buffers =
+        memset(disk_driver_buffer(driver, 0), 0x5a, DRIVER_TAGS * DRIVER_BUFFER_SIZE);
     disk_set_drain(&driver->set);
     assert_false(memcmp(buffers, buffers + 1, DRIVER_TAGS * DRIVER_BUFFER_SIZE - 1));
     assert_int_equal(driver->kind->reap(driver), -1);
-    assert_int_equal(driver_run(driver, (struct driver_io){.count = 1}), 0);
+    assert_int_equal(disk_driver_run(driver, (struct driver_io){.count = 1}), 0);
 }
 
 static void a_busy_queue_needs_no_doorbells(void **state)
@@ -205,10 +208,12 @@ static void a_confused_guest_breaks_only_its_device(void **state)
             driver->kind->submit(driver,
                                  (struct driver_io){tag, tag % DISKS, tag % 5, tag, 17, 0, 0});
             disk_set_drain(&driver->set);
-            uint64_t places[] = {driver_command_address(tag), driver_command_address(tag) + 0x100,
+            uint64_t places[] = {disk_driver_command_address(tag),
+                                 disk_driver_command_address(tag) + 0x100,
                                  DRIVER_RINGS_AT + rand_r(&seed) % 6 * 0x1000};
             for (int i = 0; i < 3; i++)
-                *(uint8_t *)driver_ram(driver, places[i] + rand_r(&seed) % 160) = rand_r(&seed);
+                *(uint8_t *)disk_driver_ram(driver, places[i] + rand_r(&seed) % 160) =
+                    rand_r(&seed);
         }
         driver->kind->kick(driver);
         for (int i = 0; i < 20; i++) {
@@ -219,10 +224,10 @@ static void a_confused_guest_breaks_only_its_device(void **state)
             pci_card_read(&driver->card, offset, size);
         }
         if (round % 10 == 0)
-            driver_restore(driver);
+            disk_driver_restore(driver);
     }
     driver->kind->start(driver);
-    assert_int_equal(driver_run(driver, (struct driver_io){.count = 1}), 0);
+    assert_int_equal(disk_driver_run(driver, (struct driver_io){.count = 1}), 0);
 }
 
 static void a_damaged_state_is_refused_or_harmless(void **state)
@@ -237,8 +242,8 @@ static void a_damaged_state_is_refused_or_harmless(void **state)
     rig->drives[0]->write_failure = 0;
     for (size_t at = 0; at < size; at++) {
         struct error error;
-        struct pci_card card = driver_new_card(driver, fake_board_create(DRIVER_RAM));
-        board_ram_write(card.board, 0, driver_ram(driver, 0), DRIVER_COMMANDS_AT + 0x2000);
+        struct pci_card card = disk_driver_new_card(driver, fake_board_create(DRIVER_RAM));
+        board_ram_write(card.board, 0, disk_driver_ram(driver, 0), DRIVER_COMMANDS_AT + 0x2000);
         bytes[at] ^= 1 << at % 8;
         refused += !fake_device_load(card.device, bytes, size, &error);
         bytes[at] ^= 1 << at % 8;

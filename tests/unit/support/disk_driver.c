@@ -8,7 +8,7 @@
 
 #include "host/event.h"
 
-struct pci_card driver_new_card(const struct driver *driver, struct board *board)
+struct pci_card disk_driver_new_card(const struct driver *driver, struct board *board)
 {
     struct error error;
     struct pci_card card = pci_card_create(board);
@@ -20,50 +20,51 @@ struct pci_card driver_new_card(const struct driver *driver, struct board *board
     return card;
 }
 
-struct driver *driver_create(const struct driver_kind *kind, struct disk_set set, bool msix)
+struct driver *disk_driver_create(const struct driver_kind *kind, struct disk_set set, bool msix)
 {
     struct driver *driver = calloc(1, sizeof *driver);
     driver->kind = kind;
     driver->set = set;
-    driver->card = driver_new_card(driver, fake_board_create(DRIVER_RAM));
+    driver->card = disk_driver_new_card(driver, fake_board_create(DRIVER_RAM));
     pci_card_start(&driver->card, kind->register_bar, msix);
     kind->start(driver);
     return driver;
 }
 
-void driver_destroy(struct driver *driver)
+void disk_driver_destroy(struct driver *driver)
 {
     pci_card_destroy(&driver->card);
     free(driver);
 }
 
-void driver_restore(struct driver *driver)
+void disk_driver_restore(struct driver *driver)
 {
     driver->card.device->ops->pause(driver->card.device);
-    pci_card_move(&driver->card, driver_new_card(driver, fake_board_clone(driver->card.board)));
+    pci_card_move(&driver->card,
+                  disk_driver_new_card(driver, fake_board_clone(driver->card.board)));
 }
 
-void *driver_ram(const struct driver *driver, uint64_t address)
+void *disk_driver_ram(const struct driver *driver, uint64_t address)
 {
     return board_ram(driver->card.board, address, 1);
 }
 
-uint64_t driver_command_address(unsigned tag)
+uint64_t disk_driver_command_address(unsigned tag)
 {
     return DRIVER_COMMANDS_AT + tag * 0x2000;
 }
 
-uint64_t driver_buffer_address(unsigned tag)
+uint64_t disk_driver_buffer_address(unsigned tag)
 {
     return DRIVER_BUFFERS_AT + tag * DRIVER_BUFFER_SIZE;
 }
 
-uint8_t *driver_buffer(const struct driver *driver, unsigned tag)
+uint8_t *disk_driver_buffer(const struct driver *driver, unsigned tag)
 {
-    return driver_ram(driver, driver_buffer_address(tag));
+    return disk_driver_ram(driver, disk_driver_buffer_address(tag));
 }
 
-int driver_wait(struct driver *driver)
+int disk_driver_wait(struct driver *driver)
 {
     driver->kind->kick(driver);
     int tag = driver->kind->reap(driver);
@@ -74,9 +75,9 @@ int driver_wait(struct driver *driver)
     return tag;
 }
 
-uint32_t driver_run(struct driver *driver, struct driver_io io)
+uint32_t disk_driver_run(struct driver *driver, struct driver_io io)
 {
     driver->kind->submit(driver, io);
-    assert_int_equal(driver_wait(driver), io.tag);
+    assert_int_equal(disk_driver_wait(driver), io.tag);
     return driver->status;
 }

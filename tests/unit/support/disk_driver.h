@@ -47,28 +47,29 @@ struct driver_kind {
 
 extern const struct driver_kind driver_nvme, driver_scsi, driver_sata;
 
-struct driver *driver_create(const struct driver_kind *kind, struct disk_set set, bool msix);
-void driver_destroy(struct driver *driver);
+struct driver *disk_driver_create(const struct driver_kind *kind, struct disk_set set, bool msix);
+void disk_driver_destroy(struct driver *driver);
 
 /* A new controller on `board`, not yet resumed. */
-struct pci_card driver_new_card(const struct driver *driver, struct board *board);
+struct pci_card disk_driver_new_card(const struct driver *driver, struct board *board);
 
 /* Saves the controller, and carries on with a new one loaded from that. */
-void driver_restore(struct driver *driver);
+void disk_driver_restore(struct driver *driver);
 
-void *driver_ram(const struct driver *driver, uint64_t address);
-uint64_t driver_command_address(unsigned tag);
-uint64_t driver_buffer_address(unsigned tag);
-uint8_t *driver_buffer(const struct driver *driver, unsigned tag);
+void *disk_driver_ram(const struct driver *driver, uint64_t address);
+uint64_t disk_driver_command_address(unsigned tag);
+uint64_t disk_driver_buffer_address(unsigned tag);
+uint8_t *disk_driver_buffer(const struct driver *driver, unsigned tag);
 
 /* Kicks, and waits for the next finished tag. */
-int driver_wait(struct driver *driver);
-uint32_t driver_run(struct driver *driver, struct driver_io io); /* returns the status */
+int disk_driver_wait(struct driver *driver);
+uint32_t disk_driver_run(struct driver *driver, struct driver_io io); /* returns the status */
 
 /* Commands as the controllers spell them, on tag 0 and with its buffer. They return the status. */
 struct nvme_command;
-uint32_t driver_nvme_run(struct driver *driver, unsigned queue, const struct nvme_command *command);
-uint32_t driver_scsi_run(struct driver *driver, unsigned target, unsigned unit,
-                         const uint8_t cdb[16], uint32_t size, bool write);
-uint32_t driver_sata_run(struct driver *driver, unsigned port, const uint8_t fis[20],
-                         const uint8_t packet[16], uint32_t size);
+uint32_t disk_driver_nvme_run(struct driver *driver, unsigned queue,
+                              const struct nvme_command *command);
+uint32_t disk_driver_scsi_run(struct driver *driver, unsigned target, unsigned unit,
+                              const uint8_t cdb[16], uint32_t size, bool write);
+uint32_t disk_driver_sata_run(struct driver *driver, unsigned port, const uint8_t fis[20],
+                              const uint8_t packet[16], uint32_t size);

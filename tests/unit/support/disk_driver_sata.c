@@ -36,10 +36,10 @@ static void start(struct driver *driver)
 static void issue(struct driver *driver, unsigned port, unsigned tag, const uint8_t *fis,
                   uint64_t data, uint32_t size)
 {
-    uint8_t *header = driver_ram(driver, list_address(port) + 32 * tag);
-    uint8_t *table = driver_ram(driver, driver_command_address(tag));
+    uint8_t *header = disk_driver_ram(driver, list_address(port) + 32 * tag);
+    uint8_t *table = disk_driver_ram(driver, disk_driver_command_address(tag));
     store_le64(header, 5 | (size != 0) << 16);
-    store_le64(header + 8, driver_command_address(tag));
+    store_le64(header + 8, disk_driver_command_address(tag));
     memcpy(table, fis, AHCI_FIS_SIZE);
     store_le16(table, 0x8027);
     store_le64(table + 0x80, data);
@@ -53,17 +53,18 @@ static void issue(struct driver *driver, unsigned port, unsigned tag, const uint
 
 static void submit(struct driver *driver, struct driver_io io)
 {
-    uint64_t data = driver_buffer_address(io.tag) + io.skew;
+    uint64_t data = disk_driver_buffer_address(io.tag) + io.skew;
     uint8_t fis[AHCI_FIS_SIZE] = {0};
     if (io.operation == BLOCK_FLUSH) {
         issue(driver, io.disk, io.tag, (uint8_t[AHCI_FIS_SIZE]){[2] = 0xea}, 0, 0);
     } else if (io.operation == BLOCK_DISCARD) {
-        data = driver_command_address(io.tag) + PARAMETERS_AT;
-        store_le64(memset(driver_ram(driver, data), 0, 512), io.sector | (uint64_t)io.count << 48);
+        data = disk_driver_command_address(io.tag) + PARAMETERS_AT;
+        store_le64(memset(disk_driver_ram(driver, data), 0, 512),
+                   io.sector | (uint64_t)io.count << 48);
         issue(driver, io.disk, io.tag, (uint8_t[AHCI_FIS_SIZE]){[2] = 6, 1, [12] = 1}, data, 512);
     } else {
         if (io.operation == BLOCK_WRITE_ZEROS) /* ATA has no command for it */
-            memset(driver_ram(driver, data), 0, io.count * 512);
+            memset(disk_driver_ram(driver, data), 0, io.count * 512);
         fis[2] = io.operation == BLOCK_READ ? 0x60 : 0x61;
         fis[3] = (uint8_t)io.count;
         store_le32(fis + 4, (io.sector & 0xffffff) | (io.write_through ? 0xc0U : 0x40U) << 24);
@@ -100,13 +101,13 @@ static int reap(struct driver *driver)
     return -1;
 }
 
-uint32_t driver_sata_run(struct driver *driver, unsigned port, const uint8_t fis[20],
-                         const uint8_t packet[16], uint32_t size)
+uint32_t disk_driver_sata_run(struct driver *driver, unsigned port, const uint8_t fis[20],
+                              const uint8_t packet[16], uint32_t size)
 {
     if (packet)
-        memcpy(driver_ram(driver, driver_command_address(0) + 0x40), packet, 16);
-    issue(driver, port, 0, fis, driver_buffer_address(0), size);
-    driver_wait(driver);
+        memcpy(disk_driver_ram(driver, disk_driver_command_address(0) + 0x40), packet, 16);
+    issue(driver, port, 0, fis, disk_driver_buffer_address(0), size);
+    disk_driver_wait(driver);
     return driver->status;
 }
 

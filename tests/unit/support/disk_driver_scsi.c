@@ -17,11 +17,11 @@ static void start(struct driver *driver)
 static void add(struct driver *driver, unsigned tag, uint32_t unit_address, const uint8_t *cdb,
                 struct split_descriptor data)
 {
-    uint64_t at = driver_command_address(tag);
-    uint8_t *request = driver_ram(driver, at + REQUEST_AT);
+    uint64_t at = disk_driver_command_address(tag);
+    uint8_t *request = disk_driver_ram(driver, at + REQUEST_AT);
     store_be32(request, 0x01004000 | unit_address);
     memcpy(request + 19, cdb, 16);
-    struct split_descriptor *table = driver_ram(driver, at);
+    struct split_descriptor *table = disk_driver_ram(driver, at);
     struct split_descriptor response = {at + RESPONSE_AT, RESPONSE_SIZE, SPLIT_WRITE, 0};
     table[0] = (struct split_descriptor){at + REQUEST_AT, REQUEST_SIZE, SPLIT_NEXT, 1};
     table[1] = data.flags & SPLIT_WRITE ? response : data;
@@ -41,13 +41,14 @@ static void submit(struct driver *driver, struct driver_io io)
                                       [BLOCK_WRITE_ZEROS] = 0x93,
                                       [BLOCK_DISCARD] = 0x42};
     uint8_t cdb[16] = {opcodes[io.operation], io.write_through << 3};
-    struct split_descriptor data = {driver_buffer_address(io.tag) + io.skew, io.count * 512,
+    struct split_descriptor data = {disk_driver_buffer_address(io.tag) + io.skew, io.count * 512,
                                     io.operation == BLOCK_READ ? SPLIT_WRITE : 0, 0};
     store_be64(cdb + 2, io.sector);
     store_be32(cdb + 10, io.count);
     if (io.operation != BLOCK_READ && io.operation != BLOCK_WRITE) {
-        data = (struct split_descriptor){driver_command_address(io.tag) + PARAMETERS_AT, 512, 0, 0};
-        uint8_t *parameters = memset(driver_ram(driver, data.address), 0, 512);
+        data = (struct split_descriptor){disk_driver_command_address(io.tag) + PARAMETERS_AT, 512,
+                                         0, 0};
+        uint8_t *parameters = memset(disk_driver_ram(driver, data.address), 0, 512);
         if (io.operation == BLOCK_DISCARD) {
             store_be32(parameters, 22 << 16 | 16);
             memcpy(parameters + 8, cdb + 2, 12);
@@ -71,19 +72,20 @@ static int reap(struct driver *driver)
     uint32_t written;
     if (!split_ring_take(&driver->requests, &tag, &written))
         return -1;
-    const uint8_t *response = driver_ram(driver, driver_command_address(tag) + RESPONSE_AT);
+    const uint8_t *response =
+        disk_driver_ram(driver, disk_driver_command_address(tag) + RESPONSE_AT);
     driver->status = (uint32_t)response[11] << 24;
     if (response[10])
         driver->status |= response[14] << 16 | load_be16(response + 24);
     return tag;
 }
 
-uint32_t driver_scsi_run(struct driver *driver, unsigned target, unsigned unit,
-                         const uint8_t cdb[16], uint32_t size, bool write)
+uint32_t disk_driver_scsi_run(struct driver *driver, unsigned target, unsigned unit,
+                              const uint8_t cdb[16], uint32_t size, bool write)
 {
     add(driver, 0, target << 16 | unit, cdb,
-        (struct split_descriptor){driver_buffer_address(0), size, write ? 0 : SPLIT_WRITE, 0});
-    driver_wait(driver);
+        (struct split_descriptor){disk_driver_buffer_address(0), size, write ? 0 : SPLIT_WRITE, 0});
+    disk_driver_wait(driver);
     return driver->status;
 }
 
