@@ -16,6 +16,9 @@ struct host_code {
 bool host_code_create(struct host_code *code, size_t size, struct error *error);
 void host_code_destroy(struct host_code *code);
 
+/* A hint that the huge page at `offset` is about to be filled. */
+void host_code_prefer_huge(struct host_code *code, size_t offset);
+
 struct host_fault {
     unsigned vector; /* the x86 exception: 0 #DE, 6 #UD, 13 #GP, 16 #MF or 19 #XM */
     uintptr_t rip;   /* the handler moves this to where the thread should go on */

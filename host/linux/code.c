@@ -1,6 +1,7 @@
 #include "host/code.h"
 
 #include <errno.h>
+#include <linux/mman.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
@@ -8,10 +9,15 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "host/pages.h"
+
 static void *map_view(int file, size_t size, int protection)
 {
-    void *view = mmap(NULL, size, protection, MAP_SHARED, file, 0);
-    return view == MAP_FAILED ? NULL : view;
+    void *aligned = host_pages_allocate(size);
+    if (aligned && mmap(aligned, size, protection, MAP_SHARED | MAP_FIXED, file, 0) == aligned)
+        return aligned;
+    host_pages_free(aligned, size);
+    return NULL;
 }
 
 bool host_code_create(struct host_code *code, size_t size, struct error *error)
@@ -39,6 +45,14 @@ void host_code_destroy(struct host_code *code)
     if (code->executable)
         munmap((void *)code->executable, code->size);
     *code = (struct host_code){0};
+}
+
+/* Most systems give shared memory huge pages only on this request, which needs one page there. */
+void host_code_prefer_huge(struct host_code *code, size_t offset)
+{
+    madvise(code->writable + offset, 1, MADV_POPULATE_WRITE);
+    madvise(code->writable + offset, HOST_HUGE_PAGE, MADV_COLLAPSE);
+    madvise((void *)(code->executable + offset), HOST_HUGE_PAGE, MADV_COLLAPSE);
 }
 
 /* Signal handlers belong to the process and take no argument, so this state cannot be passed. */

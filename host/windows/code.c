@@ -31,6 +31,12 @@ void host_code_destroy(struct host_code *code)
     *code = (struct host_code){0};
 }
 
+/* See host_pages_prefer_huge(). */
+void host_code_prefer_huge(struct host_code *code, size_t offset)
+{
+    (void)code, (void)offset;
+}
+
 /* Exception handlers belong to the process and take no argument, so this cannot be passed. */
 static _Thread_local host_fault_handler *thread_handler;
 static _Thread_local void *thread_context;

@@ -13,3 +13,9 @@ void host_pages_free(void *pages, size_t size)
     if (pages)
         VirtualFree(pages, 0, MEM_RELEASE);
 }
+
+/* Windows gives large pages only locked, and only to privileged accounts. */
+void host_pages_prefer_huge(void *pages, size_t size)
+{
+    (void)pages, (void)size;
+}

@@ -36,6 +36,10 @@ bool soft_cache_init(struct soft_cache *cache, const struct x86_model *model, st
         return error_set(error, "out_of_memory", "no memory for the soft engine's code cache");
     if (!host_code_create(&cache->code, HOT_SIZE + COLD_SIZE, error))
         return false;
+    host_pages_prefer_huge(cache->records, RECORDS_SIZE);
+    host_code_prefer_huge(&cache->code, 0);
+    cache->hot_prepared = HOST_HUGE_PAGE;
+    cache->cold_prepared = HOT_SIZE;
     soft_emit_thunks(&cache->thunks, &(struct emitter){cache->code.writable});
     start_empty(cache);
     return true;
@@ -117,6 +121,14 @@ static bool has_room(const struct soft_cache *cache)
            cache->ids_used < SOFT_PAGE_IDS - IDS_ROOM;
 }
 
+static void prepare_room(struct soft_cache *cache, const struct emitter *out, size_t *prepared)
+{
+    if (out->at + BLOCK_ROOM <= cache->code.writable + *prepared)
+        return;
+    host_code_prefer_huge(&cache->code, *prepared);
+    *prepared += HOST_HUGE_PAGE;
+}
+
 void soft_cache_lock_for_block(struct soft_cpu *cpu)
 {
     struct soft_cache *cache = &cpu->soft->cache;
@@ -127,6 +139,8 @@ void soft_cache_lock_for_block(struct soft_cpu *cpu)
         empty(cpu);
         uv_mutex_lock(&cache->lock);
     }
+    prepare_room(cache, &cache->hot, &cache->hot_prepared);
+    prepare_room(cache, &cache->cold, &cache->cold_prepared);
 }
 
 size_t soft_cache_size(const struct soft_cache *cache)

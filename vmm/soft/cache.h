@@ -72,6 +72,7 @@ struct soft_cache {
     struct host_code code;
     struct soft_thunks thunks;
     struct emitter hot, cold; /* rarely run code is kept apart */
+    size_t hot_prepared, cold_prepared;
     uint8_t *records;
     size_t records_used;
     const struct soft_block **in_order; /* of their code */

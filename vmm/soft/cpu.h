@@ -38,8 +38,8 @@ struct soft_log {
 
 struct soft_tlb {
     _Alignas(64) struct soft_tlb_entry entries[SOFT_TLB_SLOTS];
-    struct soft_log logs[2];        /* local and global */
-    uint16_t writers[SOFT_WRITERS]; /* by frame: the only slot that may write to it */
+    struct soft_log logs[2]; /* local and global */
+    uint16_t *writers;       /* by frame: the only slot that may write to it */
 };
 
 /* Turns the address of code into its key: the page's id times 4096, plus the offset. Subtracting
@@ -129,6 +129,7 @@ struct soft_cpu {
     const uint8_t *jumps[SOFT_JUMP_SLOTS]; /* by the hash of a key; the same in every vCPU */
     struct soft_code_tlb code_tlbs[X86_PRIVILEGES];
     struct soft_tlb tlbs[X86_PRIVILEGES];
+    uint16_t writers[X86_PRIVILEGES][SOFT_WRITERS];
 };
 
 static inline struct soft_cpu *soft_cpu_of(struct x86_cpu *x86)

@@ -5,6 +5,8 @@
 #include "vmm/soft/tlb.h"
 #include "vmm/soft/watch.h"
 
+#define IN_HUGE_PAGES(type) ((sizeof(type) + HOST_HUGE_PAGE - 1) / HOST_HUGE_PAGE * HOST_HUGE_PAGE)
+
 static struct soft *soft_of(struct engine *engine)
 {
     return (struct soft *)engine;
@@ -89,18 +91,19 @@ static void destroy(struct engine *engine)
     for (unsigned i = 0; i < soft->cpu_count; i++) {
         if (soft->cpus[i]->wake)
             host_event_destroy(soft->cpus[i]->wake);
-        host_pages_free(soft->cpus[i], sizeof *soft->cpus[i]);
+        host_pages_free(soft->cpus[i], IN_HUGE_PAGES(struct soft_cpu));
     }
     soft_cache_destroy(&soft->cache);
     uv_mutex_destroy(&soft->slots_lock);
-    host_pages_free(soft, sizeof *soft);
+    host_pages_free(soft, IN_HUGE_PAGES(struct soft));
 }
 
 static bool add_cpu(struct soft *soft, const struct x86_model *model)
 {
-    struct soft_cpu *cpu = host_pages_allocate(sizeof *cpu);
+    struct soft_cpu *cpu = host_pages_allocate(IN_HUGE_PAGES(struct soft_cpu));
     if (!cpu)
         return false;
+    host_pages_prefer_huge(cpu, IN_HUGE_PAGES(struct soft_cpu) - sizeof cpu->writers);
     cpu->soft = soft;
     cpu->x86.ops = &soft_cpu_ops;
     cpu->x86.model = model;
@@ -119,6 +122,7 @@ static bool add_cpu(struct soft *soft, const struct x86_model *model)
 
 static bool set_up(struct soft *soft, const struct engine_config *config, struct error *error)
 {
+    host_pages_prefer_huge(soft, IN_HUGE_PAGES(struct soft));
     soft->engine.ops = &soft_engine;
     soft->bus = config->bus;
     uv_mutex_init(&soft->slots_lock);
@@ -142,7 +146,7 @@ static bool set_up(struct soft *soft, const struct engine_config *config, struct
 
 static struct engine *create(const struct engine_config *config, struct error *error)
 {
-    struct soft *soft = host_pages_allocate(sizeof *soft);
+    struct soft *soft = host_pages_allocate(IN_HUGE_PAGES(struct soft));
     if (!soft) {
         error_set(error, "out_of_memory", "no memory for the soft engine");
         return NULL;

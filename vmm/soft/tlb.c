@@ -38,8 +38,10 @@ static void forget(struct soft_tlb *tlb, unsigned slot)
 
 void soft_tlb_init(struct soft_cpu *cpu)
 {
-    for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++)
+    for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++) {
+        cpu->tlbs[privilege].writers = cpu->writers[privilege];
         forget(&cpu->tlbs[privilege], 0);
+    }
 }
 
 /* Regions that share a byte also share their slots. */
