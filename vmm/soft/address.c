@@ -5,6 +5,18 @@
 enum { TLB_ENTRY_SHIFT = 5 };
 _Static_assert(sizeof(struct soft_tlb_entry) == 1 << TLB_ENTRY_SHIFT, "lookups index by shifting");
 
+static struct operand group_pointer(unsigned group)
+{
+    return at(HOST_CONTEXT, CONTEXT_OFFSET(group_pointers) + 8 * (int32_t)group);
+}
+
+void free_address_register(struct translation *t)
+{
+    if (t->group_in_address != NO_GROUP && !t->pointer_stored)
+        emit_op(&t->cache->hot, 8, OP_STORE, HOST_ADDRESS, group_pointer(t->group_in_address));
+    t->group_in_address = NO_GROUP;
+}
+
 unsigned emit_gpr_value(struct emitter *out, unsigned guest, unsigned spare)
 {
     if (host_register(guest) != HOST_NONE)
@@ -24,10 +36,10 @@ static void emit_sum(struct emitter *out, unsigned size, unsigned reg, struct op
         operand = at(reg, 0);
     }
     operand.displacement = (int32_t)displacement;
-    if (operand.index == HOST_NONE && !displacement)
-        emit_op(out, size == 8 ? 8 : 4, OP_LOAD, reg, in(operand.base));
-    else
+    if (operand.index != HOST_NONE || displacement)
         emit_op(out, size == 8 ? 8 : 4, OP_LEA, reg, operand);
+    else if (reg != operand.base || size != 8)
+        emit_op(out, size == 8 ? 8 : 4, OP_LOAD, reg, in(operand.base));
     if (size == 2)
         emit_op(out, 4, OP_MOVZX_WORD, reg, in(reg));
 }
@@ -66,12 +78,12 @@ void emit_lea(struct translation *t, const struct step *step)
     unsigned size = step->insn.form.operand_size;
     struct operand to = guest_gpr(step->insn.reg);
     bool direct = !to.memory && size != 2;
+    if (access->base < X86_BASE_RIP && host_register(access->base) == HOST_NONE)
+        free_address_register(t);
     emit_offset(out, size < access->address_size ? size : access->address_size,
                 direct ? to.base : HOST_SCRATCH, access);
     if (!direct)
         emit_op(out, size == 2 ? 2 : 8, OP_STORE, HOST_SCRATCH, to);
-    if (access->base < X86_BASE_RIP && host_register(access->base) == HOST_NONE)
-        t->group_in_address = NO_GROUP;
 }
 
 /* Moves the offset to the word that holds the bit which a register counts from it. */
@@ -137,7 +149,7 @@ static void emit_lookup(struct translation *t, const struct step *step, const st
         emit_jump(out, IF_NOT_ZERO, cold->at);
     }
     if (shared && step->next <= X86_PAGE_SIZE)
-        emit_link(t, cold, ALWAYS, step->offset, t->mode | SOFT_MODE_PLAIN);
+        emit_link(t, cold, ALWAYS, step->offset, ordinary_mode(t) | SOFT_MODE_PLAIN);
     else
         emit_exit(t, cold, SOFT_EXIT_STEP, step->offset);
 }
@@ -146,18 +158,19 @@ struct operand emit_access(struct translation *t, const struct step *step,
                            const struct access *access)
 {
     struct emitter *out = &t->cache->hot;
-    struct operand pointer = at(HOST_CONTEXT, CONTEXT_OFFSET(group_pointers) + 8 * access->group);
     if (t->mode & SOFT_MODE_STEP) {
-        emit_op(out, 8, OP_LOAD, HOST_ADDRESS, CONTEXT(group_pointers[0]));
+        emit_op(out, 8, OP_LOAD, HOST_ADDRESS, group_pointer(0));
     } else if (access->leads) {
+        free_address_register(t);
         clobber_flags(t, step->live_before);
         emit_linear(t, step, access);
         emit_lookup(t, step, access);
-        if (access->group != NO_GROUP)
-            emit_op(out, 8, OP_STORE, HOST_ADDRESS, pointer);
+        t->pointer_stored = false;
     } else if (t->group_in_address != access->group) {
-        emit_op(out, 8, OP_LOAD, HOST_ADDRESS, pointer);
+        free_address_register(t);
+        emit_op(out, 8, OP_LOAD, HOST_ADDRESS, group_pointer(access->group));
+        t->pointer_stored = true;
     }
-    t->group_in_address = access->group;
+    t->group_in_address = access->is_last ? NO_GROUP : access->group;
     return at(HOST_ADDRESS, access->position);
 }

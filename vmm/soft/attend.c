@@ -132,7 +132,7 @@ bool soft_attend(struct soft_cpu *cpu)
             return false;
         soft_take_signals(cpu);
         take_event(cpu);
-        if (cpu->triple_faulted || cpu->x86.unsupported)
+        if (cpu->triple_faulted)
             continue;
         if (cpu->x86.activity == X86_RUNNING) {
             soft_apic_changed(cpu);

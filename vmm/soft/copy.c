@@ -24,7 +24,8 @@ static bool can_work_in_context(const struct x86_insn *insn, unsigned use)
     case 0x63 ... 0x6b:
     case 0x80 ... 0x85:
     case 0x88 ... 0x8b:
-    case 0xc7:
+    case 0xc0 ... 0xc7:
+    case 0xd0 ... 0xd3:
     case 0xf6 ... 0xff:
     case 0x140 ... 0x14f:
     case 0x1af:
@@ -59,7 +60,7 @@ static unsigned borrow_registers(struct translation *t, struct field *fields, bo
             field->host = HOST_SCRATCH;
         } else if (field->host == HOST_NONE && !has_memory && !is_taken(fields, HOST_ADDRESS)) {
             field->host = HOST_ADDRESS;
-            t->group_in_address = NO_GROUP;
+            free_address_register(t);
         } else if (field->host == HOST_NONE) {
             field->host = spilled = X86_RSI; /* no other field names it, and no copy implies it */
             emit_op(out, 8, OP_STORE, spilled, CONTEXT(scratch));
@@ -159,8 +160,6 @@ void emit_copied(struct translation *t, const struct step *step)
     else
         emit_copy(out, insn, form, fields[REG].host, fields[VVVV].host, rm, rex);
     return_registers(out, fields, spilled);
-    if (form->flags_written) {
-        t->flags_in_host = true;
-        t->flags_in_context = false;
-    }
+    if (form->flags_written)
+        note_flags_written(t, step);
 }

@@ -151,7 +151,8 @@ enum {
 
     SOFT_MODE_PLAIN = 1 << 14, /* this block shares no TLB lookups */
     SOFT_MODE_STEP = 1 << 15,  /* this block is one instruction, for soft_step() */
-    SOFT_MODE_VARIANT = SOFT_MODE_PLAIN | SOFT_MODE_STEP,
+    SOFT_MODE_HOST_FLAGS = 1,  /* this block finds the flags in the host's, and does not poll */
+    SOFT_MODE_VARIANT = SOFT_MODE_PLAIN | SOFT_MODE_STEP | SOFT_MODE_HOST_FLAGS,
 };
 
 static inline enum x86_privilege soft_mode_privilege(unsigned mode)
@@ -179,7 +180,7 @@ struct soft_decoded {
 
 extern const struct x86_cpu_ops soft_cpu_ops;
 
-enum engine_stop soft_run(struct soft_cpu *cpu, struct error *error);
+enum engine_stop soft_run(struct soft_cpu *cpu);
 
 /* Runs a block for SOFT_MODE_STEP, or raises its fault. */
 void soft_run_step_block(struct soft_cpu *cpu, const uint8_t *code);

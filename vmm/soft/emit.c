@@ -73,7 +73,7 @@ void emit_load_constant(struct emitter *out, unsigned reg, uint64_t constant)
 {
     bool wide = constant >> 32;
     if (wide && (int64_t)constant == (int32_t)constant) {
-        emit_op(out, 8, 0xc7, 0, in(reg));
+        emit_op(out, 8, OP_STORE_CONSTANT, 0, in(reg));
         emit_bytes(out, constant, 4);
         return;
     }

@@ -60,6 +60,7 @@ enum {
     OP_STORE = 0x89,
     OP_LOAD = 0x8b,
     OP_LEA = 0x8d,
+    OP_STORE_CONSTANT = 0xc7,
     OP_MOVZX_BYTE = 0x1b6,
     OP_MOVZX_WORD = 0x1b7,
     OP_MOVSX_WORD = 0x1bf,
@@ -79,11 +80,13 @@ enum {
     AS_CALL
 };
 
-/* The low `size` bytes of `value`. */
+/* The low `size` bytes of `value`. It writes all eight, so buffers need that much to spare. */
 static inline void emit_bytes(struct emitter *out, uint64_t value, unsigned size)
 {
-    for (unsigned i = 0; i < size; i++)
-        *out->at++ = value >> 8 * i;
+    typedef uint64_t __attribute__((aligned(1), may_alias)) one_store;
+    uint8_t *at = out->at;
+    *(one_store *)at = value;
+    out->at = at + size;
 }
 
 void emit_align(struct emitter *out, unsigned alignment);

@@ -205,7 +205,8 @@ static void memory_written(struct engine *engine, uint64_t address, uint64_t siz
 
 static enum engine_stop run(struct engine *engine, unsigned cpu, struct error *error)
 {
-    return soft_run(soft_of(engine)->cpus[cpu], error);
+    (void)error;
+    return soft_run(soft_of(engine)->cpus[cpu]);
 }
 
 static void kick(struct engine *engine, unsigned cpu)

@@ -27,6 +27,8 @@ static void emit_unlinked(struct translation *t, struct emitter *out, unsigned c
     uint8_t *distance = emit_live_jump(out, condition, out->at);
     *link = (struct soft_link){NULL, distance, cold->at, t->block->key, mode, far, false};
     emit_retarget(distance, link->stub);
+    if (mode & SOFT_MODE_HOST_FLAGS)
+        emit_save_flags(cold);
     emit_load_constant(cold, HOST_ADDRESS, (uint8_t *)link - t->cache->records);
     emit_exit(t, cold, SOFT_EXIT_LINK, offset);
 }
@@ -87,9 +89,8 @@ void emit_landing(struct translation *t, const struct step *step)
     } else {
         emit_jump(out, ALWAYS, t->cache->thunks.dispatch);
     }
-    t->flags_in_context = true;
-    t->flags_in_host = t->fpu_checked = false;
-    t->group_in_address = NO_GROUP;
+    start_flags(t, false);
+    t->fpu_checked = false;
 }
 
 static void emit_jump_onward(struct translation *t, struct emitter *out, const struct step *step,
@@ -111,10 +112,20 @@ static void emit_jump_onward(struct translation *t, struct emitter *out, const s
     }
 }
 
+/* A jump that need not poll can leave the flags where they are, for a block that expects that. */
+static bool can_pass_flags(struct translation *t, const struct step *step, int64_t target)
+{
+    return target > t->steps[0].offset && can_link(t, step, target);
+}
+
 void emit_goto(struct translation *t, const struct step *step, unsigned condition, int64_t target,
                unsigned live, unsigned mode)
 {
-    keep_flags(t, live);
+    if (live && step->action == SOFT_JUMP && !t->flags_in_context &&
+        can_pass_flags(t, step, target))
+        mode |= SOFT_MODE_HOST_FLAGS;
+    else
+        keep_flags(t, live);
     emit_jump_onward(t, &t->cache->hot, step, condition, target, mode);
 }
 
@@ -122,15 +133,19 @@ void emit_branch(struct translation *t, const struct step *step)
 {
     struct emitter *out = &t->cache->hot, *cold = &t->cache->cold;
     int64_t target = step->next + step->insn.immediate;
-    unsigned condition = step->insn.opcode & 15;
+    unsigned condition = step->insn.opcode & 15, mode = ordinary_mode(t);
     need_flags(t, true);
-    bool must_save = step->live_at_target && !t->flags_in_context;
-    if (!must_save && can_link(t, step, target)) {
-        emit_link(t, out, condition, (int32_t)target, ordinary_mode(t));
-        return;
+    bool unsaved = step->live_at_target && !t->flags_in_context;
+    if (unsaved && can_pass_flags(t, step, target)) {
+        emit_link(t, out, condition, (int32_t)target, mode | SOFT_MODE_HOST_FLAGS);
+    } else if (can_link(t, step, target)) {
+        keep_flags(t, step->live_at_target);
+        emit_link(t, out, condition, (int32_t)target, mode);
+    } else {
+        emit_jump(out, condition, cold->at);
+        if (unsaved)
+            emit_save_flags(cold);
+        emit_jump_onward(t, cold, step, ALWAYS, target, mode);
     }
-    emit_jump(out, condition, cold->at);
-    if (must_save)
-        emit_save_flags(cold);
-    emit_jump_onward(t, cold, step, ALWAYS, target, ordinary_mode(t));
+    t->flags_are_zero |= condition == IF_NOT_ZERO && t->flags_tell_zero;
 }

@@ -186,6 +186,7 @@ void plan_accesses(struct translation *t)
         struct access *access = member->access;
         access->group = member->group->leader->group;
         access->leads = access == member->group->leader;
+        access->is_last = --member->group->members == 0;
         access->position = member->place - member->group->low;
         if (access->leads)
             access->size = member->group->high - member->group->low;

@@ -155,5 +155,5 @@ const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link)
         return NULL;
     soft_code_tlb_fill(cpu, mode, page_address(cpu, mode, 0), target->key / X86_PAGE_SIZE,
                        source.pages[0].global);
-    return target->code + target->direct_entry;
+    return target->code + (mode & SOFT_MODE_HOST_FLAGS ? 0 : target->direct_entry);
 }

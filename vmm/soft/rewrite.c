@@ -7,7 +7,23 @@ enum { LFENCE = 0xe8ae0f, RDTSC = 0x310f, PAUSE = 0x90f3, RET = 0xc3 };
 
 static void move_stack(struct translation *t, int32_t bytes)
 {
-    emit_op(&t->cache->hot, t->code_size, OP_LEA, HOST_STACK, at(HOST_STACK, bytes));
+    emit_op(&t->cache->hot, t->code_size, OP_LEA, HOST_STACK,
+            at(HOST_STACK, bytes + t->stack_owed));
+    t->stack_owed = 0;
+}
+
+/* RSP can wait for an instruction that neither reads it nor can leave the block early. */
+static void move_stack_soon(struct translation *t, const struct step *step, int32_t bytes)
+{
+    const struct step *next = step + 1;
+    bool can_wait =
+        next < t->steps + t->count && !next->stack.leads &&
+        (next->action == SOFT_RETURN || ((next->action == SOFT_PUSH || next->action == SOFT_POP) &&
+                                         !next->insn.has_memory && next->insn.rm != X86_RSP));
+    if (can_wait)
+        t->stack_owed += bytes;
+    else
+        move_stack(t, bytes);
 }
 
 /* The ModRM operand. One from memory waits in the context, as the stack's lookup is to come. */
@@ -25,7 +41,7 @@ static void push(struct translation *t, const struct step *step)
 {
     struct emitter *out = &t->cache->hot;
     if (step->insn.form.immediate_size[0]) {
-        emit_op(out, t->code_size, 0xc7, 0, emit_access(t, step, &step->stack));
+        emit_op(out, t->code_size, OP_STORE_CONSTANT, 0, emit_access(t, step, &step->stack));
         emit_bytes(out, step->insn.immediate, 4);
     } else {
         struct operand value = hold_operand(t, step), top = emit_access(t, step, &step->stack);
@@ -33,7 +49,7 @@ static void push(struct translation *t, const struct step *step)
             emit_op(out, 8, OP_LOAD, HOST_SCRATCH, value);
         emit_op(out, t->code_size, OP_STORE, value.memory ? HOST_SCRATCH : value.base, top);
     }
-    move_stack(t, -(int32_t)t->code_size);
+    move_stack_soon(t, step, -(int32_t)t->code_size);
 }
 
 static void push_flags(struct translation *t, const struct step *step)
@@ -52,7 +68,7 @@ static void push_flags(struct translation *t, const struct step *step)
 static void pop(struct translation *t, const struct step *step)
 {
     struct operand top = emit_access(t, step, &step->stack), to = guest_gpr(step->insn.rm);
-    move_stack(t, (int32_t)t->code_size);
+    move_stack_soon(t, step, (int32_t)t->code_size);
     emit_op(&t->cache->hot, t->code_size, OP_LOAD, to.memory ? HOST_SCRATCH : to.base, top);
     if (to.memory)
         emit_op(&t->cache->hot, 8, OP_STORE, HOST_SCRATCH, to);
@@ -112,7 +128,6 @@ static void swap_gs(struct translation *t)
     emit_op(out, 8, OP_LOAD, HOST_ADDRESS, CONTEXT(x86.r.msr.kernel_gs_base));
     emit_op(out, 8, OP_STORE, HOST_SCRATCH, CONTEXT(x86.r.msr.kernel_gs_base));
     emit_op(out, 8, OP_STORE, HOST_ADDRESS, CONTEXT(x86.r.segment[X86_GS].base));
-    t->group_in_address = NO_GROUP;
 }
 
 /* The same sum as soft_tsc(). */
@@ -158,7 +173,6 @@ static void move_or_store_string(struct translation *t, const struct step *step)
                          (insn->opcode <= 0xa5 ? SOFT_STRING_MOVES : 0));
     emit_jump(&t->cache->hot, IF_ZERO, t->cache->cold.at);
     emit_exit(t, &t->cache->cold, SOFT_EXIT_STEP, step->offset);
-    t->group_in_address = NO_GROUP;
 }
 
 void emit_rewritten(struct translation *t, const struct step *step)

@@ -112,8 +112,8 @@ void soft_forget_returns(struct soft_cpu *cpu)
 void soft_deliver(struct soft_cpu *cpu, struct x86_event event)
 {
     cpu->x86.activity = X86_RUNNING;
-    if (cpu->x86.unsupported || !x86_deliver(&cpu->x86, event)) {
-        cpu->triple_faulted = !cpu->x86.unsupported;
+    if (!x86_deliver(&cpu->x86, event)) {
+        cpu->triple_faulted = true;
         soft_tell(cpu, SOFT_ASK_STOP);
     }
 }
@@ -231,7 +231,7 @@ static __attribute__((noinline)) void run_catching_faults(struct soft_cpu *cpu)
     run_until_stopped(cpu);
 }
 
-__attribute__((target("sse2"))) enum engine_stop soft_run(struct soft_cpu *cpu, struct error *error)
+__attribute__((target("sse2"))) enum engine_stop soft_run(struct soft_cpu *cpu)
 {
     /* Windows' convention has these kept for the caller, and the guest overwrites them. */
     __asm__ volatile("" ::
@@ -242,7 +242,6 @@ __attribute__((target("sse2"))) enum engine_stop soft_run(struct soft_cpu *cpu, 
     cpu->returns_top = &stack[STACK_SLACK + SOFT_RETURNS];
     soft_forget_returns(cpu);
     cpu->triple_faulted = false;
-    cpu->x86.unsupported = NULL;
     soft_tell(cpu, 0);
     host_thread_want_precise_timers();
     host_fault_catch(catch_host_fault, cpu);
@@ -253,10 +252,5 @@ __attribute__((target("sse2"))) enum engine_stop soft_run(struct soft_cpu *cpu, 
     cpu->returns = cpu->returns_top = NULL;
     host_fault_catch(NULL, NULL);
     soft_clock_set_alarm(cpu, X86_APIC_NEVER);
-
-    if (!cpu->x86.unsupported)
-        return cpu->triple_faulted ? ENGINE_TRIPLE_FAULT : ENGINE_KICKED;
-    error_set(error, "guest_unsupported", "the guest uses %s, which the soft engine lacks",
-              cpu->x86.unsupported);
-    return ENGINE_FAILED;
+    return cpu->triple_faulted ? ENGINE_TRIPLE_FAULT : ENGINE_KICKED;
 }

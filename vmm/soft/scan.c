@@ -3,7 +3,7 @@
 #include "vmm/soft/watch.h"
 #include "vmm/x86/access.h"
 
-enum { LOOKAHEAD = 12 }; /* instructions read at a branch's target to prove flags dead */
+enum { LOOKAHEAD = 16 }; /* instructions read at a branch's target to prove flags dead */
 
 static enum soft_action action_in_mode(const struct step *step, unsigned mode)
 {
@@ -157,9 +157,11 @@ bool scan_block(struct translation *t)
     if (!decode_at(t, (int32_t)t->source->offset, true, last))
         return false;
     t->count = 1;
+    unsigned branches = 0;
     if (t->mode & SOFT_MODE_STEP && last->action == SOFT_STEP)
         last->action = SOFT_COPY;
     while (!(t->mode & SOFT_MODE_STEP) && !ends_block(last) && t->count < MAX_BLOCK_INSNS &&
+           (branches += last->action == SOFT_BRANCH) < MAX_BLOCK_BRANCHES &&
            last->next < X86_PAGE_SIZE &&
            (last->action == SOFT_STI || !starts_block(t->page, last->next)) &&
            decode_at(t, last->next, false, last + 1)) {

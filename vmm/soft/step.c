@@ -10,7 +10,8 @@ void soft_emulate(struct soft_cpu *cpu, const struct soft_decoded *decoded)
     const struct x86_insn *insn = &decoded->insn;
     cpu->counters.exits_emulated++;
     if (decoded->form.action == SOFT_NOP || decoded->form.action == SOFT_PAUSE ||
-        (insn->map && (soft_emulate_xsave(cpu, insn) || soft_emulate_vector(cpu, decoded))))
+        (insn->map && insn->has_modrm &&
+         (soft_emulate_xsave(cpu, insn) || soft_emulate_vector(cpu, decoded))))
         cpu->x86.r.rip = x86_truncate(cpu->x86.r.rip + insn->length, insn->code_size == 8 ? 8 : 4);
     else
         x86_emulate(&cpu->x86, insn);

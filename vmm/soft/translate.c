@@ -55,11 +55,17 @@ static void emit_block(struct translation *t)
 {
     const struct step *last = &t->steps[t->count - 1];
     plan_accesses(t);
-    t->flags_in_context = true;
-    t->flags_in_host = t->fpu_checked = false;
+    start_flags(t, false);
+    t->fpu_checked = false;
+    t->stack_owed = 0;
     t->group_in_address = NO_GROUP;
-    if (!(t->mode & SOFT_MODE_STEP))
+    if (t->mode & SOFT_MODE_HOST_FLAGS) {
+        need_flags(t, true); /* when it is entered from the run loop */
+        t->block->direct_entry = t->cache->hot.at - t->block->code;
+        start_flags(t, true);
+    } else if (!(t->mode & SOFT_MODE_STEP)) {
         emit_entries(t);
+    }
     for (const struct step *step = t->steps; step <= last; step++)
         emit_step(t, step);
     if (t->mode & SOFT_MODE_STEP) {

@@ -4,7 +4,7 @@
 
 #include "vmm/soft/soft.h"
 
-enum { MAX_BLOCK_INSNS = 48, NO_GROUP = 0xff };
+enum { MAX_BLOCK_INSNS = 64, MAX_BLOCK_BRANCHES = 6, NO_GROUP = 0xff };
 
 /* A field of the vCPU, as an operand. */
 #define CONTEXT_OFFSET(field)                                                                      \
@@ -27,7 +27,7 @@ struct access {
     int64_t displacement; /* from the start of the code page, if the base is RIP */
     uint8_t base, index, shift, segment, address_size;
     uint8_t group;
-    bool write, leads;
+    bool write, leads, is_last;
     uint16_t size;     /* zero if there is no access; once it leads, the whole group's */
     uint16_t position; /* from the group's lowest address */
 };
@@ -53,8 +53,12 @@ struct translation {
 
     /* Between blocks, live flags are in the context. Within one they may be in either or both. */
     bool flags_in_host, flags_in_context;
+    bool flags_tell_zero; /* were ZF set, all flags would be those of a plain zero */
+    bool flags_are_zero;  /* and it is */
     bool fpu_checked;
-    uint8_t group_in_address; /* whose pointer HOST_ADDRESS holds */
+    int32_t stack_owed;       /* a run of pushes or pops moves RSP once */
+    uint8_t group_in_address; /* whose pointer HOST_ADDRESS holds, with members to come */
+    bool pointer_stored;
 };
 
 /* scan.c: fills the steps, or returns false if not even one instruction fits. */
@@ -66,12 +70,15 @@ unsigned flags_killed(const struct step *step);
 void plan_accesses(struct translation *t);
 
 /* flags.c. These use HOST_SCRATCH. */
+void start_flags(struct translation *t, bool in_host);
+void note_flags_written(struct translation *t, const struct step *step);
 void emit_save_flags(struct emitter *out);
 void keep_flags(struct translation *t, unsigned live);
 void clobber_flags(struct translation *t, unsigned live);
 void need_flags(struct translation *t, bool scratch_is_free);
 
 /* address.c. Each may use both scratch registers. */
+void free_address_register(struct translation *t);
 struct operand emit_access(struct translation *t, const struct step *step,
                            const struct access *access);
 /* Clears ZF if the helper succeeds. */
@@ -106,5 +113,5 @@ void emit_rewritten(struct translation *t, const struct step *step);
 
 static inline unsigned ordinary_mode(const struct translation *t)
 {
-    return t->mode & ~SOFT_MODE_PLAIN;
+    return t->mode & ~SOFT_MODE_VARIANT;
 }

@@ -73,8 +73,7 @@ struct x86_cpu {
     bool stack_shadow;       /* the last instruction loaded SS, which also holds back #DB */
     uint64_t pending_debug;  /* DR6 bits of the trap that follows this instruction */
     void **unwind;           /* an x86_unwind_point */
-    struct x86_event raised; /* why it unwound, */
-    const char *unsupported; /* unless the guest needs what this names */
+    struct x86_event raised; /* why it unwound */
 };
 
 _Noreturn void x86_raise(struct x86_cpu *cpu, enum x86_vector vector, uint32_t error_code);

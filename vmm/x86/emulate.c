@@ -107,7 +107,7 @@ void x86_emulate(struct x86_cpu *cpu, const struct x86_insn *insn)
         cpu->next_rip = (uint32_t)cpu->next_rip;
     x86_require(cpu,
                 insn->encoding == X86_LEGACY && insn->form.mnemonic != ZYDIS_MNEMONIC_INVALID &&
-                    (emulate_data(cpu, insn) || x86_emulate_flow(cpu, insn) ||
+                    (x86_emulate_flow(cpu, insn) || emulate_data(cpu, insn) ||
                      x86_emulate_system(cpu, insn) || x86_emulate_stack(cpu, insn) ||
                      x86_emulate_legacy(cpu, insn)),
                 X86_VECTOR_UD, 0);
