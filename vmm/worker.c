@@ -114,6 +114,7 @@ int worker_main(const char *socket_path)
     struct process process = {0};
     struct error error;
     host_channel_ignore_hang_ups();
+    uv_os_setenv("UV_THREADPOOL_SIZE", "16"); /* bounds the disk requests that can block at once */
     bool ready = process_start(&process, socket_path, &error);
     puts(ready ? "ready" : error.message);
     fflush(stdout);

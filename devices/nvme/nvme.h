@@ -1,4 +1,4 @@
-/* An NVMe 1.4 controller, with a namespace for each disk.
+/* An NVMe controller, with a namespace for each disk.
  *
  * The controller's lock guards its registers, and is held for admin commands. Within it nests
  * each completion queue's lock, which also guards the submission queues that feed that queue. */
@@ -13,7 +13,9 @@
 #include "devices/pci/pci.h"
 
 enum {
-    NVME_VERSION = 0x00010400,
+    /* From 1.1 on, Linux probes namespaces in parallel and numbers them in any order, so that
+     * nvme0n1 need not be the boot disk. The later features used here each have their own flag. */
+    NVME_VERSION = 0x00010000,
     NVME_PAGE_SIZE = 4096,
     NVME_TRANSFER_PAGES_LOG2 = 9,
     NVME_QUEUE_SIZE_MAX = 1024,

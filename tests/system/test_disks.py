@@ -85,6 +85,11 @@ def test_there_is_a_queue_for_each_vcpu_and_ncq(guest):
     assert guest(f"cat /sys/block/{sata}/device/queue_depth") == "32\n"
 
 
+def test_nvme_disks_are_numbered_in_the_order_given(guest):
+    names = [device for key, device in guest.devices.items() if key.startswith("nvme")]
+    assert names == ["/dev/nvme0n2", "/dev/nvme0n3", "/dev/nvme0n4"]
+
+
 def test_nvme_cli_agrees(guest):
     device, file = guest.devices["nvme-raw"], guest.files["nvme-raw"]
 

@@ -1,4 +1,6 @@
 /* Requests on real files, many at once, in each cache mode and on each back end. */
+#include <seccomp.h>
+
 #include "devices/block/disk.h"
 #include "devices/bytes.h"
 #include "host/descriptor.h"
@@ -194,6 +196,34 @@ static void discarding_frees_host_space(void **state)
     }
 }
 
+/* As in a container, on a plain file system. It lasts for the process, so this test comes last. */
+static void a_host_without_io_uring_direct_io_or_holes_works(void **state)
+{
+    (void)state;
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
+    seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(io_uring_setup), 0);
+    seccomp_rule_add(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), SCMP_SYS(fallocate), 0);
+    seccomp_rule_add(filter, SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(fcntl), 2,
+                     SCMP_A1(SCMP_CMP_EQ, F_SETFL, 0),
+                     SCMP_A2(SCMP_CMP_MASKED_EQ, O_DIRECT, O_DIRECT));
+    assert_int_equal(seccomp_load(filter), 0);
+    seccomp_release(filter);
+
+    uint8_t *expected = images_make_contents(SIZE, 9);
+    images_store("disk", expected, SIZE);
+    struct block_layer layer = {images_open("disk"), BLOCK_RAW};
+    struct block *block = open_disk((struct block_config){0}, &layer, 1);
+    assert_null(block->ring);
+    assert_int_equal(block->image->file->alignment.offset, 1);
+    scribble(block, expected, 9);
+    block_close(block);
+    descriptor_close(layer.file);
+    images_store("expected", expected, SIZE);
+    images_run("cmp disk expected");
+    free(expected);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -202,6 +232,7 @@ int main(void)
         cmocka_unit_test(writing_the_last_sector_leaves_the_size_alone),
         cmocka_unit_test(only_the_cache_policy_reads_on_the_callers_thread),
         cmocka_unit_test(discarding_frees_host_space),
+        cmocka_unit_test(a_host_without_io_uring_direct_io_or_holes_works),
     };
     return cmocka_run_group_tests(tests, images_set_up, images_tear_down);
 }
