@@ -3,8 +3,9 @@
 #include "vmm/soft/soft.h"
 #include "vmm/soft/tlb.h"
 
-/* A halted vCPU spins for a while if that would have saved its last few sleeps. */
-enum { FIRST_POLL_US = 10, LONGEST_POLL_US = 200 };
+/* A halted vCPU spins for a while if that would have saved its last few sleeps. It also wakes
+ * early for its timer, by as much as the host tends to oversleep, and spins for the rest. */
+enum { FIRST_POLL_US = 10, LONGEST_POLL_US = 200, EARLIEST_WAKE_US = 100 };
 
 void soft_ask(struct soft_cpu *cpu, uint32_t asked)
 {
@@ -77,44 +78,76 @@ static void take_event(struct soft_cpu *cpu)
     soft_deliver(cpu, event);
 }
 
+static uint64_t ticks(const struct soft_cpu *cpu, unsigned microseconds)
+{
+    return (uint64_t)cpu->soft->clock.anchor.tsc_khz * microseconds / 1000;
+}
+
 /* Returns whether the halt is over. */
-static bool poll_for_a_while(struct soft_cpu *cpu, uint64_t start, uint64_t deadline)
+static bool spin_until(struct soft_cpu *cpu, uint64_t end, uint64_t deadline)
 {
     cpu->counters.halt_polls++;
-    for (uint64_t now = start; now - start < cpu->halt_poll_ticks; now = soft_tsc(cpu)) {
-        if (soft_is_wanted(cpu) || now >= deadline) {
-            cpu->counters.halt_polls_successful++;
-            return true;
-        }
+    for (uint64_t now; !soft_is_wanted(cpu) && (now = soft_tsc(cpu)) < deadline;) {
+        if (now >= end)
+            return false;
         __builtin_ia32_pause();
     }
-    return false;
+    cpu->counters.halt_polls_successful++;
+    return true;
+}
+
+/* Returns false if the time ran out. */
+static bool sleep_until(struct soft_cpu *cpu, uint64_t end)
+{
+    soft_fpu_release(cpu);
+    soft_clock_set_alarm(cpu, X86_APIC_NEVER);
+    soft_cache_leave(cpu);
+    __atomic_store_n(&cpu->sleeping, true, __ATOMIC_SEQ_CST);
+    bool woken =
+        soft_is_wanted(cpu) ||
+        host_event_wait(cpu->wake, soft_clock_host_ns(&cpu->soft->clock, end, soft_tsc(cpu)));
+    __atomic_store_n(&cpu->sleeping, false, __ATOMIC_RELAXED);
+    return woken;
 }
 
 static void adapt_polling(struct soft_cpu *cpu, uint64_t halted_ticks)
 {
-    uint64_t ticks_per_us = cpu->soft->clock.anchor.tsc_khz / 1000, *poll = &cpu->halt_poll_ticks;
-    uint64_t first = FIRST_POLL_US * ticks_per_us, longest = LONGEST_POLL_US * ticks_per_us;
-    if (halted_ticks > longest || !x86_model_has(cpu->x86.model, X86_FEATURE_HALT_POLLING))
+    uint64_t first = ticks(cpu, FIRST_POLL_US), longest = ticks(cpu, LONGEST_POLL_US);
+    uint64_t *poll = &cpu->halt_poll_ticks;
+    if (halted_ticks > longest)
         *poll = *poll > first ? *poll / 2 : 0;
     else
         *poll = *poll < first ? first : 2 * *poll < longest ? 2 * *poll : longest;
+}
+
+/* Steps towards the upper quartile. */
+static void adapt_waking(struct soft_cpu *cpu, bool late)
+{
+    uint64_t step = ticks(cpu, 1), *margin = &cpu->oversleep_ticks;
+    if (late && *margin < ticks(cpu, EARLIEST_WAKE_US))
+        *margin += 3 * step;
+    else if (!late && *margin >= step)
+        *margin -= step;
 }
 
 static void halt(struct soft_cpu *cpu)
 {
     uint64_t start = soft_tsc(cpu), deadline = x86_apic_deadline(cpu->apic);
     cpu->counters.halts++;
-    if (cpu->halt_poll_ticks && poll_for_a_while(cpu, start, deadline))
+    if (!x86_model_has(cpu->x86.model, X86_FEATURE_HALT_POLLING)) {
+        sleep_until(cpu, deadline);
         return;
-    soft_fpu_release(cpu);
-    soft_clock_set_alarm(cpu, X86_APIC_NEVER);
-    soft_cache_leave(cpu);
-    __atomic_store_n(&cpu->sleeping, true, __ATOMIC_SEQ_CST);
-    if (!soft_is_wanted(cpu))
-        host_event_wait(cpu->wake, soft_clock_host_ns(&cpu->soft->clock, deadline, soft_tsc(cpu)));
-    __atomic_store_n(&cpu->sleeping, false, __ATOMIC_RELAXED);
-    adapt_polling(cpu, soft_tsc(cpu) - start);
+    }
+    bool timer_is_near = deadline <= start + cpu->oversleep_ticks + cpu->halt_poll_ticks;
+    if ((timer_is_near || cpu->halt_poll_ticks) &&
+        spin_until(cpu, timer_is_near ? deadline : start + cpu->halt_poll_ticks, deadline))
+        return;
+    bool woken =
+        sleep_until(cpu, deadline == X86_APIC_NEVER ? deadline : deadline - cpu->oversleep_ticks);
+    uint64_t now = soft_tsc(cpu);
+    adapt_polling(cpu, now - start);
+    if (!woken)
+        adapt_waking(cpu, now > deadline);
 }
 
 bool soft_attend(struct soft_cpu *cpu)

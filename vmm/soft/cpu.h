@@ -110,7 +110,7 @@ struct soft_cpu {
     bool nmi_pending, triple_faulted;
     unsigned cache_generation;
     uint64_t alarm; /* the machine's TSC at which the alarm thread asks for attention */
-    uint64_t halt_poll_ticks;
+    uint64_t halt_poll_ticks, oversleep_ticks;
     struct x86_pending_event pending_event;
     struct {
         unsigned vector;

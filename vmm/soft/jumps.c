@@ -116,12 +116,26 @@ static bool make_reachable(struct soft_cpu *cpu, unsigned mode, struct soft_bloc
     return true;
 }
 
+/* After a flush, usually the code TLB alone is lacking. Returns whether it learnt something. */
+static bool refill_code_tlb(struct soft_cpu *cpu, unsigned mode, uint64_t linear)
+{
+    uint64_t id = soft_code_key(&cpu->code_tlbs[soft_mode_privilege(mode)], linear) / X86_PAGE_SIZE;
+    if (id && id < SOFT_PAGE_IDS)
+        return false;
+    struct soft_source_page page = soft_tlb_fetch(cpu, linear);
+    id = id_of(&cpu->soft->cache, &page, mode);
+    if (id)
+        soft_code_tlb_fill(cpu, mode, linear, id, page.global);
+    return id;
+}
+
 bool soft_prepare_jump(struct soft_cpu *cpu, unsigned mode)
 {
     struct soft_source source;
     cpu->counters.code_misses++;
     return !has_breakpoint(cpu, page_address(cpu, mode, 0)) &&
-           make_reachable(cpu, mode, block_at_rip(cpu, mode, &source), &source);
+           (refill_code_tlb(cpu, mode, soft_code_address(cpu, mode, cpu->x86.r.rip)) ||
+            make_reachable(cpu, mode, block_at_rip(cpu, mode, &source), &source));
 }
 
 const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link)
