@@ -50,6 +50,7 @@ class Island:
 
     def listen(self, address: str, port: int = 0) -> socket.socket:
         server = self.open_socket(family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         server.bind((address, port))
         server.listen()
         return server

@@ -126,5 +126,5 @@ ROWS = [
     without_cpu("nat-download", "Download", "-R", ""),
     model_read("share", "Reading a model from a share", "/share/model", "half of NVMe"),
     model_read("share-nvme", "Reading the same from NVMe", "/dev/nvme0n2", ""),
-    Row("exec", "berth exec true", "ms", exec_time, systems=("berth",), warm_up=True),
+    Row("command", "berth exec true", "ms", exec_time, systems=("berth",), warm_up=True),
 ]
