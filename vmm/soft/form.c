@@ -42,6 +42,8 @@ static bool find_host_encoding(const struct x86_model *model, const struct x86_d
     struct x86_insn insn = *original;
     use_modrm_encoding(&insn);
     bool legacy = insn.encoding == X86_LEGACY;
+    /* In the string compares, W only widens registers that does_the_same() cannot see. */
+    insn.w &= insn.code_size == 8 || insn.map != 3 || insn.opcode >> 2 != 0x60 >> 2;
     form->repeat = legacy ? 0 : insn.repeat;
     for (unsigned i = 0; i < guest->insn.raw.prefix_count; i++)
         if (guest->insn.raw.prefixes[i].type == ZYDIS_PREFIX_TYPE_MANDATORY &&
@@ -79,6 +81,9 @@ static unsigned units_of(const struct x86_description *description)
         return SOFT_X87;
     if (insn->meta.isa_set == ZYDIS_ISA_SET_SSEMXCSR)
         return SOFT_SSE;
+    /* From memory, these conversions name no XMM register, yet they use MXCSR. */
+    if (insn->opcode_map == ZYDIS_OPCODE_MAP_0F && (insn->opcode & ~1) == 0x2c)
+        units = SOFT_SSE;
     for (unsigned i = 0; i < insn->operand_count; i++) {
         const ZydisDecodedOperand *operand = &description->operands[i];
         if (operand->type != ZYDIS_OPERAND_TYPE_REGISTER)
@@ -116,7 +121,9 @@ static void find_masking(const struct x86_description *guest, const struct x86_i
         form->element_size = (insn->opcode & 0x80 ? insn->w : insn->opcode & 1) ? 8 : 4;
         return;
     }
-    if (!insn->mask ||
+    /* GF2P8AFFINE and VDBPSADBW read their whole operand, whatever class Zydis gives them. */
+    bool reads_all = insn->map == 3 && ((insn->opcode & ~1) == 0xce || insn->opcode == 0x42);
+    if (!insn->mask || reads_all ||
         !(form->writes_memory || suppresses_faults(guest->insn.meta.exception_class)))
         return;
     const ZydisDecodedOperand *first = &guest->operands[0], *memory = first;
@@ -187,6 +194,7 @@ static void judge(const struct x86_model *model, const struct x86_description *g
     /* These two would show the guest the host's address of the last x87 instruction. */
     bool leaks = form->base.mnemonic == ZYDIS_MNEMONIC_FNSTENV ||
                  form->base.mnemonic == ZYDIS_MNEMONIC_FNSAVE;
+    form->size_prefix &= !(leaks && form->w); /* so that it alone tells where they lie */
     form->action = leaks ? SOFT_STEP : SOFT_COPY;
     if (insn->has_memory)
         find_masking(guest, insn, form);
