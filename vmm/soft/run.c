@@ -38,7 +38,9 @@ static bool catch_host_fault(void *context, struct host_fault *fault)
 {
     struct soft_cpu *cpu = context;
     const struct soft_cache *cache = &cpu->soft->cache;
-    if (fault->rip - (uintptr_t)cache->code.executable >= cache->code.size)
+    /* A page fault is never the guest's: it would mean that an access has gone astray. */
+    if (fault->rip - (uintptr_t)cache->code.executable >= cache->code.size ||
+        fault->vector == X86_VECTOR_PF)
         return false;
     cpu->host_fault.vector = fault->vector;
     cpu->host_fault.rip = fault->rip;
