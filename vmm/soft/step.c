@@ -66,12 +66,13 @@ static void move_runs(struct soft_cpu *cpu, uint64_t linear, uint64_t bytes, boo
 }
 
 /* Only the bytes that the mask picks may fault. */
-static void run_masked(struct soft_cpu *cpu, const struct soft_block *block, uint64_t linear)
+static void run_masked(struct soft_cpu *cpu, const struct soft_block *block)
 {
     bool write = block->decoded->form.writes_memory;
-    uint8_t *bounce = cpu->bounce + linear % 64;
     soft_fpu_release(cpu);
     uint64_t bytes = soft_masked_bytes(cpu, block->decoded);
+    uint64_t linear = bytes ? operand_address(&cpu->x86, block->decoded) : 0;
+    uint8_t *bounce = cpu->bounce + linear % 64;
     move_runs(cpu, linear, bytes, write, write ? NULL : bounce);
     run_on(cpu, block, bounce);
     if (write)
@@ -147,7 +148,7 @@ void soft_step(struct soft_cpu *cpu, unsigned mode)
     if (!decoded->insn.has_memory)
         run_on(cpu, block, NULL);
     else if (decoded->form.masking)
-        run_masked(cpu, block, operand_address(&cpu->x86, decoded));
+        run_masked(cpu, block);
     else
         run_with_memory(cpu, block, operand_address(&cpu->x86, decoded));
 }
