@@ -76,7 +76,7 @@ static void save(struct soft_cpu *cpu, const struct area *area)
         transfer(to + XSAVE_X87_REGISTERS, cpu->xsave + XSAVE_X87_REGISTERS,
                  XSAVE_XMM - XSAVE_X87_REGISTERS);
     }
-    if (area->wanted & (X86_XCR0_SSE | X86_XCR0_AVX)) {
+    if (area->wanted & (area->layout ? X86_XCR0_SSE : X86_XCR0_SSE | X86_XCR0_AVX)) {
         put(to + XSAVE_MXCSR, get(cpu->xsave + XSAVE_MXCSR, 4) & MXCSR_DEFINED, 4);
         put(to + XSAVE_MXCSR_MASK, MXCSR_DEFINED, 4);
     }
@@ -164,7 +164,8 @@ static void run_save(struct soft_cpu *cpu, struct area *area, uint64_t linear, b
     save(cpu, area);
     if (extended) {
         uint64_t others = area->layout ? 0 : get(area->bytes + XSAVE_IN_USE, 8) & ~area->wanted;
-        put(area->bytes + XSAVE_IN_USE, others | (in_use(cpu) & area->wanted), 8);
+        uint64_t unseen = area->only_eight << XSAVE_ZMM_UPPER16;
+        put(area->bytes + XSAVE_IN_USE, others | (in_use(cpu) & area->wanted & ~unseen), 8);
     }
     if (area->layout)
         put(area->bytes + XSAVE_COMPACTED, area->layout, 8);
