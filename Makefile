@@ -8,12 +8,13 @@ TARGET := $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 KMK := MAKEFLAGS= kmk -f Makefile.kmk -j$(JOBS) --no-print-directory KBUILD_QUIET=1
 PYTHON := $(CACHE)/python/bin/python
 UNIT_TESTS := $(or $(TEST:%=%_test),$(basename $(notdir $(wildcard tests/unit/*_test.c))))
+SOFT_TESTS := $(filter soft_%,$(UNIT_TESTS))
 
 ifneq ($(words $(CURDIR) $(CACHE)),2)
 $(error kBuild cannot build with a space in "$(CURDIR)" or "$(CACHE)": use another folder)
 endif
 
-.PHONY: all windows install demo test unit wine bench lint format clean
+.PHONY: all windows install demo test unit soft wine bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -40,12 +41,19 @@ demo: all
 test: all windows
 	@packaging/setup images test python
 	@$(KMK) KBUILD_TYPE=debug
-	@$(PYTHON) tests/run.py $(UNIT_TESTS:%=out/linux-debug/bin/%) out/win-release/bin/*_test.exe tests/system
+	@$(KMK) SOFT_TESTS="$(SOFT_TESTS)"
+	@$(PYTHON) tests/run.py $(UNIT_TESTS:%=out/linux-debug/bin/%) $(SOFT_TESTS:%=out/tests/release_%) \
+		out/win-release/bin/*_test.exe tests/system
 
 unit:
 	@packaging/setup build test
 	@$(KMK) KBUILD_TYPE=debug $(UNIT_TESTS)
 	@set -e; for test in $(UNIT_TESTS); do out/linux-debug/bin/$$test; done
+
+soft:
+	@packaging/setup build test
+	@$(KMK) SOFT_TESTS="$(SOFT_TESTS)" $(SOFT_TESTS:%=release_%)
+	@set -e; for test in $(SOFT_TESTS); do out/tests/release_$$test; done
 
 wine: windows
 	@python3 tests/run.py out/win-release/bin/$(or $(TEST),*)_test.exe
