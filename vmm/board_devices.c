@@ -39,6 +39,7 @@ static struct device *add_chipset(struct board *board, const struct row *row, st
         .cpus = board->setup->config->cpus,
         .ram_size = board->memory.size,
         .wires = {board->engine, pic_output, ioapic_routes},
+        .for_firmware = board->setup->config->firmware.enabled,
     };
     board->chipset = chipset_create(board, &config, error);
     return board->chipset ? chipset_device(board->chipset) : NULL;

@@ -97,7 +97,7 @@ struct chipset *chipset_create(struct board *board, const struct chipset_config 
     rtc_init(&chipset->rtc, board, config->ram_size);
     power_init(&chipset->power, board);
     if (host_bridge_attach(&chipset->host_bridge, chipset->bus, error) &&
-        lpc_attach(&chipset->lpc, chipset->bus, error) &&
+        (!config->for_firmware || lpc_attach(&chipset->lpc, chipset->bus, error)) &&
         power_draw_generation(&chipset->power, error))
         return chipset;
     chipset_destroy(&chipset->device);

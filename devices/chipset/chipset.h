@@ -28,6 +28,8 @@ struct chipset_config {
     unsigned cpus; /* APIC ids count from 0 */
     uint64_t ram_size;
     struct chipset_wires wires;
+    /* Only firmware needs to see the LPC bridge. Linux would load a driver for it, in vain. */
+    bool for_firmware;
 };
 
 struct chipset *chipset_create(struct board *board, const struct chipset_config *config,

@@ -105,7 +105,8 @@ void lpc_route_as_firmware_would(struct lpc *lpc)
 
 void lpc_state(struct lpc *lpc, struct state *state)
 {
-    pci_function_state(lpc->function, state, 1);
+    if (lpc->function)
+        pci_function_state(lpc->function, state, 1);
     state_bytes(state, 2, lpc->routes, sizeof lpc->routes);
     state_u32(state, 3, &lpc->lines);
 

@@ -5,7 +5,7 @@
 #include "devices/pci/bus.h"
 
 struct lpc {
-    struct pci_function *function;
+    struct pci_function *function; /* NULL unless attached; the steering works either way */
     struct pic *pic;
     uv_mutex_t lock;
     uint8_t routes[PCI_INTX_LINES];

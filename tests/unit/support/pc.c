@@ -22,7 +22,7 @@ static void ioapic_routes(void *machine, const struct chipset_msi *routes, unsig
 static struct pc *create_on(struct board *board, unsigned cpus)
 {
     struct pc *pc = calloc(1, sizeof *pc);
-    struct chipset_config config = {cpus, RAM_SIZE, {pc, pic_output, ioapic_routes}};
+    struct chipset_config config = {cpus, RAM_SIZE, {pc, pic_output, ioapic_routes}, true};
     struct error error;
 
     pc->board = board;
