@@ -3,10 +3,13 @@
 import hashlib
 import random
 import re
+import subprocess
 
 import pytest
+from harness import BIN
 
 PROMPT = "busybox# "
+RUN_MACHINE = BIN.parent / "bin/run_machine"
 
 
 def boot(berth, busybox, options, *flags):
@@ -23,7 +26,9 @@ def linux(shared_berth, busybox):
 
 def test_the_kernel_has_no_complaint_and_finds_the_devices(linux):
     complaints = linux.shell("vm", "dmesg -r | grep '^<[0-4]>' || true")
-    assert not re.search("acpi|pci|apic|firmware bug|rtc|serial|i8042", complaints, re.I), complaints
+    assert not re.search("acpi|pci|apic|firmware bug|rtc|serial|i8042", complaints, re.I), (
+        complaints
+    )
     assert "PCI ECAM" in linux.shell("vm", "cat /proc/iomem")
     drivers = "/sys/bus/platform/drivers"
     linux.shell("vm", f"ls {drivers}/pvpanic-mmio/QEMU0001:00 {drivers}/vmgenid/BRTH0001:00")
@@ -38,10 +43,23 @@ def test_the_rtc_alarm_interrupts(linux):
 
 def test_a_flood_of_input_arrives_whole(linux):
     data = random.Random(1).randbytes(100_000).hex()
-    linux.type("vm", f"stty raw -echo; echo g$?o; head -c {len(data)} >/flood; stty sane\n")
+    receive = f"head -c {len(data)} | md5sum"
+    linux.type("vm", f"stty raw -echo; echo g$?o; {receive}; stty sane; echo e$?nd\n")
     linux.wait_for("vm", "g0o")
     linux.type("vm", data)
-    assert hashlib.md5(data.encode()).hexdigest() in linux.shell("vm", "md5sum /flood")
+    linux.wait_for("vm", "e0nd")
+    assert hashlib.md5(data.encode()).hexdigest() in linux.log("vm")
+
+
+def test_a_copy_reseeds_its_random_generator(busybox, tmp_path):
+    def run(*flags):
+        command = [RUN_MACHINE, *busybox.flags[:4], "--timeout", "200", *flags]
+        return subprocess.check_output(command, stdin=subprocess.DEVNULL).decode()
+
+    reseeded = "crng reseeded due to virtual machine fork"
+    verbose = ["--append", "console=ttyS0 loglevel=6"]
+    assert reseeded not in run(*verbose, "--until", PROMPT, "--save", tmp_path / "vm")
+    assert reseeded in run("--restore", tmp_path / "vm", "--new-generation", "--until", reseeded)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ static const char usage[] =
     "  [--disk FILE[,nvme|scsi|sata][,readonly][,cache][,cdrom][,snapshot]]...\n"
     "  [--timeout SECONDS] [--until TEXT]    end after that long, or once the guest prints TEXT\n"
     "  [--save PREFIX] [--restore PREFIX]    PREFIX.state and PREFIX.memory; saves at that end\n"
+    "  [--new-generation]                    after --restore: tells the guest that it is a copy\n"
     "  [--cycle MS]                          saves and restores that often; needs --save\n"
     "Exit codes: 0 power-off, saved or TEXT seen; 1 error; 10 reboot; 11 panic; 12 triple fault;\n"
     "13 engine failure; 14 paused by a host failure or damage; 124 timeout\n";
@@ -240,25 +241,16 @@ static void disk_add(struct machine_config *config, char *text)
 static void options_parse(struct run *run, int count, char **arguments)
 {
     static const struct option options[] = {
-        {"kernel", 1, 0, 'k'},
-        {"initrd", 1, 0, 'i'},
-        {"append", 1, 0, 'a'},
-        {"engine", 1, 0, 'e'},
-        {"cpus", 1, 0, 'c'},
-        {"memory", 1, 0, 'm'},
-        {"cpu-features", 1, 0, 'f'},
-        {"reboot", 0, 0, 'b'},
-        {"counters", 0, 0, 'n'},
-        {"disk", 1, 0, 'd'},
-        {"timeout", 1, 0, 't'},
-        {"until", 1, 0, 'u'},
-        {"save", 1, 0, 's'},
-        {"restore", 1, 0, 'r'},
-        {"cycle", 1, 0, 'y'},
-        {"firmware", 1, 0, 'F'},
-        {"variables", 1, 0, 'V'},
-        {"display-rom", 1, 0, 'D'},
-        {0},
+        {"kernel", 1, 0, 'k'},         {"initrd", 1, 0, 'i'},
+        {"append", 1, 0, 'a'},         {"engine", 1, 0, 'e'},
+        {"cpus", 1, 0, 'c'},           {"memory", 1, 0, 'm'},
+        {"cpu-features", 1, 0, 'f'},   {"reboot", 0, 0, 'b'},
+        {"counters", 0, 0, 'n'},       {"disk", 1, 0, 'd'},
+        {"timeout", 1, 0, 't'},        {"until", 1, 0, 'u'},
+        {"save", 1, 0, 's'},           {"restore", 1, 0, 'r'},
+        {"new-generation", 0, 0, 'g'}, {"cycle", 1, 0, 'y'},
+        {"firmware", 1, 0, 'F'},       {"variables", 1, 0, 'V'},
+        {"display-rom", 1, 0, 'D'},    {0},
     };
     struct machine_config *config = &run->config;
     for (int option; (option = getopt_long(count, arguments, "", options, NULL)) != -1;) {
@@ -280,6 +272,7 @@ static void options_parse(struct run *run, int count, char **arguments)
         case 'u': run->until = optarg; break;
         case 's': run->save = optarg; break;
         case 'r': config->saved = open_saved(optarg, UV_FS_O_RDONLY); break;
+        case 'g': config->saved.new_generation = true; break;
         case 'y': run->cycle_ms = strtoul(optarg, NULL, 10); break;
         default: fputs(usage, stderr); exit(1);
         }
