@@ -9,7 +9,7 @@ import pytest
 from harness import BIN
 
 PROMPT = "busybox# "
-RUN_MACHINE = BIN.parent / "bin/run_machine"
+RUN_MACHINE = BIN / "run_machine"
 
 
 def boot(berth, busybox, options, *flags):
