@@ -40,6 +40,7 @@ demo: all
 
 test: all windows
 	@packaging/setup images test python
+	@$(KMK) BENCH=1
 	@$(KMK) KBUILD_TYPE=debug
 	@$(KMK) SOFT_TESTS="$(SOFT_TESTS)"
 	@$(PYTHON) tests/run.py $(UNIT_TESTS:%=out/linux-debug/bin/%) $(SOFT_TESTS:%=out/tests/release_%) \
