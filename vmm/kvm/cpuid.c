@@ -13,7 +13,7 @@ static const struct {
 } host_bits[] = {
     {{7, 0, EDX}, 0xbc000600},          {{7, 2, EDX}, 0x0000003f},
     {{0x80000008, 0, EBX}, 0x750ad004}, {{0x80000021, 0, EAX}, 0x38000064},
-    {{0x80000021, 0, ECX}, 0x00000006},
+    {{0x80000021, 0, ECX}, 0x00000086},
 };
 
 static uint32_t supported_word(const struct kvm_cpuid_table *table, struct x86_cpuid_place place)

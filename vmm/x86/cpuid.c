@@ -159,7 +159,7 @@ static void leaf_amd(const struct x86_model *model, uint32_t leaf, uint32_t out[
         BTC_NO = 1 << 29,
         LFENCE_SERIALISES = 1 << 2,
         SRSO_NO = 1 << 29,
-        TSA_NO = 3 << 1,
+        TSA_NO = 1 << 1 | 1 << 2 | 1 << 7, /* SQ, L1 and FILL */
         L1 = L1_KIB << 24 | 8 << 16 | 1 << 8 | LINE_BYTES,
         SIXTEEN_WAYS = 8 << 12 | 1 << 8 | LINE_BYTES,
     };
