@@ -19,6 +19,10 @@ void *board_ram(struct board *board, uint64_t address, uint64_t size);
 /* Call after every write to guest RAM, and before telling the guest of it. */
 void board_ram_written(struct board *board, uint64_t address, uint64_t size);
 
+/* Gives RAM back to the host. It stays usable, but what it holds is then undefined. One thread at
+ * a time. */
+void board_ram_discard(struct board *board, uint64_t address, uint64_t size);
+
 /* Checked copies; false unless the whole range is RAM. */
 bool board_ram_read(struct board *board, uint64_t address, void *data, size_t size);
 bool board_ram_write(struct board *board, uint64_t address, const void *data, size_t size);

@@ -23,6 +23,12 @@ struct host_ram *host_ram_create(uint64_t size, const struct host_ram_view *view
 void host_ram_destroy(struct host_ram *ram);
 uint8_t *host_ram_base(const struct host_ram *ram);
 
+/* Frees the pages, which then hold zeros, their file's bytes or, on Windows, anything. */
+void host_ram_discard(struct host_ram *ram, uint64_t offset, uint64_t size);
+
+/* Replaces the pages by zeros that no file backs. False, with nothing done, if the host cannot. */
+bool host_ram_detach(struct host_ram *ram, uint64_t offset, uint64_t size);
+
 /* Says for each page, without touching it, whether it may have been written since creation. */
 void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, bool *written);
 

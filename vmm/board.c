@@ -26,6 +26,12 @@ void board_ram_written(struct board *board, uint64_t address, uint64_t size)
     board->engine->ops->memory_written(board->engine, address, size);
 }
 
+void board_ram_discard(struct board *board, uint64_t address, uint64_t size)
+{
+    if (memory_discard(&board->memory, address, size))
+        board_ram_written(board, address, size);
+}
+
 bool board_ram_read(struct board *board, uint64_t address, void *data, size_t size)
 {
     const void *ram = board_ram(board, address, size);

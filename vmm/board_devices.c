@@ -5,6 +5,7 @@
 
 #include "devices/disk_controller.h"
 #include "devices/state_codec.h"
+#include "devices/virtio/balloon.h"
 #include "devices/virtio/rng.h"
 
 struct row {
@@ -81,6 +82,11 @@ static bool has_network(const struct machine_config *config, const struct row *r
     return config->links.network;
 }
 
+static struct device *add_balloon(struct board *board, const struct row *row, struct error *error)
+{
+    return virtio_balloon_create(board, chipset_pci_bus(board->chipset), row->slot, error);
+}
+
 static bool required(const struct machine_config *config, const struct row *row)
 {
     (void)config;
@@ -154,6 +160,7 @@ static const struct row rows[] = {
     {"network", 7, 5, has_network, add_card, NULL},
     {"vsock", 8, 6, NULL, add_vsock, NULL},
     {"fs", 9, 7, NULL, add_fs, NULL},
+    {"balloon", 10, 8, NULL, add_balloon, NULL},
 };
 
 enum { ROW_COUNT = sizeof rows / sizeof *rows };

@@ -115,8 +115,11 @@ bool memory_open(struct memory *memory, uint64_t size, const uv_file *files, uns
             return false;
     }
     struct host_ram_view *views = calloc(MEMORY_MAX_MAPPINGS, sizeof *views);
-    if (!views)
+    memory->backed = calloc(size / MEMORY_GRANULE, sizeof *memory->backed);
+    if (!views || !memory->backed) {
+        free(views);
         return error_set(error, "out_of_memory", "out of memory");
+    }
     uint64_t threshold = mapping_threshold(table);
     size_t count = 0;
     for (uint32_t i = 0; i < table->extent_count; i++)
@@ -131,6 +134,9 @@ bool memory_open(struct memory *memory, uint64_t size, const uv_file *files, uns
     memory->low_size = size < LAYOUT_LOW_RAM_LIMIT ? size : LAYOUT_LOW_RAM_LIMIT;
     for (uint32_t i = 0; i < table->extent_count; i++) {
         struct host_ram_view view = extent_view(memory, i);
+        for (uint64_t at = view.offset / MEMORY_GRANULE;
+             at * MEMORY_GRANULE < view.offset + view.size; at++)
+            memory->backed[at] = true;
         if (table->extents[i].count < threshold &&
             !descriptor_read(view.file, memory->base + view.offset, view.size, view.file_offset,
                              "the saved memory", error))
@@ -143,6 +149,7 @@ void memory_close(struct memory *memory)
 {
     host_ram_destroy(memory->ram);
     memory_table_free(&memory->table);
+    free(memory->backed);
     *memory = (struct memory){0};
 }
 
@@ -154,6 +161,25 @@ void *memory_at(const struct memory *memory, uint64_t address, uint64_t size)
     if (address < LAYOUT_HIGH_RAM || offset >= high_size || size > high_size - offset)
         return NULL;
     return memory->base + memory->low_size + offset;
+}
+
+bool memory_discard(struct memory *memory, uint64_t address, uint64_t size)
+{
+    const uint8_t *start = memory_at(memory, address, size);
+    if (!start)
+        return false;
+    uint64_t offset = start - memory->base, first = (offset + MEMORY_GRANULE - 1) / MEMORY_GRANULE;
+    uint64_t end = (offset + size) / MEMORY_GRANULE;
+    if (first >= end)
+        return false;
+    /* Over a layer, a mere discard would bring back its dead bytes, to be read and saved again. */
+    size = (end - first) * MEMORY_GRANULE;
+    if (memchr(memory->backed + first, true, end - first) &&
+        host_ram_detach(memory->ram, first * MEMORY_GRANULE, size))
+        memset(memory->backed + first, false, end - first);
+    else
+        host_ram_discard(memory->ram, first * MEMORY_GRANULE, size);
+    return true;
 }
 
 bool memory_verify(const struct memory *memory, const _Atomic bool *cancel, struct error *error)

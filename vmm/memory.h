@@ -35,6 +35,7 @@ struct memory {
     struct host_ram *ram;
     struct memory_table table; /* what it started as */
     uv_file files[MACHINE_MAX_MEMORY_LAYERS];
+    bool *backed; /* by granule: the table has pages of it, and they have not been discarded */
 };
 
 /* Saves or loads; a load refuses extents that lie outside `size` bytes of RAM or their layer. */
@@ -49,6 +50,9 @@ void memory_close(struct memory *memory);
 
 /* The host address of a range of guest addresses, or NULL unless all of it is RAM. */
 void *memory_at(const struct memory *memory, uint64_t address, uint64_t size);
+
+/* Frees the whole granules in a range of guest addresses. False if there are none. */
+bool memory_discard(struct memory *memory, uint64_t address, uint64_t size);
 
 /* Reads every layer through, on any thread. Gives up, with success, once `*cancel` is set. */
 bool memory_verify(const struct memory *memory, const _Atomic bool *cancel, struct error *error);

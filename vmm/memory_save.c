@@ -93,14 +93,14 @@ static bool pages_store(struct writer *writer, uint32_t page, uint32_t count)
     return extent_add(writer, extent);
 }
 
-/* The first old extent that overlaps the pages. Calls come in order of page. */
-static const struct memory_extent *old_extent(struct writer *writer, uint32_t page, uint32_t count)
+/* The old extent that holds the page, if any. Calls come in order of page. */
+static const struct memory_extent *old_extent(struct writer *writer, uint32_t page)
 {
     const struct memory_table *old = &writer->memory->table;
     for (; writer->old < old->extent_count; writer->old++) {
         const struct memory_extent *extent = &old->extents[writer->old];
         if (extent->page + extent->count > page)
-            return extent->page < page + count ? extent : NULL;
+            return extent->page <= page ? extent : NULL;
     }
     return NULL;
 }
@@ -109,13 +109,13 @@ static bool granule_save(struct writer *writer, uint32_t page, const bool *writt
                          bool incremental)
 {
     bool any_written = memchr(written, true, GRANULE_PAGES);
-    bool any_old = old_extent(writer, page, GRANULE_PAGES);
+    bool any_old = writer->memory->backed[page / GRANULE_PAGES];
     if (!any_written && !any_old)
         return true;
     if (!incremental || !any_old)
         return pages_store(writer, page, GRANULE_PAGES);
     for (uint32_t i = page; i < page + GRANULE_PAGES; i++) {
-        const struct memory_extent *old = old_extent(writer, i, 1);
+        const struct memory_extent *old = old_extent(writer, i);
         if (written[i - page] && !pages_store(writer, i, 1))
             return false;
         if (!written[i - page] && old &&

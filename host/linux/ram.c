@@ -12,6 +12,9 @@
 
 enum { HUGE_PAGE = 2 << 20, PAGEMAP_BATCH = 1024 };
 
+/* Each can add two mappings, of the 65,000 or so that a process may have. */
+enum { MAX_DETACHES = 16384 };
+
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
 #define PAGEMAP_FILE (UINT64_C(1) << 61)
@@ -21,6 +24,7 @@ struct host_ram {
     uint8_t *base;
     uint64_t size;
     int pagemap;
+    unsigned detaches;
 };
 
 static bool view_map(struct host_ram *ram, const struct host_ram_view *view, struct error *error)
@@ -71,6 +75,23 @@ void host_ram_destroy(struct host_ram *ram)
 uint8_t *host_ram_base(const struct host_ram *ram)
 {
     return ram->base;
+}
+
+void host_ram_discard(struct host_ram *ram, uint64_t offset, uint64_t size)
+{
+    madvise(ram->base + offset, size, MADV_DONTNEED);
+}
+
+bool host_ram_detach(struct host_ram *ram, uint64_t offset, uint64_t size)
+{
+    if (ram->detaches == MAX_DETACHES ||
+        mmap(ram->base + offset, size, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0) == MAP_FAILED)
+        return false;
+    ram->detaches++;
+    madvise(ram->base + offset, size, MADV_HUGEPAGE);
+    madvise(ram->base + offset, size, MADV_DONTDUMP);
+    return true;
 }
 
 /* A page that was written is anonymous, in memory or in swap. */

@@ -110,6 +110,22 @@ uint8_t *host_ram_base(const struct host_ram *ram)
     return ram->base;
 }
 
+/* This fails, harmlessly, in a view. */
+void host_ram_discard(struct host_ram *ram, uint64_t offset, uint64_t size)
+{
+    if (VirtualAlloc(ram->base + offset, size, MEM_RESET, PAGE_READWRITE))
+        VirtualUnlock(ram->base + offset, size); /* takes them out of the working set */
+}
+
+/* Part of a view cannot be unmapped. */
+bool host_ram_detach(struct host_ram *ram, uint64_t offset, uint64_t size)
+{
+    (void)ram;
+    (void)offset;
+    (void)size;
+    return false;
+}
+
 void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, bool *written)
 {
     (void)ram;

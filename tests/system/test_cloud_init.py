@@ -77,7 +77,7 @@ def cut_off(berth):
     command = ["unshare", "-rn", "sh", "-c", '/sbin/ip link set lo up && exec "$0"', BIN / "berthd"]
     berth.daemon = subprocess.Popen(command, env=berth.environment)
     eventually(berth.answers)
-    return ["nsenter", "-Un", "--preserve-credentials", "-t", str(berth.daemon.pid)]
+    return ["nsenter", "-U", "-n", "--preserve-credentials", "-t", str(berth.daemon.pid)]
 
 
 def test_cloud_init_provisions_a_guest_that_has_no_agent(berth, linux_guest, tmp_path):

@@ -5,6 +5,7 @@ import os
 import random
 import struct
 import time
+from pathlib import Path
 
 import pytest
 from harness import eventually
@@ -133,6 +134,26 @@ def test_a_later_save_stores_only_what_changed(linux):
     sizes = {name: path.stat().st_size for name, path in saved_files(linux, "linux").items()}
     assert 1000000 < sizes["saved.memory.1"] < 30000000 < sizes["saved.memory"] < 1 << 30
     assert linux.shell("linux", "md5sum -c /tmp/sums").count("OK") == 2
+
+
+def test_freed_memory_goes_back_to_the_host_and_out_of_the_state(linux):
+    def private_mib():
+        status = Path(f"/proc/{linux.show('linux')['worker']['pid']}/status").read_text()
+        return int(status.partition("RssAnon:")[2].split()[0]) >> 10
+
+    linux.shell("linux", "yes | head -c 200m >/tmp/big")
+    full = private_mib()
+    linux.shell("linux", "rm /tmp/big")
+    eventually(lambda: private_mib() < full - 150)
+    cycle(linux, "linux")
+    assert (
+        max(
+            path.stat().st_size
+            for name, path in saved_files(linux, "linux").items()
+            if name != "saved.memory"
+        )
+        < 100 << 20
+    )
 
 
 def test_busy_queues_carry_on_after_saves_at_random_moments(linux):

@@ -102,6 +102,12 @@ void board_ram_written(struct board *board, uint64_t address, uint64_t size)
     board->bytes_written += size;
 }
 
+void board_ram_discard(struct board *board, uint64_t address, uint64_t size)
+{
+    if (board_ram(board, address, size))
+        memset(board->ram + address, 0, size);
+}
+
 bool board_ram_read(struct board *board, uint64_t address, void *data, size_t size)
 {
     const void *ram = board_ram(board, address, size);
