@@ -141,7 +141,8 @@ def test_freed_memory_goes_back_to_the_host_and_out_of_the_state(linux):
         status = Path(f"/proc/{linux.show('linux')['worker']['pid']}/status").read_text()
         return int(status.partition("RssAnon:")[2].split()[0]) >> 10
 
-    linux.shell("linux", "yes | head -c 200m >/tmp/big")
+    linux.shell("linux", "dd if=/dev/urandom of=/tmp/part bs=1M count=1")
+    linux.shell("linux", "for n in $(seq 200); do echo /tmp/part; done | xargs cat >/tmp/big")
     full = private_mib()
     linux.shell("linux", "rm /tmp/big")
     eventually(lambda: private_mib() < full - 150)

@@ -99,7 +99,7 @@ static void any_chain_of_saves_equals_a_plain_copy(void **state)
             memset(expected + at, byte, size);
             memset(chain.memory.base + at, byte, size);
         }
-        size_t first = rand_r(&seed) % (SIZE / MEMORY_GRANULE - 4) * MEMORY_GRANULE;
+        size_t first = rand_r(&seed) % (RAM_SIZE / MEMORY_GRANULE - 4) * MEMORY_GRANULE;
         assert_true(memory_discard(&chain.memory, first + 1, 4 * MEMORY_GRANULE));
         /* What a discard leaves is the host's choice, but it keeps to whole granules. */
         first += MEMORY_GRANULE;
