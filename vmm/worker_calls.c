@@ -43,13 +43,26 @@ static void on_changed(void *context)
     }
 }
 
+/* A guest runs on when its log is full, and cannot fill the host's disk through it. */
+static void serial_log_append(uv_file log, const uint8_t *bytes, size_t size)
+{
+    enum { LOG_LIMIT = 1 << 30 };
+    static const char notice[] = "\r\n[berth: the serial log has reached 1 GiB and ends here]\r\n";
+    static const char what[] = "the serial log";
+    struct error ignored;
+    uint64_t used;
+    if (!descriptor_size(log, &used, what, &ignored) || used >= LOG_LIMIT)
+        return;
+    descriptor_write(log, bytes, size, DESCRIPTOR_POSITION, what, &ignored);
+    if (used + size >= LOG_LIMIT)
+        descriptor_write(log, notice, strlen(notice), DESCRIPTOR_POSITION, what, &ignored);
+}
+
 static void on_serial_output(void *context, const uint8_t *bytes, size_t size)
 {
     struct worker *worker = context;
-    struct error ignored; /* a guest runs on when its log is full */
     if (worker->config.serial_log != MACHINE_NO_FILE)
-        descriptor_write(worker->config.serial_log, bytes, size, DESCRIPTOR_POSITION,
-                         "the serial log", &ignored);
+        serial_log_append(worker->config.serial_log, bytes, size);
     worker_streams_send(&worker->consoles, bytes, size);
 }
 

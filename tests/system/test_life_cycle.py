@@ -144,6 +144,19 @@ def test_a_huge_log_is_sent_in_constant_memory(berth):
     assert daemon_figure(berth, "VmHWM") < 64 << 10
 
 
+def test_the_log_ends_at_its_limit_and_the_console_goes_on(berth):
+    berth.boot_guest("a", "echo", until="vCPUs\n")
+    log = berth.state / "vms/a/serial.log"
+    os.truncate(log, (1 << 30) - 1)
+    berth.type("a", "x")
+    size = eventually(lambda: log.stat().st_size > 1 << 30 and log.stat().st_size)
+    with berth.popen("console", "a", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as console:
+        os.write(console.stdin.fileno(), b"more\n")
+        assert console.stdout.readline().endswith(b"more\n")
+    assert log.stat().st_size == size
+    assert "ends here" in berth.call("POST", "/v1/vms/a/kill")["reason"]["console"][-1]
+
+
 def test_clients_that_leave_take_their_threads_with_them(berth):
     berth.boot_guest("a", "echo", until="ready")
     berth.restart_daemon()
