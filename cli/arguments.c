@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "host/text.h"
 
 #define USAGE(error, ...) error_set(error, "usage", __VA_ARGS__)
 
@@ -107,12 +108,12 @@ static char **command_find(struct invocation *invocation, char **arguments, stru
 
 struct operand_rule {
     unsigned least, most;
-    bool takes_rest;
+    bool takes_rest, repeats;
 };
 
 static struct operand_rule operand_rule_read(const char *synopsis)
 {
-    struct operand_rule rule = {0};
+    struct operand_rule rule = {.repeats = strcmp(synopsis, "NAME...") == 0};
     for (const char *at = synopsis; *at && !rule.takes_rest; at += strspn(at, " ")) {
         rule.takes_rest = *at == '-';
         rule.most += !rule.takes_rest;
@@ -136,6 +137,9 @@ static bool operands_and_flags_take(struct invocation *invocation, char **at, st
         } else if (has_flags && (*at)[0] == '-' && (*at)[1]) {
             if (!flag_take(invocation, &at, error))
                 return false;
+        } else if (rule.repeats && **at) {
+            json_array_append_new(invocation->names, text_from(*at));
+            count++;
         } else if (count < rule.most && **at) {
             invocation->operands[count++] = *at;
         } else if (count == rule.most && rule.takes_rest) {
@@ -153,7 +157,8 @@ static bool operands_and_flags_take(struct invocation *invocation, char **at, st
 
 bool invocation_parse(struct invocation *invocation, char **arguments, struct error *error)
 {
-    *invocation = (struct invocation){.settings = json_object(), .options = json_object()};
+    *invocation = (struct invocation){
+        .names = json_array(), .settings = json_object(), .options = json_object()};
     if (!*arguments)
         return USAGE(error, "a command is missing; see `berth --help`");
     if (is_help(*arguments) || strcmp(*arguments, "help") == 0) {

@@ -11,8 +11,9 @@ struct invocation {
     struct client *client;
     const char *operands[MAX_OPERANDS]; /* NULL past the last */
     char **rest;                        /* what follows "--", ending with NULL */
-    json_t *settings;                   /* from the machine flags, as the API takes them */
-    json_t *options;                    /* from the command's own flags, by their field */
+    json_t *names;    /* for "NAME...": the command runs once for each, as its first operand */
+    json_t *settings; /* from the machine flags, as the API takes them */
+    json_t *options;  /* from the command's own flags, by their field */
     bool wants_json, wants_help;
     bool is_unattended; /* a command in a guest gets no input */
     int exit_code;      /* a failure that leaves it at 0 exits with 1 */

@@ -5,6 +5,26 @@
 #include "cli/output.h"
 #include "host/service.h"
 
+static void error_print(const struct error *error)
+{
+    fputs("berth: ", stderr);
+    print_text(stderr, error->message);
+    fputc('\n', stderr);
+}
+
+/* A failure for one name does not keep the others from their turn. */
+static void run_for_each_name(struct invocation *invocation)
+{
+    for (size_t i = 0; i < json_array_size(invocation->names); i++) {
+        struct error error;
+        invocation->operands[0] = json_string_value(json_array_get(invocation->names, i));
+        if (!invocation->command->run(invocation, &error)) {
+            error_print(&error);
+            invocation->exit_code = 1;
+        }
+    }
+}
+
 static bool invocation_run(struct invocation *invocation, struct error *error)
 {
     if (invocation->wants_help) {
@@ -15,8 +35,10 @@ static bool invocation_run(struct invocation *invocation, struct error *error)
     if (!client_open(&client, error))
         return false;
     invocation->client = &client;
-    bool ok = invocation->command->run(invocation, error);
+    run_for_each_name(invocation);
+    bool ok = json_array_size(invocation->names) || invocation->command->run(invocation, error);
     client_close(&client);
+    invocation->client = NULL;
     return ok;
 }
 
@@ -30,12 +52,11 @@ int main(int count, char **arguments)
         invocation_parse(&invocation, arguments + 1, &error) && invocation_run(&invocation, &error);
     if (ok && (fflush(stdout) != 0 || ferror(stdout)))
         ok = error_set(&error, "io_error", "cannot write to standard output");
+    json_decref(invocation.names);
     json_decref(invocation.settings);
     json_decref(invocation.options);
     if (ok)
         return invocation.exit_code;
-    fputs("berth: ", stderr);
-    print_text(stderr, error.message);
-    fputc('\n', stderr);
+    error_print(&error);
     return strcmp(error.code, "usage") == 0 ? EXIT_USAGE : invocation.exit_code ?: 1;
 }

@@ -128,6 +128,13 @@ def test_listings_and_set(berth):
     assert berth.show("a")["cpus"] == 1 and "append" not in berth.show("a")
 
 
+def test_several_names_carry_on_past_a_failure(berth):
+    for name in "abc":
+        berth("create", name, "--kernel", KERNEL)
+    assert "no VM named absent" in berth.fails("rm", "a", "absent", "--force", "c")
+    assert berth("ls", "-q") == "b\n"
+
+
 def test_output_that_cannot_be_written_is_a_failure(berth):
     with open("/dev/full", "w") as full:
         assert berth.popen("ls", stdout=full, stderr=subprocess.DEVNULL).wait() == 1
