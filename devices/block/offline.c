@@ -81,7 +81,9 @@ static bool copy(struct block_image *source, struct block_image *target, struct 
 {
     uint64_t size = source->description.size;
     char *bytes = malloc(COPY_SIZE);
-    bool ok = bytes || block_no_memory(error);
+    if (!bytes)
+        return block_no_memory(error);
+    bool ok = true;
     for (uint64_t offset = 0, step; ok && offset < size; offset += step) {
         struct block_extent extent;
         ok = block_image_map(source, offset, size - offset, &extent, error);

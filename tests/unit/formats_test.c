@@ -28,9 +28,7 @@ static const struct variant {
     {BLOCK_VHDX, "vhdx -o subformat=fixed"},
 };
 
-#define FOR_EACH_VARIANT(variant)                                                                  \
-    for (const struct variant *variant = variants;                                                 \
-         variant < variants + sizeof variants / sizeof *variants; variant++)
+static const struct variant *const variants_end = variants + sizeof variants / sizeof *variants;
 
 static uint8_t *make_source(void)
 {
@@ -75,8 +73,7 @@ static void every_format_reads_right_on_4k_storage(void **state)
 {
     (void)state;
     uint8_t *contents = make_source();
-    FOR_EACH_VARIANT(variant)
-    {
+    for (const struct variant *variant = variants; variant < variants_end; variant++) {
         struct error error;
         struct block_layer layer;
         struct block_description description = {0};
@@ -246,8 +243,7 @@ static void damage_is_named(void **state)
         patch("image", cases[i].offset, &cases[i].value, 1);
         assert_refused("image", "damaged_image", cases[i].words);
     }
-    FOR_EACH_VARIANT(variant)
-    {
+    for (const struct variant *variant = variants; variant < variants_end; variant++) {
         if (variant->format == BLOCK_RAW || strstr(variant->options, "on,subformat=fixed"))
             continue; /* without its footer, such a VHD is a raw disk */
         make_image(variant->options);
@@ -263,8 +259,7 @@ static void scrambled_images_fail_cleanly(void **state)
     unsigned seed = 11, refused = 0, accepted = 0;
     uint8_t *contents = images_make_contents(SIZE, 3), bytes[4096];
     images_store("source", contents, 600 << 10);
-    FOR_EACH_VARIANT(variant)
-    {
+    for (const struct variant *variant = variants; variant < variants_end; variant++) {
         make_image(variant->options);
         struct drive *original = images_load("image", 1);
         struct block_layer layer = {images_open("image"), variant->format};

@@ -82,10 +82,10 @@ static unsigned status(const struct rig *rig)
 static void a_batch_gets_random_bytes_and_one_interrupt(void **state)
 {
     struct rig *rig = *state;
-    for (uint16_t head = 0; head < SIZE; head++)
+    for (int head = 0; head < SIZE; head++)
         offer(rig, head);
     split_ring_kick(&rig->ring);
-    for (uint16_t head = 0; head < SIZE; head++)
+    for (int head = 0; head < SIZE; head++)
         assert_served(rig, head, 64);
     const char *data = board_ram(rig->card.board, DATA_AT, 128);
     assert_memory_not_equal(data, data + 64, 64);
