@@ -77,7 +77,7 @@ void emit_load_constant(struct emitter *out, unsigned reg, uint64_t constant)
         emit_bytes(out, constant, 4);
         return;
     }
-    emit_bytes(out, 0x40 | wide << 3 | reg >> 3, 1);
+    emit_bytes(out, (wide ? 0x48 : 0x40) | reg >> 3, 1);
     emit_bytes(out, 0xb8 | (reg & 7), 1);
     emit_bytes(out, constant, wide ? 8 : 4);
 }

@@ -92,7 +92,6 @@ static bool is_opaque(const struct step *step)
 }
 
 /* Which of `wanted` the code at `offset` may read before it writes them. */
-// NOLINTNEXTLINE(misc-no-recursion): `budget` bounds it
 static unsigned live_at(struct translation *t, int64_t offset, unsigned wanted, int budget)
 {
     unsigned live = 0;

@@ -156,10 +156,10 @@ static uint8_t *open_window(struct x86_cpu *x86, struct window *window, uint64_t
     return window->copy;
 }
 
-static void run_save(struct soft_cpu *cpu, struct area *area, uint64_t linear, bool extended)
+static void run_save(struct soft_cpu *cpu, struct area *area, struct window *window,
+                     uint64_t linear, bool extended)
 {
-    struct window window;
-    area->bytes = open_window(&cpu->x86, &window, linear,
+    area->bytes = open_window(&cpu->x86, window, linear,
                               extended ? extent(area, area->wanted) : FXSAVE_SIZE, true);
     save(cpu, area);
     if (extended) {
@@ -169,8 +169,8 @@ static void run_save(struct soft_cpu *cpu, struct area *area, uint64_t linear, b
     }
     if (area->layout)
         put(area->bytes + XSAVE_COMPACTED, area->layout, 8);
-    if (area->bytes == window.copy)
-        x86_range_write(&cpu->x86, &window.range, window.copy);
+    if (area->bytes == window->copy)
+        x86_range_write(&cpu->x86, &window->range, window->copy);
 }
 
 /* Returns XSTATE_BV. */
@@ -188,11 +188,11 @@ static uint64_t read_header(struct x86_cpu *x86, struct area *area, uint64_t lin
     return header[0];
 }
 
-static void run_restore(struct soft_cpu *cpu, struct area *area, uint64_t linear, bool extended)
+static void run_restore(struct soft_cpu *cpu, struct area *area, struct window *window,
+                        uint64_t linear, bool extended)
 {
-    struct window window;
     uint64_t present = extended ? read_header(&cpu->x86, area, linear) : LEGACY;
-    area->bytes = open_window(&cpu->x86, &window, linear,
+    area->bytes = open_window(&cpu->x86, window, linear,
                               extended ? extent(area, area->wanted & present) : FXSAVE_SIZE, false);
     x86_require(&cpu->x86,
                 !loads_mxcsr(area, present) || get(area->bytes + XSAVE_MXCSR, 4) <= MXCSR_DEFINED,
@@ -223,14 +223,15 @@ bool soft_emulate_xsave(struct soft_cpu *cpu, const struct x86_insn *insn)
     uint64_t linear = x86_linear(x86, insn->segment, x86_operand_offset(x86, insn));
     x86_require(x86, linear % (extended ? 64 : 16) == 0, X86_VECTOR_GP, 0);
 
+    struct window window;
     struct area area = {.wanted = extended ? x86_edx_eax(x86) & x86->r.xcr0 : LEGACY,
                         .only_eight = insn->code_size != 8};
     if (feature == X86_FEATURE_XSAVEC)
         area.layout = area.wanted | COMPACTED;
     soft_fpu_release(cpu);
     if (insn->reg & 1)
-        run_restore(cpu, &area, linear, extended);
+        run_restore(cpu, &area, &window, linear, extended);
     else
-        run_save(cpu, &area, linear, extended);
+        run_save(cpu, &area, &window, linear, extended);
     return true;
 }

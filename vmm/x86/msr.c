@@ -25,7 +25,7 @@ enum {
 #define MSR_KERNEL_GS_BASE 0xc0000102
 #define MSR_TSC_AUX 0xc0000103
 
-static uint64_t *find(struct x86_cpu *cpu, uint32_t msr)
+static __attribute__((nonnull)) uint64_t *find(struct x86_cpu *cpu, uint32_t msr)
 {
     struct x86_msrs *msrs = &cpu->r.msr;
     switch (msr) {
