@@ -1,30 +1,10 @@
-#include "vmm/machine.h"
+#include "vmm/machine_private.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "host/descriptor.h"
 #include "vmm/disks.h"
 #include "vmm/engines.h"
-#include "vmm/memory_check.h"
-#include "vmm/panic_watch.h"
-
-struct machine {
-    struct board_setup setup;
-    struct machine_observer observer;
-    struct machine_status status;
-    struct board *board; /* NULL once stopped */
-    struct links links;
-    struct memory_check check;
-    struct panic_watch panic;
-    json_t *last_counters;
-
-    /* News from other threads. */
-    uv_async_t wake;
-    uv_mutex_t lock;
-    enum machine_reason halt;
-    char halt_detail[1024];
-};
 
 const char *machine_reason_name(enum machine_reason reason)
 {
@@ -58,13 +38,6 @@ bool machine_has_stopped(const struct machine *machine)
     return machine->status.reason >= MACHINE_POWER_OFF;
 }
 
-static void status_set(struct machine *machine, enum machine_reason reason, const char *detail)
-{
-    machine->status.reason = reason;
-    snprintf(machine->status.detail, sizeof machine->status.detail, "%s", detail);
-    machine->observer.changed(machine->observer.serial.context);
-}
-
 static void counter_add(void *context, const char *name, uint64_t count)
 {
     json_object_set_new(context, name, json_integer((json_int_t)count));
@@ -77,125 +50,6 @@ json_t *machine_counters(struct machine *machine)
     json_t *counters = json_object();
     machine->setup.engine->counters(machine->board->engine, counter_add, counters);
     return counters;
-}
-
-/* The first reason to stop is the true one, and outranks a reason to pause. */
-static void on_halt(void *context, enum machine_reason reason, const char *detail)
-{
-    struct machine *machine = context;
-    uv_mutex_lock(&machine->lock);
-    if (machine->halt < MACHINE_POWER_OFF && reason > machine->halt) {
-        machine->halt = reason;
-        snprintf(machine->halt_detail, sizeof machine->halt_detail, "%s", detail);
-    }
-    uv_mutex_unlock(&machine->lock);
-    uv_async_send(&machine->wake);
-}
-
-static void on_serial_output(void *context, const uint8_t *bytes, size_t size)
-{
-    struct machine *machine = context;
-    machine->observer.serial.output(machine->observer.serial.context, bytes, size);
-    panic_watch_read(&machine->panic, bytes, size);
-    if (machine->panic.has_ended)
-        uv_async_send(&machine->wake);
-}
-
-static void on_serial_ready(void *context)
-{
-    const struct machine *machine = context;
-    machine->observer.serial.input_ready(machine->observer.serial.context);
-}
-
-static void power_down(struct machine *machine)
-{
-    if (!machine->board)
-        return;
-    memory_check_cancel(&machine->check);
-    machine->status.verifying = false;
-    machine->status.memory_layers = 0;
-    json_decref(machine->last_counters);
-    machine->last_counters = machine_counters(machine);
-    board_destroy(machine->board);
-    machine->board = NULL;
-    machine->halt = MACHINE_NO_REASON;
-    machine->panic = (struct panic_watch){0};
-}
-
-static void stop(struct machine *machine, enum machine_reason reason, const char *detail)
-{
-    power_down(machine);
-    disks_close(machine->setup.disks);
-    links_close(&machine->links);
-    status_set(machine, reason, detail);
-}
-
-static void reboot(struct machine *machine)
-{
-    struct error error;
-    power_down(machine);
-    machine->status.reboots++;
-    machine->board = board_power_on(&machine->setup, &error);
-    if (machine->board && board_resume(machine->board, &error))
-        status_set(machine, MACHINE_NO_REASON, "");
-    else
-        stop(machine, MACHINE_FAILED, error.message);
-}
-
-static void check_conclude(struct machine *machine)
-{
-    struct error error;
-    if (!machine->status.verifying)
-        return;
-    bool intact = memory_check_wait(&machine->check, &error);
-    machine->status.verifying = false;
-    if (intact) {
-        machine->observer.changed(machine->observer.serial.context);
-    } else {
-        board_pause(machine->board);
-        status_set(machine, MACHINE_STATE_DAMAGED, error.message);
-    }
-}
-
-static void news_handle(struct machine *machine)
-{
-    uv_mutex_lock(&machine->lock);
-    enum machine_reason reason = machine->halt;
-    uv_mutex_unlock(&machine->lock);
-    /* A guest that crashed may have done so because its memory is damaged. */
-    bool needs_a_look = reason != MACHINE_NO_REASON || machine->panic.has_ended;
-    if (needs_a_look || machine->check.finished)
-        check_conclude(machine);
-    if (!needs_a_look || machine->status.reason == MACHINE_STATE_DAMAGED)
-        return;
-
-    board_pause(machine->board);
-    char detail[sizeof machine->halt_detail];
-    uv_mutex_lock(&machine->lock);
-    reason = machine->halt;
-    machine->halt = MACHINE_NO_REASON;
-    snprintf(detail, sizeof detail, "%s", machine->halt_detail);
-    uv_mutex_unlock(&machine->lock);
-
-    struct error error;
-    if ((reason >= MACHINE_REBOOT || machine->panic.has_ended) &&
-        panic_watch_confirm(&machine->panic, machine->board))
-        reason = MACHINE_PANIC;
-    if (reason == MACHINE_PANIC && machine->panic.message[0])
-        snprintf(detail, sizeof detail, "%s", machine->panic.message);
-    if (reason == MACHINE_REBOOT && !machine->setup.config->stop_on_reboot)
-        reboot(machine);
-    else if (reason >= MACHINE_POWER_OFF)
-        stop(machine, reason, detail);
-    else if (reason != MACHINE_NO_REASON)
-        status_set(machine, reason, detail);
-    else if (machine->status.reason == MACHINE_NO_REASON && !board_resume(machine->board, &error))
-        status_set(machine, MACHINE_HOST_FAILURE, error.message);
-}
-
-static void on_wake(uv_async_t *wake)
-{
-    news_handle(wake->data);
 }
 
 static bool can_go_on(struct machine *machine, struct error *error)
@@ -215,7 +69,7 @@ static bool settle(struct machine *machine, struct error *error)
         board_pause(machine->board);
         if (machine->halt == MACHINE_NO_REASON)
             return true;
-        news_handle(machine);
+        machine_handle_news(machine);
     }
     return false;
 }
@@ -225,7 +79,7 @@ bool machine_pause(struct machine *machine, struct error *error)
     if (!settle(machine, error))
         return false;
     if (machine->status.reason == MACHINE_NO_REASON)
-        status_set(machine, MACHINE_REQUESTED, "");
+        machine_set_status(machine, MACHINE_REQUESTED, "");
     return true;
 }
 
@@ -234,13 +88,13 @@ bool machine_resume(struct machine *machine, struct error *error)
     if (!can_go_on(machine, error) || !board_resume(machine->board, error))
         return false;
     if (machine->status.reason != MACHINE_NO_REASON)
-        status_set(machine, MACHINE_NO_REASON, "");
+        machine_set_status(machine, MACHINE_NO_REASON, "");
     return true;
 }
 
 bool machine_verify(struct machine *machine, struct error *error)
 {
-    check_conclude(machine);
+    machine_conclude_check(machine);
     return can_go_on(machine, error);
 }
 
@@ -255,12 +109,12 @@ bool machine_save(struct machine *machine, uv_file state, uv_file memory, bool i
          error_set(error, "wrong_state", "the guest has just rebooted; try again")) &&
         disks_sync(machine->setup.disks, error) &&
         board_save(machine->board, state, memory, incremental, error)) {
-        status_set(machine, MACHINE_SAVED, "");
+        machine_set_status(machine, MACHINE_SAVED, "");
         return true;
     }
     struct error cause;
     if (machine->status.reason == MACHINE_NO_REASON && !board_resume(machine->board, &cause))
-        status_set(machine, MACHINE_HOST_FAILURE, cause.message);
+        machine_set_status(machine, MACHINE_HOST_FAILURE, cause.message);
     return false;
 }
 
@@ -289,7 +143,7 @@ bool machine_screenshot(struct machine *machine, uv_file file, struct error *err
 void machine_kill(struct machine *machine)
 {
     if (!machine_has_stopped(machine))
-        stop(machine, MACHINE_KILLED, "");
+        machine_stop(machine, MACHINE_KILLED, "");
 }
 
 size_t machine_serial_input(struct machine *machine, const uint8_t *bytes, size_t size)
@@ -324,7 +178,7 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
 {
     struct machine *machine = calloc(1, sizeof *machine);
     if (!machine || uv_mutex_init(&machine->lock) != 0 ||
-        uv_async_init(loop, &machine->wake, on_wake) != 0) {
+        uv_async_init(loop, &machine->wake, machine_on_wake) != 0) {
         free(machine);
         error_set(error, "out_of_memory", "out of memory");
         return NULL;
@@ -335,8 +189,8 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
         .loop = loop,
         .config = config,
         .links = &machine->links,
-        .serial = {machine, on_serial_output, on_serial_ready},
-        .halted = on_halt,
+        .serial = {machine, machine_on_serial_output, machine_on_serial_ready},
+        .halted = machine_on_halt,
         .machine = machine,
     };
     if (machine_build(machine, error))
@@ -355,7 +209,7 @@ static void on_closed(uv_handle_t *wake)
 
 void machine_destroy(struct machine *machine)
 {
-    power_down(machine);
+    machine_power_down(machine);
     disks_close(machine->setup.disks);
     links_close(&machine->links);
     uv_close((uv_handle_t *)&machine->wake, on_closed);

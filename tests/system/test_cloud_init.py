@@ -1,13 +1,14 @@
 """The NoCloud seed: what libarchive finds in it, and what real cloud-init and ssh make of it."""
 
 import base64
+import contextlib
 import gzip
 import json
 import subprocess
 
 import pytest
 import yaml
-from harness import BIN, eventually
+from island import Island
 
 SCRIPT = "#!/bin/sh\necho 'grüß dich'\n"
 KEY = 'ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 me: "x" #y\\ {z} 😀'
@@ -70,17 +71,16 @@ def test_what_cloud_init_would_ignore_is_refused(shared_berth, tmp_path, flag, s
     assert shared_berth("ls", "--quiet") == ""
 
 
-def cut_off(berth):
-    """Moves the daemon to a network of its own, as cloud-init looks up names on the Internet.
-    Returns the command that enters that network."""
-    berth.stop_daemon()
-    command = ["unshare", "-rn", "sh", "-c", '/sbin/ip link set lo up && exec "$0"', BIN / "berthd"]
-    berth.daemon = subprocess.Popen(command, env=berth.environment)
-    eventually(berth.answers)
-    return ["nsenter", "-U", "-n", "--preserve-credentials", "-t", str(berth.daemon.pid)]
+@pytest.fixture
+def island(berth, tmp_path):
+    """Moves the daemon to a network of its own, as cloud-init looks up names on the Internet."""
+    with contextlib.closing(Island(tmp_path)) as made:
+        berth.wrapper = made.enter
+        berth.restart_daemon()
+        yield made
 
 
-def test_cloud_init_provisions_a_guest_that_has_no_agent(berth, linux_guest, tmp_path):
+def test_cloud_init_provisions_a_guest_that_has_no_agent(berth, island, linux_guest, tmp_path):
     guest, disk, key = linux_guest("debian-cloud"), tmp_path / "disk", tmp_path / "key"
     subprocess.run(["cp", "--sparse=always", guest.disk, disk], check=True)
     agent = (
@@ -91,7 +91,6 @@ def test_cloud_init_provisions_a_guest_that_has_no_agent(berth, linux_guest, tmp
     subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", key], check=True)
     (tmp_path / "data").write_bytes(b"#!/bin/sh\r\necho provisioned >/note\r\nexit 3\r\n")
     flags = ["--user-data", tmp_path / "data", "--ssh-key", f"{key}.pub", "--publish", "22"]
-    inside = cut_off(berth)
     berth.boot("cloudy", *guest.flags, "--image", disk, "--cpus", 2, *flags)
     berth("wait", "cloudy", "--timeout", 280)
 
@@ -104,7 +103,7 @@ def test_cloud_init_provisions_a_guest_that_has_no_agent(berth, linux_guest, tmp
     berth("restore", "cloudy")
     (port,) = json.loads(berth("show", "cloudy", "--json"))["ports"]
     ssh = [
-        *inside,
+        *island.enter,
         "ssh",
         "-F/dev/null",
         "-oStrictHostKeyChecking=no",

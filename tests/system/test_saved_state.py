@@ -4,6 +4,7 @@ import ctypes
 import os
 import random
 import struct
+import subprocess
 import time
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import pytest
 from harness import eventually
 
 PROMPT = "busybox# "
+TELL_COUNT = "\x0e"
+RELEASES = Path(__file__).with_name("released_states")
 SMALL_SIZES = [
     struct.pack("<II", 0, size) for size in (1, 2, 4, 8)
 ]  # the end of an integer's header
@@ -90,6 +93,19 @@ def test_damage_inside_memory_stops_the_guest_and_is_kept(berth, saved):
     assert saved_files(berth, "a") == saved and saved["saved.memory"].read_bytes() == memory
     berth("kill", "a")
     berth("start", "a")
+
+
+@pytest.mark.parametrize("archive", sorted(RELEASES.glob("*.tar.xz")), ids=lambda path: path.name)
+def test_every_releases_state_still_restores(berth, tmp_path, archive):
+    """docs/saved-state.md says how each was made."""
+    (tmp_path / "disk").write_bytes(bytes(1 << 20))
+    disks = [f"--disk={tmp_path}/disk,readonly,controller={name}" for name in ("nvme", "scsi")]
+    berth.boot_guest("a", "echo", "--cpus", 2, *disks, until="ready")
+    berth("save", "a")
+    subprocess.run(["tar", "-xf", archive, "-C", berth.state / "vms/a"], check=True)
+    berth("restore", "a")
+    berth.type("a", TELL_COUNT)
+    berth.wait_for("a", "echoed 7.")
 
 
 def test_crafted_states_never_end_the_worker(berth, saved):

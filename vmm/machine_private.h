@@ -1,0 +1,37 @@
+/* What the files that implement vmm/machine.h share. */
+#pragma once
+
+#include "vmm/machine.h"
+#include "vmm/memory_check.h"
+#include "vmm/panic_watch.h"
+
+struct machine {
+    struct board_setup setup;
+    struct machine_observer observer;
+    struct machine_status status;
+    struct board *board; /* NULL once stopped */
+    struct links links;
+    struct memory_check check;
+    struct panic_watch panic;
+    json_t *last_counters;
+
+    /* News from other threads. */
+    uv_async_t wake;
+    uv_mutex_t lock;
+    enum machine_reason halt;
+    char halt_detail[1024];
+};
+
+void machine_set_status(struct machine *machine, enum machine_reason reason, const char *detail);
+void machine_power_down(struct machine *machine);
+void machine_stop(struct machine *machine, enum machine_reason reason, const char *detail);
+
+/* Waits for the check of restored memory, and pauses the machine if it found damage. */
+void machine_conclude_check(struct machine *machine);
+void machine_handle_news(struct machine *machine);
+
+/* The board's and the loop's callbacks. */
+void machine_on_halt(void *context, enum machine_reason reason, const char *detail);
+void machine_on_serial_output(void *context, const uint8_t *bytes, size_t size);
+void machine_on_serial_ready(void *context);
+void machine_on_wake(uv_async_t *wake);
