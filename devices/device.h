@@ -47,6 +47,9 @@ struct board_region *board_region_create(struct board *board, enum board_space s
                                          const struct board_region_ops *ops, void *device);
 void board_region_move(struct board_region *region, uint64_t address);
 
+/* Lets writes to this part of an MMIO region arrive late, merged, and without size or value. */
+void board_region_mark_doorbells(struct board_region *region, uint64_t offset, uint64_t size);
+
 /* Lines 0 to 15 reach the PIC and the IOAPIC, 16 to 23 the IOAPIC alone. */
 void board_set_irq(struct board *board, unsigned line, bool level);
 void board_send_msi(struct board *board, uint64_t address, uint32_t data);

@@ -20,3 +20,9 @@ void host_kvm_unmap(void *address, size_t size);
 /* Lets host_kvm_interrupt() end the calling thread's KVM_RUN, and returns the thread's id. */
 int host_kvm_thread_prepare(void);
 void host_kvm_interrupt(int thread);
+
+/* Eventfds that one thread waits for. A wait gives the number of one that was rung since. */
+int host_kvm_waiter_open(void);
+int host_kvm_bell_open(int waiter, unsigned number);
+void host_kvm_bell_ring(int bell);
+int host_kvm_bell_wait(int waiter);

@@ -61,12 +61,24 @@ struct board_region *board_region_create(struct board *board, enum board_space s
                                          uint64_t address, uint64_t size,
                                          const struct board_region_ops *ops, void *device)
 {
-    return bus_add(space == BOARD_PORTS ? &board->ports : &board->mmio, address, size, ops, device);
+    struct bus *bus = space == BOARD_PORTS ? &board->ports : &board->mmio;
+    struct board_region *region = bus_add(bus, address, size, ops, device);
+    region->board = board;
+    return region;
+}
+
+void board_region_mark_doorbells(struct board_region *region, uint64_t offset, uint64_t size)
+{
+    region->doorbells_at = offset;
+    region->doorbells_size = size;
 }
 
 void board_region_move(struct board_region *region, uint64_t address)
 {
+    struct engine *engine = region->board->engine;
     region->address = address;
+    if (region->doorbells_size && engine->ops->forget_doorbells)
+        engine->ops->forget_doorbells(engine);
 }
 
 void board_set_irq(struct board *board, unsigned line, bool level)

@@ -29,6 +29,11 @@ static void mmio_write(void *machine, uint64_t address, unsigned size, uint64_t 
     bus_write(&((struct board *)machine)->mmio, address, size, value);
 }
 
+static bool is_doorbell(void *machine, uint64_t address)
+{
+    return bus_is_doorbell(&((struct board *)machine)->mmio, address);
+}
+
 static void level_eoi(void *machine, uint8_t vector)
 {
     chipset_level_eoi(((struct board *)machine)->chipset, vector);
@@ -56,7 +61,8 @@ bool board_assemble(struct board *board, struct error *error)
     struct engine_config config = {
         .cpus = board->setup->config->cpus,
         .model = &board->model,
-        .bus = {board, port_read, port_write, mmio_read, mmio_write, level_eoi, pic_acknowledge},
+        .bus = {board, port_read, port_write, mmio_read, mmio_write, level_eoi, pic_acknowledge,
+                is_doorbell},
     };
     board->engine = ops->create(&config, error);
     if (!board->engine)

@@ -7,7 +7,7 @@ struct board_region *bus_add(struct bus *bus, uint64_t address, uint64_t size,
 {
     assert(bus->count < BUS_MAX_REGIONS);
     struct board_region *region = &bus->regions[bus->count++];
-    *region = (struct board_region){address, size, ops, device};
+    *region = (struct board_region){.address = address, .size = size, .ops = ops, .device = device};
     return region;
 }
 
@@ -48,4 +48,11 @@ void bus_write(struct bus *bus, uint64_t address, unsigned size, uint64_t value)
     const struct board_region *region = region_find(bus, address, size, &offset);
     if (region && region->ops->write)
         region->ops->write(region->device, offset, size, value & size_mask(size));
+}
+
+bool bus_is_doorbell(struct bus *bus, uint64_t address)
+{
+    uint64_t offset = 0;
+    const struct board_region *region = region_find(bus, address, 1, &offset);
+    return region && offset - region->doorbells_at < region->doorbells_size;
 }

@@ -11,6 +11,8 @@ struct board_region {
     uint64_t size;
     const struct board_region_ops *ops;
     void *device;
+    struct board *board;
+    uint64_t doorbells_at, doorbells_size;
 };
 
 struct bus {
@@ -24,3 +26,5 @@ struct board_region *bus_add(struct bus *bus, uint64_t address, uint64_t size,
 /* The smallest region that holds the whole access takes it. Without one, reads give all ones. */
 uint64_t bus_read(struct bus *bus, uint64_t address, unsigned size);
 void bus_write(struct bus *bus, uint64_t address, unsigned size, uint64_t value);
+
+bool bus_is_doorbell(struct bus *bus, uint64_t address);

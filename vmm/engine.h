@@ -15,6 +15,8 @@ struct engine_bus {
     void (*mmio_write)(void *machine, uint64_t address, unsigned size, uint64_t value);
     void (*level_eoi)(void *machine, uint8_t vector);
     uint8_t (*pic_acknowledge)(void *machine);
+    /* Whether a write there may come later, from another thread and without its value. */
+    bool (*is_doorbell)(void *machine, uint64_t address);
 };
 
 struct engine_config {
@@ -68,6 +70,9 @@ struct engine_ops {
 
     /* Something other than a vCPU wrote to mapped memory. */
     void (*memory_written)(struct engine *engine, uint64_t address, uint64_t size);
+
+    /* Doorbells have moved. May be NULL. */
+    void (*forget_doorbells)(struct engine *engine);
 
     /* Runs, halts included, until a kick. Each vCPU keeps one thread for life. The state is then
      * between instructions. A kick that finds the vCPU outside run() ends the next call. */

@@ -69,6 +69,12 @@ void pci_add_bar(struct pci_function *function, unsigned index, enum pci_bar_kin
     bytes_store(function->writable + offset, bar_width(kind), ~(size - 1));
 }
 
+void pci_mark_doorbells(struct pci_function *function, unsigned index, uint64_t offset,
+                        uint64_t size)
+{
+    board_region_mark_doorbells(function->bars[index].region, offset, size);
+}
+
 unsigned pci_add_capability(struct pci_function *function, uint8_t id, const void *body,
                             size_t size)
 {

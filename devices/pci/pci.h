@@ -39,6 +39,10 @@ enum pci_bar_kind {
 void pci_add_bar(struct pci_function *function, unsigned index, enum pci_bar_kind kind,
                  uint64_t size, const struct board_region_ops *ops, void *device);
 
+/* See board_region_mark_doorbells(). */
+void pci_mark_doorbells(struct pci_function *function, unsigned index, uint64_t offset,
+                        uint64_t size);
+
 /* Where the guest has put a BAR, or BOARD_UNMAPPED while it is not decoded. */
 uint64_t pci_bar_address(struct pci_function *function, unsigned index);
 

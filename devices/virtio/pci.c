@@ -270,6 +270,7 @@ bool virtio_pci_attach(struct virtio *virtio, struct pci_bus *bus, unsigned slot
     virtio->pci.function = function;
     virtio->pci.config_vector = VIRTIO_NO_VECTOR;
     pci_add_bar(function, REGISTER_BAR, PCI_BAR_MEMORY32, BAR_SIZE, &bar_ops, virtio);
+    pci_mark_doorbells(function, REGISTER_BAR, NOTIFY_AT, NOTIFY_STRIDE * virtio->type.queue_count);
     pci_add_msix(function, MSIX_BAR, vector_count(virtio));
     add_capability(virtio, CAP_COMMON, COMMON_AT, COMMON_SIZE);
     add_capability(virtio, CAP_NOTIFY, NOTIFY_AT, BAR_SIZE - NOTIFY_AT);

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -68,4 +70,31 @@ int host_kvm_thread_prepare(void)
 void host_kvm_interrupt(int thread)
 {
     tgkill(getpid(), thread, SIGURG);
+}
+
+int host_kvm_waiter_open(void)
+{
+    return result_or_error(epoll_create1(EPOLL_CLOEXEC));
+}
+
+/* Every write is an edge, so nobody has to read the count. */
+int host_kvm_bell_open(int waiter, unsigned number)
+{
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.u32 = number};
+    int bell = result_or_error(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    int added = bell < 0 ? bell : result_or_error(epoll_ctl(waiter, EPOLL_CTL_ADD, bell, &event));
+    if (added < 0)
+        host_kvm_close(bell);
+    return added < 0 ? added : bell;
+}
+
+void host_kvm_bell_ring(int bell)
+{
+    eventfd_write(bell, 1);
+}
+
+int host_kvm_bell_wait(int waiter)
+{
+    struct epoll_event event;
+    return epoll_wait(waiter, &event, 1, -1) == 1 ? (int)event.data.u32 : -errno;
 }

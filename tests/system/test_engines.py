@@ -6,13 +6,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BIN, GUESTS, PATIENCE
+from harness import BIN, GUESTS, PATIENCE, LinuxGuest
 
 HOST_FLAGS = set(re.search(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)[1].split())
 KVM_IS_PVM = not HOST_FLAGS & {"vmx", "svm"}
 NO_KVM = pytest.mark.skipif(
     not os.access("/dev/kvm", os.R_OK | os.W_OK), reason="this user cannot open /dev/kvm"
 )
+# What any VM gets on some AMD hosts, and what a busy host causes.
+NOT_OUR_WARNINGS = "amd_pstate|RDSEED32|hrtimer: interrupt took|clocksource: Long readout"
 LINUX_NAMES = {"sse3": "pni", "lzcnt": "abm", "pclmul": "pclmulqdq", "sha": "sha_ni"}
 
 
@@ -87,6 +89,29 @@ def test_timers(engine):
 def test_timers_without_their_aids(engine):
     switches = "x2apic=off,tsc-deadline=off,pv-eoi=off"
     assert passes(engine, "timers", "--cpu-features", switches) == "skipped EOIs: 0\nPASS\n"
+
+
+def test_doorbells_follow_their_device(engine):
+    passes(engine, "doorbell")
+
+
+@NO_KVM
+@pytest.mark.parametrize(("switch", "exits"), [("on", range(100)), ("off", range(2000, 2100))])
+def test_ioeventfd_spares_exits(switch, exits):
+    result = run("kvm", "doorbell", "--counters", "--cpu-features", f"ioeventfd={switch}")
+    assert int(re.search(r'"exits_mmio": (\d+)', result.stderr)[1]) in exits
+
+
+@pytest.mark.parametrize("suite", ["bookworm", "trixie", "trixie-backports"])
+def test_debian_kernels_boot_without_warnings_or_thunks(berth, tmp_path, suite):
+    recipe = BIN.parent / "share/berth/recipes/busybox"
+    subprocess.run([recipe, tmp_path], env=os.environ | {"BERTH_KERNEL_SUITE": suite}, check=True)
+    guest = LinuxGuest(tmp_path / "kernel", tmp_path / "initrd", tmp_path / "disk", "console=ttyS0")
+    berth.boot("linux", *guest.flags, "--engine", "soft", "--cpus", 2, until="busybox# ")
+    warnings = re.findall(r"^<[0-4]>.*", berth.shell("linux", "dmesg -r"), re.M)
+    assert [line for line in warnings if not re.search(NOT_OUR_WARNINGS, line)] == []
+    flaws = berth.shell("linux", "grep -rv 'Not affected' /sys/devices/system/cpu/vulnerabilities")
+    assert not re.search("Vulnerable|PTI|Retpolines|[Tt]hunk|Clear CPU|SW loop", flaws), flaws
 
 
 def test_every_feature_of_the_host_works(engine):

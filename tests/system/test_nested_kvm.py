@@ -13,7 +13,17 @@ import pytest
 from harness import BIN, GUESTS
 
 SCRIPTS = Path(__file__).with_name("nested")
-SELF_CHECKING = ["smp", "timers", "paging", "faults", "debug", "modes", "features"]
+SELF_CHECKING = [
+    "smp",
+    "timers",
+    "paging",
+    "faults",
+    "debug",
+    "modes",
+    "legacy",
+    "features",
+    "doorbell",
+]
 
 
 def initramfs(base, files, tree):
@@ -73,11 +83,13 @@ def test_endings_are_told_apart(steps):
 
 def test_vector_registers_survive_restores(steps):
     output, status = steps["vectors"]
-    assert status == 0 and int(re.search(r"restored (\d+) times", output)[1]) > 0, output
+    assert "alive 60" in output and status == 0, output
+    assert int(re.search(r"restored (\d+) times", output)[1]) > 0, output
 
 
-def test_linux_boots_saves_and_restores(steps):
-    (before, saved), (after, restored) = steps["boot"], steps["restore"]
+@pytest.mark.parametrize("engine", ["kvm", "soft"])
+def test_linux_saved_on_kvm_restores(steps, engine):
+    (before, saved), (after, restored) = steps["boot"], steps[engine]
     assert saved == 0 and "2 CPUs" in before and "count 2" in before, before
     assert restored == 0 and "2 CPUs" not in after, after
     assert "memory intact, kernel untainted" in after and "power_off" in after, after

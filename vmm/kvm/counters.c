@@ -62,5 +62,6 @@ void kvm_counters(struct engine *engine, engine_counter_visitor *visit, void *co
             total += __atomic_load_n(&kvm->cpus[index].counters[counter], __ATOMIC_RELAXED);
         visit(context, own_names[counter], total);
     }
+    visit(context, "doorbells", __atomic_load_n(&kvm->doorbells.rung, __ATOMIC_RELAXED));
     visit_kernel(kvm, visit, context);
 }

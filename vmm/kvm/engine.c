@@ -102,6 +102,7 @@ static bool cpu_create(struct kvm *kvm, unsigned index, struct error *error)
 static void destroy(struct engine *engine)
 {
     struct kvm *kvm = kvm_of(engine);
+    kvm_doorbells_stop(kvm);
     for (unsigned index = 0; index < kvm->config.cpus; index++) {
         host_kvm_unmap(kvm->cpus[index].run, kvm->run_size);
         host_kvm_close(kvm->cpus[index].stats_file);
@@ -122,7 +123,7 @@ static bool populate(struct kvm *kvm, struct error *error)
     for (unsigned index = 0; index < kvm->config.cpus; index++)
         if (!cpu_create(kvm, index, error))
             return false;
-    return kvm_clock_init(kvm, error);
+    return kvm_clock_init(kvm, error) && kvm_doorbells_start(kvm, error);
 }
 
 static struct engine *create(const struct engine_config *config, struct error *error)
@@ -236,6 +237,7 @@ const struct engine_ops kvm_engine = {
     .map = map,
     .unmap = unmap,
     .memory_written = memory_written,
+    .forget_doorbells = kvm_forget_doorbells,
     .run = kvm_run_cpu,
     .kick = kvm_kick,
     .send_msi = send_msi,

@@ -8,7 +8,7 @@
 #include "vmm/engine.h"
 #include "vmm/x86/cpuid.h"
 
-enum { KVM_IOAPIC_PINS = 24, KVM_SLOTS = 8192, KVM_CPUID_ENTRIES = 256 };
+enum { KVM_IOAPIC_PINS = 24, KVM_SLOTS = 8192, KVM_DOORBELLS = 128, KVM_CPUID_ENTRIES = 256 };
 
 enum kvm_counter {
     KVM_COUNT_PORT,
@@ -30,6 +30,25 @@ struct kvm_cpu {
     uint8_t own_cache_lines[64];
 };
 
+struct kvm_doorbell {
+    uint64_t address;
+    int file;
+    bool bound;
+};
+
+struct kvm_doorbells {
+    struct kvm_doorbell all[KVM_DOORBELLS]; /* the first only wakes the thread to end it */
+    unsigned opened;
+    int waiter;
+    uv_thread_t thread;
+    bool started;
+    uv_mutex_t serving; /* also for the rest */
+    uv_cond_t changed;
+    int cpus_running;
+    bool ending;
+    uint64_t rung;
+};
+
 struct kvm_cpuid_table {
     struct kvm_cpuid2 header;
     struct kvm_cpuid_entry2 entries[KVM_CPUID_ENTRIES];
@@ -47,9 +66,10 @@ struct kvm {
     uint64_t tsc_offset;    /* of a vCPU whose guest never wrote its TSC */
     bool paused;
 
-    uv_mutex_t lock;                     /* for the slots and the routes */
+    uv_mutex_t lock;                     /* for the slots, routes and doorbells */
     struct engine_slot slots[KVM_SLOTS]; /* a free one has no size */
     struct engine_msi routes[KVM_IOAPIC_PINS];
+    struct kvm_doorbells doorbells;
 
     struct kvm_cpu cpus[ENGINE_MAX_CPUS];
 };
@@ -75,6 +95,13 @@ struct x86_xsave_component kvm_xsave_component(const struct kvm *kvm, unsigned n
 enum engine_stop kvm_run_cpu(struct engine *engine, unsigned index, struct error *error);
 void kvm_kick(struct engine *engine, unsigned index);
 void kvm_set_pic_output(struct engine *engine, bool level);
+
+/* doorbells.c */
+bool kvm_doorbells_start(struct kvm *kvm, struct error *error);
+void kvm_doorbells_stop(struct kvm *kvm);
+void kvm_doorbells_count_cpu(struct kvm *kvm, int change);
+void kvm_doorbell_bind(struct kvm *kvm, uint64_t address);
+void kvm_forget_doorbells(struct engine *engine);
 
 /* clock.c */
 bool kvm_clock_init(struct kvm *kvm, struct error *error);

@@ -128,6 +128,8 @@ static bool serve_exit(struct kvm *kvm, struct kvm_cpu *cpu)
     case KVM_EXIT_MMIO:
         count(cpu, KVM_COUNT_MMIO);
         serve_mmio(bus, cpu->run);
+        if (cpu->run->mmio.is_write)
+            kvm_doorbell_bind(kvm, cpu->run->mmio.phys_addr);
         return true;
     case KVM_EXIT_X86_RDMSR:
     case KVM_EXIT_X86_WRMSR:
@@ -144,13 +146,10 @@ static bool serve_exit(struct kvm *kvm, struct kvm_cpu *cpu)
 }
 
 /* A kick takes effect only through KVM_RUN, which first completes the last exit's instruction. */
-enum engine_stop kvm_run_cpu(struct engine *engine, unsigned index, struct error *error)
+static enum engine_stop run_until_stopped(struct kvm *kvm, struct kvm_cpu *cpu, struct error *error)
 {
-    struct kvm *kvm = kvm_of(engine);
-    struct kvm_cpu *cpu = &kvm->cpus[index];
-    __atomic_store_n(&cpu->thread, host_kvm_thread_prepare(), __ATOMIC_SEQ_CST);
     for (;;) {
-        if (index == 0)
+        if (cpu == &kvm->cpus[0])
             pic_deliver(kvm, cpu);
         int result = host_kvm_call(cpu->file, KVM_RUN, NULL);
         if (result == UV_EINTR || result == UV_EAGAIN) {
@@ -167,4 +166,15 @@ enum engine_stop kvm_run_cpu(struct engine *engine, unsigned index, struct error
             return ENGINE_FAILED;
         }
     }
+}
+
+enum engine_stop kvm_run_cpu(struct engine *engine, unsigned index, struct error *error)
+{
+    struct kvm *kvm = kvm_of(engine);
+    struct kvm_cpu *cpu = &kvm->cpus[index];
+    __atomic_store_n(&cpu->thread, host_kvm_thread_prepare(), __ATOMIC_SEQ_CST);
+    kvm_doorbells_count_cpu(kvm, 1);
+    enum engine_stop stop = run_until_stopped(kvm, cpu, error);
+    kvm_doorbells_count_cpu(kvm, -1);
+    return stop;
 }

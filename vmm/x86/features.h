@@ -64,6 +64,7 @@ enum x86_feature_class {
     X(KVMCLOCK_STABLE, "kvmclock-stable", KVM, 24, PLATFORM, KVMCLOCK)                             \
     X(PV_EOI, "pv-eoi", KVM, 6, PLATFORM, FPU)                                                     \
     X(HALT_POLLING, "halt-polling", ENGINE, 0, PLATFORM, FPU)                                      \
+    X(IOEVENTFD, "ioeventfd", ENGINE, 1, PLATFORM, FPU)                                            \
     X(SSE3, "sse3", 1_ECX, 0, V2, FPU)                                                             \
     X(SSSE3, "ssse3", 1_ECX, 9, V2, SSE3)                                                          \
     X(SSE4_1, "sse4.1", 1_ECX, 19, V2, SSSE3)                                                      \

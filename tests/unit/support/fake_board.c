@@ -137,6 +137,12 @@ struct board_region *board_region_create(struct board *board, enum board_space s
     return region;
 }
 
+/* Here every write arrives at once. */
+void board_region_mark_doorbells(struct board_region *region, uint64_t offset, uint64_t size)
+{
+    assert_true(offset + size <= region->size);
+}
+
 void board_region_move(struct board_region *region, uint64_t address)
 {
     region->address = address;
