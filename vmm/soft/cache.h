@@ -54,7 +54,7 @@ struct soft_link {
     struct soft_link *next;
     uint8_t *distance;
     const uint8_t *stub;
-    uint32_t source; /* the block's key */
+    uint32_t source; /* a key in the block's page */
     uint16_t mode;
     bool far, linked; /* a far one goes to another page, and is undone when that dies */
 };

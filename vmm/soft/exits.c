@@ -18,6 +18,13 @@ static const struct soft_block *find_neighbour(struct translation *t, int32_t of
     return soft_cache_find(t->cache, key, mode & SOFT_MODE_VARIANT);
 }
 
+/* A call counts as coming from the end of the page, so that it polls: returns do not, and forward
+ * calls alone can run for ever in all but name. */
+static uint32_t link_source(const struct translation *t, unsigned condition)
+{
+    return t->block->key | (condition == AS_CALL ? X86_PAGE_OFFSET : 0);
+}
+
 /* Until it is linked, the jump leads to an exit for `offset`. */
 static void emit_unlinked(struct translation *t, struct emitter *out, unsigned condition,
                           int32_t offset, unsigned mode, bool far)
@@ -25,7 +32,8 @@ static void emit_unlinked(struct translation *t, struct emitter *out, unsigned c
     struct emitter *cold = &t->cache->cold;
     struct soft_link *link = soft_cache_record(t->cache, sizeof *link);
     uint8_t *distance = emit_live_jump(out, condition, out->at);
-    *link = (struct soft_link){NULL, distance, cold->at, t->block->key, mode, far, false};
+    *link =
+        (struct soft_link){NULL, distance, cold->at, link_source(t, condition), mode, far, false};
     emit_retarget(distance, link->stub);
     if (mode & SOFT_MODE_HOST_FLAGS)
         emit_save_flags(cold);
@@ -38,7 +46,7 @@ void emit_link(struct translation *t, struct emitter *out, unsigned condition, i
 {
     const struct soft_block *neighbour = find_neighbour(t, target, mode);
     if (neighbour && !neighbour->second_id)
-        emit_jump(out, condition, soft_link_entry(t->block->key, neighbour));
+        emit_jump(out, condition, soft_link_entry(link_source(t, condition), neighbour));
     else
         emit_unlinked(t, out, condition, target, mode, false);
 }
