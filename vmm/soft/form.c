@@ -131,8 +131,9 @@ static void find_masking(const struct x86_description *guest, const struct x86_i
         memory++;
     bool to_mask =
         first != memory && ZydisRegisterGetClass(first->reg.value) == ZYDIS_REGCLASS_MASK;
-    unsigned lanes =
-        to_mask ? guest->insn.avx.vector_length / memory->element_size : first->element_count;
+    unsigned lanes = guest->insn.avx.vector_length / memory->element_size;
+    if (!to_mask && first->element_count < lanes)
+        lanes = first->element_count;
     unsigned elements = memory->element_count < lanes ? memory->element_count : lanes;
     bool packed = guest->insn.meta.category == ZYDIS_CATEGORY_COMPRESS ||
                   guest->insn.meta.category == ZYDIS_CATEGORY_EXPAND;
