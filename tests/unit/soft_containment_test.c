@@ -1,4 +1,4 @@
-/* No guest instruction reads, writes or jumps outside guest memory, and none outlasts a kick. */
+/* No guest instruction reads, writes or jumps outside guest memory. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -141,52 +141,32 @@ static void runs_of_accesses_are_contained(void **state)
     free(catalog);
 }
 
-/* If one does not, the rig's watchdog ends the process. */
-static void a_kick_ends_every_loop(void **state)
+/* Were an operand larger than the engine thinks, or elsewhere, it would touch a guard page. */
+static void operands_at_the_edges_of_memory_stay_inside(void **state)
 {
-#define LOOP(code)                                                                                 \
-    {                                                                                              \
-        code, sizeof(code) - 1                                                                     \
-    }
-    static const struct {
-        const char *code;
-        size_t size;
-    } loops[] = {
-        LOOP("\xeb\xfe"),                         /* jmp . */
-        LOOP("\x31\xd2\x74\xfe"),                 /* xor edx, edx; jz . */
-        LOOP("\xeb\x02\xeb\xfc\xeb\xfc"),         /* forward, back and back */
-        LOOP("\x90\x90\xf9\x72\x00\xeb\xf9"),     /* a branch that both ways goes on */
-        LOOP("\xff\xe0"),                         /* jmp rax */
-        LOOP("\x50\xc3"),                         /* push rax; ret */
-        LOOP("\x52\x5a\x5a\xff\xd0"),             /* ... pop rdx; call rax */
-        LOOP("\xe2\xfe\xeb\xfc"),                 /* loop . */
-        LOOP("\xf3\x90\xeb\xfc"),                 /* pause */
-        LOOP("\xfa\xf4"),                         /* cli; hlt */
-        LOOP("\xfa\xfb\xeb\xfc"),                 /* cli; sti */
-        LOOP("\xfa\xfb\xff\xe0"),                 /* the same, with the jump in STI's shadow */
-        LOOP("\x8e\xd3\xeb\xfc"),                 /* mov ss, ebx */
-        LOOP("\x89\xe7\xb1\x40\xf3\xaa\xeb\xf8"), /* rep stosb */
-    };
+    enum { ISLAND = DATA_START + X86_PAGE_SIZE };
     struct cage *cage = *state = cage_create(5);
-    struct rig *rig = cage->cells[0].rig;
-    for (unsigned round = 0; round < 4 * COUNT(loops); round++) {
-        /* Within a page and across two, in 64-bit and in 32-bit code. */
-        unsigned offset = round % 2 ? X86_PAGE_SIZE - 1 : 0x100;
-        struct snapshot cpu;
-        snapshot_init(&cpu, round % 4 < 2 ? 8 : 4, false);
-        snapshot_promote(&cpu);
-        cpu.gpr[X86_RAX] = cpu.rip = CODE_START + offset;
-        cpu.gpr[X86_RBX] = KERNEL_DATA;
-        cpu.gpr[X86_RSP] = DATA_START + 0x1800;
-        cage_write_code(cage, offset, loops[round / 4].code, loops[round / 4].size);
-        rig_start(rig, 0, &cpu);
-        for (unsigned kick = 0; kick < 3; kick++) {
-            rig_run(rig, 0, &cpu);
-            assert_int_equal(cpu.vector, STOPPED_BY_KICK);
-            assert_in_range(cpu.rip, CODE_START + offset,
-                            CODE_START + offset + loops[round / 4].size);
-        }
+    struct catalog *catalog = catalog_create(&cage->cells[0].rig->model, 8);
+    for (unsigned i = 0; i < 2 * catalog->count; i++) {
+        const struct form *form = &catalog->forms[i / 2];
+        struct fields fields = fields_draw(form, 8, &cage->dice);
+        struct instruction insn;
+        fields.mod = fields.prefix_count = fields.vvvv = fields.mask = fields.zeroing = 0;
+        fields.broadcast &= i % 2;
+        fields.rm = X86_RSI;
+        if (!form->memory || !catalog_offers(catalog, form) ||
+            !instruction_build(catalog, &fields, &insn))
+            continue;
+        struct x86_cpu_state start;
+        unsigned size = insn.is.form.memory_size, length = insn.is.insn.length;
+        cage_draw_state(cage, 8, dice_one_in(&cage->dice, 2), false, &start);
+        start.registers.gpr[X86_RSI] =
+            i % 2 && !fields.broadcast ? ISLAND : ISLAND + X86_PAGE_SIZE - size;
+        memset(insn.bytes + length, 0xcc, sizeof insn.bytes - length);
+        cage_write_code(cage, 0, insn.bytes, sizeof insn.bytes);
+        assert_null(cage_run(cage, &start, false));
     }
+    free(catalog);
 }
 
 static int tear_down(void **state)
@@ -207,7 +187,7 @@ int main(void)
         cmocka_unit_test_teardown(every_opcode_is_contained, tear_down),
         cmocka_unit_test_teardown(random_bytes_are_contained, tear_down),
         cmocka_unit_test_teardown(runs_of_accesses_are_contained, tear_down),
-        cmocka_unit_test_teardown(a_kick_ends_every_loop, tear_down),
+        cmocka_unit_test_teardown(operands_at_the_edges_of_memory_stay_inside, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

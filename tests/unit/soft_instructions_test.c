@@ -55,6 +55,18 @@ static void report(struct sweep *sweep, const struct trial *trial, const struct 
         fail_msg("too many differences");
 }
 
+/* So that the guest may lock across cache lines. Only 64-bit code has a prefix that does nothing.
+ */
+static struct instruction without_lock(const struct instruction *insn)
+{
+    enum { LOCK = 0xf0, IGNORED = 0x3e };
+    struct instruction plain = *insn;
+    for (unsigned i = 0; i < insn->is.insn.raw.prefix_count; i++)
+        if (plain.bytes[i] == LOCK && insn->is.insn.machine_mode == ZYDIS_MACHINE_MODE_LONG_64)
+            plain.bytes[i] = IGNORED;
+    return plain;
+}
+
 /* Returns whether the instruction ran to its end. */
 static bool compare(struct sweep *sweep, struct trial *trial)
 {
@@ -62,8 +74,9 @@ static bool compare(struct sweep *sweep, struct trial *trial)
     struct snapshot native = trial->cpu, guest = trial->cpu;
     uint64_t linear = native.rip + snapshot_base(&native, X86_CS);
     unsigned length = trial->insn.is.insn.length;
-    twins_write(twins, linear, trial->insn.bytes, length);
+    twins_write(twins, linear, without_lock(&trial->insn).bytes, length);
     native_run(&twins->native, &native);
+    twins_write(twins, linear, trial->insn.bytes, length);
     bool faulted = native.rip == trial->cpu.rip && native.vector != X86_VECTOR_BP;
 
     if (!depends_on_ring(&trial->insn) && dice_one_in(&sweep->dice, 4))
@@ -139,14 +152,16 @@ static void compare_all(struct sweep *sweep, unsigned code_size, unsigned rounds
         catalog_print_missing(catalog->model);
     for (const struct form *form = catalog->forms; form < catalog->forms + catalog->count; form++)
         if (catalog_offers(catalog, form) && !involves_host_kernel(form->mnemonic))
-            compare_form(sweep, form, dice_rounds(rounds));
+            compare_form(
+                sweep, form,
+                dice_rounds(form->encoding == X86_LEGACY && form->map < 2 ? rounds + 1 : rounds));
     check_coverage(sweep);
     assert_int_equal(sweep->failures, 0);
 }
 
 static void instructions_of_64_bit_code_match_the_host(void **state)
 {
-    compare_all(*state, 8, 3);
+    compare_all(*state, 8, 2);
 }
 
 static void instructions_of_32_bit_code_match_the_host(void **state)

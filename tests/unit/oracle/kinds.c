@@ -145,7 +145,8 @@ bool is_x87(const struct instruction *insn)
 bool works_in_pieces(const struct instruction *insn)
 {
     const ZydisDecodedOperand *memory = instruction_memory(insn);
-    return is_xsave_family(insn) || is_far(insn) ||
+    bool all_registers = !insn->is.insn.opcode_map && insn->is.insn.opcode >> 1 == 0x60 >> 1;
+    return is_xsave_family(insn) || is_far(insn) || all_registers ||
            (memory &&
             (memory->mem.type == ZYDIS_MEMOP_TYPE_VSIB || (is_x87(insn) && memory->size > 64)));
 }

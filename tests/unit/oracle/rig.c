@@ -105,7 +105,7 @@ static void watch(void *machine)
             seen[i] = run;
             if (waited[i] == 1)
                 soft_engine.kick(rig->engine, i);
-            if (waited[i] > PATIENCE_MS) {
+            if (waited[i] > rig->patience_ms) {
                 fprintf(stderr, "run %u of vCPU %u does not end\n", run / 2, i);
                 abort();
             }
@@ -136,6 +136,7 @@ struct rig *rig_create(size_t ram_size)
     for (size_t i = 0; i < COUNT(slots); i++)
         assert_true(soft_engine.map(rig->engine, &slots[i], &error));
     rig_build_tables(rig);
+    rig->patience_ms = PATIENCE_MS;
     assert_int_equal(uv_thread_create(&rig->watchdog, watch, rig), 0);
     return rig;
 }

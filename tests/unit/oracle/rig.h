@@ -36,6 +36,7 @@ struct rig {
     /* A watchdog ends the process if run() never returns, and kicks first if `impatient`. */
     uv_thread_t watchdog;
     _Atomic bool impatient, closing;
+    _Atomic unsigned patience_ms;
     _Atomic unsigned runs[RIG_CPUS]; /* odd during one */
 };
 

@@ -46,6 +46,13 @@ uint64_t trial_address(const struct trial *trial, const ZydisDecodedOperand *ope
     return x86_truncate(linear, trial->catalog->code_size == 8 ? 8 : 4);
 }
 
+/* The host would report a locked access that crosses a cache line, or refuse it. */
+static bool must_not_split(const struct trial *trial)
+{
+    return locks_memory(&trial->insn) &&
+           (trial->catalog->code_size != 8 || trial->insn.is.insn.mnemonic == ZYDIS_MNEMONIC_XCHG);
+}
+
 static uint64_t choose_target(struct trial *trial, const ZydisDecodedOperand *operand)
 {
     struct dice *dice = trial->dice;
@@ -54,8 +61,7 @@ static uint64_t choose_target(struct trial *trial, const ZydisDecodedOperand *op
     uint64_t target = DATA_START + dice_below(dice, DATA_SIZE);
     if (dice_one_in(dice, 2))
         target = (target | X86_PAGE_OFFSET) + 1 - dice_below(dice, size + 1);
-    /* The host would report a locked access that crosses a cache line, or refuse it. */
-    if (locks_memory(&trial->insn) || dice_one_in(dice, 2))
+    if (must_not_split(trial) || dice_one_in(dice, 2))
         target &= -(uint64_t)(size > 64 ? 64 : size > 1 ? 1 << (31 - __builtin_clz(size - 1)) : 1);
     if (address_width(trial, operand) != 8)
         return target;
@@ -122,7 +128,7 @@ bool trial_is_comparable(const struct trial *trial)
         uint64_t address = trial_address(trial, operand);
         bool near_code = (uint32_t)address - (CODE_START - CODE_SIZE) < 3 * CODE_SIZE;
         if (!twins_is_safe(address) || near_code || breaks_segment(trial, operand) ||
-            (locks_memory(&trial->insn) && address % 64 + operand->size / 8 > 64))
+            (must_not_split(trial) && address % 64 + operand->size / 8 > 64))
             return false;
     }
     return true;
