@@ -162,7 +162,7 @@ static bool machine_build(struct machine *machine, struct error *error)
         return false;
     bool restoring = setup->config->saved.state != MACHINE_NO_FILE;
     machine->status = (struct machine_status){
-        .reason = restoring ? MACHINE_SAVED : MACHINE_REQUESTED,
+        .reason = MACHINE_SAVED, /* a boot too: no user paused it, so a new daemon resumes it */
         .engine = setup->engine->name,
         .memory_layers = setup->config->saved.layer_count,
         .verifying = restoring,
