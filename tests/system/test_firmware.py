@@ -1,12 +1,14 @@
 """SeaBIOS and OVMF, judged by a boot sector of our own and by Debian's GRUB and kernel."""
 
 import os
+import re
 import struct
 import subprocess
 import zlib
 from pathlib import Path
 
 import pytest
+from harness import eventually
 
 PROMPT = "root@berth:~# "
 CONTROLLERS = ["nvme", "scsi", "sata"]
@@ -31,6 +33,11 @@ def boot_sector(tmp_path_factory):
 @pytest.fixture(scope="module")
 def grub_disk(linux_guest):
     return linux_guest("debian-grub").disk
+
+
+def screen_text(berth):
+    """SeaBIOS sends cursor movements for some spaces, and in the middle of words. Drops both."""
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|[\b ]", "", berth.log("vm"))
 
 
 def lit_pixels(png):
@@ -58,8 +65,8 @@ def test_int13_writes_and_reads_back(berth, boot_sector, tmp_path, engine, contr
     berth.boot("vm", "--disk", f"{disk},controller={controller}", "--engine", engine)
 
     assert berth.wait_stopped("vm")["code"] == "power_off"
-    assert "SeaBIOS" in berth.log("vm")
-    assert "abcdefgh INT13 passed" in berth.log("vm")
+    assert "SeaBIOS" in screen_text(berth)
+    assert "abcdefghINT13passed" in screen_text(berth)
     first, end = 8 * 128, (8 + 291) * 128
     words = struct.unpack_from(f"<{end + 1}I", disk.read_bytes())
     assert list(words[first:]) == [n * 0x9E3779B1 % 2**32 for n in range(first, end)] + [0]
@@ -70,7 +77,7 @@ def test_int13_writes_and_reads_back(berth, boot_sector, tmp_path, engine, contr
 def test_debian_boots_from_the_other_controllers(berth, grub_disk, firmware, platform, controller):
     flags = ["--firmware", firmware, "--controller", controller]
     berth.boot("vm", "--image", grub_disk, *flags, until=PROMPT)
-    assert f"GRUB on {platform} is loading Linux" in berth.log("vm")
+    assert f"GRUBon{platform}isloadingLinux" in screen_text(berth)
 
 
 def check_platform(berth):
@@ -108,12 +115,13 @@ def test_debian_under_uefi_outlives_its_firmware_files(berth, grub_disk, tmp_pat
     berth.restart_daemon()
     berth("start", "vm")
     berth.wait_for("vm", PROMPT)
-    assert berth.shell("vm", f"tail -c +5 {VARIABLE}") == "kept-by-flash"
+    assert berth.shell("vm", f"cat {VARIABLE} | tail -c +5") == "kept-by-flash"
 
 
 def test_screenshot_shows_the_firmware_and_survives_a_restore(berth, tmp_path):
     picture = tmp_path / "screen.png"
-    berth.boot("vm", "--firmware", "bios", until="No bootable device")
+    berth.boot("vm", "--firmware", "bios")
+    eventually(lambda: "Nobootabledevice" in screen_text(berth))
     berth("save", "vm")
     assert "saved" in berth.fails("screenshot", "vm", picture)
     assert not picture.exists()
