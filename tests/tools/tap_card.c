@@ -31,10 +31,10 @@ int main(int count, char **arguments)
     host_channel_ignore_hang_ups();
     nat_allow_host_ports(nat, &(uint16_t){(uint16_t)strtoul(arguments[1], NULL, 10)}, 1);
     driver_init(&driver);
-    driver.device =
-        virtio_net_create(driver.board, driver.bus, DRIVER_SLOT, nat, (uint8_t[6]){2}, &error);
+    driver.card.device = virtio_net_create(driver.card.board, driver.card.bus, PCI_CARD_SLOT, nat,
+                                           (uint8_t[6]){2}, &error);
     driver_start(&driver, OFFLOADS, 2);
-    fake_board_on_msi(driver.board, on_msi, &driver);
+    fake_board_on_msi(driver.card.board, on_msi, &driver);
     for (unsigned i = 0; i < DRIVER_CHAINS; i++)
         driver_offer(&driver, RECEIVE, NULL, 0, DRIVER_BUFFER_SIZE);
     for (int64_t size; (size = file_read(0, driver_next_buffer(&driver, TRANSMIT),

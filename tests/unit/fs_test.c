@@ -75,9 +75,9 @@ static void assert_host_has(struct rig *rig, const char *name, const char *text)
 
 static void device_create(struct rig *rig)
 {
-    rig->driver.device = virtio_fs_create(rig->driver.board, rig->driver.bus, DRIVER_SLOT, "tag",
-                                          &(struct error){0});
-    virtio_fs_set_shares(rig->driver.device, rig->shares, 2);
+    rig->driver.card.device = virtio_fs_create(rig->driver.card.board, rig->driver.card.bus,
+                                               PCI_CARD_SLOT, "tag", &(struct error){0});
+    virtio_fs_set_shares(rig->driver.card.device, rig->shares, 2);
 }
 
 static void restore(struct rig *rig)
@@ -144,7 +144,7 @@ static void an_open_file_follows_a_rename_and_survives_a_restore(void **state)
     assert_int_equal(rig->reply_size, 9);
     assert_memory_equal(rig->reply, "ore after", 9);
 
-    virtio_fs_set_shares(rig->driver.device, &rig->shares[1], 1);
+    virtio_fs_set_shares(rig->driver.card.device, &rig->shares[1], 1);
     assert_int_equal(transfer(rig, FUSE_READ, node, handle, 0, ""), LINUX_ESTALE);
 }
 

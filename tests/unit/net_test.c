@@ -45,8 +45,8 @@ static void card_create(struct rig *rig)
 {
     struct error error;
     rig->nat = nat_create(&(struct dns_resolver){mock_look_up, mock_release}, &error);
-    rig->driver.device =
-        virtio_net_create(rig->driver.board, rig->driver.bus, DRIVER_SLOT, rig->nat, mac, &error);
+    rig->driver.card.device = virtio_net_create(rig->driver.card.board, rig->driver.card.bus,
+                                                PCI_CARD_SLOT, rig->nat, mac, &error);
 }
 
 static void frame_send(struct rig *rig, size_t size)

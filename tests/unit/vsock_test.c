@@ -31,8 +31,8 @@ static void on_knock(void *rig, uint32_t port)
 
 static void device_create(struct rig *rig)
 {
-    rig->driver.device = virtio_vsock_create(rig->driver.board, rig->driver.bus, DRIVER_SLOT,
-                                             on_knock, rig, &(struct error){0});
+    rig->driver.card.device = virtio_vsock_create(rig->driver.card.board, rig->driver.card.bus,
+                                                  PCI_CARD_SLOT, on_knock, rig, &(struct error){0});
 }
 
 static void guest_send(struct rig *rig, struct header header, const void *data)
@@ -74,7 +74,7 @@ static int rig_create(void **state)
     assert_int_equal(driver_config(&rig->driver, 0, 4), 3);
     assert_int_equal(uv_socketpair(SOCK_STREAM, 0, ends, 0, 0), 0);
     rig->near = ends[0];
-    virtio_vsock_connect(rig->driver.device, PORT, ends[1], "hello ", 6);
+    virtio_vsock_connect(rig->driver.card.device, PORT, ends[1], "hello ", 6);
     guest_expect(rig, REQUEST);
     assert_int_equal(rig->got.destination_port, PORT);
     rig->host_port = rig->got.source_port;
@@ -95,7 +95,7 @@ static void host_expect(struct rig *rig, const char *last_words)
     char bytes[16];
     struct error error;
     for (unsigned i = 0; i < 10; i++)
-        uv_run(board_loop(rig->driver.board), UV_RUN_NOWAIT);
+        uv_run(board_loop(rig->driver.card.board), UV_RUN_NOWAIT);
     assert_true(host_channel_receive(rig->near, bytes, strlen(last_words), NULL, 5000, &error));
     assert_memory_equal(bytes, last_words, strlen(last_words));
     assert_false(host_channel_receive(rig->near, bytes, 1, NULL, 5000, &error));
@@ -106,7 +106,7 @@ static void the_guest_gets_no_more_than_its_credit(void **state)
 {
     struct rig *rig = *state;
     assert_true(host_channel_send(rig->near, "guest", 5, NULL, &(struct error){0}));
-    uv_run(board_loop(rig->driver.board), UV_RUN_NOWAIT);
+    uv_run(board_loop(rig->driver.card.board), UV_RUN_NOWAIT);
     guest_send(rig, (struct header){.operation = RESPONSE, .room = 8}, NULL);
     guest_expect(rig, DATA);
     assert_int_equal(rig->got.size, 8);
@@ -166,7 +166,7 @@ static void a_restored_guest_hears_that_its_streams_are_gone(void **state)
         device_create(rig);
         driver_load(&rig->driver, saved, size);
     }
-    virtio_vsock_connect(rig->driver.device, PORT, -1, "", 0);
+    virtio_vsock_connect(rig->driver.card.device, PORT, -1, "", 0);
     guest_expect(rig, RESET);
     assert_int_equal(rig->got.source_port, rig->host_port);
     guest_expect(rig, REQUEST);

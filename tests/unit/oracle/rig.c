@@ -126,7 +126,7 @@ struct rig *rig_create(size_t ram_size)
     struct engine_config config = {
         RIG_CPUS,
         &rig->model,
-        {rig, port_read, port_write, mmio_read, mmio_write, level_eoi, pic_acknowledge}};
+        {rig, port_read, port_write, mmio_read, mmio_write, level_eoi, pic_acknowledge, NULL}};
     rig->engine = soft_engine.create(&config, &error);
     assert_non_null(rig->engine);
     rig->ram = rig_allocate_guarded(rig->ram_size = ram_size);

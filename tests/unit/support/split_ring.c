@@ -4,13 +4,13 @@
 
 enum { NOTIFY_AT = 0x3000, FEATURE_INDIRECT = 1 << 28 };
 
-void split_negotiate(const struct pci_card *card, uint32_t features)
+void split_negotiate(const struct pci_card *card, uint64_t features)
 {
     pci_card_write(card, COMMON_STATUS, 1, 0);
     pci_card_write(card, COMMON_CONFIG_VECTOR, 2, 0);
-    pci_card_write(card, COMMON_FEATURE, 4, features | FEATURE_INDIRECT);
+    pci_card_write(card, COMMON_FEATURE, 4, (uint32_t)features | FEATURE_INDIRECT);
     pci_card_write(card, COMMON_FEATURE_SELECT, 4, 1);
-    pci_card_write(card, COMMON_FEATURE, 4, 1);
+    pci_card_write(card, COMMON_FEATURE, 4, features >> 32 | 1);
     pci_card_write(card, COMMON_STATUS, 1, 3 | STATUS_FEATURES_OK);
 }
 

@@ -26,7 +26,7 @@ struct split_ring {
 };
 
 /* Resets the device and agrees on indirect descriptors, and on `features`. */
-void split_negotiate(const struct pci_card *card, uint32_t features);
+void split_negotiate(const struct pci_card *card, uint64_t features);
 
 /* The queue's vector is one more than its index. */
 struct split_ring split_ring_create(const struct pci_card *card, uint16_t index, uint16_t size,

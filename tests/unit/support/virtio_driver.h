@@ -1,25 +1,19 @@
 /* A guest's driver for one virtio device on the fake board. Each chain has a buffer to read and a
- * buffer to write, either of which may be empty. Queue N interrupts with the MSI data N. */
+ * buffer to write, either of which may be empty. */
 #pragma once
 
-#include "devices/pci/bus.h"
-#include "tests/unit/support/fake_board.h"
+#include "tests/unit/support/split_ring.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
 
 #include <cmocka.h>
 
-enum { DRIVER_SLOT = 1, DRIVER_QUEUES = 3, DRIVER_CHAINS = 64, DRIVER_BUFFER_SIZE = 72 << 10 };
+enum { DRIVER_QUEUES = 3, DRIVER_CHAINS = 64, DRIVER_BUFFER_SIZE = 72 << 10 };
 
 struct virtio_driver {
-    struct board *board;
-    struct pci_bus *bus;
-    struct device *device; /* made by the test, in DRIVER_SLOT */
-    uint64_t registers;
-    struct {
-        uint16_t offered, used;
-    } queues[DRIVER_QUEUES];
+    struct pci_card card;
+    struct split_ring queues[DRIVER_QUEUES];
 };
 
 void driver_init(struct virtio_driver *driver);
