@@ -1,6 +1,7 @@
 /* The system calls behind Linux's KVM. Linux only. Failures are libuv's negative codes. */
 #pragma once
 
+#include <linux/kvm.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>

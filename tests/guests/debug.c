@@ -35,7 +35,7 @@ static void check_steps(void)
     check_equal(traps[2].cause, DR6_STEP);
 }
 
-static __attribute__((noinline, noclone)) void store(unsigned index)
+static __attribute__((noinline)) void store(unsigned index)
 {
     watched[index] = 1;
 }

@@ -14,13 +14,13 @@ static _Alignas(16) struct {
 static _Alignas(16) volatile uint16_t available[3 + QUEUE_SIZE], used[3 + 4 * QUEUE_SIZE];
 static uint64_t bytes, bar;
 
-#define REGISTER(type, offset) (*(volatile type *)(bar + (offset)))
+#define REGISTER(bits, offset) (*(volatile uint##bits##_t *)(bar + (offset)))
 
 static void ask_many_times(void)
 {
     for (unsigned request = 0; request < REQUESTS; request++) {
         available[1]++;
-        REGISTER(uint16_t, NOTIFY_AT) = 0;
+        REGISTER(16, NOTIFY_AT) = 0;
         while (used[1] != available[1])
             relax();
     }
@@ -34,14 +34,14 @@ static void queue_start(void)
     descriptors[0].size = sizeof bytes;
     descriptors[0].flags = DEVICE_WRITES;
     available[0] = NO_INTERRUPTS;
-    REGISTER(uint32_t, FEATURE_SELECT) = 1;
-    REGISTER(uint32_t, FEATURES) = 1;
-    REGISTER(uint8_t, STATUS) = FEATURES_OK;
-    REGISTER(uint16_t, SIZE) = QUEUE_SIZE;
+    REGISTER(32, FEATURE_SELECT) = 1;
+    REGISTER(32, FEATURES) = 1;
+    REGISTER(8, STATUS) = FEATURES_OK;
+    REGISTER(16, SIZE) = QUEUE_SIZE;
     for (unsigned part = 0; part < 3; part++)
-        REGISTER(uint32_t, ADDRESSES + 8 * part) = (uint64_t)parts[part];
-    REGISTER(uint16_t, ENABLE) = 1;
-    REGISTER(uint8_t, STATUS) = DRIVER_OK;
+        REGISTER(32, ADDRESSES + 8 * part) = (uint64_t)parts[part];
+    REGISTER(16, ENABLE) = 1;
+    REGISTER(8, STATUS) = DRIVER_OK;
 }
 
 void guest_main(void)

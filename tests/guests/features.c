@@ -23,7 +23,10 @@
 #define SCALAR(text, a, b)                                                                         \
     ({                                                                                             \
         uint64_t value = (a);                                                                      \
-        __asm__ volatile(text : "+&a"(value) : "b"((uint64_t)(b)) : "rcx", "rdx", "cc", "memory"); \
+        __asm__ volatile("" text                                                                   \
+                         : "+&a"(value)                                                            \
+                         : "b"((uint64_t)(b))                                                      \
+                         : "rcx", "rdx", "cc", "memory");                                          \
         value;                                                                                     \
     })
 

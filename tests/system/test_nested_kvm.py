@@ -76,6 +76,11 @@ def test_bare_metal_guest(steps, guest):
     assert "PASS\n" in output and status == 0, output
 
 
+def test_a_feature_that_is_off_takes_its_dependants_along(steps):
+    assert "avx2 ok" in steps["features"][0]
+    assert "avx2 absent" in steps["hidden"][0] and "PASS" in steps["hidden"][0]
+
+
 def test_endings_are_told_apart(steps):
     statuses = [steps[guest][1] for guest in ("power_off", "reboot", "panic", "triple_fault")]
     assert statuses == [0, 10, 11, 12]

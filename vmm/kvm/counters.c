@@ -40,16 +40,17 @@ static void visit_kernel(const struct kvm *kvm, engine_counter_visitor *visit, v
         return;
     for (uint32_t number = 0; number < header.num_desc; number++) {
         struct {
-            struct kvm_stats_desc fields;
+            uint32_t kind[2], offset, bucket_size; /* as in struct kvm_stats_desc */
             char name[32];
         } entry;
-        uint64_t offset = header.desc_offset + number * (sizeof entry.fields + header.name_size);
+        uint64_t offset =
+            header.desc_offset + number * (sizeof(struct kvm_stats_desc) + header.name_size);
         if (!host_kvm_read(file, &entry, sizeof entry, offset))
             return;
         for (size_t i = 0; i < sizeof kernel_names / sizeof *kernel_names; i++)
             if (!strncmp(entry.name, kernel_names[i].kernel, sizeof entry.name))
                 visit(context, kernel_names[i].ours,
-                      kernel_total(kvm, header.data_offset + entry.fields.offset));
+                      kernel_total(kvm, header.data_offset + entry.offset));
     }
 }
 

@@ -18,7 +18,7 @@ static const struct {
 
 static uint32_t supported_word(const struct kvm_cpuid_table *table, struct x86_cpuid_place place)
 {
-    for (unsigned i = 0; i < table->header.nent; i++) {
+    for (unsigned i = 0; i < table->count; i++) {
         const struct kvm_cpuid_entry2 *entry = &table->entries[i];
         if (entry->function == place.leaf && entry->index == place.subleaf)
             return (uint32_t[]){entry->eax, entry->ebx, entry->ecx, entry->edx}[place.index];
@@ -55,7 +55,7 @@ static void features_limit(const struct kvm_cpuid_table *supported, uint32_t *wo
 
 void kvm_limit_features(uint32_t *words)
 {
-    struct kvm_cpuid_table supported = {.header.nent = KVM_CPUID_ENTRIES};
+    struct kvm_cpuid_table supported = {.count = KVM_CPUID_ENTRIES};
     int device = host_kvm_open();
     if (host_kvm_call(device, KVM_GET_SUPPORTED_CPUID, &supported) >= 0)
         features_limit(&supported, words);
@@ -65,7 +65,7 @@ void kvm_limit_features(uint32_t *words)
 bool kvm_cpuid_check(struct kvm *kvm, struct error *error)
 {
     const struct x86_model *model = kvm->config.model;
-    kvm->supported.header.nent = KVM_CPUID_ENTRIES;
+    kvm->supported.count = KVM_CPUID_ENTRIES;
     if (!kvm_check(host_kvm_call(kvm->device, KVM_GET_SUPPORTED_CPUID, &kvm->supported),
                    "list its CPU features", error))
         return false;
@@ -123,7 +123,7 @@ static void leaf_add(const struct kvm *kvm, unsigned cpu, uint32_t leaf,
                 out[place.index] = (out[place.index] & ~host_bits[i].bits) |
                                    (supported_word(&kvm->supported, place) & host_bits[i].bits);
         }
-        table->entries[table->header.nent++] = (struct kvm_cpuid_entry2){
+        table->entries[table->count++] = (struct kvm_cpuid_entry2){
             .function = leaf,
             .index = subleaf,
             .flags = subleaves > 1 ? KVM_CPUID_FLAG_SIGNIFCANT_INDEX : 0,
@@ -141,7 +141,7 @@ bool kvm_cpuid_set(struct kvm *kvm, unsigned cpu, struct error *error)
     struct kvm_cpuid_table table;
     memset(&table, 0, sizeof table);
     for (size_t i = 0; i < sizeof ranges / sizeof *ranges; i++) {
-        const struct kvm_cpuid_entry2 *first = &table.entries[table.header.nent];
+        const struct kvm_cpuid_entry2 *first = &table.entries[table.count];
         leaf_add(kvm, cpu, ranges[i], &table);
         for (uint32_t leaf = ranges[i] + 1; leaf <= first->eax; leaf++)
             leaf_add(kvm, cpu, leaf, &table);

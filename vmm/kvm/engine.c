@@ -205,7 +205,7 @@ static void set_ioapic_routes(struct engine *engine, const struct engine_msi *ro
     enum { LEVEL_TRIGGERED = 1 << 15 };
     struct kvm *kvm = kvm_of(engine);
     struct {
-        struct kvm_irq_routing header;
+        uint32_t count, flags; /* as in struct kvm_irq_routing */
         struct kvm_irq_routing_entry entries[KVM_IOAPIC_PINS];
     } table = {0};
     bool changed = false;
@@ -214,7 +214,7 @@ static void set_ioapic_routes(struct engine *engine, const struct engine_msi *ro
         struct engine_msi route = {0};
         if (pin < count && routes[pin].data & LEVEL_TRIGGERED) {
             route = routes[pin];
-            table.entries[table.header.nr++] = (struct kvm_irq_routing_entry){
+            table.entries[table.count++] = (struct kvm_irq_routing_entry){
                 .gsi = pin,
                 .type = KVM_IRQ_ROUTING_MSI,
                 .u.msi = {.address_lo = (uint32_t)route.address, .data = route.data},

@@ -1,7 +1,6 @@
 /* What the files of the kvm engine share. The kernel runs the vCPUs and their local APICs. */
 #pragma once
 
-#include <linux/kvm.h>
 #include <uv.h>
 
 #include "host/kvm.h"
@@ -49,8 +48,9 @@ struct kvm_doorbells {
     uint64_t rung;
 };
 
+/* A struct kvm_cpuid2 with room for its entries. */
 struct kvm_cpuid_table {
-    struct kvm_cpuid2 header;
+    uint32_t count, padding;
     struct kvm_cpuid_entry2 entries[KVM_CPUID_ENTRIES];
 };
 

@@ -36,20 +36,21 @@ static const struct {
 #undef RUN
 };
 
+/* A struct kvm_msrs with room for one entry. */
 struct one_msr {
-    struct kvm_msrs header;
+    uint32_t count, padding;
     struct kvm_msr_entry entry;
 };
 
 uint64_t kvm_msr_read(int file, uint32_t msr)
 {
-    struct one_msr request = {.header.nmsrs = 1, .entry.index = msr};
+    struct one_msr request = {.count = 1, .entry.index = msr};
     return host_kvm_call(file, KVM_GET_MSRS, &request) == 1 ? request.entry.data : 0;
 }
 
 bool kvm_msr_write(int file, uint32_t msr, uint64_t value)
 {
-    struct one_msr request = {.header.nmsrs = 1, .entry = {.index = msr, .data = value}};
+    struct one_msr request = {.count = 1, .entry = {.index = msr, .data = value}};
     return host_kvm_call(file, KVM_SET_MSRS, &request) == 1;
 }
 

@@ -31,7 +31,7 @@ void kvm_set_pic_output(struct engine *engine, bool level)
 static void pic_deliver(struct kvm *kvm, struct kvm_cpu *cpu)
 {
     const struct engine_bus *bus = &kvm->config.bus;
-    struct kvm_vcpu_events events;
+    struct kvm_vcpu_events events = {0};
     if (cpu->run->ready_for_interrupt_injection &&
         __atomic_load_n(&kvm->pic_output, __ATOMIC_SEQ_CST) &&
         host_kvm_call(cpu->file, KVM_GET_VCPU_EVENTS, &events) >= 0 && !events.interrupt.injected &&
