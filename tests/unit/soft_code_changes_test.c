@@ -129,7 +129,7 @@ static void a_running_vcpu_sees_code_that_a_device_writes(void **state)
     struct rig *rig = *state;
     struct runner observer = load_observer(rig);
     launch(&observer, 1);
-    for (uint8_t constant = 1; constant <= LAST_CONSTANT; constant++) {
+    for (unsigned constant = 1; constant <= LAST_CONSTANT; constant++) {
         rig_write(rig, VICTIM + 1, &constant, 1);
         while (__atomic_load_n(rig->ram + DATA, __ATOMIC_RELAXED) != constant)
             uv_sleep(1);
@@ -160,7 +160,7 @@ static void code_and_data_follow_the_page_tables(void **state)
                    "call 88b + 0x1ffe; mov [rsi + 26], ax;"
                    "mov ax, [rip + 88b + 0x1fff]; mov [rsi + 28], ax;"
                    "add rsi, 32; dec ecx; jnz 1b; int3"));
-    for (uint8_t frame = 0; frame < FRAMES; frame++) {
+    for (unsigned frame = 0; frame < FRAMES; frame++) {
         uint64_t start = SOURCES + frame * PAGE;
         rig_write(rig, start, (uint8_t[]){frame, 0, 0, 0xc3}, 4);
         rig_write(rig, start + 0x10, (uint8_t[]){0xb0, frame, 0xc3}, 3);
