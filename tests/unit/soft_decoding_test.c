@@ -114,7 +114,7 @@ static uint64_t treatment_of(const struct x86_description *is)
          operand < is->operands + is->insn.operand_count; operand++) {
         bool is_register = operand->type == ZYDIS_OPERAND_TYPE_REGISTER;
         hash = mix(hash, operand->type | operand->actions << 4 | operand->encoding << 12 |
-                             operand->size << 20);
+                             (uint32_t)operand->size << 16);
         if (is_register)
             hash = mix(hash, operand->encoding ? ZydisRegisterGetClass(operand->reg.value)
                                                : operand->reg.value);

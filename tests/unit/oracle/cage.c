@@ -167,6 +167,9 @@ static bool run_cell(struct cell *cell, const struct x86_cpu_state *state)
     for (unsigned round = 0; round < 2 && !ended; round++)
         ended = rig_enter(cell->rig, 0) != ENGINE_KICKED || cell->rig->stops != stops;
     rig_get(cell->rig, 0, &cell->end);
+    /* Undefined and dead flags depend on the way that the engine took, which a kick changes. */
+    cell->end.registers.rflags &= ~(uint64_t)X86_ARITHMETIC_FLAGS;
+    rig_forget_flags(cell->rig, 0);
     return ended;
 }
 

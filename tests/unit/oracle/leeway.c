@@ -90,6 +90,8 @@ static void allow_for_fault(const struct trial *trial, unsigned vector, struct l
         vector != X86_VECTOR_PF && has_forbidden_operand(trial) &&
         (vector == X86_VECTOR_MF || vector == X86_VECTOR_GP || vector == X86_VECTOR_XM);
     leeway->memory = works_in_pieces(insn);
+    if (is->mnemonic == ZYDIS_MNEMONIC_POPA || is->mnemonic == ZYDIS_MNEMONIC_POPAD)
+        leeway->gprs = ~(1u << X86_RSP);
     /* These stores may have entered MMX mode, or noted an exception, before they fault. */
     leeway->vectors = works_in_pieces(insn) || is->mnemonic == ZYDIS_MNEMONIC_VCVTPS2PH ||
                       (writes_from_mmx(insn) && has_forbidden_operand(trial));

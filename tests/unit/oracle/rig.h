@@ -64,6 +64,9 @@ void rig_run(struct rig *rig, unsigned index, struct snapshot *cpu);
 /* Has the handler return, at the next run, to `cpu`'s RIP and flags. */
 void rig_return(struct rig *rig, unsigned index, const struct snapshot *cpu);
 
+/* Clears the arithmetic flags that the handler would return to. */
+void rig_forget_flags(struct rig *rig, unsigned index);
+
 uint64_t rig_counter(struct rig *rig, const char *name);
 
 /* Zeroed memory between pages that the host cannot touch. */

@@ -166,3 +166,8 @@ void rig_return(struct rig *rig, unsigned index, const struct snapshot *cpu)
     frame.may_return = true;
     rig_write(rig, frame_at(index), &frame, sizeof frame);
 }
+
+void rig_forget_flags(struct rig *rig, unsigned index)
+{
+    ((struct frame *)(rig->ram + frame_at(index)))->rflags &= ~(uint64_t)X86_ARITHMETIC_FLAGS;
+}
