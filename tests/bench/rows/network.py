@@ -74,7 +74,7 @@ def from_namespace(system: System, flags: str, slirp4netns_mtu: int = 0) -> floa
         else:
             ours, theirs = map(stack.enter_context, socket.socketpair())
             script = Path(__file__).parents[1] / "tap_guest.py"
-            subprocess.run([*enter, sys.executable, str(script)], stdin=theirs, check=True)
+            subprocess.run([*enter, sys.executable, str(script)], stdin=theirs.fileno(), check=True)
             tap = stack.enter_context(open(socket.recv_fds(ours, 1, 1)[1][0], "rb", 0))
             stack.enter_context(running(ROOT / "out/bin/tap_card", free_port(), stdin=tap))
         output = output_of(*enter, *stack.enter_context(iperf_client(system, flags)).split())
