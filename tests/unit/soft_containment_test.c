@@ -145,14 +145,14 @@ static void runs_of_accesses_are_contained(void **state)
 static void operands_at_the_edges_of_memory_stay_inside(void **state)
 {
     enum { ISLAND = DATA_START + X86_PAGE_SIZE };
+    static const uint8_t fill_tlb[] = {0x88, 0x07}; /* mov [rdi], al */
     struct cage *cage = *state = cage_create(5);
     struct catalog *catalog = catalog_create(&cage->cells[0].rig->model, 8);
-    for (unsigned i = 0; i < 2 * catalog->count; i++) {
-        const struct form *form = &catalog->forms[i / 2];
+    for (unsigned i = 0; i < 3 * catalog->count; i++) {
+        const struct form *form = &catalog->forms[i / 3];
         struct fields fields = fields_draw(form, 8, &cage->dice);
         struct instruction insn;
         fields.mod = fields.prefix_count = fields.vvvv = fields.mask = fields.zeroing = 0;
-        fields.broadcast &= i % 2;
         fields.rm = X86_RSI;
         if (!form->memory || !catalog_offers(catalog, form) ||
             !instruction_build(catalog, &fields, &insn))
@@ -160,10 +160,11 @@ static void operands_at_the_edges_of_memory_stay_inside(void **state)
         struct x86_cpu_state start;
         unsigned size = insn.is.form.memory_size, length = insn.is.insn.length;
         cage_draw_state(cage, 8, dice_one_in(&cage->dice, 2), false, &start);
-        start.registers.gpr[X86_RSI] =
-            i % 2 && !fields.broadcast ? ISLAND : ISLAND + X86_PAGE_SIZE - size;
+        start.registers.gpr[X86_RDI] = ISLAND;
+        start.registers.gpr[X86_RSI] = ISLAND + (i % 3 == 2 ? 0 : X86_PAGE_SIZE - size + i % 3);
         memset(insn.bytes + length, 0xcc, sizeof insn.bytes - length);
-        cage_write_code(cage, 0, insn.bytes, sizeof insn.bytes);
+        cage_write_code(cage, 0, fill_tlb, sizeof fill_tlb);
+        cage_write_code(cage, sizeof fill_tlb, insn.bytes, sizeof insn.bytes);
         assert_null(cage_run(cage, &start, false));
     }
     free(catalog);
