@@ -56,7 +56,7 @@ struct soft_link {
     const uint8_t *stub;
     uint32_t source; /* a key in the block's page */
     uint16_t mode;
-    bool far, linked; /* a far one goes to another page, and is undone when that dies */
+    bool leaves_page, linked; /* such a link is undone when its target's page dies */
 };
 
 /* The fixed code, in the writable view. */

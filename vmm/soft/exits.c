@@ -27,13 +27,13 @@ static uint32_t link_source(const struct translation *t, unsigned condition)
 
 /* Until it is linked, the jump leads to an exit for `offset`. */
 static void emit_unlinked(struct translation *t, struct emitter *out, unsigned condition,
-                          int32_t offset, unsigned mode, bool far)
+                          int32_t offset, unsigned mode, bool leaves_page)
 {
     struct emitter *cold = &t->cache->cold;
     struct soft_link *link = soft_cache_record(t->cache, sizeof *link);
     uint8_t *distance = emit_live_jump(out, condition, out->at);
-    *link =
-        (struct soft_link){NULL, distance, cold->at, link_source(t, condition), mode, far, false};
+    *link = (struct soft_link){NULL, distance,    cold->at, link_source(t, condition),
+                               mode, leaves_page, false};
     emit_retarget(distance, link->stub);
     if (mode & SOFT_MODE_HOST_FLAGS)
         emit_save_flags(cold);

@@ -144,7 +144,8 @@ static void find_masking(const struct x86_description *guest, const struct x86_i
 
 static enum soft_action rewriting_of(const struct x86_model *model, const struct x86_insn *insn)
 {
-    bool far = insn->opcode == 0x9a || insn->opcode == 0xea || (insn->has_modrm && insn->reg & 1);
+    bool is_far =
+        insn->opcode == 0x9a || insn->opcode == 0xea || (insn->has_modrm && insn->reg & 1);
     bool segment = insn->map || insn->opcode < 0x20;
     switch (insn->form.mnemonic) {
     case ZYDIS_MNEMONIC_NOP:
@@ -152,9 +153,9 @@ static enum soft_action rewriting_of(const struct x86_model *model, const struct
     case ZYDIS_MNEMONIC_PREFETCHNTA ... ZYDIS_MNEMONIC_PREFETCHWT1: return SOFT_NOP;
     case ZYDIS_MNEMONIC_LEA: return SOFT_LEA;
     case ZYDIS_MNEMONIC_JMP:
-        return far ? SOFT_EMULATE : insn->has_modrm ? SOFT_JUMP_INDIRECT : SOFT_JUMP;
+        return is_far ? SOFT_EMULATE : insn->has_modrm ? SOFT_JUMP_INDIRECT : SOFT_JUMP;
     case ZYDIS_MNEMONIC_CALL:
-        return far ? SOFT_EMULATE : insn->has_modrm ? SOFT_CALL_INDIRECT : SOFT_CALL;
+        return is_far ? SOFT_EMULATE : insn->has_modrm ? SOFT_CALL_INDIRECT : SOFT_CALL;
     case ZYDIS_MNEMONIC_RET: return insn->opcode <= 0xc3 ? SOFT_RETURN : SOFT_EMULATE;
     case ZYDIS_MNEMONIC_PUSH: return segment ? SOFT_EMULATE : SOFT_PUSH;
     case ZYDIS_MNEMONIC_POP: return segment || insn->has_memory ? SOFT_EMULATE : SOFT_POP;

@@ -153,13 +153,13 @@ const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link)
     uv_mutex_lock(&cache->lock);
     struct soft_page *page = soft_watched(cache, source.pages[0].frame);
     bool alive = !cache->retired[target->key / X86_PAGE_SIZE];
-    if (alive && link->far && !link->linked) {
+    if (alive && link->leaves_page && !link->linked) {
         /* A block that crosses pages may be replaced while its own page lives on. */
         emit_retarget(link->distance, target->second_id ? cache->thunks.dispatch : target->code);
         link->linked = true;
         link->next = page->links;
         page->links = link;
-    } else if (alive && !link->far && !target->second_id &&
+    } else if (alive && !link->leaves_page && !target->second_id &&
                soft_page_has_id(page, link->source / X86_PAGE_SIZE)) {
         /* The last check fails if the guest has mapped another page at this address. */
         emit_retarget(link->distance, soft_link_entry(link->source, target));
