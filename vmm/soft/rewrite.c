@@ -169,7 +169,8 @@ static void move_or_store_string(struct translation *t, const struct step *step)
     unsigned shift = insn->opcode & 1 ? __builtin_ctz(insn->form.operand_size) : 0;
     clobber_flags(t, step->live_before);
     emit_helper_call(t, &t->cache->hot, t->cache->thunks.string,
-                     shift | (insn->repeat ? SOFT_STRING_REPEATS : 0) |
+                     shift | (t->code_size == 4 ? SOFT_STRING_32 : 0) |
+                         (insn->repeat ? SOFT_STRING_REPEATS : 0) |
                          (insn->opcode <= 0xa5 ? SOFT_STRING_MOVES : 0));
     emit_jump(&t->cache->hot, IF_ZERO, t->cache->cold.at);
     emit_exit(t, &t->cache->cold, SOFT_EXIT_STEP, step->offset);

@@ -28,7 +28,10 @@ static enum soft_action action_in_mode(const struct step *step, unsigned mode)
     case SOFT_SWAPGS: possible = mode & SOFT_MODE_RING_0; break;
     case SOFT_CLAC:
     case SOFT_STAC: possible = mode & SOFT_MODE_SMAP; break;
-    case SOFT_STRING: possible = step->insn.address_size == 8 && step->insn.segment < X86_FS; break;
+    case SOFT_STRING:
+        possible = mode & SOFT_MODE_FLAT && step->insn.address_size == step->insn.code_size &&
+                   step->insn.segment < X86_FS && step->insn.segment != X86_CS;
+        break;
     case SOFT_RDTSC: possible = mode & SOFT_MODE_TSC; break;
     default: break;
     }

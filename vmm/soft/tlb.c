@@ -200,30 +200,32 @@ __attribute__((sysv_abi)) uint8_t *soft_tlb_miss(struct x86_cpu *x86, uint32_t r
     return joined;
 }
 
-static uint8_t *resolve_run(struct soft_cpu *cpu, uint32_t request, unsigned pointer,
-                            unsigned bytes)
+static uint8_t *resolve_run(struct soft_cpu *cpu, uint32_t request, uint64_t linear, unsigned bytes,
+                            bool write)
 {
-    uint64_t linear = cpu->x86.r.gpr[pointer];
     if (bytes > X86_PAGE_SIZE - (linear & X86_PAGE_OFFSET))
         return NULL;
-    return resolve(cpu, request >> SOFT_LOOKUP_PRIVILEGE_SHIFT, linear, bytes, pointer == X86_RDI);
+    return resolve(cpu, request >> SOFT_LOOKUP_PRIVILEGE_SHIFT, linear, bytes, write);
 }
 
 __attribute__((sysv_abi)) uintptr_t soft_tlb_string(struct x86_cpu *x86, uint32_t request)
 {
     struct soft_cpu *cpu = soft_cpu_of(x86);
-    uint64_t *gpr = x86->r.gpr, count = request & SOFT_STRING_REPEATS ? gpr[X86_RCX] : 1;
+    uint64_t *gpr = x86->r.gpr, width = request & SOFT_STRING_32 ? UINT32_MAX : UINT64_MAX;
+    uint64_t count = request & SOFT_STRING_REPEATS ? gpr[X86_RCX] & width : 1;
     unsigned shift = request & SOFT_STRING_SHIFT, bytes = count << shift;
     if (count - 1 >= X86_PAGE_SIZE || x86->r.rflags & X86_DF)
         return count == 0;
     const uint8_t *from = NULL;
-    if (request & SOFT_STRING_MOVES && !(from = resolve_run(cpu, request, X86_RSI, bytes)))
+    if (request & SOFT_STRING_MOVES &&
+        !(from = resolve_run(cpu, request, gpr[X86_RSI] & width, bytes, false)))
         return false;
-    uint8_t *to = resolve_run(cpu, request, X86_RDI, bytes);
+    uint8_t *to = resolve_run(cpu, request, gpr[X86_RDI] & width, bytes, true);
     if (!to || !x86_string_run(to, from, gpr[X86_RAX], 1 << shift, bytes))
         return false;
-    gpr[X86_RSI] += from ? bytes : 0;
-    gpr[X86_RDI] += bytes;
+    if (from)
+        gpr[X86_RSI] = (gpr[X86_RSI] + bytes) & width;
+    gpr[X86_RDI] = (gpr[X86_RDI] + bytes) & width;
     if (request & SOFT_STRING_REPEATS)
         gpr[X86_RCX] = 0;
     return true;

@@ -30,7 +30,7 @@ __attribute__((sysv_abi)) uint8_t *soft_tlb_miss(struct x86_cpu *x86, uint32_t r
                                                  uint64_t distance, uint32_t entry_offset);
 
 /* Runs a whole MOVS or STOS if that is simple, or else returns false and changes nothing. */
-enum { SOFT_STRING_SHIFT = 3, SOFT_STRING_REPEATS = 4, SOFT_STRING_MOVES = 8 };
+enum { SOFT_STRING_SHIFT = 3, SOFT_STRING_REPEATS = 4, SOFT_STRING_MOVES = 8, SOFT_STRING_32 = 16 };
 __attribute__((sysv_abi)) uintptr_t soft_tlb_string(struct x86_cpu *x86, uint32_t request);
 
 static inline uint64_t soft_code_key(const struct soft_code_tlb *tlb, uint64_t linear)
