@@ -122,6 +122,8 @@ static uint64_t copy_string(void)
       TWICE(37))                                                                                   \
     X("avx512-bitalg", 7, 0, ecx, 12, ZMM("vpopcntb %%zmm1, %%zmm0", 0, BYTES(7)), BYTES(3))       \
     X("avx512-vpopcntdq", 7, 0, ecx, 14, ZMM("vpopcntq %%zmm1, %%zmm0", 0, BYTES(7)), 24)          \
+    X("avx512-fp16", 7, 0, edx, 23, ZMM("vaddph %%zmm1, %%zmm1, %%zmm0", 0, TWICE(0x3c00)),        \
+      TWICE(0x4000))                                                                               \
     X("avx512-bf16", 7, 1, eax, 5, ZMM("vdpbf16ps %%zmm1, %%zmm1, %%zmm0", 0, TWICE(0x40004000)),  \
       TWICE(0x41000000))
 

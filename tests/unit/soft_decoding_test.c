@@ -148,7 +148,10 @@ static bool has_only_bad_register(struct survey *survey, const struct x86_insn *
     prefix[1] |= *prefix == 0xc5 ? 0xc0 : *prefix == 0xc4 ? 0xe0 : 0xf0;
     prefix[2] |= *prefix == 0xc5 ? 0 : 0x40;
     prefix[3] |= *prefix == 0x62 ? 8 : 0;
-    return family == 0x290 || family == 0x2a0 || family == 0x2c4 ||
+    bool complex_into_source =
+        ours->map == 6 && (ours->opcode & 0x7e) == 0x56 &&
+        (ours->reg == ours->vvvv || (!ours->has_memory && ours->reg == ours->rm));
+    return family == 0x290 || family == 0x2a0 || family == 0x2c4 || complex_into_source ||
            instruction_describe(survey->catalog, &low);
 }
 
@@ -165,8 +168,8 @@ static void check_instruction(struct survey *survey)
         EXPECT(!whole || !ours.form.mnemonic || has_only_bad_register(survey, &ours));
         return;
     }
-    /* The engine has nothing from the later maps, or of Knights Corner's. */
-    if (is->opcode_map > ZYDIS_OPCODE_MAP_0F3A || is->meta.isa_set == ZYDIS_ISA_SET_KNCJKBR) {
+    /* The engine has nothing of Knights Corner's, XOP or 3DNow!. */
+    if (is->opcode_map > ZYDIS_OPCODE_MAP_MAP6 || is->meta.isa_set == ZYDIS_ISA_SET_KNCJKBR) {
         EXPECT(!whole || (form.action == SOFT_EMULATE && !form.offered));
         return;
     }

@@ -36,6 +36,7 @@ static bool is_evex_offered(const struct x86_model *model, ZydisISASet set)
         return HAS(AVX512DQ);
     EVEX_SETS(AVX512CD): return HAS(AVX512CD);
     EVEX_SETS(AVX512_BF16): return HAS(AVX512_BF16);
+    EVEX_SETS(AVX512_FP16): SET(AVX512_FP16_128N): SET(AVX512_FP16_SCALAR): return HAS(AVX512_FP16);
     EVEX_SETS(AVX512_BITALG): return HAS(AVX512_BITALG);
     EVEX_SETS(AVX512_GFNI): return HAS(GFNI);
     EVEX_SETS(AVX512_IFMA): return HAS(AVX512_IFMA);

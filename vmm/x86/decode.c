@@ -107,7 +107,8 @@ static bool read_vector_prefix(struct x86_insn *insn, struct reader *reader, uns
         *rex &= REX_W;
         insn->vvvv &= 7;
     }
-    return valid && insn->map >= 1 && insn->map <= 3;
+    uint32_t maps = insn->encoding == X86_EVEX ? 0x6e : 0x0e; /* 1 to 3, and 5 and 6 for FP16 */
+    return valid && maps >> insn->map & 1;
 }
 
 static bool takes_modrm(const struct x86_insn *insn)
@@ -233,7 +234,7 @@ uint64_t x86_form_key(const struct x86_insn *insn)
     uint64_t key = insn->code_size;
     key = key << 4 | insn->address_size;
     key = key << 2 | insn->encoding;
-    key = key << 2 | insn->map;
+    key = key << 3 | insn->map;
     key = key << 8 | insn->opcode;
     key = key << 6 | (((insn->reg & 7) << 3 | (insn->rm & 7)) & telling_modrm_bits(insn));
     key = key << 2 | (insn->repeat & 3);

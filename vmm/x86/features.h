@@ -94,6 +94,7 @@ enum x86_feature_class {
     X(AVX512_BITALG, "avx512-bitalg", 7_ECX, 12, EXTRA, AVX512BW)                                  \
     X(AVX512_VPOPCNTDQ, "avx512-vpopcntdq", 7_ECX, 14, EXTRA, AVX512F)                             \
     X(AVX512_BF16, "avx512-bf16", 7_1_EAX, 5, EXTRA, AVX512BW)                                     \
+    X(AVX512_FP16, "avx512-fp16", 7_EDX, 23, EXTRA, AVX512BW)                                      \
     X(AVX_VNNI, "avx-vnni", 7_1_EAX, 4, EXTRA, AVX2)                                               \
     X(AVX_IFMA, "avx-ifma", 7_1_EAX, 23, EXTRA, AVX2)                                              \
     X(AVX_NE_CONVERT, "avx-ne-convert", 7_1_EDX, 5, EXTRA, AVX2)                                   \

@@ -193,6 +193,18 @@ static bool switches_apply(struct x86_model *model, const struct x86_switch *swi
     return true;
 }
 
+/* GCC's arch= clones, for one, go by the model number and then use all that such a CPU has. */
+static void signature_match_features(struct x86_model *model)
+{
+    enum { INTEL_WITHOUT_DESIGN = 0xf06f0 };
+    struct x86_model host;
+    host_model(&host);
+    for (size_t i = 0; i < FEATURES && !x86_model_is_amd(model); i++)
+        if (table[i].class > X86_CLASS_PLATFORM && x86_model_has(&host, table[i].feature) &&
+            !x86_model_has(model, table[i].feature))
+            model->signature = INTEL_WITHOUT_DESIGN;
+}
+
 bool x86_model_init(struct x86_model *model, unsigned cpus, const struct x86_switch *switches,
                     size_t count, struct error *error)
 {
@@ -220,6 +232,7 @@ bool x86_model_init_limited(struct x86_model *model, unsigned cpus, void (*limit
                              "the CPU feature %s is on, but it or one that it needs is also off",
                              info->name);
     }
+    signature_match_features(model);
     return x86_model_check_host(model, error);
 }
 
