@@ -13,11 +13,13 @@ from ..systems import ROOT, Machine, Native, System, output_of
 SIZE = 256 << 20
 CONTROLLERS = {"nvme": "NVMe", "scsi": "virtio-scsi", "sata": "AHCI"}
 
-# QEMU's fastest settings here, for each controller.
+# By drive. Whether a thread of its own helps QEMU depends on the load, so it gets both.
 QEMU_DEVICES = {
-    "nvme": ["nvme,drive=nvme,serial=data,ioeventfd=on"],
-    "scsi": ["virtio-scsi-pci,id=scsi-bus,iothread=io", "scsi-hd,bus=scsi-bus.0,drive=scsi"],
-    "sata": ["ahci,id=sata-bus", "ide-hd,bus=sata-bus.0,drive=sata"],
+    "nvme": ["nvme,drive=nvme,serial=plain"],
+    "nvme-io": ["nvme,drive=nvme-io,serial=threaded,ioeventfd=on"],
+    "scsi": ["virtio-scsi-pci,id=plain", "scsi-hd,bus=plain.0,drive=scsi"],
+    "scsi-io": ["virtio-scsi-pci,id=threaded,iothread=io", "scsi-hd,bus=threaded.0,drive=scsi-io"],
+    "sata": ["ahci,id=ports", "ide-hd,bus=ports.0,drive=sata"],
 }
 
 
@@ -67,9 +69,10 @@ def machine(file: Path, cache: str) -> Machine:
     berth, qemu = [], ["-object", "iothread,id=io"]
     drive = f"if=none,format=raw,aio=io_uring,cache={'writeback' if cache == 'on' else 'none'}"
     drive += f",file.locking=off,file={str(file).replace(',', ',,')}"
-    for controller, devices in QEMU_DEVICES.items():
+    for controller in CONTROLLERS:
         berth += ["--disk", f"{file},controller={controller},cache={cache},readonly"]
-        qemu += ["-drive", f"id={controller},{drive}"]
+    for name, devices in QEMU_DEVICES.items():
+        qemu += ["-drive", f"id={name},{drive}"]
         qemu += [flag for device in devices for flag in ("-device", device)]
     return Machine(berth_flags=tuple(berth), qemu_flags=tuple(qemu))
 
@@ -77,12 +80,15 @@ def machine(file: Path, cache: str) -> Machine:
 def in_guest(load: Load) -> Row:
     def measure(system: System) -> float:
         shell = system.shell(machine(data_file(system), load.cache))
+        rates = []
         for line in shell.run("lsblk -bdnpro SIZE,NAME,TRAN").splitlines():
             size, device, *transport = line.split()
             controller = next((name for name in transport if name in CONTROLLERS), "scsi")
             if int(size) == SIZE and controller == load.controller:
-                return shell.number(load.fio(system, device, "libaio", direct=True))
-        raise BenchError(f"the guest has no {load.controller} disk")
+                rates.append(shell.number(load.fio(system, device, "libaio", direct=True)))
+        if not rates:
+            raise BenchError(f"the guest has no {load.controller} disk")
+        return max(rates)
 
     goal = "3×" if load.cache == "on" and load.controller != "sata" else ""
     return Row(f"fio-{load.name}", f"fio: {load.title}", "IOPS", measure, goal, GUESTS)
