@@ -71,12 +71,14 @@ static bool is_masked(const struct instruction *insn)
 }
 
 /* An x87 store that raises an unmasked exception stores nothing, and some CPUs move only two bytes
- * of a selector on the stack. The engine asks for the whole operand first. */
+ * of a selector on the stack, or of a 16-bit MOVSXD's source. The engine asks for the whole operand
+ * first. */
 static bool spared_a_fault(const struct trial *trial, const struct snapshot *native)
 {
     enum { EXCEPTION_PENDING = 0x80 };
     return ((is_x87(&trial->insn) && native->xsave.legacy[FSW_AT] & EXCEPTION_PENDING) ||
-            uses_segment_register(&trial->insn)) &&
+            uses_segment_register(&trial->insn) ||
+            (is_named(&trial->insn, "movsxd") && trial->insn.is.insn.operand_width == 16)) &&
            has_forbidden_operand(trial);
 }
 
@@ -97,6 +99,9 @@ static void allow_for_fault(const struct trial *trial, unsigned vector, struct l
                       (writes_from_mmx(insn) && has_forbidden_operand(trial));
     /* The engine lets a mask prevent faults in these too. */
     leeway->everything = is_masked(insn) && is_named(insn, "vextract");
+    /* A CPU may touch more of an area than it restores. */
+    leeway->everything |=
+        vector == X86_VECTOR_PF && is_xsave_family(insn) && is_named(insn, "xrstor");
     leeway->fault_address = works_in_pieces(insn) || string || is_masked(insn);
 }
 
