@@ -6,6 +6,7 @@
 
 #define ARGUMENTS_MAX (FUSE_NAME_MAX + FUSE_PATH_MAX + 128)
 #define BACKGROUND_REQUESTS 64
+#define BRIEF_SIZE_MAX (65 << 10)
 #define LINUX_EIO 5
 
 static int fs_init(struct call *call)
@@ -141,6 +142,13 @@ static int call_serve(struct call *call, const struct operation *operation, char
     if (operation->traits & CHANGES && (!share || share->read_only))
         return UV_EROFS;
     return operation->serve(call);
+}
+
+bool fs_request_is_brief(const struct dma_list *request, const struct dma_list *reply)
+{
+    struct fuse_request_header header = {0};
+    dma_list_read(request, 0, &header, sizeof header);
+    return header.operation != FUSE_FSYNC && request->size + reply->size <= BRIEF_SIZE_MAX;
 }
 
 uint32_t fs_server_serve(struct fs_server *server, const struct dma_list *request,

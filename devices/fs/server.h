@@ -24,6 +24,9 @@ void fs_server_destroy(struct fs_server *server);
 /* Whatever the guest has open in a share that is no longer listed goes stale. */
 void fs_server_set_shares(struct fs_server *server, const struct fs_share *shares, unsigned count);
 
+/* Whether it usually takes the host microseconds: it moves little data and waits for no drive. */
+bool fs_request_is_brief(const struct dma_list *request, const struct dma_list *reply);
+
 /* Returns the size of the reply. */
 uint32_t fs_server_serve(struct fs_server *server, const struct dma_list *request,
                          const struct dma_list *reply);

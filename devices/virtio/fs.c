@@ -9,6 +9,7 @@
 #include "host/event.h"
 
 enum { QUEUE_URGENT, QUEUE_REQUESTS, QUEUE_COUNT };
+enum { BRIEF_REQUESTS_AT_ONCE = 16 };
 
 struct fs_config {
     char tag[36];
@@ -28,35 +29,43 @@ struct fs {
     struct virtio_chain chain;
 };
 
-static bool request_serve(struct fs *fs, unsigned index)
+enum outcome { QUEUE_EMPTY, REQUEST_SERVED, REQUEST_LEFT };
+
+/* With `serving` held. */
+static enum outcome request_serve(struct fs *fs, unsigned index, bool only_brief)
 {
     struct virtio_queue *queue = virtio_queue(fs->virtio, index);
-    /* Mutexes are not fair, and a busy guest would keep others out for good. */
-    while (fs->visitors)
-        host_thread_yield();
-    uv_mutex_lock(&fs->serving);
     virtio_queue_lock(queue);
-    bool popped = virtio_queue_pop(queue, &fs->chain);
+    enum outcome outcome = virtio_queue_pop(queue, &fs->chain) ? REQUEST_SERVED : QUEUE_EMPTY;
+    if (outcome == REQUEST_SERVED && only_brief &&
+        !fs_request_is_brief(&fs->chain.readable, &fs->chain.writable)) {
+        virtio_queue_unpop(queue, 1);
+        outcome = REQUEST_LEFT;
+    }
     virtio_queue_unlock(queue);
-    if (popped) {
+    if (outcome == REQUEST_SERVED) {
         uint32_t size = fs_server_serve(fs->server, &fs->chain.readable, &fs->chain.writable);
         virtio_queue_lock(queue);
         virtio_queue_push(queue, fs->chain.head, size);
         virtio_queue_unlock(queue);
     }
-    uv_mutex_unlock(&fs->serving);
-    return popped;
+    return outcome;
 }
 
-/* The host's file system may block, which a vCPU must not. */
 static void fs_run(void *device)
 {
     struct fs *fs = device;
-    while (host_event_wait(fs->work, HOST_NEVER) && !fs->stopping)
+    while (host_event_wait(fs->work, HOST_NEVER) && !fs->stopping) {
         for (bool more = true; more;) {
-            more = request_serve(fs, QUEUE_URGENT);
-            more |= request_serve(fs, QUEUE_REQUESTS);
+            /* Mutexes are not fair, and a busy guest would keep others out for good. */
+            while (fs->visitors)
+                host_thread_yield();
+            uv_mutex_lock(&fs->serving);
+            more = request_serve(fs, QUEUE_URGENT, false) != QUEUE_EMPTY;
+            more |= request_serve(fs, QUEUE_REQUESTS, false) != QUEUE_EMPTY;
+            uv_mutex_unlock(&fs->serving);
         }
+    }
 }
 
 static void server_lock(struct fs *fs)
@@ -74,9 +83,19 @@ void virtio_fs_set_shares(struct device *device, const struct fs_share *shares, 
     uv_mutex_unlock(&fs->serving);
 }
 
-static void fs_notify(void *device, unsigned queue __attribute__((unused)))
+/* A build makes small requests one after another, and waking two threads for each would cost many
+ * times the work. So the vCPU serves those itself, and leaves the rest to the thread. */
+static void fs_notify(void *device, unsigned queue)
 {
-    host_event_signal(((struct fs *)device)->work);
+    struct fs *fs = device;
+    enum outcome outcome = REQUEST_SERVED;
+    if (uv_mutex_trylock(&fs->serving) == 0) {
+        for (unsigned i = 0; i < BRIEF_REQUESTS_AT_ONCE && outcome == REQUEST_SERVED; i++)
+            outcome = request_serve(fs, queue, true);
+        uv_mutex_unlock(&fs->serving);
+    }
+    if (outcome != QUEUE_EMPTY)
+        host_event_signal(fs->work);
 }
 
 static void fs_config_read(void *device, void *bytes)

@@ -139,6 +139,7 @@ static void an_open_file_follows_a_rename_and_survives_a_restore(void **state)
     assert_int_equal(ask(rig, FUSE_RENAME, rig->writable, &rig->writable, 8, "a|b"), 0);
     restore(rig);
     assert_int_equal(transfer(rig, FUSE_WRITE, node, handle, 7, "after"), 0);
+    assert_int_equal(ask(rig, FUSE_FSYNC, node, &handle, 8, ""), 0);
     assert_host_has(rig, "rw/b/f", "before after");
     assert_int_equal(transfer(rig, FUSE_READ, node, handle, 3, ""), 0);
     assert_int_equal(rig->reply_size, 9);

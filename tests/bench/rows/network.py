@@ -108,6 +108,14 @@ def model_read(name: str, title: str, source: str, goal: str) -> Row:
     return Row(name, title, "MiB/s", measure, goal, ("berth",), warm_up=True)
 
 
+def small_files(system: System) -> float:
+    folder = system.settings.work / "tree"
+    folder.mkdir(exist_ok=True)
+    shell = system.shell(Machine(berth_flags=("--share", f"{folder}:/tree")))
+    count = int(shell.number("until mountpoint -q /tree; do sleep 0.1; done; find /usr/include | wc -l"))
+    return count / shell.timed("cp -a /usr/include /tree && rm -r /tree/include")[0]
+
+
 def exec_time(system: System) -> float:
     assert isinstance(system, Berth)
     system.shell()
@@ -126,5 +134,6 @@ ROWS = [
     without_cpu("nat-download", "Download", "-R", ""),
     model_read("share", "Reading a model from a share", "/share/model", "half of NVMe"),
     model_read("share-nvme", "Reading the same from NVMe", "/dev/nvme0n2", ""),
+    Row("share-files", "Small files into a share", "1/s", small_files, systems=("berth",)),
     Row("command", "berth exec true", "ms", exec_time, systems=("berth",), warm_up=True),
 ]
