@@ -28,6 +28,3 @@ void host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigne
 
 /* Ends the current wait, or else the next one. From any thread. */
 void host_poller_wake(struct host_poller *poller);
-
-/* Why the calling thread's last socket call failed, as a libuv code. */
-int host_socket_error(void);

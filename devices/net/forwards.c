@@ -5,7 +5,6 @@
 #include <uv.h>
 
 #include "devices/net/policy.h"
-#include "host/poller.h"
 
 #define FIRST_AUTOMATIC_PORT 32768
 
@@ -19,18 +18,24 @@ static bool forward_refuse(const struct forward *forward, int status, struct err
                      uv_strerror(status), remedy);
 }
 
-/* libslirp binds UDP ports as shareable, so it would not notice another such holder. */
-static int udp_port_probe(struct sockaddr_in *address)
+/* libslirp binds UDP ports as shareable, so it would not notice another such holder, and on Windows
+ * it loses the cause of a failure. Fills in the port if it is 0. */
+static int port_probe(bool udp, struct sockaddr_in *address)
 {
     uv_loop_t loop;
-    uv_udp_t probe;
-    int status = uv_loop_init(&loop);
+    union uv_any_handle probe;
+    struct sockaddr *name = (struct sockaddr *)address;
+    int size = sizeof *address, status = uv_loop_init(&loop);
     if (status)
         return status;
-    uv_udp_init(&loop, &probe);
-    status = uv_udp_bind(&probe, (struct sockaddr *)address, 0)
-                 ?: uv_udp_getsockname(&probe, (struct sockaddr *)address, &(int){sizeof *address});
-    uv_close((uv_handle_t *)&probe, NULL);
+    if (udp) {
+        uv_udp_init(&loop, &probe.udp);
+        status = uv_udp_bind(&probe.udp, name, 0) ?: uv_udp_getsockname(&probe.udp, name, &size);
+    } else {
+        uv_tcp_init(&loop, &probe.tcp);
+        status = uv_tcp_bind(&probe.tcp, name, 0) ?: uv_tcp_getsockname(&probe.tcp, name, &size);
+    }
+    uv_close(&probe.handle, NULL);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);
     return status;
@@ -52,12 +57,12 @@ static bool forward_open(struct forward *forward, Slirp *slirp, uint16_t port, s
     if (uv_ip4_addr(forward->host_address, port, &host))
         return error_set(error, "invalid_config", "cannot publish on '%s': not an IPv4 address",
                          forward->host_address);
-    int status = forward->udp ? udp_port_probe(&host) : 0;
+    int status = forward->udp ? port_probe(true, &host) : 0;
     if (status)
         return forward_refuse(forward, status, error);
     if (slirp_add_hostxfwd(slirp, (struct sockaddr *)&host, size, (struct sockaddr *)&guest,
                            sizeof guest, forward->udp ? SLIRP_HOSTFWD_UDP : 0) < 0)
-        return forward_refuse(forward, host_socket_error(), error);
+        return forward_refuse(forward, port_probe(forward->udp, &host) ?: UV_EADDRINUSE, error);
     if (!forward->udp) {
         /* libslirp does not return the socket, but lists its newest TCP socket first. Its own
          * backlog of one would make simultaneous callers wait a second or more. */

@@ -1,6 +1,5 @@
 #include "host/poller.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -69,9 +68,4 @@ void host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigne
 void host_poller_wake(struct host_poller *poller)
 {
     eventfd_write(poller->waker, 1);
-}
-
-int host_socket_error(void)
-{
-    return -errno;
 }

@@ -73,8 +73,3 @@ void host_poller_wake(struct host_poller *poller)
 {
     send(poller->waker[1], "", 1, 0);
 }
-
-int host_socket_error(void)
-{
-    return uv_translate_sys_error(WSAGetLastError());
-}
