@@ -151,7 +151,8 @@ static bool has_only_bad_register(struct survey *survey, const struct x86_insn *
     bool complex_into_source =
         ours->map == 6 && (ours->opcode & 0x7e) == 0x56 &&
         (ours->reg == ours->vvvv || (!ours->has_memory && ours->reg == ours->rm));
-    return family == 0x290 || family == 0x2a0 || family == 0x2c4 || complex_into_source ||
+    bool tile = ours->encoding == X86_VEX && family == 0x248; /* AMX, which is never offered */
+    return tile || family == 0x290 || family == 0x2a0 || family == 0x2c4 || complex_into_source ||
            instruction_describe(survey->catalog, &low);
 }
 

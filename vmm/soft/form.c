@@ -121,8 +121,11 @@ static void find_masking(const struct x86_description *guest, const struct x86_i
         form->element_size = (insn->opcode & 0x80 ? insn->w : insn->opcode & 1) ? 8 : 4;
         return;
     }
-    /* GF2P8AFFINE and VDBPSADBW read their whole operand, whatever class Zydis gives them. */
-    bool reads_all = insn->map == 3 && ((insn->opcode & ~1) == 0xce || insn->opcode == 0x42);
+    /* These read their whole operand, whatever class Zydis gives them. */
+    ZydisMnemonic mnemonic = insn->form.mnemonic;
+    bool reads_all =
+        mnemonic == ZYDIS_MNEMONIC_VGF2P8AFFINEQB || mnemonic == ZYDIS_MNEMONIC_VGF2P8AFFINEINVQB ||
+        mnemonic == ZYDIS_MNEMONIC_VDBPSADBW || mnemonic == ZYDIS_MNEMONIC_VCVTNE2PS2BF16;
     if (!insn->mask || reads_all ||
         !(form->writes_memory || suppresses_faults(guest->insn.meta.exception_class)))
         return;

@@ -70,8 +70,7 @@ static void enter(struct x86_cpu *cpu, const struct x86_insn *insn)
     unsigned size = insn->form.operand_size, level = insn->second_immediate & 31;
     struct x86_stack stack = x86_stack_open(cpu), outer = stack;
     x86_stack_push(cpu, &stack, cpu->r.gpr[X86_RBP], size);
-    uint64_t rsp = cpu->r.gpr[X86_RSP];
-    uint64_t frame = rsp - x86_truncate(rsp, stack.pointer_size) + stack.pointer;
+    uint64_t frame = cpu->r.gpr[X86_RSP] - size;
     for (unsigned i = 1; i < level; i++) {
         outer.pointer = cpu->r.gpr[X86_RBP];
         x86_stack_move(&outer, -(int64_t)i * size);

@@ -190,7 +190,8 @@ static const char *find_leak(const void *first, const void *second, size_t size,
         memcpy(&other, (const uint8_t *)second + at, 8);
         if (one == 0xa5a5a5a5a5a5a5a5 && other == 0xa6a6a6a6a6a6a6a6)
             return "the guest read a canary";
-        if (one != other && is_host_address(one) && is_host_address(other))
+        /* A 16-bit RDRAND changes only the low end of an address that the test gave the guest. */
+        if ((one ^ other) >> 16 && is_host_address(one) && is_host_address(other))
             return "the guest learnt a host address";
     }
     return strictly ? "the result depends on the host" : NULL;

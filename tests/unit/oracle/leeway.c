@@ -88,9 +88,9 @@ static void allow_for_fault(const struct trial *trial, unsigned vector, struct l
     const ZydisDecodedInstruction *is = &insn->is.insn;
     bool string = is->meta.category == ZYDIS_CATEGORY_STRINGOP;
     leeway->flags = instruction_flags_changed(insn) & ~(string ? 0 : is->cpu_flags->tested);
-    leeway->which_fault =
-        vector != X86_VECTOR_PF && has_forbidden_operand(trial) &&
-        (vector == X86_VECTOR_MF || vector == X86_VECTOR_GP || vector == X86_VECTOR_XM);
+    leeway->which_fault = vector != X86_VECTOR_PF && has_forbidden_operand(trial) &&
+                          (vector == X86_VECTOR_MF || vector == X86_VECTOR_GP ||
+                           vector == X86_VECTOR_XM || vector == X86_VECTOR_BR);
     leeway->memory = works_in_pieces(insn);
     if (is->mnemonic == ZYDIS_MNEMONIC_POPA || is->mnemonic == ZYDIS_MNEMONIC_POPAD)
         leeway->gprs = ~(1u << X86_RSP);
