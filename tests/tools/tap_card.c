@@ -12,10 +12,10 @@
 
 enum { RECEIVE, TRANSMIT, OFFLOADS = 1 << 0 | 1 << 1 | 1 << 7 | 1 << 11 };
 
-static void on_msi(void *driver, uint32_t queue)
+static void on_msi(void *driver, uint32_t vector)
 {
     uint32_t size;
-    for (uint8_t *frame; queue == RECEIVE && (frame = driver_used(driver, RECEIVE, &size));) {
+    for (uint8_t *frame; vector == RECEIVE + 1 && (frame = driver_used(driver, RECEIVE, &size));) {
         file_write(0, frame, size);
         driver_offer(driver, RECEIVE, NULL, 0, DRIVER_BUFFER_SIZE);
     }

@@ -112,7 +112,8 @@ def small_files(system: System) -> float:
     folder = system.settings.work / "tree"
     folder.mkdir(exist_ok=True)
     shell = system.shell(Machine(berth_flags=("--share", f"{folder}:/tree")))
-    count = int(shell.number("until mountpoint -q /tree; do sleep 0.1; done; find /usr/include | wc -l"))
+    shell.run("until mountpoint -q /tree; do sleep 0.1; done")
+    count = shell.number("find /usr/include | wc -l")
     return count / shell.timed("cp -a /usr/include /tree && rm -r /tree/include")[0]
 
 
