@@ -3,7 +3,7 @@
 
 enum { PING = 0x40, PONG = 0x41, COUNT = 0x42, GO_X2APIC = 0x43, HIGH = 0x62 };
 enum { DELIVER_NMI = 4 << 8, LOGICAL = 1 << 11, SELF = 1 << 18, OTHERS = 3 << 18 };
-enum { ROUNDS = 100, ADDITIONS = 200000, SPLIT_START = 0xffff };
+enum { ROUNDS = 100, ADDITIONS = 200000, HLT = 0xf4, SPLIT_START = 0xffff };
 
 static volatile unsigned received[MAX_CPUS], pongs, order;
 static unsigned sum, finished;
@@ -16,6 +16,9 @@ static void on_ping(struct frame *frame)
 
 static void on_pong(struct frame *frame)
 {
+    /* The QEMU under the nested rig can deliver between STI and HLT, which would sleep for ever. */
+    if (*(const uint8_t *)frame->rip == HLT)
+        frame->rip++;
     pongs++;
     apic_write(APIC_EOI, 0);
 }
