@@ -95,7 +95,7 @@ static void a_block_may_change_its_next_instruction_or_its_caller(void **state)
     assert_int_equal(cpu.gpr[X86_RDX], 5050);
 }
 
-enum { LAST_CONSTANT = 20 };
+enum { LAST_CONSTANT = 250 };
 
 /* It loops through a direct call to another page, and reports each constant that it gets. */
 static struct runner load_observer(struct rig *rig)

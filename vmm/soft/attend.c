@@ -2,6 +2,7 @@
 #include "vmm/soft/fpu.h"
 #include "vmm/soft/soft.h"
 #include "vmm/soft/tlb.h"
+#include "vmm/soft/watch.h"
 
 /* A halted vCPU spins for a while if that would have saved its last few sleeps. It also wakes
  * early for its timer, by as much as the host tends to oversleep, and spins for the rest. */
@@ -159,6 +160,10 @@ bool soft_attend(struct soft_cpu *cpu)
         uint32_t asked = __atomic_exchange_n(&cpu->asked, 0, __ATOMIC_SEQ_CST);
         if (asked & SOFT_ASK_FLUSH)
             soft_tlb_flush(&cpu->x86, true);
+        if (asked & SOFT_ASK_RECHECK) {
+            soft_fpu_release(cpu);
+            soft_recheck_pages(cpu);
+        }
         if (asked & SOFT_ASK_FORGET_CODE)
             soft_code_tlb_forget_retired(cpu);
         if (asked & SOFT_ASK_STOP)

@@ -23,6 +23,7 @@ static void start_empty(struct soft_cache *cache)
     cache->cold.at = cache->code.writable + HOT_SIZE;
     cache->records_used = cache->block_count = 0;
     cache->ids_used = 1;
+    cache->suspects = NULL;
 }
 
 bool soft_cache_init(struct soft_cache *cache, const struct x86_model *model, struct error *error)

@@ -19,6 +19,12 @@ struct soft_page {
     bool has_code; /* and so no TLB lets it be written */
     uint32_t writes, write_limit;
     struct soft_page_id *ids;
+
+    /* While vCPUs may still finish writes that they began before the page had code. */
+    uint64_t late_writers, checksum;
+    const uint8_t *bytes;
+    struct soft_page *next_suspect;
+
     struct soft_link *links;             /* that lead here from other pages */
     uint64_t code[X86_PAGE_SIZE / 64];   /* the bytes that blocks depend on */
     uint64_t starts[X86_PAGE_SIZE / 64]; /* of blocks */
@@ -77,6 +83,7 @@ struct soft_cache {
     size_t records_used;
     const struct soft_block **in_order; /* of their code */
     size_t block_count;
+    struct soft_page *suspects; /* with late writers */
     bool emptying;
     unsigned generation, ids_used;
     bool retired[SOFT_PAGE_IDS];

@@ -78,7 +78,7 @@ struct soft_counters {
 };
 
 /* What other threads ask for, besides a look at the APIC. */
-enum { SOFT_ASK_STOP = 1, SOFT_ASK_FLUSH = 2, SOFT_ASK_FORGET_CODE = 4 };
+enum { SOFT_ASK_STOP = 1, SOFT_ASK_FLUSH = 2, SOFT_ASK_FORGET_CODE = 4, SOFT_ASK_RECHECK = 8 };
 
 #define SOFT_ATTENTION UINT64_MAX
 

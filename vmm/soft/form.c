@@ -232,8 +232,8 @@ bool soft_decode(struct soft_forms *forms, const uint8_t *bytes, size_t size, un
                                   : learn_form(forms->model, bytes, size, insn, kept);
         *form = *kept;
     }
-    if (result == X86_INVALID) {
-        *insn = (struct x86_insn){.code_size = code_size, .length = insn->length ?: 1};
+    if (result == X86_INVALID) { /* it depends on all the bytes, and on none beyond them */
+        *insn = (struct x86_insn){.code_size = code_size, .length = size};
         *form = (struct soft_form){.action = SOFT_EMULATE};
     } else if (result == X86_DECODED && form->action == SOFT_COPY) {
         use_modrm_encoding(insn);

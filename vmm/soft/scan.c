@@ -49,7 +49,7 @@ static bool decode_at(struct translation *t, int32_t offset, bool may_cross, str
         size = sizeof bytes;
     }
     bool whole = soft_decode(&t->cache->forms, bytes, size, t->code_size, &step->insn, &step->form);
-    unsigned looked_at = whole && step->insn.form.mnemonic ? step->insn.length : size;
+    unsigned looked_at = whole ? step->insn.length : size;
     soft_watch_bytes(t->page, offset, looked_at < room ? looked_at : room);
     if (looked_at > room)
         soft_watch_bytes(t->second_page, 0, looked_at - room);

@@ -56,18 +56,24 @@ static uint16_t *writer_of(struct soft_tlb *tlb, uint64_t frame)
     return &tlb->writers[frame / X86_PAGE_SIZE % SOFT_WRITERS];
 }
 
-static void withdraw_writer(struct soft_tlb *tlb, uint64_t frame)
+/* Returns whether there was one. */
+static bool withdraw_writer(struct soft_tlb *tlb, uint64_t frame)
 {
     unsigned slot = __atomic_load_n(writer_of(tlb, frame), __ATOMIC_RELAXED);
-    uint64_t held = __atomic_load_n(&tlb->entries[slot].frame, __ATOMIC_RELAXED);
-    if (writer_of(tlb, held) == writer_of(tlb, frame))
-        forbid_write(tlb, slot);
+    const struct soft_tlb_entry *entry = &tlb->entries[slot];
+    if (writer_of(tlb, __atomic_load_n(&entry->frame, __ATOMIC_RELAXED)) != writer_of(tlb, frame) ||
+        __atomic_load_n(&entry->write_tag, __ATOMIC_RELAXED) == empty_tag(slot))
+        return false;
+    forbid_write(tlb, slot);
+    return true;
 }
 
-void soft_tlb_forbid_writes(struct soft_cpu *cpu, uint64_t frame)
+bool soft_tlb_forbid_writes(struct soft_cpu *cpu, uint64_t frame)
 {
+    bool could = false;
     for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++)
-        withdraw_writer(&cpu->tlbs[privilege], frame);
+        could |= withdraw_writer(&cpu->tlbs[privilege], frame);
+    return could;
 }
 
 /* Grants first and checks after, as another vCPU may be starting to translate the page. */
@@ -162,7 +168,8 @@ static uint8_t *resolve(struct soft_cpu *cpu, enum x86_privilege privilege, uint
         (x86_debug_armed(&cpu->x86) && x86_debug_data_hits(&cpu->x86, linear, size, write)))
         return NULL;
     uint8_t *host = fill(cpu, privilege, linear, &translation, write);
-    if (!host && write) {
+    /* With other vCPUs, one may be translating these bytes: the write must then be reported. */
+    if (!host && write && cpu->soft->cpu_count == 1) {
         struct soft_page *page = soft_watched(&cpu->soft->cache, translation.frame);
         if (page && soft_write_is_harmless(page, offset, size))
             host = soft_memory(cpu, translation.frame, true);

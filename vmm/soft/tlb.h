@@ -10,8 +10,8 @@ struct x86_span soft_tlb_map(struct x86_cpu *x86, uint64_t linear, bool write,
 void soft_tlb_flush(struct x86_cpu *x86, bool global_too);
 void soft_tlb_flush_page(struct x86_cpu *x86, uint64_t linear);
 
-/* From any thread. */
-void soft_tlb_forbid_writes(struct soft_cpu *cpu, uint64_t frame);
+/* From any thread. Returns whether the vCPU could write to the frame until now. */
+bool soft_tlb_forbid_writes(struct soft_cpu *cpu, uint64_t frame);
 
 /* Finds a page of code, or raises the fault. */
 struct soft_source_page soft_tlb_fetch(struct soft_cpu *cpu, uint64_t linear);

@@ -89,8 +89,8 @@ struct soft_block *soft_translate(struct soft *soft, const struct soft_source *s
     t.source = source;
     t.mode = mode;
     t.code_size = mode & SOFT_MODE_CODE_SIZE;
-    t.page = soft_watch_page(soft, source->pages[0].frame);
-    t.second_page = source->page_count > 1 ? soft_watch_page(soft, source->pages[1].frame) : NULL;
+    t.page = soft_watch_page(soft, &source->pages[0]);
+    t.second_page = source->page_count > 1 ? soft_watch_page(soft, &source->pages[1]) : NULL;
     if (!scan_block(&t))
         return NULL;
 

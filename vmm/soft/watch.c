@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "vmm/soft/soft.h"
 #include "vmm/soft/tlb.h"
 
 /* A page that takes this many writes beside its code has probably become data. The limit doubles
@@ -28,8 +27,40 @@ struct soft_page *soft_watched(struct soft_cache *cache, uint64_t frame)
     return page && __atomic_load_n(&page->has_code, __ATOMIC_RELAXED) ? page : NULL;
 }
 
-struct soft_page *soft_watch_page(struct soft *soft, uint64_t frame)
+static uint64_t checksum(const uint8_t *bytes)
 {
+    uint64_t sum = 0;
+    for (unsigned at = 0; at < X86_PAGE_SIZE; at += 8)
+        sum = ((sum << 23 | sum >> 41) + *(const volatile uint64_t *)(bytes + at)) *
+              0x9e3779b97f4a7c15;
+    return sum;
+}
+
+/* A vCPU that has passed its TLB check writes whatever we do now. Waiting for it would stall every
+ * translation, so it looks afterwards whether the page has changed. */
+static void forbid_writes(struct soft *soft, struct soft_page *page, const uint8_t *bytes)
+{
+    uint64_t writers = 0;
+    for (unsigned i = 0; i < soft->cpu_count; i++) {
+        if (soft_tlb_forbid_writes(soft->cpus[i], page->frame) &&
+            __atomic_load_n(&soft->cpus[i]->active, __ATOMIC_SEQ_CST)) {
+            writers |= 1ull << i;
+            soft_tell(soft->cpus[i], SOFT_ASK_RECHECK);
+        }
+    }
+    if (writers && !page->late_writers) {
+        page->next_suspect = soft->cache.suspects;
+        soft->cache.suspects = page;
+    }
+    page->late_writers |= writers;
+    page->bytes = bytes;
+    if (page->late_writers)
+        page->checksum = checksum(bytes);
+}
+
+struct soft_page *soft_watch_page(struct soft *soft, const struct soft_source_page *source)
+{
+    uint64_t frame = source->frame;
     struct soft_page *page = find(&soft->cache, frame), **first = bucket(&soft->cache, frame);
     if (!page) {
         page = soft_cache_record(&soft->cache, sizeof *page);
@@ -40,8 +71,7 @@ struct soft_page *soft_watch_page(struct soft *soft, uint64_t frame)
     }
     if (!page->has_code) {
         __atomic_store_n(&page->has_code, true, __ATOMIC_SEQ_CST);
-        for (unsigned i = 0; i < soft->cpu_count; i++)
-            soft_tlb_forbid_writes(soft->cpus[i], frame);
+        forbid_writes(soft, page, source->bytes);
     }
     return page;
 }
@@ -120,6 +150,23 @@ static void invalidate(struct soft *soft, struct soft_page *page)
     soft->cache.pages_invalidated++;
     for (unsigned i = 0; i < soft->cpu_count; i++)
         soft_tell(soft->cpus[i], SOFT_ASK_FORGET_CODE);
+}
+
+void soft_recheck_pages(struct soft_cpu *cpu)
+{
+    struct soft_cache *cache = &cpu->soft->cache;
+    uv_mutex_lock(&cache->lock);
+    for (struct soft_page **link = &cache->suspects, *page; (page = *link);) {
+        if (page->late_writers >> cpu->x86.index & 1 && page->has_code &&
+            checksum(page->bytes) != page->checksum)
+            invalidate(cpu->soft, page);
+        page->late_writers &= ~(1ull << cpu->x86.index);
+        if (page->late_writers)
+            link = &page->next_suspect;
+        else
+            *link = page->next_suspect;
+    }
+    uv_mutex_unlock(&cache->lock);
 }
 
 void soft_report_write(struct soft *soft, uint64_t address, uint64_t size)
