@@ -167,6 +167,11 @@ static void check_instruction(struct survey *survey)
         soft_decode(&survey->forms, survey->insn.bytes, MOST_BYTES, code_size, &ours, &form);
     if (!valid) {
         EXPECT(!whole || !ours.form.mnemonic || has_only_bad_register(survey, &ours));
+        /* Cut short, as by a page's end, it may not claim bytes that it was not given. */
+        for (unsigned size = 1; size < X86_MAX_INSN_LENGTH; size++)
+            EXPECT(
+                !soft_decode(&survey->forms, survey->insn.bytes, size, code_size, &ours, &form) ||
+                ours.length <= size);
         return;
     }
     /* The engine has nothing of Knights Corner's, XOP or 3DNow!. */
