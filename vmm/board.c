@@ -32,24 +32,6 @@ void board_ram_discard(struct board *board, uint64_t address, uint64_t size)
         board_ram_written(board, address, size);
 }
 
-bool board_ram_read(struct board *board, uint64_t address, void *data, size_t size)
-{
-    const void *ram = board_ram(board, address, size);
-    if (ram)
-        memcpy(data, ram, size);
-    return ram;
-}
-
-bool board_ram_write(struct board *board, uint64_t address, const void *data, size_t size)
-{
-    void *ram = board_ram(board, address, size);
-    if (ram) {
-        memcpy(ram, data, size);
-        board_ram_written(board, address, size);
-    }
-    return ram;
-}
-
 bool board_map_rom(struct board *board, uint64_t address, void *bytes, uint64_t size,
                    struct error *error)
 {

@@ -108,24 +108,6 @@ void board_ram_discard(struct board *board, uint64_t address, uint64_t size)
         memset(board->ram + address, 0, size);
 }
 
-bool board_ram_read(struct board *board, uint64_t address, void *data, size_t size)
-{
-    const void *ram = board_ram(board, address, size);
-    if (ram)
-        memcpy(data, ram, size);
-    return ram;
-}
-
-bool board_ram_write(struct board *board, uint64_t address, const void *data, size_t size)
-{
-    void *ram = board_ram(board, address, size);
-    if (ram) {
-        memcpy(ram, data, size);
-        board_ram_written(board, address, size);
-    }
-    return ram;
-}
-
 struct board_region *board_region_create(struct board *board, enum board_space space,
                                          uint64_t address, uint64_t size,
                                          const struct board_region_ops *ops, void *device)
