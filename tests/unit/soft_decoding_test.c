@@ -183,6 +183,10 @@ static void check_instruction(struct survey *survey)
     EXPECT(whole && ours.length == is->length && ours.form.mnemonic == is->mnemonic);
     check_operands(survey, &ours, &form);
     check_key(survey);
+    if (ours.encoding != X86_LEGACY && !works_in_pieces(&survey->insn) &&
+        is->mnemonic != ZYDIS_MNEMONIC_VMASKMOVDQU)
+        EXPECT((form.action == SOFT_COPY) ==
+               catalog_offers(survey->catalog, &(struct form){.isa_set = is->meta.isa_set}));
     EXPECT(!soft_decode(&survey->forms, survey->insn.bytes, dice_below(&survey->dice, is->length),
                         code_size, &ours, &form));
 }
@@ -193,6 +197,8 @@ static void survey_code(struct survey *survey, unsigned code_size)
     struct dice *dice = &survey->dice;
     struct error error;
     assert_true(x86_model_init(&survey->model, 1, NULL, 0, &error));
+    /* Nothing runs here, so forms that this host lacks are translated too. */
+    memset(survey->model.features, 0xff, sizeof survey->model.features);
     survey->dice = dice_start(code_size);
     survey->forms.model = &survey->model;
     const struct catalog *catalog = survey->catalog = catalog_create(&survey->model, code_size);
