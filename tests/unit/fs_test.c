@@ -233,6 +233,8 @@ static void whatever_a_guest_reaches_restores_and_stays_inside(void **state)
             arguments[i] = rand_r(&seed) % (i == 2 && operation == FUSE_READDIRPLUS ? 4096 : 10);
         if (operation == FUSE_MKDIR)
             arguments[0] = 0755;
+        if (operation == FUSE_SETATTR) /* only root could go on in a folder that it has closed */
+            arguments[8] |= 0700ull << 32;
         successes +=
             operation != FUSE_DESTROY && !ask(rig, operation, rand_r(&seed) % 10, arguments,
                                               sizes[operation], names[rand_r(&seed) % 6]);
