@@ -85,7 +85,8 @@ struct engine_ops {
     void (*set_ioapic_routes)(struct engine *engine, const struct engine_msi *routes,
                               unsigned count);
 
-    /* Stop and start the clock, while no vCPU is in run(). */
+    /* Stop and start the clock, while no vCPU is in run(). Once paused, the engine writes nothing
+     * to guest memory. */
     void (*pause)(struct engine *engine);
     bool (*resume)(struct engine *engine, struct error *error);
 

@@ -233,7 +233,11 @@ static void set_ioapic_routes(struct engine *engine, const struct engine_msi *ro
 
 static void pause_clock(struct engine *engine)
 {
-    soft_clock_pause(soft_of(engine));
+    struct soft *soft = soft_of(engine);
+    soft_clock_pause(soft);
+    /* Withdraws any offer to skip an EOI, as its flag is in memory, which is saved first. */
+    for (unsigned i = 0; i < soft->cpu_count; i++)
+        soft_update_pv_eoi(soft->cpus[i]);
 }
 
 static bool resume_clock(struct engine *engine, struct error *error)
