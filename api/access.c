@@ -24,7 +24,7 @@ bool access_require(const struct principal *principal, enum role role, const cha
                     struct error *error)
 {
     return principal->role >= role ||
-           error_set(error, "forbidden", "%s has the role %s, and may not %s; that takes %s",
+           error_set(error, ERR_FORBIDDEN, "%s has the role %s, and may not %s; that takes %s",
                      principal->name, role_name(principal->role), action, role_name(role));
 }
 

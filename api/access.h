@@ -1,7 +1,7 @@
 /* Who is calling, and what each role may ask for. */
 #pragma once
 
-#include "daemon/fields.h"
+#include "daemon/service/fields.h"
 
 /* Each role may do all that those before it may. */
 enum role { ROLE_NONE, ROLE_READ_ONLY, ROLE_OPERATOR, ROLE_ADMIN };

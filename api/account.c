@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "api/exchange.h"
-#include "daemon/events.h"
-#include "daemon/log.h"
-#include "daemon/record.h"
-#include "host/text.h"
+#include "common/text.h"
+#include "daemon/service/events.h"
+#include "daemon/service/json_file.h"
+#include "daemon/service/log.h"
 
 enum { PATH_SHOWN = 256 };
 
@@ -24,7 +24,7 @@ static json_t *change_describe(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
     json_t *fields = NULL;
-    if (exchange->route->checks_body && request->body && !*exchange->failure) {
+    if (exchange->route->checks_body && request->body && !exchange->failure) {
         fields = json_array();
         for (void *at = json_object_iter(request->body); at;
              at = json_object_iter_next(request->body, at))
@@ -35,15 +35,14 @@ static json_t *change_describe(struct exchange *exchange)
                      "method", exchange->route->method, "path",
                      text_from_bytes(exchange->path, strnlen(exchange->path, PATH_SHOWN)), "name",
                      name ? text_from_bytes(name, strnlen(name, NAME_LIMIT)) : NULL, "fields",
-                     fields, "status", (int)exchange->status, "error",
-                     *exchange->failure ? exchange->failure : NULL);
+                     fields, "status", (int)exchange->status, "error", exchange->failure);
 }
 
 static void change_log(struct exchange *exchange, json_t *change)
 {
     struct server *server = exchange->request.server;
-    json_t *line =
-        json_pack("{so* so*}", "time", record_time_at(record_now()), "from", address_of(exchange));
+    json_t *line = json_pack("{so* so*}", "time", time_text_at(wall_clock_now()), "from",
+                             address_of(exchange));
     json_object_update(line, change);
     uv_mutex_lock(&server->change_log_lock);
     log_append(server->service, SERVER_CHANGE_LOG, line);
@@ -68,7 +67,7 @@ void exchange_account(struct exchange *exchange)
         return;
     json_t *change = change_describe(exchange);
     change_log(exchange, change);
-    if (!*exchange->failure && route_role(route) == ROLE_OPERATOR &&
+    if (!exchange->failure && route_role(route) == ROLE_OPERATOR &&
         strcmp(route->method, "GET") != 0)
         events_publish(server->service->events, "change", json_incref(change));
     json_decref(change);

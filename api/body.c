@@ -8,7 +8,7 @@ enum { DEPTH_LIMIT = 16 };
 
 bool body_too_large(struct error *error)
 {
-    return error_set(error, "too_large", "a JSON body may have at most %d MiB", BODY_LIMIT >> 20);
+    return error_set(error, ERR_TOO_LARGE, "a JSON body may have at most %d MiB", BODY_LIMIT >> 20);
 }
 
 bool body_append(struct exchange *exchange, const char *data, size_t size)
@@ -36,7 +36,7 @@ static bool depth_check(const char *text, size_t size, struct error *error)
             depth += (text[i] == '{' || text[i] == '[') - (text[i] == '}' || text[i] == ']');
     }
     return depth <= DEPTH_LIMIT ||
-           error_set(error, "malformed_json", "the body may nest %d levels deep", DEPTH_LIMIT);
+           error_set(error, ERR_MALFORMED_JSON, "the body may nest %d levels deep", DEPTH_LIMIT);
 }
 
 static bool body_take(struct exchange *exchange, json_t *body, struct error *error)
@@ -46,7 +46,7 @@ static bool body_take(struct exchange *exchange, json_t *body, struct error *err
     const struct field *table = route->body ? route->body : no_fields;
     struct request *request = &exchange->request;
     if (!json_is_object(body))
-        return error_set(error, "malformed_json", "the body must be a JSON object");
+        return error_set(error, ERR_MALFORMED_JSON, "the body must be a JSON object");
     if (!access_check_fields(&request->principal, table, body, error))
         return false;
     request->body = route->checks_body ? json_incref(body) : fields_apply(table, NULL, body, error);
@@ -70,7 +70,7 @@ bool body_parse(struct exchange *exchange, struct error *error)
     json_t *body = size ? json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault)
                         : json_object();
     bool ok = body ? body_take(exchange, body, error)
-                   : error_set(error, "malformed_json",
+                   : error_set(error, ERR_MALFORMED_JSON,
                                "the body is not valid JSON in UTF-8: %s, at line %d, column %d",
                                fault.text, fault.line, fault.column);
     json_decref(body);

@@ -2,8 +2,8 @@
 
 #include <openssl/x509v3.h>
 
-#include "daemon/fields.h"
-#include "host/text.h"
+#include "common/text.h"
+#include "daemon/service/fields.h"
 
 enum { VALID_DAYS = 100 * 365, SERIAL_BITS = 127 };
 
@@ -75,7 +75,7 @@ static bool certificate_create(const char *path, const char *key_path, const cha
     bool ok = (key && certificate && key_text && text && certificate_fill(certificate, key, host) &&
                PEM_write_bio_PrivateKey(key_text, key, NULL, NULL, 0, NULL, NULL) &&
                PEM_write_bio_X509(text, certificate)) ||
-              tls_failed(error, "bad_certificate", key_path);
+              tls_failed(error, ERR_BAD_CERTIFICATE, key_path);
     ok = ok && text_store(key_text, key_path, error) && text_store(text, path, error);
     BIO_free(text);
     BIO_free(key_text);
@@ -88,11 +88,11 @@ static bool files_use(SSL_CTX *tls, const char *path, const char *key_path, stru
 {
     SSL_CTX_set_default_passwd_cb_userdata(tls, ""); /* a service has nobody to ask */
     if (!SSL_CTX_use_certificate_chain_file(tls, path))
-        return tls_failed(error, "bad_certificate", path) ||
+        return tls_failed(error, ERR_BAD_CERTIFICATE, path) ||
                error_prefix(error, "tls_certificate must be a PEM file");
     if (!SSL_CTX_use_PrivateKey_file(tls, key_path, SSL_FILETYPE_PEM) ||
         !SSL_CTX_check_private_key(tls))
-        return tls_failed(error, "bad_certificate", key_path) ||
+        return tls_failed(error, ERR_BAD_CERTIFICATE, key_path) ||
                error_prefix(error, "tls_key must be the certificate's, in PEM, with no passphrase");
     return true;
 }
@@ -104,7 +104,7 @@ SSL_CTX *certificate_load(const struct service *service, const char *host, struc
     const char *given = text_member(service->configuration, "tls_certificate", NULL);
     const char *key = text_member(service->configuration, "tls_key", given);
     if (key && !given) {
-        error_set(error, "invalid_field", "tls_key needs tls_certificate");
+        error_set(error, ERR_INVALID_FIELD, "tls_key needs tls_certificate");
         return NULL;
     }
     if (!given && !(file_exists(own.text) && file_exists(own_key.text)) &&
@@ -112,7 +112,7 @@ SSL_CTX *certificate_load(const struct service *service, const char *host, struc
         return NULL;
     SSL_CTX *tls = SSL_CTX_new(TLS_server_method());
     if (!tls) {
-        tls_failed(error, "out_of_resources", "cannot start TLS");
+        tls_failed(error, ERR_OUT_OF_RESOURCES, "cannot start TLS");
         return NULL;
     }
     SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);

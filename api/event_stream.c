@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "api/handlers.h"
-#include "daemon/events.h"
+#include "daemon/service/events.h"
 
 enum { HANG_UP_CHECK_MS = 500, HEARTBEAT_CHECKS = 30 };
 

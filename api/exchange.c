@@ -5,7 +5,7 @@
 
 #include "api/gate.h"
 #include "api/greeting.h"
-#include "daemon/members.h"
+#include "common/members.h"
 #include "host/identity.h"
 
 /* A body that is too large and gave no length is read this far, as no reply can come sooner. */
@@ -13,7 +13,7 @@ enum { DRAIN_LIMIT = 16 * BODY_LIMIT };
 
 static void handler_run(struct exchange *exchange)
 {
-    struct error error = {"internal", "the call failed without saying why"};
+    struct error error = {ERR_INTERNAL, "the call failed without saying why"};
     const struct route *route = exchange->route;
     host_identity_assume(exchange->request.principal.identity);
     bool ok = body_parse(exchange, &error) &&
@@ -97,7 +97,8 @@ static bool size_check(struct exchange *exchange, uint64_t size, struct error *e
         return size <= BODY_LIMIT || body_too_large(error);
     int64_t limit = member_number(exchange->request.service->configuration, "upload_limit");
     return size <= (uint64_t)limit ||
-           error_set(error, "too_large", "an upload may have %lld MiB, the service's upload_limit",
+           error_set(error, ERR_TOO_LARGE,
+                     "an upload may have %lld MiB, the service's upload_limit",
                      (long long)limit >> 20);
 }
 

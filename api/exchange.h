@@ -22,7 +22,7 @@ struct exchange {
     size_t body_size;
 
     unsigned status;
-    char failure[sizeof((struct error *)0)->code];
+    const char *failure;           /* the name of its error code, or NULL */
     char allowed[64];              /* the path's methods, if the request has another */
     struct MHD_Response *response; /* not yet queued */
     uv_file tunnel;

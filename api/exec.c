@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "api/handlers.h"
-#include "daemon/base64.h"
-#include "daemon/members.h"
-#include "host/agent_client.h"
-#include "host/text.h"
+#include "common/base64.h"
+#include "common/members.h"
+#include "common/streams/agent_client.h"
+#include "common/text.h"
 
 enum { OUTPUT_LIMIT = 16 << 20, TEXT_LIMIT = 128 << 10, TEXTS_LIMIT = 4096 };
 
@@ -77,10 +77,10 @@ static bool output_capture(void *context, uint8_t type, const void *data, size_t
     size_t kept = size < OUTPUT_LIMIT - output->size ? size : OUTPUT_LIMIT - output->size;
     job->is_truncated |= kept < size;
     if (!output->bytes && !(output->bytes = malloc(OUTPUT_LIMIT)))
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     memcpy(output->bytes + output->size, data, kept);
     output->size += kept;
-    return !job_is_abandoned(job) || error_set(error, "timed_out", "the caller has gone");
+    return !job_is_abandoned(job) || error_set(error, ERR_TIMED_OUT, "the caller has gone");
 }
 
 static json_t *output_encode(const struct captured *output, bool is_base64)
@@ -100,9 +100,9 @@ static bool input_decode(json_t *body, bool is_base64, struct captured *input, s
     const char *text = text_member(body, "stdin", "");
     *input = (struct captured){strdup(text), strlen(text)};
     if (!input->bytes)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     return !is_base64 || base64_decode(text, input->bytes, &input->size) ||
-           error_set(error, "invalid_field", "stdin is not base64");
+           error_set(error, ERR_INVALID_FIELD, "stdin is not base64");
 }
 
 static bool command_run(struct agent_client *client, json_t *body, const struct captured *input,
@@ -111,7 +111,7 @@ static bool command_run(struct agent_client *client, json_t *body, const struct 
     const char *arguments[TEXTS_LIMIT + 1] = {0}, *variables[TEXTS_LIMIT + 1] = {0};
     json_t *command = json_object_get(body, "command"), *env = json_object_get(body, "env");
     if (!json_array_size(command))
-        return error_set(error, "invalid_field", "command needs at least a program's name");
+        return error_set(error, ERR_INVALID_FIELD, "command needs at least a program's name");
     for (size_t i = 0; i < json_array_size(command); i++)
         arguments[i] = json_string_value(json_array_get(command, i));
     json_t *pairs = json_array();
@@ -158,7 +158,7 @@ static bool output_forward(void *context, uint8_t type, const void *data, size_t
     if (type == AGENT_STDERR || !job->is_download)
         return agent_keep_complaint(&job->complaint, type, data, size, error);
     return reply_write(job->request, data, size) ||
-           error_set(error, "timed_out", "the caller has gone");
+           error_set(error, ERR_TIMED_OUT, "the caller has gone");
 }
 
 static bool body_pass_on(struct agent_client *client, struct request *request, struct error *error)
@@ -168,7 +168,7 @@ static bool body_pass_on(struct agent_client *client, struct request *request, s
     while (!client->has_ended && (size = request_read(request, chunk, sizeof chunk)) > 0)
         if (!agent_write(client, chunk, (size_t)size, error))
             return false;
-    return size >= 0 || error_set(error, "timed_out", "the caller has gone");
+    return size >= 0 || error_set(error, ERR_TIMED_OUT, "the caller has gone");
 }
 
 static bool file_transfer(struct request *request, bool is_download, struct error *error)
@@ -186,7 +186,7 @@ static bool file_transfer(struct request *request, bool is_download, struct erro
               agent_finish(&client, error);
     file_close(client.stream);
     return ok && (!client.exit_code ||
-                  error_set(error, "guest_file_unavailable", "%s", job.complaint.message));
+                  error_set(error, ERR_GUEST_FILE_UNAVAILABLE, "%s", job.complaint.message));
 }
 
 bool handle_vm_file_get(struct request *request, struct error *error)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "api/greeting.h"
-#include "host/bridge.h"
+#include "common/streams/bridge.h"
 
 enum { BACKLOG = 1024, SWEEP_PERIOD_MS = 500, LINGER_MS = 2000, KEEP_ALIVE_S = 60 };
 
@@ -66,7 +66,7 @@ static bool room_check(const struct visitor *visitor, struct error *error)
         own += is_admitted(other) && strcmp(other->greeting.secret, visitor->greeting.secret) == 0;
     }
     return (all < GATE_CONNECTION_LIMIT && own < GATE_TOKEN_LIMIT) ||
-           error_set(error, "too_many_connections",
+           error_set(error, ERR_TOO_MANY_CONNECTIONS,
                      "a token may have %d connections, and all together %d; close some",
                      GATE_TOKEN_LIMIT, GATE_CONNECTION_LIMIT);
 }
@@ -82,7 +82,7 @@ static bool visitor_admit(struct visitor *visitor, struct error *error)
     if (!token_is_good(visitor, error) || !room_check(visitor, error))
         return false;
     if (!bridge_connect(&visitor->bridge, &visitor->served))
-        return error_set(error, "out_of_resources", "the host is out of sockets");
+        return error_set(error, ERR_OUT_OF_RESOURCES, "the host is out of sockets");
     visitor->deadline = 0;
     visitor->idle_since = uv_now(&visitor->gate->loop);
     MHD_add_connection(visitor->gate->options.http, visitor->served,
@@ -193,7 +193,7 @@ static void visitor_review(struct visitor *visitor, uint64_t now)
         visitor->deadline = now + LINGER_MS;
     bool is_late = visitor->deadline && now >= visitor->deadline;
     if (is_late && !is_admitted(visitor) && !bridge->outward.has_ended && bridge->inward.end) {
-        error_set(&error, "timed_out", "a request's headers have to arrive within %u s",
+        error_set(&error, ERR_TIMED_OUT, "a request's headers have to arrive within %u s",
                   visitor->gate->options.greeting_timeout_s);
         visitor_refuse(visitor, &error);
         bridge_run(bridge);
@@ -222,7 +222,7 @@ bool gate_open(const struct gate_options *options, int *port, struct error *erro
     struct gate *gate = calloc(1, sizeof *gate);
     if (!gate || uv_loop_init(&gate->loop) != 0) {
         free(gate);
-        return error_set(error, "out_of_resources", "cannot create an event loop");
+        return error_set(error, ERR_OUT_OF_RESOURCES, "cannot create an event loop");
     }
     gate->options = *options;
     uv_tcp_init(&gate->loop, &gate->listener);
@@ -239,5 +239,5 @@ bool gate_open(const struct gate_options *options, int *port, struct error *erro
                      ?: uv_tcp_getsockname(&gate->listener, &bound.any, &size)
                      ?: uv_thread_create(&gate->thread, gate_thread, gate);
     *port = ntohs(bound.in6.sin6_port);
-    return result == 0 || error_set(error, "port_unavailable", "%s", uv_strerror(result));
+    return result == 0 || error_set(error, ERR_PORT_UNAVAILABLE, "%s", uv_strerror(result));
 }

@@ -6,7 +6,7 @@
 
 #include "api/tokens.h"
 #include "api/waiting.h"
-#include "host/tls.h"
+#include "common/streams/tls.h"
 
 enum {
     GATE_HEAD_LIMIT = 32 << 10,

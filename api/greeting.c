@@ -44,7 +44,7 @@ bool greeting_read(struct greeting *greeting, const char *bytes, size_t size)
 
 bool greeting_too_large(struct error *error)
 {
-    return error_set(error, "headers_too_large", "a request's line and headers may have %d KiB",
+    return error_set(error, ERR_HEADERS_TOO_LARGE, "a request's line and headers may have %d KiB",
                      GATE_HEAD_LIMIT >> 10);
 }
 

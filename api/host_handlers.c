@@ -3,10 +3,10 @@
 
 #include "api/handlers.h"
 #include "api/server.h"
-#include "daemon/engines.h"
-#include "daemon/image.h"
+#include "common/text.h"
+#include "daemon/images/image.h"
+#include "daemon/service/engines.h"
 #include "daemon/shutdown.h"
-#include "host/text.h"
 
 const struct field image_upload_query[] = {
     {"format", FIELD_CHOICE, .choices = FORMAT_CHOICES},

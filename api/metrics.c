@@ -5,9 +5,10 @@
 
 #include "api/handlers.h"
 #include "api/server.h"
-#include "daemon/members.h"
+#include "common/members.h"
+#include "common/text.h"
+#include "common/version.h"
 #include "host/service.h"
-#include "host/text.h"
 
 static void emit(struct request *request, const char *format, ...)
     __attribute__((format(gnu_printf, 2, 3)));

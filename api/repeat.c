@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "api/server.h"
-#include "host/text.h"
+#include "common/text.h"
 
 void repeats_init(struct repeats *repeats)
 {
@@ -19,7 +19,7 @@ static bool fingerprint_take(struct request *request, const char *key,
     char *text = json_dumps(call, JSON_COMPACT | JSON_SORT_KEYS);
     json_decref(call);
     if (!text)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     token_hash(text, fingerprint);
     free(text);
     return true;
@@ -30,13 +30,13 @@ static bool serve_once(struct request *request, const struct route *route, const
 {
     const char *name = text_member(request->body, "name", "");
     struct vm *vm = vm_find(request->service, name, &(struct error){0});
-    bool is_repeat = vm && vm_is_made_by(vm, fingerprint);
+    bool is_repeat = vm && vm_has_idempotency_key(vm, fingerprint);
     bool ok = is_repeat ? reply_json(request, 201, vm_describe(vm)) : route->handle(request, error);
     if (vm)
         vm_release(vm);
     /* Should this fail, a repeat gets "vm_exists", and still makes no second VM. */
     if (ok && !is_repeat && (vm = vm_find(request->service, name, error))) {
-        vm_note_maker(vm, fingerprint, error);
+        vm_set_idempotency_key(vm, fingerprint, error);
         vm_release(vm);
     }
     return ok;

@@ -4,9 +4,9 @@
 
 #include "api/exchange.h"
 #include "api/greeting.h"
+#include "common/text.h"
 #include "host/channel.h"
 #include "host/service.h"
-#include "host/text.h"
 
 enum { HANG_UP_CHECK_MS = 200, STREAM_BLOCK_SIZE = 64 << 10 };
 
@@ -160,7 +160,7 @@ bool reply_tunnel(struct request *request, const char *protocol, uv_file stream,
     if (stream < 0)
         return false;
     if (strcasecmp(request_header(request, "Upgrade"), protocol) != 0)
-        return error_set(error, "upgrade_required", "send the header \"Upgrade: %s\"", protocol);
+        return error_set(error, ERR_UPGRADE_REQUIRED, "send the header \"Upgrade: %s\"", protocol);
     return reply_set(exchange, MHD_HTTP_SWITCHING_PROTOCOLS, "Upgrade", protocol,
                      MHD_create_response_for_upgrade(tunnel_run, exchange));
 }
@@ -173,7 +173,7 @@ static bool streams_lines(const struct exchange *exchange)
 void exchange_fail(struct exchange *exchange, const struct error *error)
 {
     json_t *problem = problem_create(error);
-    snprintf(exchange->failure, sizeof exchange->failure, "%s", error->code);
+    exchange->failure = error_code_name(error->code);
     if (!exchange->is_streaming) {
         unsigned status = (unsigned)json_integer_value(json_object_get(problem, "status"));
         reply_document(exchange, status, TYPE_PROBLEM, problem);

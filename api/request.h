@@ -3,7 +3,7 @@
 #pragma once
 
 #include "api/access.h"
-#include "daemon/vm.h"
+#include "daemon/vm/vm.h"
 
 #define TYPE_JSON "application/json"
 #define TYPE_JSON_LINES "application/x-ndjson"

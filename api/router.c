@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "api/exchange.h"
-#include "host/text.h"
+#include "common/text.h"
 
 struct segment {
     const char *start;
@@ -135,8 +135,8 @@ bool exchange_route(struct exchange *exchange, struct error *error)
     }
     memcpy(exchange->allowed, allowed, sizeof allowed);
     if (*allowed)
-        return error_set(error, "method_not_allowed", "%.200s takes %s, not %.20s", path, allowed,
+        return error_set(error, ERR_METHOD_NOT_ALLOWED, "%.200s takes %s, not %.20s", path, allowed,
                          method);
-    return error_set(error, "route_not_found", "there is no route %.200s; see /v1/openapi.yaml",
+    return error_set(error, ERR_ROUTE_NOT_FOUND, "there is no route %.200s; see /v1/openapi.yaml",
                      path);
 }

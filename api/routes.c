@@ -1,7 +1,7 @@
 /* Every route, with what it accepts. openapi.yaml describes the same; tests compare the two. */
 #include "api/handlers.h"
-#include "daemon/image.h"
-#include "daemon/settings.h"
+#include "daemon/boot/settings.h"
+#include "daemon/images/image.h"
 
 static const struct field remove_query[] = {
     {"force", FIELD_BOOLEAN, .fallback = "false"},

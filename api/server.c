@@ -7,8 +7,8 @@
 #include "api/certificate.h"
 #include "api/exchange.h"
 #include "api/gate.h"
-#include "daemon/members.h"
-#include "host/text.h"
+#include "common/members.h"
+#include "common/text.h"
 
 enum { CONNECTION_LIMIT = 2048, HEADER_MEMORY = 128 << 10, GREETING_TIMEOUT_S = 10 };
 
@@ -30,7 +30,7 @@ static bool entrance_open(struct entrance *entrance, struct server *server, bool
                          exchange_complete, NULL, MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
                          MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTION_LIMIT,
                          MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)HEADER_MEMORY, MHD_OPTION_END);
-    return entrance->http || error_set(error, "out_of_resources", "cannot start the HTTP server");
+    return entrance->http || error_set(error, ERR_OUT_OF_RESOURCES, "cannot start the HTTP server");
 }
 
 static bool server_open(struct server *server, struct service *service, struct error *error)
@@ -59,7 +59,7 @@ static bool address_split(const char *address, char host[static UV_MAXHOSTNAMESI
         snprintf(host, UV_MAXHOSTNAMESIZE, "0.0.0.0");
     return (is_closed && !*end && *port >= 0 && *port <= UINT16_MAX &&
             host[strspn(host, "0123456789")]) ||
-           error_set(error, "invalid_field", "give HOST, HOST:PORT, [IPV6]:PORT or :PORT");
+           error_set(error, ERR_INVALID_FIELD, "give HOST, HOST:PORT, [IPV6]:PORT or :PORT");
 }
 
 static bool address_resolve(struct server *server, const char *host, long port,
@@ -71,7 +71,7 @@ static bool address_resolve(struct server *server, const char *host, long port,
     int result = uv_getaddrinfo(&server->service->loop, &request, NULL, host, service,
                                 &(struct addrinfo){.ai_socktype = SOCK_STREAM});
     if (result != 0)
-        return error_set(error, "invalid_field", "%s", uv_strerror(result));
+        return error_set(error, ERR_INVALID_FIELD, "%s", uv_strerror(result));
     memcpy(address, request.addrinfo->ai_addr, request.addrinfo->ai_addrlen);
     uv_freeaddrinfo(request.addrinfo);
     return true;

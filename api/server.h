@@ -4,7 +4,7 @@
 #include "api/repeat.h"
 #include "api/tokens.h"
 #include "api/waiting.h"
-#include "host/tls.h"
+#include "common/streams/tls.h"
 
 #define SERVER_CHANGE_LOG "changes.log"
 

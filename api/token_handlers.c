@@ -1,7 +1,7 @@
 #include "api/handlers.h"
 #include "api/server.h"
-#include "daemon/members.h"
-#include "host/text.h"
+#include "common/members.h"
+#include "common/text.h"
 
 const struct field token_body[] = {
     {"name", FIELD_NAME, .required = true},

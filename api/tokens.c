@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/members.h"
-#include "daemon/record.h"
-#include "host/text.h"
+#include "common/members.h"
+#include "common/text.h"
+#include "daemon/service/json_file.h"
 
 /* A secret is 256 random bits, so a fast hash without salt is as hard to reverse as any. */
 enum { SECRET_BYTES = 32 };
@@ -46,11 +46,11 @@ static struct token *token_add(struct tokens *tokens, const struct token *model,
     for (; *end; end = &(*end)->next)
         count += is_stored(*end) == is_stored(model);
     if (count >= TOKEN_LIMIT)
-        error_set(error, "too_many_tokens", "there are %d tokens; revoke some", TOKEN_LIMIT);
+        error_set(error, ERR_TOO_MANY_TOKENS, "there are %d tokens; revoke some", TOKEN_LIMIT);
     else if ((*end = malloc(sizeof **end)))
         **end = *model;
     else
-        error_set(error, "out_of_memory", "out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     return *end;
 }
 
@@ -59,7 +59,7 @@ static bool secret_create(struct token *token, char secret[static TOKEN_SECRET_S
 {
     uint8_t bytes[SECRET_BYTES];
     if (uv_random(NULL, NULL, bytes, sizeof bytes, 0, NULL) < 0)
-        return error_set(error, "out_of_resources", "the host gives no random numbers");
+        return error_set(error, ERR_OUT_OF_RESOURCES, "the host gives no random numbers");
     hex_write(secret + snprintf(secret, TOKEN_SECRET_SIZE, "berth_"), bytes, sizeof bytes);
     token_hash(secret, token->hash);
     return true;
@@ -76,7 +76,7 @@ static bool tokens_write(struct tokens *tokens, const struct token *except, stru
                                 (json_int_t)token->created, "expires", (json_int_t)token->expires));
     }
     json_t *record = json_pack("{so}", "tokens", list);
-    bool ok = record_write(tokens->path.text, record, error);
+    bool ok = json_file_write(tokens->path.text, record, error);
     json_decref(record);
     return ok;
 }
@@ -87,7 +87,7 @@ bool tokens_open(struct tokens *tokens, const char *state_folder, struct error *
     uv_mutex_init(&tokens->lock);
     if (!file_exists(tokens->path.text))
         return true;
-    json_t *record = record_read(tokens->path.text, error);
+    json_t *record = json_file_read(tokens->path.text, error);
     json_t *list = json_object_get(record, "tokens");
     bool ok =
         record || error_prefix(error, "cannot read the tokens (delete the file to revoke all)");
@@ -107,8 +107,8 @@ bool tokens_open(struct tokens *tokens, const char *state_folder, struct error *
 static json_t *token_describe(const struct token *token)
 {
     return json_pack("{ss ss so* so*}", "name", token->principal.name, "role",
-                     role_name(token->principal.role), "created", record_time_at(token->created),
-                     "expires", token->expires ? record_time_at(token->expires) : NULL);
+                     role_name(token->principal.role), "created", time_text_at(token->created),
+                     "expires", token->expires ? time_text_at(token->expires) : NULL);
 }
 
 static struct token **stored_find(struct tokens *tokens, const char *name)
@@ -129,14 +129,14 @@ static void token_drop(struct token **at)
 json_t *token_create(struct tokens *tokens, const char *name, enum role role, int64_t ttl_s,
                      struct error *error)
 {
-    int64_t now = record_now();
+    int64_t now = wall_clock_now();
     struct token token = {
         .principal.role = role, .created = now, .expires = ttl_s ? now + ttl_s : 0};
     snprintf(token.principal.name, sizeof token.principal.name, "%s", name);
     char secret[TOKEN_SECRET_SIZE];
     uv_mutex_lock(&tokens->lock);
     struct token **at = stored_find(tokens, name);
-    bool ok = (!*at || error_set(error, "token_exists",
+    bool ok = (!*at || error_set(error, ERR_TOKEN_EXISTS,
                                  "a token named %s exists; revoke it with `berth token rm %s`",
                                  name, name)) &&
               secret_create(&token, secret, error) && token_add(tokens, &token, error);
@@ -154,7 +154,7 @@ bool token_revoke(struct tokens *tokens, const char *name, struct error *error)
     uv_mutex_lock(&tokens->lock);
     struct token **at = stored_find(tokens, name);
     bool ok = *at ? tokens_write(tokens, *at, error)
-                  : error_set(error, "token_not_found",
+                  : error_set(error, ERR_TOKEN_NOT_FOUND,
                               "there is no token named %s; `berth token ls` lists them", name);
     if (ok && *at)
         token_drop(at);
@@ -195,7 +195,8 @@ bool token_check(struct tokens *tokens, const char *secret, struct principal *pr
                  struct error *error)
 {
     if (!*secret)
-        return error_set(error, "unauthorized", "send the header \"Authorization: Bearer TOKEN\"");
+        return error_set(error, ERR_UNAUTHORIZED,
+                         "send the header \"Authorization: Bearer TOKEN\"");
     char hash[TOKEN_HASH_SIZE];
     token_hash(secret, hash);
     uv_mutex_lock(&tokens->lock);
@@ -203,11 +204,11 @@ bool token_check(struct tokens *tokens, const char *secret, struct principal *pr
     while (token && CRYPTO_memcmp(token->hash, hash, TOKEN_HASH_SIZE) != 0)
         token = token->next;
     bool is_known = token != NULL;
-    bool is_valid = token && (!token->expires || record_now() < token->expires);
+    bool is_valid = token && (!token->expires || wall_clock_now() < token->expires);
     if (is_valid)
         *principal = token->principal;
     uv_mutex_unlock(&tokens->lock);
-    return is_valid || error_set(error, "unauthorized",
+    return is_valid || error_set(error, ERR_UNAUTHORIZED,
                                  "the token %s; an admin makes one with "
                                  "`berth token create`",
                                  is_known ? "has expired" : "is unknown or was revoked");

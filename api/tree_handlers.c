@@ -1,8 +1,8 @@
 /* Snapshots, forks and archives. */
 #include "api/handlers.h"
-#include "daemon/members.h"
-#include "daemon/tree/tree.h"
-#include "host/text.h"
+#include "common/members.h"
+#include "common/text.h"
+#include "daemon/snapshots/snapshots.h"
 
 const struct field start_body[] = {
     {"warm", FIELD_BOOLEAN, .fallback = "false"},

@@ -1,10 +1,10 @@
 #include <stdlib.h>
 
 #include "api/handlers.h"
-#include "daemon/members.h"
-#include "daemon/tree/tree.h"
+#include "common/members.h"
+#include "common/text.h"
+#include "daemon/snapshots/snapshots.h"
 #include "host/channel.h"
-#include "host/text.h"
 
 static bool reply_vm(struct request *request)
 {
@@ -80,7 +80,7 @@ bool handle_vm_wait(struct request *request, struct error *error)
                                      .text = text_member(request->query, "log", NULL),
                                      .timeout_s = member_number(request->query, "timeout")};
     if (condition.text && json_object_get(request->query, "for"))
-        return error_set(error, "invalid_field", "give either for or log, not both");
+        return error_set(error, ERR_INVALID_FIELD, "give either for or log, not both");
     if (condition.text)
         condition.until = "log";
     return vm_wait(request->vm, &condition, &request->caller, error) && reply_vm(request);
@@ -130,8 +130,8 @@ bool handle_vm_screenshot(struct request *request, struct error *error)
 
 bool handle_vm_stats(struct request *request, struct error *error)
 {
-    json_t *stats = vm_ask(request->vm, "measure", "stats", NULL, error);
-    json_t *status = stats ? vm_ask(request->vm, "measure", "status", NULL, error) : NULL;
+    json_t *stats = vm_call_worker(request->vm, "measure", "stats", NULL, error);
+    json_t *status = stats ? vm_call_worker(request->vm, "measure", "status", NULL, error) : NULL;
     json_object_set(stats, "saving", json_object_get(status, "snapshot"));
     json_decref(status);
     return reply_json(request, 200, stats);

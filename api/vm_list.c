@@ -62,7 +62,7 @@ bool handle_vm_list(struct request *request, struct error *error)
     }
     json_decref(entries);
     if (!reply)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     end = append(end, tail, strlen(tail));
     return reply_bytes(request, TYPE_JSON, reply, (size_t)(end - reply));
 }

@@ -3,7 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/transit.h"
-#include "host/text.h"
+#include "common/text.h"
 
 /* A file is written beside its place, so that a failure leaves an earlier export whole. */
 bool run_export(struct invocation *invocation, struct error *error)
@@ -17,7 +17,7 @@ bool run_export(struct invocation *invocation, struct error *error)
     char draft[PATH_LIMIT + 32];
     snprintf(draft, sizeof draft, "%s.%d.part", target, (int)uv_os_getpid());
     if (is_output && uv_guess_handle(1) == UV_TTY)
-        return error_set(error, "usage", "an archive is no text; give a file, or redirect it");
+        return error_set(error, ERR_USAGE, "an archive is no text; give a file, or redirect it");
     if (!is_output)
         archive.file =
             is_stream ? file_open(target, UV_FS_O_WRONLY, error)

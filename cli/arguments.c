@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "host/text.h"
+#include "common/text.h"
 
-#define USAGE(error, ...) error_set(error, "usage", __VA_ARGS__)
+#define USAGE(error, ...) error_set(error, ERR_USAGE, __VA_ARGS__)
 
 bool command_has_flag(const struct command *command, const struct flag *flag)
 {

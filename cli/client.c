@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "host/service.h"
-#include "host/text.h"
 
 struct transfer {
     struct client *client;
@@ -25,7 +25,7 @@ bool client_open(struct client *client, struct error *error)
             : !host_state_folder(&client->folder, error))
         return false;
     client->http = curl_easy_init();
-    return client->http || error_set(error, "out_of_resources", "cannot start libcurl");
+    return client->http || error_set(error, ERR_OUT_OF_RESOURCES, "cannot start libcurl");
 }
 
 void client_close(struct client *client)
@@ -77,7 +77,7 @@ static json_t *target_of(const struct call *call)
 
 bool client_take_problem(json_t *problem, struct error *error)
 {
-    return error_set(error, text_member(problem, "code", "bad_reply"), "%s",
+    return error_set(error, error_code_named(text_member(problem, "code", ""), ERR_BAD_REPLY), "%s",
                      text_member(problem, "detail", "the service's reply made no sense"));
 }
 
@@ -185,7 +185,7 @@ json_t *client_call(struct client *client, const struct call *call, struct error
     if (result == CURLE_OK)
         client_take_problem(reply, error);
     else if (!transfer.has_failed && (is_local || !remote_explain(&client->remote, result, error)))
-        error_set(error, "no_service",
+        error_set(error, ERR_NO_SERVICE,
                   "lost the connection to the service (%s); `berth ls` shows where things stand",
                   curl_easy_strerror(result));
     json_decref(reply);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "host/text.h"
+#include "common/text.h"
 
 static void offer(const char *typed, const char *prefix, const char *word, size_t length)
 {

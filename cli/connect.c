@@ -26,7 +26,7 @@ static bool daemon_failed(const char *log_path, struct error *error)
     if (size > 0)
         tail[size - 1] = '\0';
     const char *line = strrchr(tail, '\n');
-    return error_set(error, "no_service", "the service did not start (%s); see %s",
+    return error_set(error, ERR_NO_SERVICE, "the service did not start (%s); see %s",
                      line ? line + 1 : tail, log_path);
 }
 
@@ -95,7 +95,7 @@ bool client_reach(struct client *client, struct error *error)
 {
     const char *folder = client->folder.text;
     return !*folder || local_find(client, error) ||
-           (strcmp(error->code, "channel_failed") == 0 && folder_create(folder, error) &&
+           (error->code == ERR_CHANNEL_FAILED && folder_create(folder, error) &&
             local_start(client, error));
 }
 

@@ -78,7 +78,7 @@ bool run_console(struct invocation *invocation, struct error *error)
         return false;
     struct console *console = malloc(sizeof *console);
     if (!console)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     *console = (struct console){connection, .is_terminal = uv_guess_handle(0) == UV_TTY};
     uv_sem_init(&console->over, 0);
     if (console->is_terminal) {
@@ -93,5 +93,5 @@ bool run_console(struct invocation *invocation, struct error *error)
         uv_sem_wait(&console->over);
     uv_tty_reset_mode();
     fputs(console->is_terminal ? "\n" : "", stderr);
-    return ok || error_set(error, "out_of_resources", "cannot start a thread");
+    return ok || error_set(error, ERR_OUT_OF_RESOURCES, "cannot start a thread");
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "host/agent_client.h"
+#include "common/streams/agent_client.h"
 
 /* Says "into" or "as" with its first letter, once it is in the folder to unpack in. */
 static const char unpack_script[] =
@@ -47,7 +47,7 @@ static bool copy_fail(struct copy *copy, struct archive *archive, const char *na
     const char *cause = archive_error_string(archive);
     int number = archive_errno(archive);
     if (!copy->has_failed)
-        error_set(copy->error, "copy_failed", "cannot copy %s: %s%s%s", name,
+        error_set(copy->error, ERR_COPY_FAILED, "cannot copy %s: %s%s%s", name,
                   cause ? cause : "it is damaged", number > 0 ? ": " : "",
                   number > 0 ? strerror(number) : "");
     return false;
@@ -64,7 +64,7 @@ static bool name_move(struct copy *copy, const char *name, struct path *moved)
         if (*moved->text)
             return true;
     }
-    return error_set(copy->error, "copy_failed", "refused %s: it is too long, or not part of %s",
+    return error_set(copy->error, ERR_COPY_FAILED, "refused %s: it is too long, or not part of %s",
                      name ? name : "a nameless file", copy->old_root.text);
 }
 
@@ -211,7 +211,7 @@ bool run_copy(struct invocation *invocation, struct error *error)
     const char *source = invocation->operands[0], *destination = invocation->operands[1];
     const char *from_guest = guest_path(source, &name), *to_guest = guest_path(destination, &name);
     if (!from_guest == !to_guest)
-        return error_set(error, "usage",
+        return error_set(error, ERR_USAGE,
                          "exactly one side must be NAME:PATH; write ./a:b for a local a:b");
     struct copy copy = {.agent = {.stream = exec_open(invocation, name.text, error),
                                   .output = agent_keep_complaint,
@@ -226,9 +226,9 @@ bool run_copy(struct invocation *invocation, struct error *error)
     archive_write_free(copy.writer);
     file_close(copy.agent.stream);
     if (copy.agent.exit_code && *copy.complaint.message)
-        return error_set(error, "copy_failed", "cannot copy %s: %s", source,
+        return error_set(error, ERR_COPY_FAILED, "cannot copy %s: %s", source,
                          copy.complaint.message);
     return ok && (!copy.agent.exit_code ||
-                  error_set(error, "copy_failed", "tar failed in the guest, with exit code %u",
+                  error_set(error, ERR_COPY_FAILED, "tar failed in the guest, with exit code %u",
                             copy.agent.exit_code));
 }

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "host/text.h"
+#include "common/text.h"
 
 enum { LABEL_WIDTH = 14, LINE_WIDTH = 100 };
 
@@ -108,5 +108,5 @@ bool run_doctor(struct invocation *invocation, struct error *error)
         host_print(host);
     bool can_run = json_object_get(host, "auto_engine");
     return invocation_finish(invocation, host) &&
-           (can_run || error_set(error, "no_engine", "no engine works on this host"));
+           (can_run || error_set(error, ERR_NO_ENGINE, "no engine works on this host"));
 }

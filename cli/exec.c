@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "cli/command.h"
-#include "host/agent_client.h"
+#include "common/streams/agent_client.h"
+#include "common/text.h"
+#include "common/units.h"
 #include "host/channel.h"
-#include "host/text.h"
-#include "host/units.h"
 
 enum { LINUX_SIGPIPE = 13, INPUT_CHUNK = 65536, A_WEEK = 7 * 86400 };
 
@@ -116,7 +116,7 @@ static bool session_start(struct session *session, struct invocation *invocation
     json_t *options = invocation->options, *given = json_object_get(options, "env");
     const char **variables = calloc(json_array_size(given) + 1, sizeof *variables);
     if (!variables)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     for (size_t i = 0; i < json_array_size(given); i++)
         variables[i] = json_string_value(json_array_get(given, i));
     struct agent_request request = {
@@ -145,7 +145,7 @@ static bool session_run(struct session *session, struct invocation *invocation, 
     bool ok = session_start(session, invocation, error) &&
               ((!uv_thread_create(&input, input_copy, session) &&
                 !uv_thread_create(&output, output_copy, session)) ||
-               error_set(error, "out_of_resources", "cannot start a thread"));
+               error_set(error, ERR_OUT_OF_RESOURCES, "cannot start a thread"));
     if (ok)
         uv_run(&session->loop, UV_RUN_DEFAULT);
     uv_tty_reset_mode();
@@ -159,7 +159,7 @@ bool exec_in_vm(struct invocation *invocation, const char *name, struct error *e
     const char *timeout = text_member(invocation->options, "timeout", NULL);
     int64_t timeout_s = 0;
     if (timeout && (!duration_parse(timeout, &timeout_s) || timeout_s < 1 || timeout_s > A_WEEK))
-        return error_set(error, "usage", "--timeout must be a time from 1s to 7d, not \"%s\"",
+        return error_set(error, ERR_USAGE, "--timeout must be a time from 1s to 7d, not \"%s\"",
                          timeout);
     uv_file stream = exec_open(invocation, name, error);
     if (stream < 0)
@@ -167,7 +167,7 @@ bool exec_in_vm(struct invocation *invocation, const char *name, struct error *e
     struct session *session = calloc(1, sizeof *session);
     if (!session || uv_loop_init(&session->loop)) {
         free(session);
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     }
     session->loop.data = session->agent.context = session;
     session->timeout_s = timeout_s;
@@ -188,7 +188,7 @@ bool exec_in_vm(struct invocation *invocation, const char *name, struct error *e
         invocation->exit_code = (int)session->agent.exit_code;
     *error = session->error;
     return session->agent.has_timed_out
-               ? error_set(error, "timed_out", "the command ran out of time and was killed")
+               ? error_set(error, ERR_TIMED_OUT, "the command ran out of time and was killed")
                : session->ok;
 }
 

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "host/text.h"
+#include "common/text.h"
 
 static void gpu_fallback_warn(json_t *vm)
 {

@@ -16,7 +16,7 @@ json_t *parse_file_base64(const char *text, struct error *error)
         EVP_EncodeBlock(encoded, bytes, (int)size);
     json_t *value = json_string((const char *)encoded);
     if (bytes && !value)
-        error_set(error, "out_of_memory", "out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     free(encoded);
     free(bytes);
     return value;
@@ -28,7 +28,7 @@ json_t *parse_text_file(const char *text, struct error *error)
     char *keys = file_load(text, FILE_LIMIT, &size, error);
     json_t *value = keys && strlen(keys) == size ? json_string(keys) : NULL;
     if (keys && !value)
-        error_set(error, "usage", "%s is not text in UTF-8; UTF-16 has to be saved again", text);
+        error_set(error, ERR_USAGE, "%s is not text in UTF-8; UTF-16 has to be saved again", text);
     free(keys);
     return value;
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "host/text.h"
+#include "common/text.h"
 
 enum { SCRIPT_LIMIT = 100 << 10 }; /* it travels as one argument */
 enum { STOP_ATTEMPTS = 30 };
@@ -40,7 +40,7 @@ json_t *parse_script(const char *path, struct error *error)
     json_t *script = memchr(bytes, 0, kept) ? NULL : json_stringn(bytes, kept);
     free(bytes);
     if (!script)
-        error_set(error, "usage", "%s is not text in UTF-8; save it as that", path);
+        error_set(error, ERR_USAGE, "%s is not text in UTF-8; save it as that", path);
     return script;
 }
 
@@ -50,8 +50,8 @@ static bool name_is_free(struct invocation *invocation, const char *name, struct
     json_t *image = client_call(invocation->client, &call, error);
     json_decref(image);
     if (!image)
-        return strcmp(error->code, "image_not_found") == 0;
-    return error_set(error, "image_exists",
+        return error->code == ERR_IMAGE_NOT_FOUND;
+    return error_set(error, ERR_IMAGE_EXISTS,
                      "an image named %s exists; choose another name, or remove it with "
                      "`berth image rm %s`",
                      name, name);
@@ -60,8 +60,8 @@ static bool name_is_free(struct invocation *invocation, const char *name, struct
 static bool result_keep(struct invocation *invocation, const char *vm, struct error *error)
 {
     if (invocation->exit_code != 0)
-        return error_set(error, "recipe_failed", "the build ended with status %d; no image is made",
-                         invocation->exit_code);
+        return error_set(error, ERR_RECIPE_FAILED,
+                         "the build ended with status %d; no image is made", invocation->exit_code);
     struct invocation step = {.client = invocation->client,
                               .operands = {vm, invocation->operands[1]},
                               .options = json_pack("{ss}", "timeout", "20s"),
@@ -70,9 +70,9 @@ static bool result_keep(struct invocation *invocation, const char *vm, struct er
     json_t *stopped = NULL;
     for (int press = 0; !stopped && press < STOP_ATTEMPTS; press++) {
         stopped = invocation_call_vm(&step, "POST", "stop", NULL, step.options, error);
-        if (!stopped && strcmp(error->code, "wrong_state") == 0 && press > 0)
+        if (!stopped && error->code == ERR_WRONG_STATE && press > 0)
             stopped = json_null(); /* it got there between two presses */
-        else if (!stopped && strcmp(error->code, "timed_out") != 0)
+        else if (!stopped && error->code != ERR_TIMED_OUT)
             break;
     }
     json_object_clear(step.options);
@@ -85,7 +85,7 @@ static bool result_keep(struct invocation *invocation, const char *vm, struct er
 static bool build_in_vm(struct invocation *invocation, struct error *error)
 {
     if (!invocation->operands[1])
-        return error_set(error, "usage", "name the new image too: berth image build %s NAME ...",
+        return error_set(error, ERR_USAGE, "name the new image too: berth image build %s NAME ...",
                          invocation->operands[0]);
     if (!name_is_free(invocation, invocation->operands[1], error))
         return false;
@@ -95,7 +95,7 @@ static bool build_in_vm(struct invocation *invocation, struct error *error)
     size_t count = sizeof start / sizeof *start;
     const char **command = calloc(count + json_array_size(packages) + 1, sizeof *command);
     if (!command)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     memcpy(command, start, sizeof start);
     for (size_t i = 0; i < json_array_size(packages); i++)
         command[count + i] = json_string_value(json_array_get(packages, i));
@@ -143,14 +143,14 @@ bool run_image_build(struct invocation *invocation, struct error *error)
     struct path setup = setup_path(recipe);
     if (json_object_size(invocation->settings))
         return *setup.text ? build_on_base(invocation, setup.text, error)
-                           : error_set(error, "usage",
+                           : error_set(error, ERR_USAGE,
                                        "machine flags apply only with --package or --script");
     if (image_create(invocation, name ? name : recipe, "recipe", text_from(recipe), error))
         return true;
-    if (!*setup.text || strcmp(error->code, "recipe_not_found") != 0)
+    if (!*setup.text || error->code != ERR_RECIPE_NOT_FOUND)
         return false;
     /* A process runs one job, so `berth run` cannot build on its way. */
     return invocation->command ? build_on_base(invocation, setup.text, error)
-                               : error_set(error, "image_not_found",
+                               : error_set(error, ERR_IMAGE_NOT_FOUND,
                                            "build it first, with `berth image build %s`", recipe);
 }

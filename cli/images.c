@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/transit.h"
-#include "host/text.h"
+#include "common/text.h"
 
 bool image_create(struct invocation *invocation, const char *name, const char *field,
                   json_t *source, struct error *error)
@@ -63,7 +63,8 @@ bool run_image_pull(struct invocation *invocation, struct error *error)
 static bool image_upload(struct invocation *invocation, struct error *error)
 {
     if (json_object_get(invocation->options, "allow_backing"))
-        return error_set(error, "usage", "an upload is one file: merge its backing files into it");
+        return error_set(error, ERR_USAGE,
+                         "an upload is one file: merge its backing files into it");
     const char *path = invocation->operands[0];
     struct transit upload = {path, "Sent", .file = file_open(path, UV_FS_O_RDONLY, error)};
     struct call call = {"PUT", client_path("images", invocation->operands[1], NULL),

@@ -1,6 +1,6 @@
 /* Steps that many commands share. */
 #include "cli/command.h"
-#include "host/text.h"
+#include "common/text.h"
 
 json_t *invocation_call_vm(struct invocation *invocation, const char *method, const char *action,
                            json_t *query, json_t *body, struct error *error)

@@ -34,7 +34,8 @@ json_t *parse_publish(const char *text, struct error *error)
          number_take(forward, "host_port", host_port ? host_port : rest.text, error)))
         return forward;
     json_decref(forward);
-    error_set(error, "usage", "expected [[ADDRESS:]HOST_PORT:]GUEST_PORT[/udp], not \"%s\"", text);
+    error_set(error, ERR_USAGE, "expected [[ADDRESS:]HOST_PORT:]GUEST_PORT[/udp], not \"%s\"",
+              text);
     return NULL;
 }
 
@@ -47,7 +48,7 @@ json_t *parse_share(const char *text, struct error *error)
     if (is_read_only || (mount_point && !strcasecmp(mount_point, "rw")))
         mount_point = tail_cut(folder.text, ':');
     if (!mount_point || *mount_point != '/') {
-        error_set(error, "usage", "expected DIR:/GUESTDIR[:ro], not \"%s\"", text);
+        error_set(error, ERR_USAGE, "expected DIR:/GUESTDIR[:ro], not \"%s\"", text);
         return NULL;
     }
     return json_pack("{so so sb}", "folder", parse_path(folder.text, error), "mount_point",
@@ -64,7 +65,7 @@ json_t *parse_variable(const char *text, struct error *error)
     if (variable && *text != '=')
         return variable;
     json_decref(variable);
-    error_set(error, "usage", "expected NAME=VALUE in UTF-8 or a variable that is set, not \"%s\"",
-              text);
+    error_set(error, ERR_USAGE,
+              "expected NAME=VALUE in UTF-8 or a variable that is set, not \"%s\"", text);
     return NULL;
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "common/version.h"
 #include "host/service.h"
 
 static void error_print(const struct error *error)
@@ -55,12 +56,12 @@ int main(int count, char **arguments)
     bool ok =
         invocation_parse(&invocation, arguments + 1, &error) && invocation_run(&invocation, &error);
     if (ok && (fflush(stdout) != 0 || ferror(stdout)))
-        ok = error_set(&error, "io_error", "cannot write to standard output");
+        ok = error_set(&error, ERR_IO_ERROR, "cannot write to standard output");
     json_decref(invocation.names);
     json_decref(invocation.settings);
     json_decref(invocation.options);
     if (ok)
         return invocation.exit_code;
     error_print(&error);
-    return strcmp(error.code, "usage") == 0 ? EXIT_USAGE : invocation.exit_code ?: 1;
+    return error.code == ERR_USAGE ? EXIT_USAGE : invocation.exit_code ?: 1;
 }

@@ -3,7 +3,7 @@
 
 #include "cli/client.h"
 #include "cli/output.h"
-#include "host/text.h"
+#include "common/text.h"
 
 struct progress {
     bool is_shown, is_line_open;

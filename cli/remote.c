@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/bridge.h"
+#include "common/streams/bridge.h"
 #include "host/channel.h"
 
 enum { CONNECT_TIMEOUT_S = 30 };
@@ -31,7 +31,7 @@ static bool url_take(struct remote *remote, const char *url, struct error *error
     remote->is_secure = strcmp(scheme, "https") == 0;
     /* A token travels in the clear only within the host. */
     if (!ok || !(remote->is_secure || (!strcmp(scheme, "http") && !strcmp(host, "127.0.0.1"))))
-        return error_set(error, "no_service", "BERTH_URL must be https://HOST:PORT, not \"%s\"",
+        return error_set(error, ERR_NO_SERVICE, "BERTH_URL must be https://HOST:PORT, not \"%s\"",
                          url);
     snprintf(remote->url, sizeof remote->url, "%s://%s:%s", scheme, host, remote->port);
     const char *bare = host + (*host == '[');
@@ -49,7 +49,7 @@ bool remote_init(struct remote *remote, const char *url, const char *token, cons
         return false;
     if (!*token)
         return error_set(
-            error, "unauthorized",
+            error, ERR_UNAUTHORIZED,
             "set BERTH_TOKEN to what `berth token create` prints on the service's host");
     snprintf(remote->authorization, sizeof remote->authorization, "Authorization: Bearer %.*s",
              (int)strcspn(token, blanks), token);
@@ -60,7 +60,7 @@ bool remote_init(struct remote *remote, const char *url, const char *token, cons
     /* A connection's thread may still run when the program ends. */
     OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL);
     return !remote->authorities || file_exists(remote->authorities) ||
-           error_set(error, "untrusted_service",
+           error_set(error, ERR_UNTRUSTED_SERVICE,
                      "BERTH_CA must be a pin (" TLS_PIN_PREFIX "...) or a file, and %s is neither",
                      trust);
 }
@@ -85,7 +85,7 @@ void remote_configure(const struct remote *remote, CURL *http)
 
 static bool is_untrusted(const struct remote *remote, struct error *error)
 {
-    return error_set(error, "untrusted_service",
+    return error_set(error, ERR_UNTRUSTED_SERVICE,
                      "the certificate of %s %s; set BERTH_CA to the pin that `berth doctor` shows "
                      "on its host",
                      remote->url,
@@ -102,7 +102,7 @@ bool remote_explain(const struct remote *remote, CURLcode result, struct error *
     case CURLE_COULDNT_CONNECT:
     case CURLE_OPERATION_TIMEDOUT:
     case CURLE_SSL_CONNECT_ERROR:
-        return !error_set(error, "no_service",
+        return !error_set(error, ERR_NO_SERVICE,
                           "cannot reach %s (%s); check BERTH_URL and the service's listen setting",
                           remote->url, curl_easy_strerror(result));
     default: return false;
@@ -128,7 +128,7 @@ static SSL *tls_connect(const struct remote *remote, int socket, struct error *e
     bool ok = (tls && X509_VERIFY_PARAM_set_flags(SSL_get0_param(tls), X509_V_FLAG_PARTIAL_CHAIN) &&
                SSL_set1_host(tls, remote->host) && SSL_set_tlsext_host_name(tls, remote->host) &&
                SSL_set_fd(tls, socket) && SSL_connect(tls) == 1) ||
-              tls_failed(error, "no_service", remote->url);
+              tls_failed(error, ERR_NO_SERVICE, remote->url);
     X509 *certificate = ok ? SSL_get0_peer_certificate(tls) : NULL;
     bool is_trusted =
         certificate && (remote->pin ? !strcmp(tls_pin_of(certificate).text, remote->pin)
@@ -164,7 +164,7 @@ static bool link_open(struct link *link, const struct remote *remote, struct err
     link->bridge.on_closed = on_closed;
     return (!remote->is_secure || (tls = tls_connect(remote, socket, error))) &&
            (bridge_open(&link->bridge, &link->loop, (uv_os_sock_t)socket, tls) ||
-            error_set(error, "out_of_memory", "out of memory"));
+            error_set(error, ERR_OUT_OF_MEMORY, "out of memory"));
 }
 
 uv_file remote_connect(const struct remote *remote, struct error *error)
@@ -173,7 +173,7 @@ uv_file remote_connect(const struct remote *remote, struct error *error)
     struct link *link = calloc(1, sizeof *link);
     if (!link || uv_loop_init(&link->loop) != 0) {
         free(link);
-        error_set(error, "out_of_memory", "out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return -1;
     }
     if (link_open(link, remote, error)) {
@@ -184,7 +184,7 @@ uv_file remote_connect(const struct remote *remote, struct error *error)
             if (uv_thread_create(&thread, link_run, link) == 0)
                 return host_channel_from_socket(plain);
         }
-        error_set(error, "out_of_resources", "out of sockets or threads");
+        error_set(error, ERR_OUT_OF_RESOURCES, "out of sockets or threads");
         bridge_close(&link->bridge);
     }
     link_run(link);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "host/text.h"
+#include "common/text.h"
 
 /* If this process is killed outright, the VM's time to live runs out. */
 enum { LEASE_S = 120, RENEWAL_MS = 30000 };
@@ -37,7 +37,7 @@ static bool call_discarding(struct client *client, const char *method, struct pa
 static bool vm_remove(struct client *client, struct path vm, struct error *error)
 {
     return call_discarding(client, "DELETE", vm, json_pack("{sb}", "force", true), NULL, error) ||
-           strcmp(error->code, "vm_not_found") == 0;
+           error->code == ERR_VM_NOT_FOUND;
 }
 
 /* Removing the VM ends whichever call the main thread is in. */
@@ -73,7 +73,7 @@ static bool keeper_start(struct keeper *keeper, bool renews, struct error *error
         return false;
     if (uv_loop_init(&keeper->loop) != 0 ||
         uv_async_init(&keeper->loop, &keeper->finish, on_finish) != 0)
-        return error_set(error, "out_of_resources", "cannot start an event loop");
+        return error_set(error, ERR_OUT_OF_RESOURCES, "cannot start an event loop");
     keeper->loop.data = keeper;
     for (unsigned i = 0; i < SIGNAL_COUNT; i++) {
         uv_signal_init(&keeper->loop, &keeper->signals[i]);
@@ -83,7 +83,7 @@ static bool keeper_start(struct keeper *keeper, bool renews, struct error *error
     if (renews)
         uv_timer_start(&keeper->renewal, on_renewal, RENEWAL_MS, RENEWAL_MS);
     return uv_thread_create(&keeper->thread, keeper_thread, keeper) == 0 ||
-           error_set(error, "out_of_resources", "cannot start a thread");
+           error_set(error, ERR_OUT_OF_RESOURCES, "cannot start a thread");
 }
 
 /* An image that is not stored yet is built if a recipe has its name, and otherwise pulled. */
@@ -93,17 +93,17 @@ static bool image_provide(struct invocation *invocation, const char *name, struc
         call_discarding(invocation->client, "GET", client_path("images", name, NULL), NULL, NULL,
                         error))
         return true;
-    if (strcmp(error->code, "image_not_found") != 0)
+    if (error->code != ERR_IMAGE_NOT_FOUND)
         return false;
     struct error missing = *error;
     struct invocation nested = {.client = invocation->client, .operands = {name}};
     nested.options = json_object();
     bool ok = run_image_build(&nested, error);
     json_object_clear(nested.options);
-    if (!ok && strcmp(error->code, "recipe_not_found") == 0)
+    if (!ok && error->code == ERR_RECIPE_NOT_FOUND)
         ok = run_image_pull(&nested, error);
     json_decref(nested.options);
-    if (!ok && strcmp(error->code, "unknown_image") == 0)
+    if (!ok && error->code == ERR_UNKNOWN_IMAGE)
         *error = missing;
     return ok;
 }
@@ -139,7 +139,7 @@ bool job_run(struct invocation *invocation, job_finisher *finish, struct error *
     json_t *settings = invocation->settings;
     invocation->exit_code = EXIT_NOT_RUN;
     if (json_object_get(settings, "image"))
-        return error_set(error, "usage", "`berth %s` takes the image as its operand, not --image",
+        return error_set(error, ERR_USAGE, "`berth %s` takes the image as its operand, not --image",
                          invocation->command->name);
     json_t *image = parse_name_or_path(invocation->operands[0], error);
     if (json_object_set_new(settings, "image", image) != 0 ||

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "host/text.h"
+#include "common/text.h"
 
 static void guests_print(json_t *guests)
 {
@@ -53,8 +53,8 @@ bool run_selftest(struct invocation *invocation, struct error *error)
             snprintf(failed, sizeof failed, "%s", text_member(engine, "name", "?"));
     }
     return invocation_finish(invocation, reply) &&
-           (any_ran || error_set(error, "no_engine", "no engine works on this host")) &&
-           (!*failed || error_set(error, "selftest_failed",
+           (any_ran || error_set(error, ERR_NO_ENGINE, "no engine works on this host")) &&
+           (!*failed || error_set(error, ERR_SELFTEST_FAILED,
                                   "the %s engine failed; choose another with --engine, and report "
                                   "this output",
                                   failed));

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "common/text.h"
 #include "host/local.h"
-#include "host/text.h"
 
 bool run_token_create(struct invocation *invocation, struct error *error)
 {
@@ -24,7 +24,7 @@ bool run_token_local(struct invocation *invocation, struct error *error)
         return false;
     if (!*way.url)
         return error_set(
-            error, "no_token",
+            error, ERR_NO_TOKEN,
             "only the local service on Windows lends tokens; see `berth token create`");
     if (!invocation->wants_json)
         printf("BERTH_URL=%s\nBERTH_TOKEN=%s\n", way.url, way.token);

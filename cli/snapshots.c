@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "host/text.h"
+#include "common/text.h"
 
 enum { DEPTH_SHOWN = 24 };
 
@@ -105,7 +105,7 @@ bool run_verify(struct invocation *invocation, struct error *error)
     for (size_t i = 0; !invocation->wants_json && i < count; i++)
         damage_print(json_array_get(damage, i));
     if (count)
-        error_set(error, "damaged",
+        error_set(error, ERR_DAMAGED,
                   "VM %s has damage in %d of its files (%.600s); restore a snapshot that does not "
                   "need them, or import an export",
                   invocation->operands[0], (int)count,

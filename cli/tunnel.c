@@ -24,7 +24,7 @@ static bool reply_receive(uv_file connection, struct error *error)
     char head[HEAD_LIMIT] = "";
     for (size_t size = 0; size < 4 || strcmp(head + size - 4, "\r\n\r\n") != 0; size++) {
         if (size == sizeof head - 1 || host_channel_read(connection, head + size, 1) != 1)
-            return error_set(error, "no_service", "lost the connection to the service");
+            return error_set(error, ERR_NO_SERVICE, "lost the connection to the service");
     }
     if (strncmp(head, "HTTP/1.1 101", strlen("HTTP/1.1 101")) == 0)
         return true;

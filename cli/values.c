@@ -7,7 +7,7 @@
 
 static json_t *refuse(const char *expected, const char *text, struct error *error)
 {
-    error_set(error, "usage", "expected %s, not \"%s\"", expected, text);
+    error_set(error, ERR_USAGE, "expected %s, not \"%s\"", expected, text);
     return NULL;
 }
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "host/text.h"
+#include "common/text.h"
 
 bool run_create(struct invocation *invocation, struct error *error)
 {
@@ -14,7 +14,7 @@ bool run_create(struct invocation *invocation, struct error *error)
 bool run_set(struct invocation *invocation, struct error *error)
 {
     if (json_object_size(invocation->settings) == 0)
-        return error_set(error, "usage", "nothing to change; see `berth set --help`");
+        return error_set(error, ERR_USAGE, "nothing to change; see `berth set --help`");
     return invocation_finish(invocation, invocation_call_vm(invocation, "PATCH", NULL, NULL,
                                                             invocation->settings, error));
 }

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/members.h"
-#include "daemon/record.h"
-#include "daemon/vm_private.h"
-#include "host/text.h"
+#include "common/members.h"
+#include "common/text.h"
+#include "daemon/service/json_file.h"
+#include "daemon/vm/internal.h"
 
 #define SHUTDOWN_REASON "host_shutdown"
 
@@ -23,19 +23,19 @@ struct saving {
 
 static bool save_for_shutdown(struct vm *vm, struct error *error)
 {
-    if (!vm_begin(vm, VM_LIVE, "save", error)) /* which waits for a start under way */
+    if (!vm_lock(vm, VM_LIVE, "save", error)) /* which waits for a start under way */
         return true;
     bool was_running = vm_current_state(vm) == VM_RUNNING;
-    vm_end(vm);
+    vm_unlock(vm);
     if (!vm_save(vm, error))
         return false;
-    if (!was_running || !vm_begin(vm, VM_SAVED, "mark", error))
+    if (!was_running || !vm_lock(vm, VM_SAVED, "mark", error))
         return true;
     bool ok = vm_commit(vm,
                         json_pack("{s{ss ss}}", "reason", "code", SHUTDOWN_REASON, "message",
                                   "the host shut down; it continues when the service next starts"),
                         error);
-    vm_end(vm);
+    vm_unlock(vm);
     return ok;
 }
 
@@ -76,12 +76,12 @@ static bool is_first_since_boot(struct service *service)
     struct error error;
     double uptime = 0;
     uv_uptime(&uptime);
-    int64_t booted = record_now() - (int64_t)uptime;
-    json_t *record = record_read(path.text, &error);
+    int64_t booted = wall_clock_now() - (int64_t)uptime;
+    json_t *record = json_file_read(path.text, &error);
     bool is_first = llabs(member_number(record, "booted") - booted) > BOOT_TIME_SLACK_S;
     json_decref(record);
     record = json_pack("{sI}", "booted", (json_int_t)booted);
-    if (is_first && !record_write(path.text, record, &error))
+    if (is_first && !json_file_write(path.text, record, &error))
         fprintf(stderr, "berthd: %s\n", error.message);
     json_decref(record);
     return is_first;
@@ -98,7 +98,7 @@ void vms_start_due(void *service)
             continue;
         struct error error;
         struct vm *vm = vm_find(service, text_member(entry, "name", ""), &error);
-        if (vm && !vm_start(vm, &error) && strcmp(error.code, "wrong_state") != 0)
+        if (vm && !vm_start(vm, &error) && error.code != ERR_WRONG_STATE)
             fprintf(stderr, "berthd: %s\n", error.message);
         if (vm)
             vm_release(vm);

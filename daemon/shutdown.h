@@ -1,7 +1,7 @@
 /* VMs across a restart of the host. Both calls block; neither may come from the loop's thread. */
 #pragma once
 
-#include "daemon/service.h"
+#include "daemon/service/service.h"
 
 /* Saves every running or paused VM. Goes on after a failure, and reports the first. */
 bool vms_save_all(struct service *service, struct error *error);

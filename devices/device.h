@@ -6,8 +6,8 @@
 
 #include <uv.h>
 
+#include "common/error.h"
 #include "devices/state.h"
-#include "host/error.h"
 
 struct board;
 struct board_region;

@@ -9,7 +9,7 @@ bool disk_set_init(struct disk_set *set, const struct disk_controller_config *co
                    struct error *error)
 {
     if (config->disk_count < 1 || config->disk_count > DISK_CONTROLLER_DISKS_MAX)
-        return error_set(error, "invalid_machine", "a controller takes from 1 to %d disks",
+        return error_set(error, ERR_INVALID_MACHINE, "a controller takes from 1 to %d disks",
                          DISK_CONTROLLER_DISKS_MAX);
     set->count = config->disk_count;
     memcpy(set->disks, config->disks, set->count * sizeof set->disks[0]);

@@ -317,7 +317,7 @@ struct serial *serial_create(struct board *board, const struct serial_backend *b
 
     if (!serial || uv_async_init(board_loop(board), &serial->wake, woken)) {
         free(serial);
-        error_set(error, "out_of_memory", "no resources for the serial port");
+        error_set(error, ERR_OUT_OF_MEMORY, "no resources for the serial port");
         return NULL;
     }
     serial->device.ops = &ops;

@@ -194,7 +194,7 @@ struct device *smc_create(struct board *board, const char secret[SMC_SECRET_SIZE
     struct smc *smc = calloc(1, sizeof *smc);
 
     if (!smc) {
-        error_set(error, "out_of_memory", "no memory for the SMC");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for the SMC");
         return NULL;
     }
     smc->device.ops = &ops;

@@ -37,7 +37,7 @@ struct state {
     struct group groups[MAX_DEPTH];
 };
 
-static bool fail(struct state *state, const char *code, const char *cause)
+static bool fail(struct state *state, enum error_code code, const char *cause)
 {
     if (state->failed)
         return false;
@@ -65,7 +65,7 @@ bool state_check(struct state *state, bool valid, const char *what)
     if (state->loading && !valid) {
         char cause[256];
         snprintf(cause, sizeof cause, "invalid saved value: %s", what);
-        fail(state, "state_invalid", cause);
+        fail(state, ERR_STATE_INVALID, cause);
     }
     return !state->failed;
 }
@@ -83,14 +83,14 @@ bool state_loading(const struct state *state)
 static void append(struct state *state, const void *bytes, size_t size)
 {
     if (size > MAX_SIZE - state->size)
-        fail(state, "state_too_large", "the devices' state is over 1 GiB");
+        fail(state, ERR_STATE_TOO_LARGE, "the devices' state is over 1 GiB");
     if (state->failed || size == 0)
         return;
     if (state->size + size > state->capacity) {
         size_t capacity = 2 * (state->size + size);
         uint8_t *grown = realloc(state->bytes, capacity);
         if (!grown) {
-            fail(state, "out_of_memory", "out of memory");
+            fail(state, ERR_OUT_OF_MEMORY, "out of memory");
             return;
         }
         state->bytes = grown;
@@ -146,15 +146,15 @@ static bool group_parse(struct state *state, const uint8_t *bytes, size_t size)
     struct group *group = &state->groups[state->depth];
     size_t count = records_scan(bytes, size, NULL);
     if (count == SIZE_MAX)
-        return fail(state, "state_invalid", "a saved field runs past the end of its group");
+        return fail(state, ERR_STATE_INVALID, "a saved field runs past the end of its group");
     group->records = calloc(count + 1, sizeof *group->records);
     if (!group->records)
-        return fail(state, "out_of_memory", "out of memory");
+        return fail(state, ERR_OUT_OF_MEMORY, "out of memory");
     group->count = records_scan(bytes, size, group->records);
     qsort(group->records, count, sizeof *group->records, record_compare);
     for (size_t i = 1; i < count; i++)
         if (record_compare(&group->records[i - 1], &group->records[i]) == 0)
-            return fail(state, "state_invalid", "a field was saved twice");
+            return fail(state, ERR_STATE_INVALID, "a field was saved twice");
     return true;
 }
 
@@ -168,7 +168,7 @@ static void group_finish(struct state *state)
         char cause[128];
         snprintf(cause, sizeof cause, "saved field %u[%u] is unknown; a newer Berth may load it",
                  record->header.tag, record->header.index);
-        fail(state, "state_too_new", cause);
+        fail(state, ERR_STATE_TOO_NEW, cause);
     }
     free(group->records);
 }
@@ -198,7 +198,7 @@ void state_bytes(struct state *state, uint32_t tag, void *bytes, size_t size)
         char cause[128];
         snprintf(cause, sizeof cause, "saved field %u has %u bytes instead of %u", tag,
                  record->header.size, (unsigned)size);
-        fail(state, "state_invalid", cause);
+        fail(state, ERR_STATE_INVALID, cause);
     } else if (record && size > 0) {
         memcpy(bytes, record->bytes, size);
     }
@@ -251,7 +251,7 @@ void state_u64(struct state *state, uint32_t tag, uint64_t *value)
 bool state_enter(struct state *state, uint32_t tag, uint32_t index)
 {
     if (state->depth + 1 == MAX_DEPTH)
-        return fail(state, "state_invalid", "groups are nested too deeply");
+        return fail(state, ERR_STATE_INVALID, "groups are nested too deeply");
     const struct record *record = state->loading ? record_take(state, tag, index) : NULL;
     if (state->loading && !record)
         return false;
@@ -287,7 +287,7 @@ uint8_t *state_save(state_fields *fields, void *object, size_t *size, struct err
 {
     struct state state = {.error = error, .bytes = malloc(4096), .capacity = 4096};
     if (!state.bytes)
-        fail(&state, "out_of_memory", "out of memory");
+        fail(&state, ERR_OUT_OF_MEMORY, "out of memory");
     fields(object, &state);
     if (state.failed) {
         free(state.bytes);

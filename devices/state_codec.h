@@ -1,8 +1,8 @@
 /* The bytes behind devices/state.h, for whoever stores them. docs/saved-state.md has the format. */
 #pragma once
 
+#include "common/error.h"
 #include "devices/state.h"
-#include "host/error.h"
 
 typedef void state_fields(void *object, struct state *state);
 

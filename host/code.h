@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "host/error.h"
+#include "common/error.h"
 
 /* Two views of the same bytes, so that no mapping is both writable and executable. */
 struct host_code {

@@ -6,7 +6,7 @@
 
 #include <uv.h>
 
-#include "host/error.h"
+#include "common/error.h"
 
 /* The measures that took hold. A host may lack some. */
 enum { HOST_CONFINED_FILES = 1 << 0, HOST_CONFINED_CALLS = 1 << 1 };
@@ -31,8 +31,8 @@ bool host_confine_calls(const struct host_needs *needs, unsigned *measures, stru
 /* A confined process can open nothing in a folder that it is sent. This replaces an open folder by
  * a stand-in that suits every call in host/folder.h, from one thread at a time: a connection to a
  * process that can reach that folder alone, and ends when the last copy is closed. */
-bool host_folder_lend(uv_file folder, bool read_only, struct error *error);
+bool host_folder_proxy(uv_file folder, bool read_only, struct error *error);
 
 /* That process is this program with this one argument. */
-#define HOST_LENDER_ROLE "--lend-folder"
-int host_lender_main(void);
+#define HOST_FILE_PROXY_ROLE "--lend-folder"
+int host_file_proxy_main(void);

@@ -4,7 +4,7 @@ enum { MAX_TRANSFER = 1 << 30 };
 
 static bool failed(int result, const char *verb, const char *what, struct error *error)
 {
-    return error_set(error, result == UV_ENOSPC || result == UV_EFBIG ? "no_space" : "io_error",
+    return error_set(error, result == UV_ENOSPC || result == UV_EFBIG ? ERR_NO_SPACE : ERR_IO_ERROR,
                      "cannot %s %s: %s", verb, what, uv_strerror(result));
 }
 

@@ -4,7 +4,7 @@
 
 #include <uv.h>
 
-#include "host/error.h"
+#include "common/error.h"
 
 #define DESCRIPTOR_POSITION UINT64_MAX
 

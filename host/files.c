@@ -4,22 +4,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/reach.h"
+#include "host/native_path.h"
 
-static const char *file_error_code(int result)
+static enum error_code file_error_code(int result)
 {
     switch (result) {
     case UV_ENOENT:
-    case UV_ENOTDIR: return "file_not_found";
+    case UV_ENOTDIR: return ERR_FILE_NOT_FOUND;
     case UV_EACCES:
     case UV_EPERM:
-    case UV_EROFS: return "permission_denied";
+    case UV_EROFS: return ERR_PERMISSION_DENIED;
     case UV_EISDIR:
     case UV_ELOOP:
-    case UV_ENAMETOOLONG: return "invalid_file";
+    case UV_ENAMETOOLONG: return ERR_INVALID_FILE;
     case UV_ENOSPC:
-    case UV_EFBIG: return "no_space";
-    default: return "io_error";
+    case UV_EFBIG: return ERR_NO_SPACE;
+    default: return ERR_IO_ERROR;
     }
 }
 
@@ -119,7 +119,7 @@ char *file_load(const char *path, size_t limit, size_t *size, struct error *erro
         return data;
     }
     if (file_check(count, "read", path, error))
-        error_set(error, "too_large", "%s is larger than %zu KiB", path, limit >> 10);
+        error_set(error, ERR_TOO_LARGE, "%s is larger than %zu KiB", path, limit >> 10);
     free(data);
     return NULL;
 }

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <uv.h>
 
-#include "host/error.h"
+#include "common/error.h"
 
 enum { PATH_LIMIT = 4096 };
 

@@ -6,7 +6,7 @@
 
 #include <uv.h>
 
-#include "host/error.h"
+#include "common/error.h"
 
 /* -1 on failure. The result can be sent over a channel, and is closed like a file. */
 uv_file host_folder_open(const char *path, struct error *error);

@@ -1,7 +1,7 @@
 /* berthd under Windows' service manager. systemd needs none of this: it runs the plain command. */
 #pragma once
 
-#include "host/error.h"
+#include "common/error.h"
 
 #define HOST_MANAGER_ROLE "--service"
 

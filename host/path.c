@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "host/reach.h"
+#include "host/native_path.h"
 
 struct path path_of(const char *text)
 {

@@ -3,7 +3,7 @@
 
 #include <uv.h>
 
-#include "host/error.h"
+#include "common/error.h"
 
 enum { HOST_PAGE_SIZE = 4096 };
 

@@ -3,7 +3,6 @@
 
 #include "host/files.h"
 
-#define BERTH_VERSION "0.1.0"
 #define BERTH_SOCKET_NAME "berth.sock"
 #define BERTH_MANAGED_NAME "managed" /* marks the state folder of the package's service */
 

@@ -8,7 +8,7 @@
 
 #include <winhvplatform.h>
 
-#include "host/error.h"
+#include "common/error.h"
 
 /* mingw-w64 10 lacks these. */
 #define HOST_WHP_INSUFFICIENT_BUFFER ((HRESULT)0x80370301)

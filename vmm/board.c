@@ -8,7 +8,7 @@ struct board *board_allocate(const struct board_setup *setup, struct error *erro
 {
     struct board *board = calloc(1, sizeof *board);
     if (!board) {
-        error_set(error, "out_of_memory", "out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return NULL;
     }
     board->setup = setup;

@@ -251,7 +251,7 @@ static bool device_recreate(struct board *board, unsigned index, struct state *s
     struct error error;
     bool saved = state_enter(state, row->tag, 0);
     if (row->wanted && row->wanted(board->setup->config, row) != saved)
-        error_set(&error, "state_mismatch", "the state was saved %s the %s device",
+        error_set(&error, ERR_STATE_MISMATCH, "the state was saved %s the %s device",
                   saved ? "with" : "without", row->name);
     else if (saved)
         board->devices[index] = row->create(board, row, &error);

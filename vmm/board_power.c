@@ -50,7 +50,8 @@ static void vcpu_stopped(void *context, unsigned cpu, enum engine_stop stop,
     const struct board_setup *setup = ((struct board *)context)->setup;
     bool triple_fault = stop == ENGINE_TRIPLE_FAULT;
     struct error detail;
-    error_set(&detail, "", "vCPU %u: %s", cpu, triple_fault ? "triple fault" : error->message);
+    error_set(&detail, ERR_INTERNAL, "vCPU %u: %s", cpu,
+              triple_fault ? "triple fault" : error->message);
     setup->halted(setup->machine, triple_fault ? MACHINE_TRIPLE_FAULT : MACHINE_FAILED,
                   detail.message);
 }
@@ -91,7 +92,7 @@ static bool model_choose(struct board *board, struct error *error)
             *next++ = 0;
         char *value = strchr(item, '=');
         if (!value || (strcmp(value, "=on") != 0 && strcmp(value, "=off") != 0))
-            return error_set(error, "invalid_config",
+            return error_set(error, ERR_INVALID_CONFIG,
                              "CPU feature \"%s\" must be NAME=on or NAME=off", item);
         switches[count++] = (struct x86_switch){item, strcmp(value, "=on") == 0};
         *value = 0;
@@ -110,7 +111,7 @@ static bool boot_directly(struct board *board, struct error *error)
                         .initrd = config->initrd,
                         .append = config->append};
     if (config->kernel == MACHINE_NO_FILE)
-        return error_set(error, "invalid_config", "the machine has no kernel to boot");
+        return error_set(error, ERR_INVALID_CONFIG, "the machine has no kernel to boot");
     x86_cpu_state_reset(&boot.cpu, &board->model, 0);
     struct smbios_facts facts = board_smbios_facts(board);
     smbios_install(board, &facts);

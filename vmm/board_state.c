@@ -33,7 +33,7 @@ static void shape_field(struct state *state, uint32_t tag, uint64_t now, const c
     if (saved == now)
         return;
     struct error error;
-    error_set(&error, "state_mismatch", "the state was saved with %llu %s, not %llu",
+    error_set(&error, ERR_STATE_MISMATCH, "the state was saved with %llu %s, not %llu",
               (unsigned long long)saved, what, (unsigned long long)now);
     state_fail(state, &error);
 }

@@ -149,23 +149,24 @@ void machine_snapshot_init(struct machine_snapshot *snapshot)
 bool machine_config_check(const struct machine_config *config, struct error *error)
 {
     if (profile_named(config->profile) == PROFILE_UNKNOWN)
-        return error_set(error, "invalid_config", "there is no profile \"%s\"", config->profile);
+        return error_set(error, ERR_INVALID_CONFIG, "there is no profile \"%s\"", config->profile);
     if (config->cpus < 1 || config->cpus > ENGINE_MAX_CPUS)
-        return error_set(error, "invalid_config", "a machine has 1 to %d vCPUs, not %u",
+        return error_set(error, ERR_INVALID_CONFIG, "a machine has 1 to %d vCPUs, not %u",
                          ENGINE_MAX_CPUS, config->cpus);
     if (config->memory < MACHINE_MIN_MEMORY || config->memory > MACHINE_MAX_MEMORY ||
         config->memory % (1 << 20) != 0)
-        return error_set(
-            error, "invalid_config", "memory must be a whole number of MiB, from %u MiB to %u GiB",
-            (unsigned)(MACHINE_MIN_MEMORY >> 20), (unsigned)(MACHINE_MAX_MEMORY >> 30));
+        return error_set(error, ERR_INVALID_CONFIG,
+                         "memory must be a whole number of MiB, from %u MiB to %u GiB",
+                         (unsigned)(MACHINE_MIN_MEMORY >> 20),
+                         (unsigned)(MACHINE_MAX_MEMORY >> 30));
     for (unsigned i = 0; i < config->disk_count; i++) {
         const char *controller = config->disks[i].controller;
         if (strcmp(controller, "nvme") != 0 && strcmp(controller, "scsi") != 0 &&
             strcmp(controller, "sata") != 0)
-            return error_set(error, "invalid_config",
+            return error_set(error, ERR_INVALID_CONFIG,
                              "unknown disk controller \"%s\"; use nvme, scsi or sata", controller);
         if (config->disks[i].layer_count == 0)
-            return error_set(error, "invalid_config", "disk %u has no file", i);
+            return error_set(error, ERR_INVALID_CONFIG, "disk %u has no file", i);
     }
     return true;
 }
@@ -219,9 +220,9 @@ json_t *machine_config_pack(const struct machine_config *config, struct host_fil
 {
     json_t *packed = object_pack(config_fields, (const char *)config, files);
     if (!packed && files->count == HOST_MAX_FILES)
-        error_set(error, "invalid_config", "a machine can use at most %d files", HOST_MAX_FILES);
+        error_set(error, ERR_INVALID_CONFIG, "a machine can use at most %d files", HOST_MAX_FILES);
     else if (!packed)
-        error_set(error, "invalid_config", "the machine's settings are not UTF-8");
+        error_set(error, ERR_INVALID_CONFIG, "the machine's settings are not UTF-8");
     return packed;
 }
 
@@ -256,7 +257,7 @@ static bool field_unpack(const struct field *field, char *object, json_t *packed
                                json_array_get(packed, i), files, error))
                 return false;
     } else {
-        return error_set(error, "invalid_config", "bad value for the machine's %s", field->name);
+        return error_set(error, ERR_INVALID_CONFIG, "bad value for the machine's %s", field->name);
     }
     return true;
 }
@@ -265,7 +266,7 @@ static bool object_unpack(const struct field *fields, char *object, json_t *pack
                           const struct host_files *files, struct error *error)
 {
     if (!json_is_object(packed))
-        return error_set(error, "invalid_config", "the machine's settings are not an object");
+        return error_set(error, ERR_INVALID_CONFIG, "the machine's settings are not an object");
     const char *name;
     json_t *value;
     json_object_foreach(packed, name, value)
@@ -274,7 +275,7 @@ static bool object_unpack(const struct field *fields, char *object, json_t *pack
         while (field->kind != END && strcmp(field->name, name) != 0)
             field++;
         if (field->kind == END)
-            return error_set(error, "invalid_config", "a machine has no setting \"%s\"", name);
+            return error_set(error, ERR_INVALID_CONFIG, "a machine has no setting \"%s\"", name);
         if (!field_unpack(field, object, value, files, error))
             return false;
     }

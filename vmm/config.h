@@ -4,10 +4,10 @@
 #include <jansson.h>
 #include <uv.h>
 
+#include "common/error.h"
 #include "devices/firmware/smbios_names.h"
 #include "devices/profile.h"
 #include "host/channel.h"
-#include "host/error.h"
 
 enum {
     MACHINE_NO_FILE = -1,

@@ -8,7 +8,7 @@ static bool layers_parse(const struct machine_disk *disk, struct block_layer *la
     for (unsigned i = 0; i < disk->layer_count; i++) {
         layers[i].file = disk->layers[i].file;
         if (!block_format_parse(disk->layers[i].format, &layers[i].format))
-            return error_set(error, "invalid_config", "unknown disk format \"%s\"",
+            return error_set(error, ERR_INVALID_CONFIG, "unknown disk format \"%s\"",
                              disk->layers[i].format);
     }
     return true;
@@ -101,7 +101,7 @@ bool disks_restack(struct block **disks, const struct machine_config *config, un
         const struct machine_disk *disk = &config->disks[*changed];
         struct block_layer layers[MACHINE_MAX_DISK_LAYERS];
         if (!disks[*changed])
-            return error_set(error, "invalid_config", "the machine has fewer disks than that");
+            return error_set(error, ERR_INVALID_CONFIG, "the machine has fewer disks than that");
         if (!layers_parse(disk, layers, error) ||
             !block_restack(disks[*changed], layers, disk->layer_count, error))
             return false;

@@ -95,7 +95,7 @@ bool doorbells_start(struct doorbells *bells, const struct doorbells_ops *ops,
     if (!bells->started)
         locks_destroy(bells);
     return bells->started ||
-           error_set(error, "out_of_resources", "the host cannot start a thread for doorbells");
+           error_set(error, ERR_OUT_OF_RESOURCES, "the host cannot start a thread for doorbells");
 }
 
 void doorbells_stop(struct doorbells *bells)

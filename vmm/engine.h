@@ -1,7 +1,7 @@
 /* An engine runs vCPUs with their local APICs. The machine owns the threads and all else. */
 #pragma once
 
-#include "host/error.h"
+#include "common/error.h"
 #include "vmm/x86/cpu_state.h"
 
 enum { ENGINE_MAX_CPUS = 64 };

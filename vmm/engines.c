@@ -25,12 +25,13 @@ const struct engine_ops *engine_choose(const char *name, struct error *error)
             return engine;
         struct error earlier = reasons;
         if (automatic)
-            error_set(&reasons, "", "%s; %s: %s", earlier.message, engine->name, why_not.message);
+            error_set(&reasons, ERR_INTERNAL, "%s; %s: %s", earlier.message, engine->name,
+                      why_not.message);
     }
     if (automatic)
-        error_set(error, "engine_unavailable", "no engine works on this host%s", reasons.message);
+        error_set(error, ERR_ENGINE_UNAVAILABLE, "no engine works on this host%s", reasons.message);
     else
-        error_set(error, "engine_unavailable",
+        error_set(error, ERR_ENGINE_UNAVAILABLE,
                   "this build has no \"%s\" engine; `berth doctor` lists those it has", name);
     return NULL;
 }

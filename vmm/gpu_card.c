@@ -1,6 +1,6 @@
 #include "vmm/gpu_card.h"
 
-#include "host/text.h"
+#include "common/text.h"
 
 json_t *gpu_card_describe(const struct gpu_card *card)
 {

@@ -4,12 +4,12 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "common/agent_protocol.h"
 #include "devices/e1000/e1000.h"
 #include "devices/net/nat.h"
 #include "devices/virtio/fs.h"
 #include "devices/virtio/net.h"
 #include "devices/virtio/vsock.h"
-#include "host/agent_protocol.h"
 #include "host/descriptor.h"
 
 _Static_assert(MACHINE_MAX_FORWARDS <= FORWARDS_MAX && MACHINE_MAX_SHARES <= FS_SHARES_MAX,

@@ -69,10 +69,10 @@ json_t *machine_counters(struct machine *machine)
 bool machine_can_go_on(struct machine *machine, struct error *error)
 {
     if (machine_has_stopped(machine))
-        return error_set(error, "wrong_state", "the VM has stopped (%s)",
+        return error_set(error, ERR_WRONG_STATE, "the VM has stopped (%s)",
                          machine_reason_name(machine->status.reason));
     if (machine->status.reason == MACHINE_STATE_DAMAGED)
-        return error_set(error, "state_damaged", "%s", machine->status.detail);
+        return error_set(error, ERR_STATE_DAMAGED, "%s", machine->status.detail);
     return true;
 }
 
@@ -144,7 +144,7 @@ bool machine_screenshot(struct machine *machine, uv_file file, struct error *err
     if (!machine_can_go_on(machine, error))
         return false;
     struct board *board = machine->board;
-    error_set(error, "no_screen",
+    error_set(error, ERR_NO_SCREEN,
               "a VM that boots its kernel directly has no screen; use --firmware or --gpu");
     size_t size = 0;
     uint8_t *png = board->gpu ? virtio_gpu_screenshot(board->gpu, &size, error) : NULL;
@@ -196,7 +196,7 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
     if (!machine || uv_mutex_init(&machine->lock) != 0 ||
         uv_async_init(loop, &machine->wake, machine_on_wake) != 0) {
         free(machine);
-        error_set(error, "out_of_memory", "out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return NULL;
     }
     machine->wake.data = machine;

@@ -1,21 +1,21 @@
 /* Typing on a machine's keyboard. */
 #include "vmm/machine_private.h"
 
+#include "common/text.h"
 #include "devices/input/i8042.h"
-#include "host/text.h"
 
 static bool keys_serve(struct machine *machine, json_t *arguments, struct error *error)
 {
     const char *text = text_member(arguments, "text", NULL);
     if (machine_has_stopped(machine))
-        return error_set(error, "wrong_state", "the VM has stopped");
+        return error_set(error, ERR_WRONG_STATE, "the VM has stopped");
     struct device *keyboard = machine->board->keyboard;
     if (!keyboard)
-        return error_set(error, "no_keyboard",
+        return error_set(error, ERR_NO_KEYBOARD,
                          "the VM has no keyboard; use `berth console`, or stop the VM and run "
                          "`berth set NAME --keyboard on`");
     if (text && machine->status.reason != MACHINE_NO_REASON)
-        return error_set(error, "wrong_state", "the VM is not running");
+        return error_set(error, ERR_WRONG_STATE, "the VM is not running");
     if (json_is_true(json_object_get(arguments, "cancel")))
         i8042_cancel(keyboard);
     return !text ||

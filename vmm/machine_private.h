@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vmm/machine.h"
-#include "vmm/memory_check.h"
+#include "vmm/memory/check.h"
 #include "vmm/panic_watch.h"
 
 struct machine {

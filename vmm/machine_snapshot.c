@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "vmm/disks.h"
-#include "vmm/memory_live.h"
+#include "vmm/memory/live.h"
 #include "vmm/state_file.h"
 
 enum step { AWAITING_CHECK, COPYING, SYNCING };
@@ -41,7 +41,7 @@ static bool while_paused(struct snapshot_job *job, bool (*work)(struct snapshot_
     memory_live_end(&job->live);
     /* The news of a halt is on its way. Only after a host failure is the guest still there. */
     bool done = machine->halt >= MACHINE_POWER_OFF
-                    ? error_set(&job->error, "wrong_state", "the guest stopped or rebooted")
+                    ? error_set(&job->error, ERR_WRONG_STATE, "the guest stopped or rebooted")
                     : work(job);
     if (!done || !stays)
         machine_carry_on(machine);
@@ -114,7 +114,7 @@ static bool thread_start(struct snapshot_job *job, enum step step)
     job->thread_finished = false;
     job->has_thread = uv_thread_create(&job->thread, job_thread, job) == 0;
     return job->has_thread ||
-           error_set(&job->error, "out_of_resources", "the host cannot start another thread");
+           error_set(&job->error, ERR_OUT_OF_RESOURCES, "the host cannot start another thread");
 }
 
 static void thread_join(struct snapshot_job *job)
@@ -174,7 +174,7 @@ void machine_end_snapshot(struct machine *machine, const char *cause)
     job->save.cancel = true;
     thread_join(job);
     if (job->step != SYNCING)
-        error_set(&job->error, "wrong_state", "the snapshot was cut short: %s", cause);
+        error_set(&job->error, ERR_WRONG_STATE, "the snapshot was cut short: %s", cause);
     job_end(job, job->step == SYNCING && !job->failed);
 }
 
@@ -190,7 +190,7 @@ void machine_take_snapshot(struct machine *machine, const struct machine_snapsho
     machine_act_on_halt(machine);
     struct snapshot_job *job = calloc(1, sizeof *job);
     if (!job) {
-        error_set(&error, "out_of_memory", "out of memory");
+        error_set(&error, ERR_OUT_OF_MEMORY, "out of memory");
         done(context, 0, &error);
         return;
     }

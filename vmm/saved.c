@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "vmm/memory_layer.h"
+#include "vmm/memory/layer.h"
 #include "vmm/state_file.h"
 
 static void id_print(struct memory_id id, char text[SAVED_ID_TEXT])

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "host/descriptor.h"
-#include "vmm/memory_layer.h"
+#include "vmm/memory/layer.h"
 #include "vmm/state_file.h"
 
 enum { COPY_PAGES = 256 };
@@ -39,13 +39,13 @@ static bool source_open(struct source *source, const struct memory_layer *layer,
     const _Atomic bool never = false;
     if (source->moved)
         return source->layer.size == layer->size ||
-               error_set(error, "state_damaged", "two saved states disagree about their memory");
+               error_set(error, ERR_STATE_DAMAGED, "two saved states disagree about their memory");
     source->layer = *layer;
     if (!memory_layer_find(layer, &source->file, 1, &source->file, error) ||
         !memory_layer_verify(layer, source->file, &never, error))
         return false;
     source->moved = calloc(layer->size / HOST_PAGE_SIZE + 1, sizeof *source->moved);
-    return source->moved || error_set(error, "out_of_memory", "out of memory");
+    return source->moved || error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
 }
 
 static bool state_open(struct merge *merge, uv_file file, struct loaded *state)
@@ -133,7 +133,7 @@ static bool layer_write(struct merge *merge, uv_file file)
         qsort(used->extents, used->extent_count, sizeof *used->extents, extent_compare);
     uint8_t *buffer = malloc((size_t)COPY_PAGES * HOST_PAGE_SIZE);
     bool written = buffer ? layer_writer_start(&merge->writer, file, merge->error)
-                          : error_set(merge->error, "out_of_memory", "out of memory");
+                          : error_set(merge->error, ERR_OUT_OF_MEMORY, "out of memory");
     for (uint32_t i = 0; written && i < used->extent_count; i++)
         written = extent_copy(merge, &used->extents[i], buffer);
     free(buffer);
@@ -203,7 +203,7 @@ bool saved_merge(const uv_file *layers, unsigned layer_count, const struct saved
                           .source_count = layer_count,
                           .error = error};
     if (!merge.sources)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     bool done = true;
     for (unsigned i = 0; done && i < layer_count; i++) {
         merge.sources[i].file = layers[i];

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "host/descriptor.h"
 #include "host/event.h"
-#include "host/text.h"
 #include "vmm/machine.h"
 
 enum { CPUS = 2, MEMORY = 64 << 20, PATIENCE_S = 10 };

@@ -37,10 +37,11 @@ static bool records_write(uv_file file, uint8_t *bytes, size_t size, struct erro
     struct header header = {.version = VERSION, .size = size, .checksum = XXH3_64bits(bytes, size)};
     memcpy(header.magic, MAGIC, sizeof header.magic);
     header.header_checksum = header_checksum(&header);
-    bool saved = (size <= MAX_SIZE || error_set(error, "state_too_large", WHAT " is over 1 GiB")) &&
-                 descriptor_write(file, &header, sizeof header, 0, WHAT, error) &&
-                 descriptor_write(file, bytes, size, sizeof header, WHAT, error) &&
-                 descriptor_sync(file, WHAT, error);
+    bool saved =
+        (size <= MAX_SIZE || error_set(error, ERR_STATE_TOO_LARGE, WHAT " is over 1 GiB")) &&
+        descriptor_write(file, &header, sizeof header, 0, WHAT, error) &&
+        descriptor_write(file, bytes, size, sizeof header, WHAT, error) &&
+        descriptor_sync(file, WHAT, error);
     free(bytes);
     return saved;
 }
@@ -64,7 +65,7 @@ bool state_file_save(uv_file file, const uint8_t *records, size_t size, struct m
     uint8_t *bytes = first ? realloc(first, table_size + size) : NULL;
     if (first && !bytes) {
         free(first);
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     }
     if (bytes && size > 0)
         memcpy(bytes + table_size, records, size);
@@ -73,7 +74,7 @@ bool state_file_save(uv_file file, const uint8_t *records, size_t size, struct m
 
 static bool damaged(struct error *error, const char *cause)
 {
-    return error_set(error, "state_damaged", WHAT " is damaged: %s", cause);
+    return error_set(error, ERR_STATE_DAMAGED, WHAT " is damaged: %s", cause);
 }
 
 static bool header_read(uv_file file, struct header *header, struct error *error)
@@ -82,7 +83,7 @@ static bool header_read(uv_file file, struct header *header, struct error *error
     if (!descriptor_size(file, &size, WHAT, error))
         return false;
     if (size < sizeof *header)
-        return error_set(error, "state_truncated", WHAT " is truncated: it has only %u bytes",
+        return error_set(error, ERR_STATE_TRUNCATED, WHAT " is truncated: it has only %u bytes",
                          (unsigned)size);
     if (!descriptor_read(file, header, sizeof *header, 0, WHAT, error))
         return false;
@@ -91,15 +92,16 @@ static bool header_read(uv_file file, struct header *header, struct error *error
     if (header->header_checksum != header_checksum(header))
         return damaged(error, "its header's checksum does not match");
     if (header->version > VERSION)
-        return error_set(error, "state_too_new",
+        return error_set(error, ERR_STATE_TOO_NEW,
                          WHAT " has format %u and this Berth reads up to %d; upgrade Berth",
                          header->version, VERSION);
     if (header->size > MAX_SIZE)
         return damaged(error, "it claims to be over 1 GiB");
     uint64_t expected = sizeof *header + header->size;
     if (size < expected)
-        return error_set(error, "state_truncated", WHAT " is truncated: it has %u of its %u bytes",
-                         (unsigned)size, (unsigned)expected);
+        return error_set(error, ERR_STATE_TRUNCATED,
+                         WHAT " is truncated: it has %u of its %u bytes", (unsigned)size,
+                         (unsigned)expected);
     return size == expected || damaged(error, "something was appended to it");
 }
 
@@ -111,7 +113,7 @@ static uint8_t *records_read(uv_file file, size_t *size, struct error *error)
     *size = header.size;
     uint8_t *bytes = malloc(*size + 1);
     if (!bytes)
-        error_set(error, "out_of_memory", "out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     else if (descriptor_read(file, bytes, *size, sizeof header, WHAT, error) &&
              (XXH3_64bits(bytes, *size) == header.checksum ||
               damaged(error, "its checksum does not match")))
@@ -136,7 +138,7 @@ bool state_file_load_table(uv_file file, uint64_t memory_size, struct memory_tab
     uint8_t *bytes = records_read(file, &whole, error);
     bool loaded = bytes &&
                   (state_find(bytes, whole, STATE_MEMORY_TAG, &start, &end) ||
-                   error_set(error, "state_invalid", WHAT " has no memory table")) &&
+                   error_set(error, ERR_STATE_INVALID, WHAT " has no memory table")) &&
                   state_load(table_fields, &(struct table_record){table, memory_size},
                              bytes + start, end - start, error);
     if (!loaded || !records) {

@@ -4,7 +4,7 @@
 #include <uv.h>
 
 #include "devices/state_codec.h"
-#include "vmm/memory_table.h"
+#include "vmm/memory/table.h"
 
 enum { STATE_MEMORY_TAG = 4 };
 

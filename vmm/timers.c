@@ -78,7 +78,7 @@ bool timers_start(struct timers *timers, struct error *error)
     }
     host_event_destroy(timers->wake);
     timers->wake = NULL;
-    return error_set(error, "out_of_resources", "the host cannot start the timer thread");
+    return error_set(error, ERR_OUT_OF_RESOURCES, "the host cannot start the timer thread");
 }
 
 void timers_stop(struct timers *timers)

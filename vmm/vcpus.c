@@ -76,7 +76,7 @@ struct vcpus *vcpus_create(struct engine *engine, unsigned count, vcpus_stopped 
         *vcpus = (struct vcpus){.engine = engine, .stopped = stopped, .context = context};
     if (!vcpus || uv_mutex_init(&vcpus->lock) != 0 || uv_cond_init(&vcpus->changed) != 0) {
         free(vcpus);
-        error_set(error, "out_of_memory", "out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return NULL;
     }
     for (; vcpus->count < count; vcpus->count++) {
@@ -84,7 +84,7 @@ struct vcpus *vcpus_create(struct engine *engine, unsigned count, vcpus_stopped 
         *vcpu = (struct vcpu){.vcpus = vcpus, .index = vcpus->count};
         int result = uv_thread_create(&vcpu->thread, vcpu_thread, vcpu);
         if (result != 0) {
-            error_set(error, "out_of_resources", "the host cannot start a thread for vCPU %u: %s",
+            error_set(error, ERR_OUT_OF_RESOURCES, "the host cannot start a thread for vCPU %u: %s",
                       vcpu->index, uv_strerror(result));
             vcpus_destroy(vcpus);
             return NULL;

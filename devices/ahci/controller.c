@@ -157,7 +157,7 @@ struct device *ahci_create(const struct disk_controller_config *config, struct e
                                                  .uses_intx = true};
     struct ahci *ahci = calloc(1, sizeof *ahci + config->disk_count * sizeof ahci->ports[0]);
     if (!ahci) {
-        error_set(error, "out_of_memory", "no memory for AHCI");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for AHCI");
         return NULL;
     }
     if (disk_set_init(&ahci->set, config, error))

@@ -54,12 +54,12 @@ struct block *block_open_image(struct block_image *image, const struct block_con
     uv_mutex_init(&block->lock);
     uv_cond_init(&block->idle);
     if (image->description.size == 0) {
-        error_set(error, "unsupported_image", "%s is empty; give it a size", block->serial);
+        error_set(error, ERR_UNSUPPORTED_IMAGE, "%s is empty; give it a size", block->serial);
     } else {
         int status = start_thread(block, !config->thread_pool);
         if (status == 0)
             return block;
-        error_set(error, "host_failure", "no thread for %s: %s", block->serial,
+        error_set(error, ERR_HOST_FAILURE, "no thread for %s: %s", block->serial,
                   uv_strerror(status));
     }
     release(block);
@@ -144,7 +144,7 @@ static struct block_image *successor_open(struct block *block, const struct bloc
     if (image && image->description.size == block_size(block))
         return image;
     if (image)
-        error_set(error, "invalid_config", "a new layer has another size than the disk");
+        error_set(error, ERR_INVALID_CONFIG, "a new layer has another size than the disk");
     block_image_close(image);
     error_prefix(error, "%s", block->serial);
     return NULL;

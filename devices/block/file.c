@@ -33,9 +33,9 @@ static bool check(int64_t status, const char *action, struct error *error)
     if (status >= 0)
         return true;
     if (host_disk_is_full((int)status))
-        return error_set(error, BLOCK_HOST_FULL_CODE, "the host's disk is full; make room on it");
+        return error_set(error, ERR_NO_SPACE, "the host's disk is full; make room on it");
     char cause[128];
-    return error_set(error, "io_error", "cannot %s the image: %s", action,
+    return error_set(error, ERR_IO_ERROR, "cannot %s the image: %s", action,
                      uv_strerror_r((int)status, cause, sizeof cause));
 }
 
@@ -218,6 +218,6 @@ bool block_file_sync(struct block_file *file, struct error *error)
     if (!status)
         return true;
     char cause[128];
-    return error_set(error, "io_error", "the host has lost writes to the image: %s",
+    return error_set(error, ERR_IO_ERROR, "the host has lost writes to the image: %s",
                      uv_strerror_r(status, cause, sizeof cause));
 }

@@ -1,14 +1,13 @@
 /* One host file, at any offset and length whatever alignment the host demands. Calls block, and
- * any thread may make them. A full host disk fails with the code BLOCK_HOST_FULL_CODE. */
+ * any thread may make them. A full host disk fails with the code "no_space". */
 #pragma once
 
 #include <stdatomic.h>
 
+#include "common/error.h"
 #include "devices/block/data.h"
 #include "host/disk.h"
-#include "host/error.h"
 
-#define BLOCK_HOST_FULL_CODE "no_space"
 #define BLOCK_FILE_BUFFERS_MAX 1024
 
 /* What is under a file: the host, or a test's model of a drive. Results are as libuv's. */

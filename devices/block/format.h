@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <uv.h>
 
-#include "host/error.h"
+#include "common/error.h"
 
 #define BLOCK_SECTOR_SIZE 512
 #define BLOCK_SIZE_MAX (UINT64_C(64) << 40)

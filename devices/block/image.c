@@ -17,17 +17,17 @@ bool block_damaged(struct error *error, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(fault, sizeof fault, format, arguments);
     va_end(arguments);
-    return error_set(error, "damaged_image", "the image is damaged: %s", fault);
+    return error_set(error, ERR_DAMAGED_IMAGE, "the image is damaged: %s", fault);
 }
 
 bool block_unsupported(struct error *error, const char *feature)
 {
-    return error && error_set(error, "unsupported_image", "Berth cannot use %s", feature);
+    return error && error_set(error, ERR_UNSUPPORTED_IMAGE, "Berth cannot use %s", feature);
 }
 
 bool block_no_memory(struct error *error)
 {
-    return error && error_set(error, "out_of_memory", "no memory for the image's tables");
+    return error && error_set(error, ERR_OUT_OF_MEMORY, "no memory for the image's tables");
 }
 
 bool block_image_holds(const struct block_image *image, uint64_t offset, uint64_t size,
@@ -86,7 +86,7 @@ void block_image_close(struct block_image *image)
 static bool open_driver(struct block_image *image, struct error *error)
 {
     if (image->writable && !image->driver->write)
-        return error_set(error, "unsupported_image",
+        return error_set(error, ERR_UNSUPPORTED_IMAGE,
                          "this format can only be read; use it as an image, or read-only");
     if (!image->driver->open(image, error))
         return false;
@@ -124,7 +124,7 @@ struct block_image *block_chain_open(const struct block_layer *layers, unsigned 
                                      bool writable, struct error *error)
 {
     if (count == 0 || count > BLOCK_LAYERS_MAX) {
-        error_set(error, "unsupported_image", "a disk has from 1 to %d layers", BLOCK_LAYERS_MAX);
+        error_set(error, ERR_UNSUPPORTED_IMAGE, "a disk has from 1 to %d layers", BLOCK_LAYERS_MAX);
         return NULL;
     }
     struct block_image *image = NULL;

@@ -126,17 +126,17 @@ bool block_chain_convert(const struct block_layer *layers, unsigned count,
 }
 
 /* Whether any of these layers says what the bytes at `offset` are. Cuts `*size` to that answer. */
-static bool holds(struct block_image *image, uint64_t offset, uint64_t *size, bool *is_held,
+static bool holds(struct block_image *image, uint64_t offset, uint64_t *size, bool *is_quiesced,
                   struct error *error)
 {
-    *is_held = false;
-    for (; image && !*is_held && offset < image->description.size; image = image->below) {
+    *is_quiesced = false;
+    for (; image && !*is_quiesced && offset < image->description.size; image = image->below) {
         struct block_extent extent;
         if (!image->driver->map(image, offset, min_u64(*size, image->description.size - offset),
                                 &extent, error))
             return false;
         *size = extent.size;
-        *is_held = extent.kind != BLOCK_ABSENT;
+        *is_quiesced = extent.kind != BLOCK_ABSENT;
     }
     return true;
 }
@@ -168,11 +168,11 @@ static bool merge(struct block_image *source, struct block_image *mask, struct b
         return block_no_memory(error);
     bool ok = grow(target, size, error);
     for (uint64_t offset = 0, step; ok && offset < size; offset += step) {
-        bool is_held, is_masked;
+        bool is_quiesced, is_masked;
         step = size - offset;
-        ok = holds(source, offset, &step, &is_held, error) &&
+        ok = holds(source, offset, &step, &is_quiesced, error) &&
              holds(mask, offset, &step, &is_masked, error);
-        for (uint64_t done = 0; ok && is_held && !is_masked && done < step; done += COPY_SIZE)
+        for (uint64_t done = 0; ok && is_quiesced && !is_masked && done < step; done += COPY_SIZE)
             ok = piece_move(source, target, offset + done, bytes, min_u64(step - done, COPY_SIZE),
                             error);
     }

@@ -119,7 +119,7 @@ static void work(uv_work_t *job)
     if ((request->operation != BLOCK_FLUSH || block_sync_frozen(block, &error)) &&
         perform(block->image, request, &error))
         return;
-    request->status = strcmp(error.code, BLOCK_HOST_FULL_CODE) ? BLOCK_FAILED : BLOCK_HOST_FULL;
+    request->status = error.code != ERR_NO_SPACE ? BLOCK_FAILED : BLOCK_HOST_FULL;
     if (request->status == BLOCK_FAILED && block->failures < LOGGED_FAILURES_MAX) {
         block->failures++;
         fprintf(stderr, "%s: %s\n", block->serial, error.message);

@@ -101,7 +101,7 @@ struct chipset *chipset_create(struct board *board, const struct chipset_config 
 
     if (!chipset || !(chipset->bus = pci_bus_create(board))) {
         free(chipset);
-        error_set(error, "out_of_memory", "no memory for the chipset");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for the chipset");
         return NULL;
     }
     chipset->device.ops = &ops;
@@ -174,7 +174,7 @@ bool chipset_prepare_direct_boot(struct chipset *chipset, struct error *error)
     chipset_build_acpi_tables(chipset, &tables);
     acpi_tables_link(&tables, LAYOUT_ACPI_TABLES);
     return board_ram_write(chipset->board, LAYOUT_ACPI_TABLES, tables.aml.bytes, tables.aml.size) ||
-           error_set(error, "memory_too_small", "the ACPI tables need at least 1 MiB of memory");
+           error_set(error, ERR_MEMORY_TOO_SMALL, "the ACPI tables need at least 1 MiB of memory");
 }
 
 void chipset_press_power_button(struct chipset *chipset)

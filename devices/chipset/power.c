@@ -153,7 +153,7 @@ bool power_draw_generation(struct power *power, struct error *error)
 {
     int result = uv_random(NULL, NULL, power->generation, sizeof power->generation, 0, NULL);
 
-    return result == 0 || error_set(error, "no_entropy",
+    return result == 0 || error_set(error, ERR_NO_ENTROPY,
                                     "the host gave no random bytes for the VM generation id: %s",
                                     uv_strerror(result));
 }

@@ -230,7 +230,7 @@ struct device *e1000_create(struct board *board, struct pci_bus *bus, unsigned s
     struct e1000 *card = calloc(1, sizeof *card);
 
     if (!card)
-        error_set(error, "out_of_memory", "out of memory for the network card");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory for the network card");
     if (!card || !(card->function = pci_function_create(bus, slot, &identity, error))) {
         free(card);
         return NULL;

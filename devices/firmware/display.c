@@ -17,17 +17,17 @@ static bool screen_find(struct screen *screen, struct board *board, const uint8_
     screen->height = load_be32(settings + HEIGHT);
     screen->stride = load_be32(settings + STRIDE) ?: screen->width * BYTES_PER_PIXEL;
     if (!screen->width || !screen->height)
-        return error_set(error, "no_screen", "the guest has not switched its screen on yet");
+        return error_set(error, ERR_NO_SCREEN, "the guest has not switched its screen on yet");
     if (load_be32(settings + FORMAT) != FORMAT_XRGB || screen->width > DISPLAY_MAX_SIDE ||
         screen->height > DISPLAY_MAX_SIDE)
-        return error_set(error, "no_screen",
+        return error_set(error, ERR_NO_SCREEN,
                          "the guest's screen is not 32-bit RGB of at most %d pixels a side",
                          DISPLAY_MAX_SIDE);
     screen->pixels =
         board_ram(board, load_be64(settings),
                   screen->stride * (screen->height - 1) + screen->width * BYTES_PER_PIXEL);
     return screen->pixels ||
-           error_set(error, "no_screen", "the guest has put its screen outside its memory");
+           error_set(error, ERR_NO_SCREEN, "the guest has put its screen outside its memory");
 }
 
 /* PNG's rows: a byte that says "no filter", then red, green and blue. */
@@ -76,7 +76,7 @@ uint8_t *display_encode(const struct screen *screen, size_t *size, struct error 
     } else {
         free(png);
         png = NULL;
-        error_set(error, "out_of_memory", "no memory for a copy of the screen");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for a copy of the screen");
     }
     free(rows);
     return png;

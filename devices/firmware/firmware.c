@@ -59,13 +59,13 @@ static bool image_allocate(struct firmware *firmware, unsigned kind, uint64_t si
     struct image *image = &firmware->images[kind];
 
     if (!size || size % image_kinds[kind].unit || size > image_kinds[kind].limit)
-        return error_set(error, "invalid_firmware",
+        return error_set(error, ERR_INVALID_FIRMWARE,
                          "%s has %llu bytes, not a multiple of %u up to %u KiB",
                          image_kinds[kind].name, (unsigned long long)size, image_kinds[kind].unit,
                          image_kinds[kind].limit >> 10);
     image->size = (uint32_t)size;
     image->bytes = host_pages_allocate(size);
-    return image->bytes || error_set(error, "out_of_memory", "no memory for the firmware");
+    return image->bytes || error_set(error, ERR_OUT_OF_MEMORY, "no memory for the firmware");
 }
 
 static bool image_read(struct firmware *firmware, unsigned kind, uv_file file, struct error *error)
@@ -85,10 +85,10 @@ static bool images_attach(struct firmware *firmware, struct error *error)
     uint64_t address = LAYOUT_HIGH_RAM - code->size;
 
     if (!code->bytes)
-        return error_set(error, "firmware_missing",
+        return error_set(error, ERR_FIRMWARE_MISSING,
                          "the firmware's file is missing; install it and start the VM again");
     if (!variables->bytes != (firmware->variables < 0))
-        return error_set(error, "state_mismatch", "the state was saved with the other firmware");
+        return error_set(error, ERR_STATE_MISMATCH, "the state was saved with the other firmware");
     if (variables->bytes)
         flash_init(&firmware->flash, firmware->board, address - variables->size, variables->bytes,
                    variables->size, firmware->variables);
@@ -248,7 +248,7 @@ struct firmware *firmware_create(struct board *board, const struct firmware_conf
     struct firmware *firmware = calloc(1, sizeof *firmware);
 
     if (!firmware) {
-        error_set(error, "out_of_memory", "no memory for the firmware");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for the firmware");
         return NULL;
     }
     firmware->device.ops = &ops;

@@ -131,7 +131,7 @@ static bool card_read(struct gpu_adapter *adapter, unsigned index, struct error 
     VkPhysicalDeviceVulkan12Features *v12 =
         features_add(adapter, GPU_TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), sizeof *v12);
     if (!v11 || !v12 || !extensions_find(adapter))
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     adapter->vk.GetPhysicalDeviceFeatures2(adapter->physical, &adapter->features);
     features_narrow(&adapter->features.features, v11, v12);
     properties_read(adapter);

@@ -38,7 +38,7 @@ bool venus_call_again(struct venus_call *call);
 static inline bool gpu_need(struct venus_call *call, bool condition, const char *otherwise)
 {
     if (!condition)
-        error_set(&call->decoder.error, "gpu_stream", "%s", otherwise);
+        error_set(&call->decoder.error, ERR_GPU_STREAM, "%s", otherwise);
     return condition;
 }
 

@@ -63,7 +63,7 @@ bool venus_free_command_buffers(struct venus_call *call, struct venus_free_comma
 }
 
 /* Destroying a pipeline layout leaves the command buffers that name it valid. */
-static bool is_held(const struct gpu_object *used)
+static bool is_quiesced(const struct gpu_object *used)
 {
     return used->type == VK_OBJECT_TYPE_PIPELINE_LAYOUT;
 }
@@ -71,7 +71,7 @@ static bool is_held(const struct gpu_object *used)
 void gpu_command_buffer_forget(struct gpu_command_buffer *buffer)
 {
     GPU_EACH (struct gpu_use, use, &buffer->uses) {
-        if (is_held(use->object))
+        if (is_quiesced(use->object))
             gpu_object_release(use->object);
         else
             gpu_object_watch(&use->object, NULL);
@@ -87,7 +87,7 @@ void gpu_command_buffer_forget(struct gpu_command_buffer *buffer)
 bool gpu_command_buffer_is_valid(const struct gpu_command_buffer *buffer)
 {
     GPU_EACH (struct gpu_use, use, &buffer->uses)
-        if (!is_held(use->object) &&
+        if (!is_quiesced(use->object) &&
             (!gpu_object_is_usable(use->object) || use->object->generation != use->generation))
             return false;
     return true;
@@ -190,7 +190,7 @@ bool gpu_recording_use(struct venus_call *call, struct gpu_object *object)
     if (!gpu_recording_append(call, &buffer->uses, &use, sizeof use))
         return false;
     object->recording = buffer->number;
-    ++*(is_held(object) ? &object->holds : &object->watches);
+    ++*(is_quiesced(object) ? &object->holds : &object->watches);
     return true;
 }
 

@@ -80,7 +80,7 @@ static bool cards_find(struct gpu_driver *vk, struct error *error)
     VkPhysicalDevice found[GPU_MAX_CARDS];
     uint32_t count = GPU_MAX_CARDS;
     if (vk->EnumeratePhysicalDevices(vk->instance, &count, found) < 0 || !count)
-        return error_set(error, "gpu_unavailable",
+        return error_set(error, ERR_GPU_UNAVAILABLE,
                          "the host's Vulkan drivers find no GPU: install your card's driver, and "
                          "check that this user may use the card");
     for (uint32_t i = 0; i < count; i++) {
@@ -108,7 +108,7 @@ static bool instance_create(struct gpu_driver *vk, PFN_vkGetInstanceProcAddr fin
         ((PFN_vkCreateInstance)find(NULL, "vkCreateInstance"))(&info, NULL, &vk->instance);
     if (result != VK_SUCCESS) {
         vk->instance = NULL;
-        return error_set(error, "gpu_unavailable",
+        return error_set(error, ERR_GPU_UNAVAILABLE,
                          "the host has no working Vulkan driver (error %d): install your card's",
                          result);
     }
@@ -118,7 +118,7 @@ static bool instance_create(struct gpu_driver *vk, PFN_vkGetInstanceProcAddr fin
     vk->GetCooperativeMatrixProperties =
         (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)find(
             vk->instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
-    return complete || error_set(error, "gpu_unavailable",
+    return complete || error_set(error, ERR_GPU_UNAVAILABLE,
                                  "the host's Vulkan loader is older than Vulkan 1.2: update it");
 }
 
@@ -128,7 +128,7 @@ bool gpu_driver_open(struct gpu_driver *vk, struct error *error)
     *vk = (struct gpu_driver){0};
     if (uv_dlopen(host_vulkan_loader(), &vk->library) ||
         uv_dlsym(&vk->library, "vkGetInstanceProcAddr", &find))
-        error_set(error, "gpu_unavailable",
+        error_set(error, ERR_GPU_UNAVAILABLE,
                   "cannot load Vulkan (%s): install your card's driver and the Vulkan loader",
                   uv_dlerror(&vk->library));
     else if (instance_create(vk, (PFN_vkGetInstanceProcAddr)find, error) && cards_find(vk, error))
@@ -185,13 +185,13 @@ bool gpu_cards_choose(const struct gpu_cards *cards, const char *choice, unsigne
     for (*index = 0; *index < cards->count; ++*index) {
         const struct gpu_card *card = &cards->cards[*index];
         if (is_chosen(cards, *index, choice))
-            return !card->unusable || error_set(error, "gpu_unavailable", "cannot use %s: %s",
+            return !card->unusable || error_set(error, ERR_GPU_UNAVAILABLE, "cannot use %s: %s",
                                                 card->name, card->unusable);
         size_t used = strlen(names);
         snprintf(names + used, sizeof names - used, "%s%u is %s%s%s", used ? "; " : "", *index,
                  card->name, card->unusable ? ", but " : "", card->unusable ? card->unusable : "");
     }
     if (!*choice)
-        return error_set(error, "gpu_unavailable", "the host has no usable GPU: %s", names);
-    return error_set(error, "gpu_unavailable", "no GPU matches \"%s\": %s", choice, names);
+        return error_set(error, ERR_GPU_UNAVAILABLE, "the host has no usable GPU: %s", names);
+    return error_set(error, ERR_GPU_UNAVAILABLE, "no GPU matches \"%s\": %s", choice, names);
 }

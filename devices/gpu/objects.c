@@ -69,12 +69,13 @@ bool gpu_object_finish(struct venus_call *call, struct gpu_object *object, VkRes
         return recipe_charge(call, object);
     }
     struct error cause;
-    error_set(&cause, "gpu_refused", "%s gave error %d", call->decoder.command->args.name, result);
+    error_set(&cause, ERR_GPU_REFUSED, "%s gave error %d", call->decoder.command->args.name,
+              result);
     object->handle = NULL;
     if (call->decoder.flags & WIRE_WANTS_REPLY)
         gpu_object_destroy(object);
     else if (call->decoder.place == WIRE_RESTORE)
-        return error_set(&call->decoder.error, "gpu_refused", "the driver gave error %d", result);
+        return error_set(&call->decoder.error, ERR_GPU_REFUSED, "the driver gave error %d", result);
     else if (object->type != VK_OBJECT_TYPE_DEVICE_MEMORY)
         gpu_context_log(call->context, "did not get an object", cause.message);
     return true;

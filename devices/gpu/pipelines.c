@@ -66,7 +66,7 @@ static bool accesses_list(struct venus_call *call, struct gpu_pipeline *pipeline
             used->set < layout->set_count ? gpu_binding_find(layout->sets[used->set], used->binding)
                                           : NULL;
         if (!binding || !(used->types >> binding->type & 1) || used->count > binding->count)
-            return error_set(&call->decoder.error, "gpu_stream",
+            return error_set(&call->decoder.error, ERR_GPU_STREAM,
                              "the layout does not match the shader's binding %u of set %u",
                              used->binding, used->set);
         pipeline->accesses[pipeline->access_count++] =

@@ -10,7 +10,7 @@ struct gpu_renderer *gpu_renderer_create(const struct gpu_renderer_setup *setup,
 {
     struct gpu_renderer *renderer = calloc(1, sizeof *renderer);
     if (!renderer) {
-        error_set(error, "out_of_memory", "out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return NULL;
     }
     if (!gpu_adapter_open(&renderer->adapter, setup->choice, error)) {

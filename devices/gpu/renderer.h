@@ -5,8 +5,8 @@
  * saved state needs no translation. Every argument that stems from the guest is checked here. */
 #pragma once
 
+#include "common/error.h"
 #include "devices/state.h"
-#include "host/error.h"
 
 enum {
     GPU_CAPSET_ID = 4,

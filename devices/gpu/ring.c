@@ -30,12 +30,12 @@ static bool batch_fetch(struct gpu_ring *ring, struct wire_bytes *batch, struct 
         (uint8_t *)ring->shared->view.bytes + ring->layout.offset + ring->layout.bufferOffset;
     uint32_t size = *ring->tail - ring->head, start = ring->head % ring->layout.bufferSize;
     if (size > ring->layout.bufferSize)
-        return error_set(error, "gpu_stream", "a ring's tail is out of range");
+        return error_set(error, ERR_GPU_STREAM, "a ring's tail is out of range");
     uint32_t first = min_u64(size, ring->layout.bufferSize - start);
     batch->size = 0;
     wire_bytes_add(batch, buffer + start, first);
     wire_bytes_add(batch, buffer, size - first);
-    return !batch->failed || error_set(error, "out_of_memory", "the host is out of memory");
+    return !batch->failed || error_set(error, ERR_OUT_OF_MEMORY, "the host is out of memory");
 }
 
 static void ring_consume(struct gpu_ring *ring, struct venus_call *call, struct wire_bytes *batch)
@@ -151,7 +151,7 @@ struct gpu_ring *gpu_ring_create(struct gpu_context *context, uint64_t id,
     struct gpu_allocation *shared =
         gpu_blob_shared(context, layout->resourceId, layout->offset, layout->size);
     if (!shared || !is_sound(layout)) {
-        error_set(error, "gpu_stream", "a ring does not fit its shared memory");
+        error_set(error, ERR_GPU_STREAM, "a ring does not fit its shared memory");
         return NULL;
     }
     uint8_t *base = (uint8_t *)shared->view.bytes + layout->offset;
@@ -166,7 +166,7 @@ struct gpu_ring *gpu_ring_create(struct gpu_context *context, uint64_t id,
                                   .tail = (void *)(base + layout->tailOffset),
                                   .status = (void *)(base + layout->statusOffset)};
     if (!ring || !ring_start(ring)) {
-        error_set(error, "gpu_stream", "there are too many rings");
+        error_set(error, ERR_GPU_STREAM, "there are too many rings");
         free(ring);
         return NULL;
     }

@@ -25,7 +25,7 @@ static uint32_t length_of(const uint32_t *instruction)
 
 static bool bad(struct error *error, const char *what)
 {
-    error_set(error, "gpu_stream", "the SPIR-V %s", what);
+    error_set(error, ERR_GPU_STREAM, "the SPIR-V %s", what);
     return false;
 }
 
@@ -48,7 +48,7 @@ static bool instruction_check(const struct gpu_adapter *adapter, const uint32_t 
         defined[id] = true;
     }
     if (opcode == SpvOpCapability && (length != 2 || !gpu_adapter_allows(adapter, at[1])))
-        return error_set(error, "gpu_stream", "the SPIR-V capability %s is not offered",
+        return error_set(error, ERR_GPU_STREAM, "the SPIR-V capability %s is not offered",
                          length == 2 ? SpvCapabilityToString(at[1]) : "");
     if (opcode == SpvOpMemoryModel && (length != 3 || at[1] != SpvAddressingModelLogical))
         return bad(error, "uses physical addresses");

@@ -10,7 +10,7 @@
 
 enum { PATIENCE_SECONDS = 30 };
 
-bool gpu_state_fail(struct state *state, const char *code, const char *cause)
+bool gpu_state_fail(struct state *state, enum error_code code, const char *cause)
 {
     struct error error;
     error_set(&error, code, "%s", cause);
@@ -26,7 +26,7 @@ bool gpu_list_state(struct state *state, uint32_t tag, struct wire_bytes *list, 
     if (!state_check(state, size <= limit * unit && size % unit == 0, "the size of a GPU list"))
         return false;
     if (state_loading(state) && !(list->bytes = calloc(1, size + 1)))
-        return gpu_state_fail(state, "out_of_memory", "out of memory");
+        return gpu_state_fail(state, ERR_OUT_OF_MEMORY, "out of memory");
     if (state_loading(state))
         list->size = list->capacity = size;
     if (size)
@@ -50,7 +50,7 @@ static bool card_state(const struct gpu_adapter *adapter, struct state *state)
         !memcmp(saved, now, sizeof now))
         return true;
     struct error error;
-    error_set(&error, "gpu_mismatch",
+    error_set(&error, ERR_GPU_MISMATCH,
               "the guest's programs were saved on %s with the driver %s, and cannot go on on %s "
               "with the driver %s: restore the VM on the same kind of GPU and driver",
               card.name, card.driver, adapter->card->name, adapter->card->driver);
@@ -117,7 +117,7 @@ static bool parts_run(struct gpu_context *context, const struct wire_bytes *comm
             gpu_need(&part->call, false, "the host has no more threads");
         if (!part->good) {
             error_prefix(error, "cannot rebuild what \"%s\" has on the GPU", context->name);
-            gpu_state_fail(state, "gpu_failed", error->message);
+            gpu_state_fail(state, ERR_GPU_FAILED, error->message);
         }
     }
     uv_mutex_lock(&context->work);
@@ -133,7 +133,7 @@ static void objects_state(struct gpu_context *context, struct state *state)
     if (!card_state(&context->renderer->adapter, state))
         return;
     if (!state_loading(state) && !gpu_script_write(context, script))
-        gpu_state_fail(state, "out_of_memory", "out of memory");
+        gpu_state_fail(state, ERR_OUT_OF_MEMORY, "out of memory");
     for (unsigned i = 0; i < GPU_SCRIPT_PARTS && state_enter(state, 4, i); i++) {
         gpu_list_state(state, 1, &script[i], 1, GPU_OVERHEAD_LIMIT);
         state_leave(state);
@@ -183,14 +183,14 @@ void gpu_renderer_state(struct gpu_renderer *renderer, struct state *state)
     uint64_t deadline = uv_hrtime() + PATIENCE_SECONDS * 1000000000ull;
     size_t settled = 0;
     if (!contexts) {
-        gpu_state_fail(state, "out_of_memory", "out of memory");
+        gpu_state_fail(state, ERR_OUT_OF_MEMORY, "out of memory");
         return;
     }
     while (contexts[settled] && context_settle(contexts[settled], deadline))
         settled++;
     if (contexts[settled]) {
         struct error error;
-        error_set(&error, "gpu_busy",
+        error_set(&error, ERR_GPU_BUSY,
                   "the GPU is still working for \"%s\" after %d s: try again later",
                   ((struct gpu_context *)contexts[settled])->name, PATIENCE_SECONDS);
         state_fail(state, &error);

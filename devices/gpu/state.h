@@ -23,4 +23,4 @@ void gpu_transport_state(struct gpu_renderer *renderer, struct state *state);
 /* At most `limit` items of `unit` bytes, loaded into an empty list. It takes two tags. */
 bool gpu_list_state(struct state *state, uint32_t tag, struct wire_bytes *list, size_t unit,
                     uint64_t limit);
-bool gpu_state_fail(struct state *state, const char *code, const char *cause);
+bool gpu_state_fail(struct state *state, enum error_code code, const char *cause);

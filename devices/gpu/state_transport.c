@@ -131,7 +131,7 @@ static void fences_state(struct state *state, uint32_t tag, struct wire_bytes *l
             wire_bytes_add(list, &item, unit);
     }
     if (list->failed)
-        gpu_state_fail(state, "out_of_memory", "out of memory");
+        gpu_state_fail(state, ERR_OUT_OF_MEMORY, "out of memory");
 }
 
 static void channel_state(struct gpu_context *context, struct state *state)

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <venus_protocol.h>
 
-#include "host/error.h"
+#include "common/error.h"
 
 enum wire_kind {
     WIRE_PLAIN,

@@ -26,7 +26,7 @@ struct wire_link {
 
 static bool bad(struct wire_decoder *decoder, const char *what, const char *name)
 {
-    return error_set(&decoder->error, "gpu_stream", "%s %s", name, what);
+    return error_set(&decoder->error, ERR_GPU_STREAM, "%s %s", name, what);
 }
 
 void *wire_allocate(struct wire_decoder *decoder, size_t size)
@@ -124,7 +124,7 @@ static bool chain_decode(struct wire_decoder *decoder, const struct wire_struct 
         if (!more)
             break;
         if (count == MAX_CHAIN || !(types[count] = wire_chain_member(parent, type)))
-            return error_set(&decoder->error, "gpu_stream", "%s cannot take a struct of type %u",
+            return error_set(&decoder->error, ERR_GPU_STREAM, "%s cannot take a struct of type %u",
                              parent->name, type);
         for (unsigned i = 0; i < count; i++)
             if (types[i] == types[count])
@@ -277,7 +277,7 @@ void *wire_decode(struct wire_decoder *decoder)
     const struct wire_command *command =
         number < VENUS_COMMAND_LIMIT ? venus_commands[number] : NULL;
     if (!command || !(command->place & decoder->place)) {
-        error_set(&decoder->error, "gpu_stream",
+        error_set(&decoder->error, ERR_GPU_STREAM,
                   command ? "command %u does not belong in this stream"
                           : "command %u is not offered: Berth's Vulkan is for compute and transfer",
                   number);

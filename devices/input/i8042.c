@@ -300,7 +300,7 @@ struct device *i8042_create(struct board *board, struct error *error)
     struct i8042 *i8042 = calloc(1, sizeof *i8042);
 
     if (!i8042) {
-        error_set(error, "out_of_memory", "no memory for the keyboard");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for the keyboard");
         return NULL;
     }
     i8042->device.ops = &ops;

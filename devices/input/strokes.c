@@ -73,7 +73,7 @@ static bool chord_find(struct stroke *stroke, const char *name)
 static bool add(struct strokes *strokes, struct stroke stroke, struct error *error)
 {
     if (strokes->count == STROKES_MAX)
-        return error_set(error, "invalid_field", "at most %d keys can wait to be typed",
+        return error_set(error, ERR_INVALID_FIELD, "at most %d keys can wait to be typed",
                          STROKES_MAX);
     strokes->list[strokes->count++] = stroke;
     return true;
@@ -104,7 +104,7 @@ static bool move_add(struct strokes *strokes, const char *numbers, struct error 
 {
     long by[2];
     if (!numbers_read(numbers, by, 2, MAX_MOVE))
-        return error_set(error, "invalid_field",
+        return error_set(error, ERR_INVALID_FIELD,
                          "write a movement as <move RIGHT DOWN>, each from -%d to %d", MAX_MOVE,
                          MAX_MOVE);
     while (by[0] || by[1]) {
@@ -119,7 +119,7 @@ static bool wait_add(struct strokes *strokes, const char *number, struct error *
 {
     long seconds = 1;
     if (*number && (!numbers_read(number, &seconds, 1, MAX_WAIT_SECONDS) || seconds < 1))
-        return error_set(error, "invalid_field", "write a pause as <wait SECONDS>, from 1 to %d",
+        return error_set(error, ERR_INVALID_FIELD, "write a pause as <wait SECONDS>, from 1 to %d",
                          MAX_WAIT_SECONDS);
     return add(strokes, (struct stroke){STROKE_WAIT, .code = (uint8_t)seconds}, error);
 }
@@ -144,7 +144,7 @@ static bool bracketed_add(struct strokes *strokes, const char *text, struct erro
         if (chord_find(&stroke, name))
             return add(strokes, stroke, error);
     }
-    return error_set(error, "invalid_field",
+    return error_set(error, ERR_INVALID_FIELD,
                      "there is no key <%s>; write <lt> for the character <, or use --literal",
                      name);
 }
@@ -154,7 +154,7 @@ static bool character_add(struct strokes *strokes, char character, size_t offset
 {
     struct stroke stroke = {.kind = STROKE_KEY};
     if (!character_find(&stroke, character == '\r' ? '\n' : character))
-        return error_set(error, "invalid_field",
+        return error_set(error, ERR_INVALID_FIELD,
                          "byte %u of the text is not on a US keyboard, which types only ASCII",
                          (unsigned)offset + 1);
     return add(strokes, stroke, error);

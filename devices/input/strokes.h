@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "host/error.h"
+#include "common/error.h"
 
 enum { STROKES_MAX = 16384 };
 

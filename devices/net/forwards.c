@@ -13,7 +13,7 @@ static bool forward_refuse(const struct forward *forward, int status, struct err
     const char *remedy = status == UV_EACCES          ? "the port is privileged or reserved"
                          : status == UV_EADDRNOTAVAIL ? "the host has no such address"
                                                       : "choose another port, or leave it out";
-    return error_set(error, "port_unavailable", "cannot publish on %s port %u/%s: %s; %s",
+    return error_set(error, ERR_PORT_UNAVAILABLE, "cannot publish on %s port %u/%s: %s; %s",
                      forward->host_address, forward->host_port, forward->udp ? "udp" : "tcp",
                      uv_strerror(status), remedy);
 }
@@ -55,7 +55,7 @@ static bool forward_open(struct forward *forward, Slirp *slirp, uint16_t port, s
     memcpy(&guest.sin_addr, (uint8_t[]){POLICY_NETWORK_IPV4, POLICY_GUEST}, 4);
     socklen_t size = sizeof host;
     if (uv_ip4_addr(forward->host_address, port, &host))
-        return error_set(error, "invalid_config", "cannot publish on '%s': not an IPv4 address",
+        return error_set(error, ERR_INVALID_CONFIG, "cannot publish on '%s': not an IPv4 address",
                          forward->host_address);
     int status = forward->udp ? port_probe(true, &host) : 0;
     if (status)

@@ -4,8 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/error.h"
 #include "devices/state.h"
-#include "host/error.h"
 
 #define FORWARDS_MAX 256
 

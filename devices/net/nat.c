@@ -113,7 +113,7 @@ struct nat *nat_create(const struct dns_resolver *resolver, struct error *error)
     struct nat *nat = calloc(1, sizeof *nat);
     if (!nat || !(nat->dns = dns_create(resolver, dns_answered, nat))) {
         free(nat);
-        error_set(error, "out_of_memory", "cannot start the network: out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "cannot start the network: out of memory");
         return NULL;
     }
     nat->stack = stack_create(&(struct stack_owner){guest_deliver, batch_end, nat}, error);

@@ -248,7 +248,8 @@ struct stack *stack_create(const struct stack_owner *owner, struct error *error)
             return stack;
         stack_free(stack);
     }
-    error_set(error, "out_of_resources", "cannot start the network: the host is out of resources");
+    error_set(error, ERR_OUT_OF_RESOURCES,
+              "cannot start the network: the host is out of resources");
     return NULL;
 }
 

@@ -6,8 +6,8 @@
 
 #include <slirp/libslirp.h>
 
+#include "common/error.h"
 #include "devices/net/packet.h"
-#include "host/error.h"
 
 /* Large, as libslirp's cost is per segment; small enough for its window updates, which wait for
  * two segments' worth of room. */

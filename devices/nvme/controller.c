@@ -202,13 +202,13 @@ struct device *nvme_create(const struct disk_controller_config *config, struct e
                                                  .uses_intx = true};
     for (unsigned i = 0; i < config->disk_count; i++) {
         if (block_is_cdrom(config->disks[i])) {
-            error_set(error, "invalid_machine", "NVMe has no CD-ROM; use scsi or sata");
+            error_set(error, ERR_INVALID_MACHINE, "NVMe has no CD-ROM; use scsi or sata");
             return NULL;
         }
     }
     struct nvme *nvme = calloc(1, sizeof *nvme);
     if (!nvme) {
-        error_set(error, "out_of_memory", "no memory for NVMe");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for NVMe");
         return NULL;
     }
     if (disk_set_init(&nvme->set, config, error))

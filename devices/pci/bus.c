@@ -91,7 +91,7 @@ static bool assign_bar(struct pci_function *function, unsigned index, struct win
     uint64_t address = align_up(window->next, size);
 
     if (address > window->end || size > window->end - address)
-        return error_set(error, "pci_window_full",
+        return error_set(error, ERR_PCI_WINDOW_FULL,
                          "no address space is left for BAR %u of the PCI device in slot %u", index,
                          function->slot);
     window->next = address + size;

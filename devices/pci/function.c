@@ -12,12 +12,12 @@ struct pci_function *pci_function_create(struct pci_bus *bus, unsigned slot,
                                          const struct pci_identity *identity, struct error *error)
 {
     if (slot >= PCI_SLOTS || bus->functions[slot]) {
-        error_set(error, "pci_slot_unavailable", "PCI slot %u is taken or does not exist", slot);
+        error_set(error, ERR_PCI_SLOT_UNAVAILABLE, "PCI slot %u is taken or does not exist", slot);
         return NULL;
     }
     struct pci_function *function = calloc(1, sizeof *function);
     if (!function) {
-        error_set(error, "out_of_memory", "no memory for a PCI device");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for a PCI device");
         return NULL;
     }
     function->bus = bus;

@@ -53,7 +53,7 @@ struct device *virtio_balloon_create(struct board *board, struct pci_bus *bus, u
                                             .destroy = destroy};
     struct balloon *balloon = calloc(1, sizeof *balloon);
     if (!balloon) {
-        error_set(error, "out_of_memory", "no memory for virtio-balloon");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for virtio-balloon");
         return NULL;
     }
     balloon->virtio = virtio_create(board, bus, slot, &type, balloon, error);

@@ -162,7 +162,7 @@ struct device *virtio_fs_create(struct board *board, struct pci_bus *bus, unsign
 {
     struct fs *fs = calloc(1, sizeof *fs);
     if (!fs) {
-        error_set(error, "out_of_memory", "no memory for virtio-fs");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for virtio-fs");
         return NULL;
     }
     uv_mutex_init(&fs->serving);
@@ -171,7 +171,7 @@ struct device *virtio_fs_create(struct board *board, struct pci_bus *bus, unsign
     fs->work = host_event_create();
     fs->has_thread = fs->server && fs->work && !uv_thread_create(&fs->thread, fs_run, fs);
     if (!fs->has_thread)
-        error_set(error, "out_of_resources", "the host is out of resources for shared folders");
+        error_set(error, ERR_OUT_OF_RESOURCES, "the host is out of resources for shared folders");
     if (!fs->has_thread || !(fs->virtio = virtio_create(board, bus, slot, &fs_type, fs, error))) {
         fs_destroy(fs);
         return NULL;

@@ -230,7 +230,7 @@ struct device *virtio_net_create(struct board *board, struct pci_bus *bus, unsig
 {
     struct net *net = calloc(1, sizeof *net);
     if (!net) {
-        error_set(error, "out_of_memory", "out of memory for the network card");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory for the network card");
         return NULL;
     }
     net->nat = nat;

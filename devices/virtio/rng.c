@@ -47,7 +47,7 @@ struct device *virtio_rng_create(struct board *board, struct pci_bus *bus, unsig
                                             .destroy = destroy};
     struct rng *rng = calloc(1, sizeof *rng);
     if (!rng) {
-        error_set(error, "out_of_memory", "no memory for virtio-rng");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for virtio-rng");
         return NULL;
     }
     rng->virtio = virtio_create(board, bus, slot, &type, rng, error);

@@ -250,7 +250,7 @@ struct device *virtio_scsi_create(const struct disk_controller_config *config, s
     struct controller *controller =
         calloc(1, sizeof *controller + lane_count * sizeof(struct lane));
     if (!controller) {
-        error_set(error, "out_of_memory", "no memory for virtio-scsi");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for virtio-scsi");
         return NULL;
     }
     if (disk_set_init(&controller->set, config, error))

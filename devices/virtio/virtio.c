@@ -167,13 +167,14 @@ struct virtio *virtio_create(struct board *board, struct pci_bus *bus, unsigned 
 {
     if (type->queue_count > VIRTIO_QUEUES_MAX || type->queue_size > VIRTIO_QUEUE_SIZE_MAX ||
         type->config_size > VIRTIO_CONFIG_SIZE_MAX) {
-        error_set(error, "invalid_machine", "%s is larger than a virtio device can be", type->name);
+        error_set(error, ERR_INVALID_MACHINE, "%s is larger than a virtio device can be",
+                  type->name);
         return NULL;
     }
     struct virtio *virtio =
         calloc(1, sizeof *virtio + type->queue_count * sizeof virtio->queues[0]);
     if (!virtio) {
-        error_set(error, "out_of_memory", "no memory for %s", type->name);
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for %s", type->name);
         return NULL;
     }
     virtio->device_ops = (struct device_ops){.name = type->name,

@@ -324,7 +324,7 @@ struct device *virtio_vsock_create(struct board *board, struct pci_bus *bus, uns
     struct vsock *vsock = calloc(1, sizeof *vsock);
     if (!vsock || uv_async_init(board_loop(board), &vsock->wake, vsock_work)) {
         free(vsock);
-        error_set(error, "out_of_memory", "out of memory for virtio-vsock");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory for virtio-vsock");
         return NULL;
     }
     vsock->wake.data = vsock;

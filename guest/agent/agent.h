@@ -6,7 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/types.h>
 
-#include "host/agent_protocol.h"
+#include "common/agent_protocol.h"
 
 struct frame {
     uint8_t type;

@@ -56,7 +56,7 @@ static int socket_open(const char *path, bool listening, struct error *error)
             TEMP_FAILURE_RETRY(connect(opened, (struct sockaddr *)&address, sizeof address)) == 0;
     }
     if (!ready) {
-        error_set(error, "channel_failed", "cannot %s %s: %s",
+        error_set(error, ERR_CHANNEL_FAILED, "cannot %s %s: %s",
                   listening ? "listen at" : "connect to", path, strerror(errno));
         descriptor_close(opened);
     }
@@ -68,7 +68,7 @@ struct host_listener *host_channel_listen(const char *path, struct error *error)
 {
     struct host_listener *listener = malloc(sizeof *listener);
     if (!listener) {
-        error_set(error, "out_of_memory", "out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return NULL;
     }
     listener->socket = socket_open(path, true, error);
@@ -129,7 +129,7 @@ bool host_channel_send(uv_file connection, const void *data, size_t size,
         }
         ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(connection, &message, MSG_NOSIGNAL));
         if (sent < 0)
-            return error_set(error, "channel_failed", "cannot send: %s", strerror(errno));
+            return error_set(error, ERR_CHANNEL_FAILED, "cannot send: %s", strerror(errno));
         done += sent;
     }
     return true;
@@ -160,7 +160,7 @@ bool host_channel_receive(uv_file connection, void *data, size_t size, struct ho
     for (size_t done = 0; done < size;) {
         struct pollfd readable = {.fd = connection, .events = POLLIN};
         if (timeout_ms && TEMP_FAILURE_RETRY(poll(&readable, 1, (int)timeout_ms)) == 0)
-            return error_set(error, "channel_silent", "no answer within %u ms", timeout_ms);
+            return error_set(error, ERR_CHANNEL_SILENT, "no answer within %u ms", timeout_ms);
         struct iovec rest = {(char *)data + done, size - done};
         union rights rights;
         struct msghdr message = {.msg_iov = &rest,
@@ -169,10 +169,10 @@ bool host_channel_receive(uv_file connection, void *data, size_t size, struct ho
                                  .msg_controllen = sizeof rights};
         ssize_t received = TEMP_FAILURE_RETRY(recvmsg(connection, &message, MSG_CMSG_CLOEXEC));
         if (received <= 0)
-            return error_set(error, "channel_failed", "%s",
+            return error_set(error, ERR_CHANNEL_FAILED, "%s",
                              received == 0 ? "the other end hung up" : strerror(errno));
         if (!rights_take(&message, files))
-            return error_set(error, "channel_failed", "too many files came with a message");
+            return error_set(error, ERR_CHANNEL_FAILED, "too many files came with a message");
         done += received;
     }
     return true;

@@ -14,9 +14,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "common/text.h"
 #include "host/files.h"
 #include "host/linux/landlock.h"
-#include "host/text.h"
 
 /* Patterns for glob(). */
 static const struct place {
@@ -131,7 +131,7 @@ bool host_confine_files(const char *gpu_cache, unsigned *measures, struct error 
     struct landlock landlock;
     bool has_landlock = landlock_begin(&landlock);
     if ((has_landlock && !paths_restrict(&landlock, gpu_cache)) || !capabilities_drop())
-        return error_set(error, "host_refused", "cannot confine the worker: %s", strerror(errno));
+        return error_set(error, ERR_HOST_REFUSED, "cannot confine the worker: %s", strerror(errno));
     *measures |= has_landlock ? HOST_CONFINED_FILES : 0;
     return true;
 }

@@ -14,7 +14,7 @@ uv_file host_folder_open(const char *path, struct error *error)
 {
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
-        error_set(error, "file_unavailable", "cannot open the folder %s: %s", path,
+        error_set(error, ERR_FILE_UNAVAILABLE, "cannot open the folder %s: %s", path,
                   strerror(errno));
     return folder;
 }
@@ -32,7 +32,7 @@ static int place_call(struct host_place place, struct folder_call call)
     struct stat status;
     call.path = place.path;
     if (fstat(place.folder, &status) == 0 && S_ISSOCK(status.st_mode))
-        return folder_ask_lender(place.folder, &call);
+        return folder_call_proxy(place.folder, &call);
     return folder_perform(place.folder, &call);
 }
 

@@ -1,11 +1,11 @@
-/* One call of host/folder.h, in a form that can be sent to the process that lends a folder. */
+/* One call of host/folder.h, in a form that can be sent to the process that proxies a folder. */
 #pragma once
 
 #include <limits.h>
 
 #include "host/folder.h"
 
-/* A worker may be of another release than its lender, so these numbers and layouts stay. */
+/* A worker may be of another release than its proxy, so these numbers and layouts stay. */
 enum folder_verb {
     FOLDER_STAT,
     FOLDER_SPACE,
@@ -34,4 +34,4 @@ struct folder_call {
 
 /* Both return what the call does: for the verbs that open, a file. */
 int folder_perform(int folder, const struct folder_call *call);
-int folder_ask_lender(int lender, const struct folder_call *call);
+int folder_call_proxy(int proxy, const struct folder_call *call);

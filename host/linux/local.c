@@ -25,7 +25,7 @@ bool host_local_serve(const char *state_folder, const struct host_local_calls *c
     struct path socket = path_join(state_folder, BERTH_SOCKET_NAME);
     struct acceptor *acceptor = malloc(sizeof *acceptor);
     if (!acceptor)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     *acceptor = (struct acceptor){*calls, host_channel_listen(socket.text, error)};
     uv_thread_t thread;
     /* The user may have chosen a folder that others can enter. */
@@ -44,6 +44,7 @@ bool host_local_find(const char *state_folder, struct host_local_way *way, struc
     uv_file probe = host_channel_connect(path_join(state_folder, BERTH_SOCKET_NAME).text, error);
     file_close(probe);
     if (probe < 0 && file_exists(path_join(state_folder, BERTH_MANAGED_NAME).text))
-        error_set(error, "no_service", "the service is not running; see `systemctl status berthd`");
+        error_set(error, ERR_NO_SERVICE,
+                  "the service is not running; see `systemctl status berthd`");
     return probe >= 0;
 }

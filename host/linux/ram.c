@@ -48,7 +48,7 @@ struct host_ram *host_ram_create(uint64_t size, const struct host_ram_view *view
     if (ram)
         ram->reservation = host_pages_allocate(size + HOST_HUGE_PAGE);
     if (!ram || !ram->reservation) {
-        error_set(error, "out_of_memory", "the host cannot reserve %llu MiB of memory: %s",
+        error_set(error, ERR_OUT_OF_MEMORY, "the host cannot reserve %llu MiB of memory: %s",
                   (unsigned long long)(size >> 20), strerror(errno));
         free(ram);
         return NULL;

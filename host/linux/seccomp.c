@@ -216,7 +216,7 @@ bool host_confine_calls(const struct host_needs *needs, unsigned *measures, stru
     int failure = filter.failure ?: seccomp_load(filter.rules);
     seccomp_release(filter.rules);
     if (failure)
-        return error_set(error, "host_refused",
+        return error_set(error, ERR_HOST_REFUSED,
                          "cannot filter the worker's system calls (%s); start berthd with "
                          "BERTH_CONFINEMENT=off to do without",
                          strerror(-failure));

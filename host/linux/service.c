@@ -25,9 +25,9 @@ bool host_state_folder(struct path *folder, struct error *error)
     else if (uv_os_homedir(home.text, &size) == 0)
         *folder = path_join(home.text, ".local/state/berth");
     else
-        return error_set(error, "no_state_folder", "this user has no home; set BERTH_STATE");
+        return error_set(error, ERR_NO_STATE_FOLDER, "this user has no home; set BERTH_STATE");
     if (!*folder->text || strlen(folder->text) > PATH_LIMIT - ROOM_FOR_OWN_NAMES)
-        return error_set(error, "no_state_folder",
+        return error_set(error, ERR_NO_STATE_FOLDER,
                          "the state folder's path is too long; set BERTH_STATE to a shorter one");
     return true;
 }

@@ -57,12 +57,12 @@ bool host_worker_spawn(uv_loop_t *loop, const char *program, const char *socket_
                          has_gpu ? WORKER_GPU_FLAG : NULL, NULL};
     struct child *child = malloc(sizeof *child);
     if (!child)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     uv_signal_init(loop, &child->watcher);
     uv_signal_start(&child->watcher, on_a_child_ended, SIGCHLD);
     int result = start_detached(&child->pid, arguments, output);
     if (result == 0)
         return true;
     uv_close((uv_handle_t *)&child->watcher, on_closed);
-    return error_set(error, "spawn_failed", "cannot start %s: %s", program, uv_strerror(result));
+    return error_set(error, ERR_SPAWN_FAILED, "cannot start %s: %s", program, uv_strerror(result));
 }

@@ -33,9 +33,9 @@ static bool transfer_all(uv_file connection, bool write, void *data, size_t size
     for (size_t done = 0; done < size;) {
         int64_t count = transfer(connection, write, (char *)data + done, size - done, timeout_ms);
         if (count == UV_ETIMEDOUT && timeout_ms)
-            return error_set(error, "channel_silent", "no answer within %u ms", timeout_ms);
+            return error_set(error, ERR_CHANNEL_SILENT, "no answer within %u ms", timeout_ms);
         if (count < 0)
-            return error_set(error, "channel_failed", "%s%s", write ? "cannot send: " : "",
+            return error_set(error, ERR_CHANNEL_FAILED, "%s%s", write ? "cannot send: " : "",
                              count == UV_EOF ? "the other end hung up" : uv_strerror((int)count));
         done += count;
     }
@@ -56,7 +56,7 @@ static bool files_send(uv_file connection, const struct host_files *files, struc
     bool ok = sent.count == files->count
                   ? transfer_all(connection, true, &sent,
                                  (char *)&sent.handles[sent.count] - (char *)&sent, 0, error)
-                  : system_failed(error, "channel_failed", "pass a file on");
+                  : system_failed(error, ERR_CHANNEL_FAILED, "pass a file on");
     while (!ok && sent.count)
         DuplicateHandle(server, sent.handles[--sent.count], NULL, NULL, 0, FALSE,
                         DUPLICATE_CLOSE_SOURCE);
@@ -80,11 +80,11 @@ static bool files_receive(uv_file connection, struct host_files *files, unsigned
     /* A server cannot have duplicated anything into its client, so those would be our own. */
     if (!GetNamedPipeInfo(uv_get_osfhandle(connection), &end, NULL, NULL, NULL) ||
         !(end & PIPE_SERVER_END))
-        return error_set(error, "channel_failed", "files came from the side that listens");
+        return error_set(error, ERR_CHANNEL_FAILED, "files came from the side that listens");
     if (!transfer_all(connection, false, &got.count, sizeof got.count, timeout_ms, error))
         return false;
     if (got.count > HOST_MAX_FILES - files->count)
-        return error_set(error, "channel_failed", "too many files came with a message");
+        return error_set(error, ERR_CHANNEL_FAILED, "too many files came with a message");
     if (!transfer_all(connection, false, got.handles, got.count * sizeof(HANDLE), timeout_ms,
                       error))
         return false;
@@ -94,7 +94,7 @@ static bool files_receive(uv_file connection, struct host_files *files, unsigned
         if (file >= 0)
             files->files[files->count++] = file;
         else
-            ok = error_set(error, "channel_failed", "too many open files");
+            ok = error_set(error, ERR_CHANNEL_FAILED, "too many open files");
     }
     return ok;
 }

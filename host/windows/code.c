@@ -18,7 +18,7 @@ bool host_code_create(struct host_code *code, size_t size, struct error *error)
     if (code->writable && code->executable)
         return true;
     host_code_destroy(code);
-    return error_set(error, "host_refused",
+    return error_set(error, ERR_HOST_REFUSED,
                      "cannot map %zu bytes for generated code: Windows error %lu", size, cause);
 }
 

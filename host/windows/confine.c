@@ -18,13 +18,13 @@ bool host_confine_calls(const struct host_needs *needs, unsigned *measures, stru
     return true;
 }
 
-bool host_folder_lend(uv_file folder, bool read_only, struct error *error)
+bool host_folder_proxy(uv_file folder, bool read_only, struct error *error)
 {
     (void)folder, (void)read_only, (void)error;
     return true;
 }
 
-int host_lender_main(void)
+int host_file_proxy_main(void)
 {
     return 1;
 }

@@ -4,7 +4,7 @@
 #include <winioctl.h>
 #include <winternl.h>
 
-#include "host/reach.h"
+#include "host/native_path.h"
 #include "host/windows/system.h"
 
 enum { MAX_TRANSFER = 1 << 30, LARGEST_SECTOR = 4096 };

@@ -8,7 +8,7 @@
 #include <wchar.h>
 #include <winternl.h>
 
-#include "host/reach.h"
+#include "host/native_path.h"
 #include "host/windows/system.h"
 
 #define NAME_UNITS_MAX 256
@@ -39,7 +39,7 @@ uv_file host_folder_open(const char *path, struct error *error)
         return folder;
     if (folder >= 0)
         _close(folder);
-    error_set(error, "file_unavailable", "cannot open the folder %s: %s", path,
+    error_set(error, ERR_FILE_UNAVAILABLE, "cannot open the folder %s: %s", path,
               uv_strerror(folder < 0 ? folder : UV_ENOTDIR));
     return -1;
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <winternl.h>
 
-#include "host/reach.h"
+#include "host/native_path.h"
 #include "host/windows/system.h"
 
 enum { GROUPS_ROOM = 64 << 10 };
@@ -58,7 +58,7 @@ bool identity_guard(const char *folder, struct error *error)
     HANDLE restricted = token_restrict(NULL);
     guard.folder = path_join(host_path_respell(folder).text, "");
     bool ok = (restricted && DuplicateToken(restricted, SecurityImpersonation, &guard.nobody)) ||
-              system_failed(error, "host_failure", "make a restricted token");
+              system_failed(error, ERR_HOST_FAILURE, "make a restricted token");
     if (restricted)
         CloseHandle(restricted);
     return ok;
@@ -74,7 +74,7 @@ static bool identity_is_foreign(const char *path)
 bool host_identity_check_path(const char *path, struct error *error)
 {
     return !guard.nobody || identity_is_foreign(host_path_respell(path).text) ||
-           error_set(error, "permission_denied", "%s is the service's own, and cannot be named",
+           error_set(error, ERR_PERMISSION_DENIED, "%s is the service's own, and cannot be named",
                      path);
 }
 
@@ -149,13 +149,13 @@ bool host_identity_delegate(uv_file file, bool writable, struct error *error)
     if (!guard.nobody)
         return true;
     bool is_needed = !may_open(file, access);
-    bool ok =
-        (identity_enter_caller() && may_open(file, access)) ||
-        error_set(error, "permission_denied", "you may not %s it", writable ? "write to" : "read");
+    bool ok = (identity_enter_caller() && may_open(file, access)) ||
+              error_set(error, ERR_PERMISSION_DENIED, "you may not %s it",
+                        writable ? "write to" : "read");
     if (ok && is_needed) {
         SetLastError(service_allow(file, access | FILE_TRAVERSE | (writable ? DELETE : 0)));
         ok = GetLastError() == ERROR_SUCCESS ||
-             system_failed(error, "permission_denied", "let NT SERVICE\\Berth use it");
+             system_failed(error, ERR_PERMISSION_DENIED, "let NT SERVICE\\Berth use it");
     }
     host_path_leave();
     return ok;

@@ -56,7 +56,7 @@ struct sid_text users_group(void)
 static bool outcome_check(DWORD failure, const char *what, struct error *error)
 {
     SetLastError(failure);
-    return failure == ERROR_SUCCESS || system_failed(error, "host_failure", what);
+    return failure == ERROR_SUCCESS || system_failed(error, ERR_HOST_FAILURE, what);
 }
 
 static bool group_create(const char *user, struct error *error)
@@ -88,10 +88,10 @@ static bool folder_claim(const char *folder, struct error *error)
     bool is_trusted = owner_is_trusted(owner);
     LocalFree(security);
     if (!is_trusted)
-        return error_set(error, "permission_denied", "%s belongs to another user; remove it",
+        return error_set(error, ERR_PERMISSION_DENIED, "%s belongs to another user; remove it",
                          folder);
     if (!folder_is_unused(folder) && !file_exists(path_join(folder, "vms").text))
-        return error_set(error, "invalid_file", "%s is neither empty nor Berth's", folder);
+        return error_set(error, ERR_INVALID_FILE, "%s is neither empty nor Berth's", folder);
     return folder_protect(folder, SERVICE_SID, error);
 }
 
@@ -120,7 +120,7 @@ static bool service_configure(struct error *error)
          (ChangeServiceConfig2W(service, SERVICE_CONFIG_REQUIRED_PRIVILEGES_INFO, &privileges) ||
           GetLastError() == ERROR_INVALID_LEVEL /* Wine */) &&
          SetServiceObjectSecurity(service, DACL_SECURITY_INFORMATION, security)) ||
-        system_failed(error, "host_failure", "configure the service");
+        system_failed(error, ERR_HOST_FAILURE, "configure the service");
     if (service)
         CloseServiceHandle(service);
     LocalFree(security);
@@ -166,7 +166,7 @@ bool service_remove(struct error *error)
     if (!folder_create(shelf.text, error) || !file_rename(program.text, retired.text, error))
         return false;
     if (!CopyFileW(wide_of(retired.text).text, wide_of(program.text).text, TRUE)) {
-        system_failed(error, "io_error", "copy berthd.exe");
+        system_failed(error, ERR_IO_ERROR, "copy berthd.exe");
         file_rename(retired.text, program.text, &(struct error){0});
         return false;
     }

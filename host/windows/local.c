@@ -55,10 +55,11 @@ bool visitor_judge(HANDLE token, const char *group, struct host_visitor *visitor
     SECURITY_IMPERSONATION_LEVEL level;
     *visitor = (struct host_visitor){.is_admin = is_member(token, "BA")};
     if (IsTokenRestricted(token) || !(visitor->is_admin || is_member(token, group)))
-        return error_set(error, "forbidden", NOT_A_MEMBER);
+        return error_set(error, ERR_FORBIDDEN, NOT_A_MEMBER);
     if (!GetTokenInformation(token, TokenImpersonationLevel, &level, sizeof level, &(DWORD){0}) ||
         level < SecurityImpersonation)
-        return error_set(error, "forbidden", "the service has to open files in the caller's name");
+        return error_set(error, ERR_FORBIDDEN,
+                         "the service has to open files in the caller's name");
     visitor_name(visitor, token);
     return true;
 }
@@ -74,7 +75,7 @@ static bool visitor_identify(const struct porter *porter, uv_file pipe,
     bool ok =
         (ImpersonateNamedPipeClient(uv_get_osfhandle(pipe)) &&
          OpenThreadToken(GetCurrentThread(), TOKEN_QUERY | TOKEN_IMPERSONATE, TRUE, &token)) ||
-        system_failed(error, "forbidden", "tell who is calling");
+        system_failed(error, ERR_FORBIDDEN, "tell who is calling");
     if (!RevertToSelf())
         abort();
     if (ok && !(ok = visitor_judge(token, porter->group.text, visitor, error)))
@@ -90,7 +91,7 @@ static void visitor_serve(const struct porter *porter, uv_file pipe)
     char version, token[HOST_TOKEN_SIZE], answer[ANSWER_SIZE];
     if (!host_channel_receive(pipe, &version, 1, NULL, GREETING_PATIENCE_MS, &error))
         return;
-    if ((version == '1' || error_set(&error, "usage", "the service is older than its client")) &&
+    if ((version == '1' || error_set(&error, ERR_USAGE, "the service is older than its client")) &&
         visitor_identify(porter, pipe, &visitor, &error) &&
         porter->calls.lend(porter->calls.context, &visitor, token, &error))
         snprintf(answer, sizeof answer, "http://127.0.0.1:%d %s", porter->port, token);
@@ -126,7 +127,7 @@ bool host_local_serve(const char *state_folder, const struct host_local_calls *c
 {
     struct porter *porter = malloc(sizeof *porter);
     if (!porter)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     *porter = (struct porter){*calls, .is_service = manager_is_in_charge(), .group = users_group()};
     uv_thread_t thread;
     if (calls->listen(calls->context, &porter->port, error))
@@ -146,10 +147,10 @@ bool host_local_serve(const char *state_folder, const struct host_local_calls *c
 static uv_file service_connect(struct error *error)
 {
     uv_file pipe = pipe_connect(SERVICE_PIPE, SECURITY_IMPERSONATION, error);
-    if (pipe < 0 && strcmp(error->code, "forbidden") == 0)
-        error_set(error, "forbidden", NOT_A_MEMBER);
-    else if (pipe < 0 && strcmp(error->code, "channel_failed") == 0)
-        error_set(error, "no_service",
+    if (pipe < 0 && error->code == ERR_FORBIDDEN)
+        error_set(error, ERR_FORBIDDEN, NOT_A_MEMBER);
+    else if (pipe < 0 && error->code == ERR_CHANNEL_FAILED)
+        error_set(error, ERR_NO_SERVICE,
                   "the service is not running; start it with `sc start Berth` in an elevated "
                   "prompt, and see the event log if it fails");
     return pipe;
@@ -169,7 +170,7 @@ bool host_local_find(const char *state_folder, struct host_local_way *way, struc
         count = host_channel_read(pipe, answer + size, sizeof answer - 1 - size);
     file_close(pipe);
     if (*answer == '!')
-        return error_set(error, "forbidden", "%s", answer + 1);
+        return error_set(error, ERR_FORBIDDEN, "%s", answer + 1);
     return sscanf(answer, "%31s %127s", way->url, way->token) == 2 ||
-           error_set(error, "channel_failed", "the service hung up without giving a token");
+           error_set(error, ERR_CHANNEL_FAILED, "the service hung up without giving a token");
 }

@@ -104,7 +104,7 @@ static bool dispatch(struct error *error)
 {
     SERVICE_TABLE_ENTRYW table[] = {{SERVICE_NAME, service_main}, {0}};
     return StartServiceCtrlDispatcherW(table) ||
-           system_failed(error, "usage", "run as the service (that takes `sc start Berth`)");
+           system_failed(error, ERR_USAGE, "run as the service (that takes `sc start Berth`)");
 }
 
 static bool install(char **words, struct error *error)
@@ -118,7 +118,7 @@ static bool install(char **words, struct error *error)
         else
             break;
     }
-    return *words ? error_set(error, "usage", "install takes --state FOLDER and --user SID")
+    return *words ? error_set(error, ERR_USAGE, "install takes --state FOLDER and --user SID")
                   : service_install(folder, user, error);
 }
 
@@ -131,7 +131,7 @@ int host_manager_main(char **words, int (*serve)(char **flags))
         : strcmp(*words, "install") == 0 ? install(words + 1, &error)
         : strcmp(*words, "remove") == 0
             ? service_remove(&error)
-            : error_set(&error, "usage", "after " HOST_MANAGER_ROLE " comes install or remove");
+            : error_set(&error, ERR_USAGE, "after " HOST_MANAGER_ROLE " comes install or remove");
     if (!ok) {
         fprintf(stderr, "berthd: %s\n", error.message);
         event_log_report(EVENTLOG_ERROR_TYPE, error.message); /* an installer shows no output */

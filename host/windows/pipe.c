@@ -44,7 +44,8 @@ static bool pipe_name_find(const char *path, struct path *name, struct error *er
     *name = path_of(text ? text : "");
     free(text);
     return is_pipe_name(name->text) ||
-           error_set(error, "channel_failed", "cannot connect to %s: nothing listens there", path);
+           error_set(error, ERR_CHANNEL_FAILED, "cannot connect to %s: nothing listens there",
+                     path);
 }
 
 static HANDLE instance_create(struct host_listener *listener, DWORD flags)
@@ -60,7 +61,7 @@ struct host_listener *pipe_listen(const char *name, PSECURITY_DESCRIPTOR securit
     struct host_listener *listener = security ? malloc(sizeof *listener) : NULL;
     if (!listener) {
         LocalFree(security);
-        error_set(error, "out_of_memory", "out of memory");
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return NULL;
     }
     *listener = (struct host_listener){wide_of(name),
@@ -69,7 +70,7 @@ struct host_listener *pipe_listen(const char *name, PSECURITY_DESCRIPTOR securit
     listener->waiting = instance_create(listener, FILE_FLAG_FIRST_PIPE_INSTANCE);
     if (listener->waiting != INVALID_HANDLE_VALUE && listener->interrupted)
         return listener;
-    system_failed(error, "channel_failed", "make a named pipe");
+    system_failed(error, ERR_CHANNEL_FAILED, "make a named pipe");
     error_prefix(error, "%s", name);
     host_channel_unlisten(listener);
     return NULL;
@@ -179,15 +180,16 @@ uv_file pipe_connect(const char *name, DWORD level, struct error *error)
     while (pipe == INVALID_HANDLE_VALUE && GetLastError() == ERROR_PIPE_BUSY &&
            WaitNamedPipeW(wide.text, BUSY_PATIENCE_MS));
     if (pipe == INVALID_HANDLE_VALUE) {
-        system_failed(error, GetLastError() == ERROR_ACCESS_DENIED ? "forbidden" : "channel_failed",
+        system_failed(error,
+                      GetLastError() == ERROR_ACCESS_DENIED ? ERR_FORBIDDEN : ERR_CHANNEL_FAILED,
                       "connect to a named pipe");
         return -1;
     }
     uv_file connection = -1;
     if (!pipe_is_trusted(pipe))
-        error_set(error, "foreign_pipe", "the named pipe %s belongs to another user", name);
+        error_set(error, ERR_FOREIGN_PIPE, "the named pipe %s belongs to another user", name);
     else if ((connection = uv_open_osfhandle(pipe)) < 0)
-        error_set(error, "channel_failed", "too many open files");
+        error_set(error, ERR_CHANNEL_FAILED, "too many open files");
     if (connection < 0)
         CloseHandle(pipe);
     return connection;

@@ -103,7 +103,7 @@ struct host_ram *host_ram_create(uint64_t size, const struct host_ram_view *view
         ready = place(ram, size, views, count);
     }
     if (!ready)
-        error_set(error, "out_of_memory", "the host cannot commit %u MiB of memory: %s",
+        error_set(error, ERR_OUT_OF_MEMORY, "the host cannot commit %u MiB of memory: %s",
                   (unsigned)(size >> 20), uv_strerror(uv_translate_sys_error((int)GetLastError())));
     for (size_t i = 0; ready && i < count; i++)
         ready = read_the_rest(ram, &views[i], error);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/reach.h"
+#include "host/native_path.h"
 #include "host/windows/installed.h"
 
 enum { ROOM_FOR_OWN_NAMES = 256 };
@@ -25,7 +25,7 @@ bool host_state_folder(struct path *folder, struct error *error)
         *folder = service_is_installed() ? service_state_folder()
                                          : folder_below(L"LOCALAPPDATA", "Berth");
     return (*folder->text && strlen(folder->text) <= PATH_LIMIT - ROOM_FOR_OWN_NAMES) ||
-           error_set(error, "no_state_folder",
+           error_set(error, ERR_NO_STATE_FOLDER,
                      "there is no state folder, or its path is too long; set BERTH_STATE");
 }
 
@@ -43,7 +43,7 @@ bool folder_protect(const char *folder, const char *owner, struct error *error)
                                   DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION,
                                   NULL, NULL, rules, NULL));
     bool ok = GetLastError() == ERROR_SUCCESS ||
-              (system_failed(error, "permission_denied", "set who may enter it"),
+              (system_failed(error, ERR_PERMISSION_DENIED, "set who may enter it"),
                error_prefix(error, "%s", folder));
     host_path_leave();
     LocalFree(security);
@@ -64,7 +64,7 @@ static bool process_protect(struct error *error)
                SetTokenInformation(token, TokenDefaultDacl, &rules, sizeof rules) &&
                SetKernelObjectSecurity(GetCurrentThread(), DACL_SECURITY_INFORMATION, security) &&
                SetKernelObjectSecurity(GetCurrentProcess(), DACL_SECURITY_INFORMATION, security)) ||
-              system_failed(error, "host_failure", "keep workers out of the daemon");
+              system_failed(error, ERR_HOST_FAILURE, "keep workers out of the daemon");
     if (token)
         CloseHandle(token);
     LocalFree(security);
@@ -87,7 +87,7 @@ bool host_state_folder_create(const char *folder, struct error *error)
 {
     if (!manager_is_in_charge() && service_is_installed() &&
         strcmp(folder, service_state_folder().text) == 0)
-        return error_set(error, "usage",
+        return error_set(error, ERR_USAGE,
                          "%s is the installed service's; set BERTH_STATE for a daemon of your own",
                          folder);
     return process_protect(error) && folder_create(folder, error) &&

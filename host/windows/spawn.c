@@ -58,7 +58,7 @@ static bool process_create(const char *program, const char *pipe, STARTUPINFOEXW
                                       (leaves ? CREATE_BREAKAWAY_FROM_JOB : 0),
                                   NULL, folder.text, &startup->StartupInfo, &made);
     if (!ok) {
-        system_failed(error, "spawn_failed", "start a worker with a restricted token");
+        system_failed(error, ERR_SPAWN_FAILED, "start a worker with a restricted token");
     } else {
         CloseHandle(made.hThread);
         CloseHandle(made.hProcess);
@@ -79,9 +79,9 @@ static bool process_create_in_job(const char *program, const char *pipe, STARTUP
         ((job && job_limit(job, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE) &&
           UpdateProcThreadAttribute(startup->lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_JOB_LIST,
                                     &job, sizeof job, NULL, NULL)) ||
-         system_failed(error, "spawn_failed", "make a job for a worker")) &&
+         system_failed(error, ERR_SPAWN_FAILED, "make a job for a worker")) &&
         process_create(program, pipe, startup, error) &&
-        (job_limit(job, 0) || system_failed(error, "spawn_failed", "set a worker free"));
+        (job_limit(job, 0) || system_failed(error, ERR_SPAWN_FAILED, "set a worker free"));
     JOBOBJECT_BASIC_UI_RESTRICTIONS desktop = {JOB_OBJECT_UILIMIT_ALL};
     if (ok) /* which a job within another's may be refused */
         SetInformationJobObject(job, JobObjectBasicUIRestrictions, &desktop, sizeof desktop);
@@ -90,7 +90,7 @@ static bool process_create_in_job(const char *program, const char *pipe, STARTUP
     return ok;
 }
 
-static bool handle_lend(uv_file file, HANDLE *copy)
+static bool handle_duplicate(uv_file file, HANDLE *copy)
 {
     return GetFileType(uv_get_osfhandle(file)) != FILE_TYPE_UNKNOWN &&
            DuplicateHandle(GetCurrentProcess(), uv_get_osfhandle(file), GetCurrentProcess(), copy,
@@ -108,7 +108,7 @@ bool host_worker_spawn(uv_loop_t *loop, const char *program, const char *socket_
     _Alignas(16) char attributes[256];
     STARTUPINFOEXW startup = {{.cb = sizeof startup, .dwFlags = STARTF_USESTDHANDLES},
                               (void *)attributes};
-    size_t count = handle_lend(output, &streams[0]) ? 1 + handle_lend(2, &streams[1]) : 0;
+    size_t count = handle_duplicate(output, &streams[0]) ? 1 + handle_duplicate(2, &streams[1]) : 0;
     startup.StartupInfo.hStdOutput = streams[0];
     startup.StartupInfo.hStdError = streams[1];
     bool ok = count && InitializeProcThreadAttributeList(startup.lpAttributeList, 2, 0,
@@ -119,7 +119,7 @@ bool host_worker_spawn(uv_loop_t *loop, const char *program, const char *socket_
         ok = process_create_in_job(program, pipe.text, &startup, error);
         DeleteProcThreadAttributeList(startup.lpAttributeList);
     } else {
-        ok = system_failed(error, "spawn_failed", "pass a worker its streams");
+        ok = system_failed(error, ERR_SPAWN_FAILED, "pass a worker its streams");
     }
     while (count)
         CloseHandle(streams[--count]);

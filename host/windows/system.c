@@ -26,7 +26,7 @@ struct path path_of_wide(const WCHAR *text)
     return path;
 }
 
-bool system_failed(struct error *error, const char *code, const char *what)
+bool system_failed(struct error *error, enum error_code code, const char *what)
 {
     DWORD number = GetLastError();
     WCHAR cause[256] = L"";

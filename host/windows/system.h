@@ -22,7 +22,7 @@ struct wide wide_of(const char *text);
 struct path path_of_wide(const WCHAR *text); /* with "/" for "\" */
 
 /* "cannot WHAT: cause", from GetLastError(). Returns false. */
-bool system_failed(struct error *error, const char *code, const char *what);
+bool system_failed(struct error *error, enum error_code code, const char *what);
 
 /* 0, or GetLastError() as libuv's number. */
 int system_outcome(BOOL done);

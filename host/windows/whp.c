@@ -6,7 +6,7 @@ bool host_whp_load(struct host_whp *api, struct error *error)
     HMODULE library = LoadLibraryExW(L"WinHvPlatform.dll", NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
     if (!library)
         return error_set(
-            error, "engine_unavailable",
+            error, ERR_ENGINE_UNAVAILABLE,
             "the Windows Hypervisor Platform is not installed; as an administrator, run "
             "`dism /online /enable-feature /featurename:HypervisorPlatform` and restart");
     const char *missing = NULL;
@@ -15,7 +15,7 @@ bool host_whp_load(struct host_whp *api, struct error *error)
     missing = api->name ? missing : "WHv" #name;
     HOST_WHP_FUNCTIONS(FIND)
     return !missing ||
-           error_set(error, "engine_unavailable",
+           error_set(error, ERR_ENGINE_UNAVAILABLE,
                      "the Windows Hypervisor Platform here lacks %s; Berth needs that of "
                      "Windows 11 or Windows Server 2022",
                      missing);
@@ -26,8 +26,8 @@ bool host_whp_bells_open(struct host_whp_bells *bells, struct error *error)
     for (unsigned i = 0; i < HOST_WHP_BELLS; i++) {
         bells->events[i] = CreateEventW(NULL, FALSE, FALSE, NULL);
         if (!bells->events[i])
-            return error_set(error, "out_of_resources", "cannot create an event: Windows error %lu",
-                             GetLastError());
+            return error_set(error, ERR_OUT_OF_RESOURCES,
+                             "cannot create an event: Windows error %lu", GetLastError());
     }
     return true;
 }

@@ -3,10 +3,10 @@
 #include <xxhash.h>
 #include <zstd.h>
 
-#include "daemon/configuration.h"
-#include "daemon/tree/archive.h"
+#include "common/text.h"
+#include "daemon/service/configuration.h"
+#include "daemon/store/archive.h"
 #include "devices/gpu/wire.h"
-#include "host/text.h"
 #include "tests/fuzz/support/input.h"
 
 static struct service service;

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/firmware.h"
+#include "daemon/boot/firmware.h"
 #include "devices/block/image.h"
 #include "host/pages.h"
 #include "tests/fuzz/support/input.h"

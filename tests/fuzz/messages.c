@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/streams/agent_client.h"
 #include "devices/fs/fuse.h"
 #include "devices/fs/server.h"
-#include "host/agent_client.h"
 #include "host/files.h"
 #include "host/folder.h"
 #include "tests/fuzz/support/input.h"

@@ -86,7 +86,7 @@ static void *resolve(struct wire_decoder *decoder, uint64_t id, VkObjectType typ
     (void)type;
     if (id < OBJECTS)
         return (objects[id] = id, &objects[id]);
-    error_set(&decoder->error, "gpu_stream", "no such object");
+    error_set(&decoder->error, ERR_GPU_STREAM, "no such object");
     return NULL;
 }
 

@@ -67,7 +67,7 @@ static uv_file open_file(const char *prefix, const char *suffix, int flags)
     uv_file file = uv_fs_open(NULL, &request, path, flags, 0600, NULL);
     uv_fs_req_cleanup(&request);
     struct error error;
-    check(file >= 0 || error_set(&error, "", "%s: %s", path, uv_strerror(file)), &error);
+    check(file >= 0 || error_set(&error, ERR_INTERNAL, "%s: %s", path, uv_strerror(file)), &error);
     return file;
 }
 
@@ -236,7 +236,7 @@ static void on_snapshot_done(void *context, uint64_t pause_ns, const struct erro
         fprintf(stderr, "run_machine: %s\n", error->message);
     else if (run->live)
         fprintf(stderr, "run_machine: paused for %.1f ms\n", (double)pause_ns / 1e6);
-    if (error && strcmp(error->code, "wrong_state") != 0)
+    if (error && error->code != ERR_WRONG_STATE)
         exit(1);
     if (!error)
         uv_timer_start(&run->cycle, on_restore_due, 0, 0);
@@ -278,7 +278,8 @@ static void overlay_add(struct machine_disk *disk, struct block_layer base)
 static void disk_add(struct machine_config *config, char *text)
 {
     struct error error;
-    check(config->disk_count < MACHINE_MAX_DISKS || error_set(&error, "", "too many disks"),
+    check(config->disk_count < MACHINE_MAX_DISKS ||
+              error_set(&error, ERR_INTERNAL, "too many disks"),
           &error);
     struct machine_disk *disk = &config->disks[config->disk_count++];
     *disk = (struct machine_disk){.controller = "nvme", .layer_count = 1};

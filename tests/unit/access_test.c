@@ -8,7 +8,7 @@
 
 #include "api/exchange.h"
 #include "api/greeting.h"
-#include "daemon/settings.h"
+#include "daemon/boot/settings.h"
 
 static const struct principal caller = {ROLE_OPERATOR, "operator", NULL};
 

@@ -90,7 +90,7 @@ static void a_generation_that_cannot_be_drawn_is_reported(void **state)
     bool drawn = chipset_new_generation(pc->chipset, &error);
     lacks_entropy = false;
     assert_false(drawn);
-    assert_string_equal(error.code, "no_entropy");
+    assert_int_equal(error.code, ERR_NO_ENTROPY);
     assert_false(sci(pc));
 }
 

@@ -186,7 +186,7 @@ static void a_refused_call_is_named(void **state)
     free(log);
 }
 
-static void a_lender_keeps_to_its_folder_and_its_terms(void **state)
+static void a_file_proxy_keeps_to_its_folder_and_its_terms(void **state)
 {
     const struct scene *scene = *state;
     struct error error;
@@ -194,7 +194,7 @@ static void a_lender_keeps_to_its_folder_and_its_terms(void **state)
     uv_file lent[2];
     for (unsigned read_only = 0; read_only < 2; read_only++) {
         lent[read_only] = host_folder_open(scene->cache.text, &error);
-        assert_true(host_folder_lend(lent[read_only], read_only, &error));
+        assert_true(host_folder_proxy(lent[read_only], read_only, &error));
     }
     struct host_place file = {lent[0], "file"}, fixed = {lent[1], "file"};
     assert_int_equal(host_place_make(file, S_IFREG | 0600), 0);
@@ -217,14 +217,14 @@ static void a_lender_keeps_to_its_folder_and_its_terms(void **state)
 
 int main(int count, char **arguments)
 {
-    if (count == 2 && strcmp(arguments[1], HOST_LENDER_ROLE) == 0)
-        _exit(host_lender_main());
+    if (count == 2 && strcmp(arguments[1], HOST_FILE_PROXY_ROLE) == 0)
+        _exit(host_file_proxy_main());
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_worker_reaches_other_files_or_processes),
         cmocka_unit_test(the_network_and_the_gpu_are_for_those_that_have_them),
         cmocka_unit_test(only_restricted_rings_can_be_had),
         cmocka_unit_test(a_refused_call_is_named),
-        cmocka_unit_test(a_lender_keeps_to_its_folder_and_its_terms),
+        cmocka_unit_test(a_file_proxy_keeps_to_its_folder_and_its_terms),
     };
     return cmocka_run_group_tests(tests, scene_open, scene_close);
 }

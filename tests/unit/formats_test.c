@@ -54,12 +54,12 @@ static bool inspect(const char *name, struct block_layer *layer,
     return ok;
 }
 
-static void assert_refused(const char *name, const char *code, const char *words)
+static void assert_refused(const char *name, enum error_code code, const char *words)
 {
     struct error error;
     assert_false(inspect(name, &(struct block_layer){0}, &(struct block_description){0}, &error));
-    if (strcmp(error.code, code) != 0 || !strstr(error.message, words))
-        fail_msg("wanted \"%s\", got %s: %s", words, error.code, error.message);
+    if (error.code != code || !strstr(error.message, words))
+        fail_msg("wanted \"%s\", got %s: %s", words, error_code_name(error.code), error.message);
 }
 
 static void patch(const char *name, uint64_t offset, const void *bytes, size_t size)
@@ -161,7 +161,7 @@ static void a_vmdk_stream_may_keep_its_header_in_the_footer(void **state)
     struct drive *drive = images_load("image", 1);
     memcpy(tail + 512, drive->bytes, 512);
     patch("image", 56, &(uint64_t){UINT64_MAX}, 8);
-    assert_refused("image", "damaged_image", "no footer");
+    assert_refused("image", ERR_DAMAGED_IMAGE, "no footer");
     patch("image", align_up(drive->size, 512), tail, sizeof tail);
     drive_destroy(drive);
 
@@ -193,7 +193,7 @@ static void unsupported_features_are_named(void **state)
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         images_run("rm -f image && %s", cases[i][0]);
-        assert_refused("image", "unsupported_image", cases[i][1]);
+        assert_refused("image", ERR_UNSUPPORTED_IMAGE, cases[i][1]);
     }
 }
 
@@ -213,7 +213,7 @@ static void a_vhdx_with_a_pending_log_is_refused_untouched(void **state)
     store_le32(header + 4, ~crc);
     images_store("image", drive->bytes, drive->size);
     images_store("before", drive->bytes, drive->size);
-    assert_refused("image", "unsupported_image", "pending log");
+    assert_refused("image", ERR_UNSUPPORTED_IMAGE, "pending log");
     images_run("cmp image before");
 
     patch("image", (64 << 10) + 200, "torn", 4); /* so the older header counts */
@@ -241,14 +241,14 @@ static void damage_is_named(void **state)
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         make_image(cases[i].options);
         patch("image", cases[i].offset, &cases[i].value, 1);
-        assert_refused("image", "damaged_image", cases[i].words);
+        assert_refused("image", ERR_DAMAGED_IMAGE, cases[i].words);
     }
     for (const struct variant *variant = variants; variant < variants_end; variant++) {
         if (variant->format == BLOCK_RAW || strstr(variant->options, "on,subformat=fixed"))
             continue; /* without its footer, such a VHD is a raw disk */
         make_image(variant->options);
         images_run("truncate -s $(($(stat -c %%s image) * 2 / 3)) image");
-        assert_refused("image", "damaged_image", "cut short");
+        assert_refused("image", ERR_DAMAGED_IMAGE, "cut short");
     }
 }
 
@@ -274,8 +274,8 @@ static void scrambled_images_fail_cleanly(void **state)
             bool ok = block_layer_describe(layer, &description, &error);
             for (uint64_t offset = 0; ok && offset < 600 << 10; offset += 300 << 10)
                 ok = block_chain_read(&layer, 1, offset, bytes, sizeof bytes, &error);
-            if (!ok && strcmp(error.code, "damaged_image") != 0)
-                assert_string_equal(error.code, "unsupported_image");
+            if (!ok && error.code != ERR_DAMAGED_IMAGE)
+                assert_int_equal(error.code, ERR_UNSUPPORTED_IMAGE);
             *(ok ? &accepted : &refused) += 1;
             patch("image", at, original->bytes + at, 1);
         }

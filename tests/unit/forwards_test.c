@@ -61,7 +61,7 @@ static void a_denied_port_is_named_with_its_cause(void **state)
         struct forwards wanted = {1, {{udp, "127.0.0.1", 50080, 80, 0}}};
         struct error error;
         assert_false(nat_publish(nat, &wanted, &error));
-        assert_string_equal(error.code, "port_unavailable");
+        assert_int_equal(error.code, ERR_PORT_UNAVAILABLE);
         assert_non_null(strstr(error.message, udp ? "port 50080/udp" : "port 50080/tcp"));
         assert_non_null(strstr(error.message, "permission denied; the port is privileged"));
         assert_int_equal(nat_published(nat)->count, 0);

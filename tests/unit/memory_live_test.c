@@ -2,7 +2,7 @@
 #include "tests/unit/support/drive.h"
 #include "tests/unit/support/saved_memory.h"
 #include "tests/unit/support/temporary.h"
-#include "vmm/memory_live.h"
+#include "vmm/memory/live.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -260,10 +260,10 @@ static void bulk_data_is_shared_with_the_parent_merged_and_checked(void **state)
 
     temporary_flip_bit(tree.layers.files[0], MEMORY_PIECE_SIZE, 1);
     assert_false(state_load(bulk_fields, &target, records, size, &error));
-    assert_string_equal(error.code, "state_damaged");
+    assert_int_equal(error.code, ERR_STATE_DAMAGED);
     target.size--;
     assert_false(state_load(bulk_fields, &target, records, size, &error));
-    assert_string_equal(error.code, "state_invalid");
+    assert_int_equal(error.code, ERR_STATE_INVALID);
     free(records);
     free(loaded);
     free(bytes);
@@ -284,7 +284,7 @@ static void damage_anywhere_in_a_layer_is_found_and_never_merged(void **state)
     for (uint64_t at = 0; at < 6 * MEMORY_GRANULE; at += 1285) {
         temporary_flip_bit(layer, at, at % 8);
         assert_false(saved_verify_layer(saved, layer, &error));
-        assert_string_equal(error.code, "state_damaged");
+        assert_int_equal(error.code, ERR_STATE_DAMAGED);
         assert_false(saved_merge(&layer, 1, &rewrite, 1, merged, &error));
         temporary_flip_bit(layer, at, at % 8);
     }
@@ -307,7 +307,7 @@ static void a_short_or_foreign_layer_is_never_mapped(void **state)
     assert_false(saved_verify_layer(other.states[0], tree.layers.files[0], &error));
     temporary_resize(tree.layers.files[0], 2 * MEMORY_GRANULE - 1);
     assert_false(tree_restore(&tree, 0, &error));
-    assert_string_equal(error.code, "state_truncated");
+    assert_int_equal(error.code, ERR_STATE_TRUNCATED);
     tree_close(&tree);
     tree_close(&other);
 }

@@ -95,7 +95,7 @@ static void a_full_window_or_taken_slot_is_an_error(void **state)
     assert_null(pci_function_create(card->bus, SLOT, &identity, &error));
     pci_add_bar(card->function, 4, PCI_BAR_MEMORY32, 1 << 30, &echo, NULL);
     assert_false(pci_bus_assign(card->bus, &error));
-    assert_string_equal(error.code, "pci_window_full");
+    assert_int_equal(error.code, ERR_PCI_WINDOW_FULL);
 }
 
 static void masked_vectors_wait_and_survive_a_restore(void **state)

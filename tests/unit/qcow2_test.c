@@ -208,9 +208,9 @@ static void a_full_host_disk_loses_nothing(void **state)
         struct block_range range = random_range(&seed);
         subject.drive->write_failure = UV_ENOSPC;
         assert_false(change(&subject, range, 2, step, &error));
-        assert_string_equal(error.code, BLOCK_HOST_FULL_CODE);
+        assert_int_equal(error.code, ERR_NO_SPACE);
         if (!image->driver->flush(image, &error))
-            assert_string_equal(error.code, BLOCK_HOST_FULL_CODE);
+            assert_int_equal(error.code, ERR_NO_SPACE);
         subject.drive->write_failure = 0;
         assert_done(change(&subject, range, 2, step, &error), error);
     }

@@ -8,9 +8,9 @@
 #include <string.h>
 
 #include "api/conduit.h"
-#include "daemon/fields.h"
-#include "host/text.h"
-#include "host/units.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "daemon/service/fields.h"
 
 static uint32_t random_next(uint64_t *seed)
 {

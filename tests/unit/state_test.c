@@ -78,7 +78,7 @@ static void a_newer_state_is_refused_by_group(void **state)
     (void)state;
     struct error error;
     assert_false(transfer(full, &(struct sample){.version = 1}, &error));
-    assert_string_equal(error.code, "state_too_new");
+    assert_int_equal(error.code, ERR_STATE_TOO_NEW);
     assert_non_null(strstr(error.message, "member: saved field 2"));
 }
 
@@ -89,7 +89,7 @@ static void a_failed_check_is_named(void **state)
     struct sample bad = full;
     bad.small = 10;
     assert_false(transfer(bad, &(struct sample){.version = 2}, &error));
-    assert_string_equal(error.code, "state_invalid");
+    assert_int_equal(error.code, ERR_STATE_INVALID);
     assert_non_null(strstr(error.message, "the small number"));
 }
 
@@ -149,12 +149,12 @@ static uv_file file_make(uint64_t *size)
     return file;
 }
 
-static void expect_refusal(uv_file file, const char *code)
+static void expect_refusal(uv_file file, enum error_code code)
 {
     struct sample loaded = {.version = 2};
     struct error error;
     assert_false(state_file_load(file, sample_fields, &loaded, &error));
-    assert_string_equal(error.code, code);
+    assert_int_equal(error.code, code);
     assert_false(loaded.flag);
 }
 
@@ -164,10 +164,10 @@ static void every_truncation_is_called_one(void **state)
     uint64_t size;
     uv_file file = file_make(&size);
     temporary_resize(file, size + 1);
-    expect_refusal(file, "state_damaged");
+    expect_refusal(file, ERR_STATE_DAMAGED);
     while (size-- > 0) {
         temporary_resize(file, size);
-        expect_refusal(file, "state_truncated");
+        expect_refusal(file, ERR_STATE_TRUNCATED);
     }
     descriptor_close(file);
 }
@@ -179,7 +179,7 @@ static void every_flipped_bit_is_called_damage(void **state)
     uv_file file = file_make(&size);
     for (uint64_t bit = 0; bit < 8 * size; bit++) {
         temporary_flip_bit(file, bit / 8, bit % 8);
-        expect_refusal(file, "state_damaged");
+        expect_refusal(file, ERR_STATE_DAMAGED);
         temporary_flip_bit(file, bit / 8, bit % 8);
     }
     descriptor_close(file);
@@ -195,7 +195,7 @@ static void a_later_format_is_not_called_damage(void **state)
     header[1]++;
     header[4] = XXH3_64bits(header, 32);
     assert_true(descriptor_write(file, header, sizeof header, 0, "", &error));
-    expect_refusal(file, "state_too_new");
+    expect_refusal(file, ERR_STATE_TOO_NEW);
     descriptor_close(file);
 }
 

@@ -216,7 +216,7 @@ static void another_driver_or_too_little_memory_is_refused_by_name(void **state)
     size_t size;
     uint8_t *bytes = save(guest->renderer, &size);
     assert_false(loads(bytes, size, 0, "newer 2.0", &error));
-    assert_string_equal(error.code, "gpu_mismatch");
+    assert_int_equal(error.code, ERR_GPU_MISMATCH);
     assert_non_null(strstr(error.message, guest->renderer->adapter.card->driver));
     assert_non_null(strstr(error.message, "newer 2.0"));
     assert_false(loads(bytes, size, SCENE_BYTES, NULL, &error));

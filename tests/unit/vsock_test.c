@@ -99,7 +99,7 @@ static void host_expect(struct rig *rig, const char *last_words)
     assert_true(host_channel_receive(rig->near, bytes, strlen(last_words), NULL, 5000, &error));
     assert_memory_equal(bytes, last_words, strlen(last_words));
     assert_false(host_channel_receive(rig->near, bytes, 1, NULL, 5000, &error));
-    assert_string_not_equal(error.code, "channel_silent");
+    assert_int_not_equal(error.code, ERR_CHANNEL_SILENT);
 }
 
 static void the_guest_gets_no_more_than_its_credit(void **state)

@@ -8,7 +8,7 @@
 
 #include "host/disk.h"
 #include "host/identity.h"
-#include "host/reach.h"
+#include "host/native_path.h"
 #include "host/service.h"
 #include "host/windows/installed.h"
 
@@ -84,7 +84,7 @@ static void only_members_and_administrators_get_a_token(void **state)
     assert_non_null(strstr(visitor.name, token_user(NULL).text));
     assert_false(visitor_judge(user, OTHER_GROUP, &visitor, &error));
     assert_false(visitor_judge(user, "", &visitor, &error));
-    assert_string_equal(error.code, "forbidden");
+    assert_int_equal(error.code, ERR_FORBIDDEN);
     /* Its files could not be opened in its name. */
     assert_false(
         visitor_judge(token_without_admin(SecurityIdentification), A_GROUP, &visitor, &error));

@@ -52,11 +52,11 @@ bool boot_check_room(const struct boot *boot, uint64_t address, uint64_t size, s
 {
     if (address < BOOT_KERNEL_MIN || address > LAYOUT_LOW_RAM_LIMIT ||
         size > LAYOUT_LOW_RAM_LIMIT - address)
-        return error_set(error, "invalid_kernel",
+        return error_set(error, ERR_INVALID_KERNEL,
                          "the kernel wants %llu bytes at %#llx, not between 1 MiB and 2 GiB",
                          (unsigned long long)size, (unsigned long long)address);
     if (address + size > boot->low_ram)
-        return error_set(error, "memory_too_small", "the kernel needs at least %u MiB of memory",
+        return error_set(error, ERR_MEMORY_TOO_SMALL, "the kernel needs at least %u MiB of memory",
                          (unsigned)((address + size) >> 20) + 1);
     return true;
 }
@@ -71,7 +71,7 @@ bool boot_load_initrd(struct boot *boot, uint64_t start, uint64_t end, struct bo
         return false;
     end = end < boot->low_ram ? end : boot->low_ram;
     if (start + initrd->size + X86_PAGE_SIZE > end)
-        return error_set(error, "memory_too_small",
+        return error_set(error, ERR_MEMORY_TOO_SMALL,
                          "the kernel and the initrd need %llu MiB of memory below 2 GiB",
                          (unsigned long long)((start + initrd->size + X86_PAGE_SIZE) >> 20) + 1);
     initrd->address = (end - initrd->size) & -(uint64_t)X86_PAGE_SIZE;
@@ -141,7 +141,7 @@ static bool image_load(struct boot *boot, struct boot_image image, struct error 
     if (multiboot_detect(image))
         return multiboot_load(boot, image, error);
     return error_set(
-        error, "invalid_kernel",
+        error, ERR_INVALID_KERNEL,
         "the kernel is not a bzImage, an ELF file with a PVH note or a Multiboot image");
 }
 
@@ -151,10 +151,10 @@ bool boot_load(struct boot *boot, struct error *error)
     if (!descriptor_size(boot->kernel, &size, "the kernel", error))
         return false;
     if (size > MAX_KERNEL)
-        return error_set(error, "invalid_kernel", "the kernel is over 1 GiB");
+        return error_set(error, ERR_INVALID_KERNEL, "the kernel is over 1 GiB");
     uint8_t *bytes = malloc(size + 1);
     if (!bytes)
-        return error_set(error, "out_of_memory", "out of memory");
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     cpu_prepare(&boot->cpu);
     memcpy(boot->ram + BOOT_COMMAND_LINE, boot->append, strlen(boot->append) + 1);
     bool loaded = descriptor_read(boot->kernel, bytes, size, 0, "the kernel", error) &&

@@ -4,7 +4,7 @@
 
 #include <uv.h>
 
-#include "host/error.h"
+#include "common/error.h"
 #include "vmm/x86/cpu_state.h"
 
 struct boot {

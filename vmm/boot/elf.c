@@ -50,7 +50,7 @@ bool elf_load(struct boot *boot, struct boot_image image, uint64_t *end, struct 
     for (unsigned i = 0; i < elf_segment_count(image); i++) {
         struct elf_segment segment;
         if (!elf_segment_at(image, i, &segment))
-            return error_set(error, "invalid_kernel",
+            return error_set(error, ERR_INVALID_KERNEL,
                              "the kernel is truncated or damaged: segment %u lies outside it", i);
         if (segment.type != ELF_LOAD || segment.memory_size == 0)
             continue;
@@ -58,10 +58,10 @@ bool elf_load(struct boot *boot, struct boot_image image, uint64_t *end, struct 
             return false;
         total += segment.file_size;
         if (total > boot->low_ram)
-            return error_set(error, "invalid_kernel", "the kernel's segments overlap");
+            return error_set(error, ERR_INVALID_KERNEL, "the kernel's segments overlap");
         memcpy(boot->ram + segment.address, image.bytes + segment.offset, segment.file_size);
         if (*end < segment.address + segment.memory_size)
             *end = segment.address + segment.memory_size;
     }
-    return *end > 0 || error_set(error, "invalid_kernel", "the kernel has nothing to load");
+    return *end > 0 || error_set(error, ERR_INVALID_KERNEL, "the kernel has nothing to load");
 }

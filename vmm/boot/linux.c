@@ -102,13 +102,14 @@ bool linux_load(struct boot *boot, struct boot_image image, struct error *error)
     uint64_t sectors = boot_image_read(image, SETUP_SECTORS, 1);
     uint64_t start = ((sectors ? sectors : 4) + 1) * 512;
     if (start >= image.size || boot_image_read(image, PARAGRAPHS, 4) * 16 > image.size - start + 15)
-        return error_set(error, "invalid_kernel", "the kernel is truncated");
+        return error_set(error, ERR_INVALID_KERNEL, "the kernel is truncated");
     if (version < 0x20a)
-        return error_set(error, "invalid_kernel",
+        return error_set(error, ERR_INVALID_KERNEL,
                          "the kernel's boot protocol %u.%02u is too old; Berth needs 2.10",
                          version >> 8, version & 0xff);
     if (strlen(boot->append) > boot_image_read(image, COMMAND_LINE_MAX, 4))
-        return error_set(error, "invalid_config", "this kernel's command line holds only %u bytes",
+        return error_set(error, ERR_INVALID_CONFIG,
+                         "this kernel's command line holds only %u bytes",
                          (unsigned)boot_image_read(image, COMMAND_LINE_MAX, 4));
 
     struct boot_image body = {image.bytes + start, image.size - start};

@@ -45,7 +45,7 @@ static bool flat_load(struct boot *boot, struct boot_image image, uint32_t heade
     uint64_t start = header - (uint64_t)(header_address - address);
     uint64_t size = data_end ? data_end - address : image.size - start;
     if (start > header || size > image.size - start)
-        return error_set(error, "invalid_kernel",
+        return error_set(error, ERR_INVALID_KERNEL,
                          "the kernel is truncated, or its Multiboot addresses are wrong");
     *end = bss_end > address + size ? bss_end : address + size;
     if (!boot_check_room(boot, address, *end - address, error))
@@ -83,10 +83,10 @@ bool multiboot_load(struct boot *boot, struct boot_image image, struct error *er
     uint32_t header = header_find(image), flags = word_at(image, header, 1);
     bool flat = flags & HAS_ADDRESSES;
     if (flags & WANTS_UNKNOWN)
-        return error_set(error, "invalid_kernel", "the kernel needs unknown Multiboot features %#x",
-                         flags & WANTS_UNKNOWN);
+        return error_set(error, ERR_INVALID_KERNEL,
+                         "the kernel needs unknown Multiboot features %#x", flags & WANTS_UNKNOWN);
     if (!flat && !elf_detect(image))
-        return error_set(error, "invalid_kernel",
+        return error_set(error, ERR_INVALID_KERNEL,
                          "the Multiboot kernel is not x86 ELF and gives no load addresses");
     uint64_t end = 0;
     struct boot_range initrd;

@@ -108,7 +108,7 @@ bool kvm_set_clock(struct engine *engine, const struct x86_clock *clock, struct 
     uint64_t ppm = (from > to ? from - to : to - from) * 1000000 / to;
     if (ppm >= TSC_TOLERANCE_PPM &&
         host_kvm_call_value(kvm->device, KVM_CHECK_EXTENSION, KVM_CAP_TSC_CONTROL) <= 0)
-        return error_set(error, "cpu_feature_missing",
+        return error_set(error, ERR_CPU_FEATURE_MISSING,
                          "the VM's TSC runs at %u kHz and this host's at %u, which it cannot "
                          "scale; restore on a like host",
                          clock->tsc_khz, kvm->clock.tsc_khz);

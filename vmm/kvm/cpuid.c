@@ -63,7 +63,7 @@ bool kvm_cpuid_check(struct kvm *kvm, struct error *error)
     unsigned bits =
         supported_word(&kvm->supported, (struct x86_cpuid_place){0x80000008, 0, EAX}) & 0xff;
     if (bits < model->physical_bits)
-        return error_set(error, "cpu_feature_missing",
+        return error_set(error, ERR_CPU_FEATURE_MISSING,
                          "the VM has %u physical address bits and KVM here only %u; use the soft "
                          "engine",
                          model->physical_bits, bits);

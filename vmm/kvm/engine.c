@@ -12,7 +12,7 @@ enum { IGNORE_GUEST_PAT = 1 << 9 }; /* a quirk */
 bool kvm_check(int result, const char *what, struct error *error)
 {
     return result >= 0 ||
-           error_set(error, "engine_failed", "KVM could not %s: %s", what, uv_strerror(result));
+           error_set(error, ERR_ENGINE_FAILED, "KVM could not %s: %s", what, uv_strerror(result));
 }
 
 static int device_open(struct error *error)
@@ -23,14 +23,15 @@ static int device_open(struct error *error)
     };
     int device = host_kvm_open();
     if (device < 0) {
-        error_set(error, "engine_unavailable", "cannot open /dev/kvm: %s; %s", uv_strerror(device),
+        error_set(error, ERR_ENGINE_UNAVAILABLE, "cannot open /dev/kvm: %s; %s",
+                  uv_strerror(device),
                   device == UV_EACCES ? "add this user to the group kvm"
                                       : "turn on VT-x or AMD-V, or nested virtualization");
         return -1;
     }
     for (size_t i = 0; i < sizeof needed / sizeof *needed; i++) {
         if (host_kvm_call_value(device, KVM_CHECK_EXTENSION, needed[i]) <= 0) {
-            error_set(error, "engine_unavailable",
+            error_set(error, ERR_ENGINE_UNAVAILABLE,
                       "KVM lacks capability %d; it takes Linux 5.16 or later", needed[i]);
             host_kvm_close(device);
             return -1;
@@ -55,7 +56,7 @@ static bool probe(struct error *why_not)
     if (device < 0)
         return false;
     return kvm_has_hardware() ||
-           error_set(why_not, "engine_unavailable",
+           error_set(why_not, ERR_ENGINE_UNAVAILABLE,
                      "/dev/kvm works without VT-x or AMD-V here (as PVM does), which runs a stock "
                      "kernel too slowly to boot");
 }
@@ -141,7 +142,7 @@ static struct engine *create(const struct engine_config *config, struct error *e
     struct kvm *kvm = calloc(1, sizeof *kvm);
     if (!kvm || uv_mutex_init(&kvm->lock)) {
         free(kvm);
-        error_set(error, "out_of_memory", "no memory for the kvm engine");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for the kvm engine");
         return NULL;
     }
     kvm->engine.ops = &kvm_engine;

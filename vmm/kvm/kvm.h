@@ -49,7 +49,7 @@ struct kvm {
 
     uv_mutex_t lock;                     /* for the slots and routes */
     struct engine_slot slots[KVM_SLOTS]; /* a free one has no size */
-    uint64_t *written[KVM_SLOTS];        /* see vmm/own_writes.h */
+    uint64_t *written[KVM_SLOTS];        /* see vmm/memory/own_writes.h */
     struct engine_msi routes[KVM_IOAPIC_PINS];
 
     struct doorbells doorbells;

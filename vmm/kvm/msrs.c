@@ -71,7 +71,7 @@ bool kvm_msrs_set(int file, const struct x86_msrs *msrs, struct error *error)
              * SPEC_CTRL may hold another host's bits, which a guest can do without. */
             if (kvm_msr_read(file, msr) != values[n] && !kvm_msr_write(file, msr, values[n]) &&
                 msr != MSR_SPEC_CTRL)
-                return error_set(error, "engine_failed", "KVM refused %#llx for MSR %#x",
+                return error_set(error, ERR_ENGINE_FAILED, "KVM refused %#llx for MSR %#x",
                                  (unsigned long long)values[n], msr);
         }
     }

@@ -93,8 +93,9 @@ static void explain_exit(const struct kvm_cpu *cpu, struct error *error)
     struct kvm_regs registers = {0};
     host_kvm_call(cpu->file, KVM_GET_REGS, &registers);
     if (run->exit_reason == KVM_EXIT_FAIL_ENTRY) {
-        error_set(error, "engine_failed", "the CPU refused the guest's state at %#llx (code %#llx)",
-                  registers.rip, run->fail_entry.hardware_entry_failure_reason);
+        error_set(error, ERR_ENGINE_FAILED,
+                  "the CPU refused the guest's state at %#llx (code %#llx)", registers.rip,
+                  run->fail_entry.hardware_entry_failure_reason);
     } else if (run->exit_reason == KVM_EXIT_INTERNAL_ERROR &&
                run->internal.suberror == KVM_INTERNAL_ERROR_EMULATION) {
         char bytes[3 * sizeof run->emulation_failure.insn_bytes + 1] = "";
@@ -102,11 +103,11 @@ static void explain_exit(const struct kvm_cpu *cpu, struct error *error)
             for (size_t i = 0; i < run->emulation_failure.insn_size && 3 * i + 1 < sizeof bytes;
                  i++)
                 snprintf(bytes + 3 * i, 4, " %02x", run->emulation_failure.insn_bytes[i]);
-        error_set(error, "engine_failed",
+        error_set(error, ERR_ENGINE_FAILED,
                   "KVM cannot emulate the instruction at %#llx:%s; try the soft engine",
                   registers.rip, bytes);
     } else {
-        error_set(error, "engine_failed", "KVM stopped the guest at %#llx with exit reason %u",
+        error_set(error, ERR_ENGINE_FAILED, "KVM stopped the guest at %#llx with exit reason %u",
                   registers.rip, run->exit_reason);
     }
 }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "vmm/kvm/kvm.h"
-#include "vmm/own_writes.h"
+#include "vmm/memory/own_writes.h"
 #include "vmm/x86/access.h"
 
 static int slot_set(struct kvm *kvm, unsigned number, struct engine_slot slot, uint32_t flags)

@@ -36,7 +36,7 @@ bool soft_cache_init(struct soft_cache *cache, const struct x86_model *model, st
     cache->records = host_pages_allocate(RECORDS_SIZE);
     cache->in_order = host_pages_allocate(MAX_BLOCKS * sizeof(void *));
     if (!cache->records || !cache->in_order)
-        return error_set(error, "out_of_memory", "no memory for the soft engine's code cache");
+        return error_set(error, ERR_OUT_OF_MEMORY, "no memory for the soft engine's code cache");
     if (!host_code_create(&cache->code, HOT_SIZE + COLD_SIZE, error))
         return false;
     cache->cold_prepared = HOT_SIZE;

@@ -95,7 +95,7 @@ static bool set_up(struct soft *soft, const struct engine_config *config, struct
     soft_fpu_learn_host(soft);
     while (soft->cpu_count < config->cpus)
         if (!add_cpu(soft))
-            return error_set(error, "out_of_memory", "no memory for %u vCPUs", config->cpus);
+            return error_set(error, ERR_OUT_OF_MEMORY, "no memory for %u vCPUs", config->cpus);
     if (!x86_platform_init(&soft->platform, config, x86_host_tsc_khz(), error))
         return false;
     for (unsigned i = 0; i < config->cpus; i++) {
@@ -110,7 +110,7 @@ static struct engine *create(const struct engine_config *config, struct error *e
 {
     struct soft *soft = host_pages_allocate(HOST_IN_HUGE_PAGES(sizeof *soft));
     if (!soft) {
-        error_set(error, "out_of_memory", "no memory for the soft engine");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for the soft engine");
         return NULL;
     }
     if (set_up(soft, config, error))

@@ -86,13 +86,13 @@ static bool map_window(struct soft_memory *memory, const struct engine_slot *slo
 {
     uint64_t first = slot->address / X86_PAGE_SIZE, end = first + slot->size / X86_PAGE_SIZE;
     if (end > (uint64_t)SOFT_WINDOW_TABLES * TABLE_PAGES)
-        return error_set(error, "engine_failed", "a window lies beyond the physical addresses");
+        return error_set(error, ERR_ENGINE_FAILED, "a window lies beyond the physical addresses");
     for (uint64_t i = first / TABLE_PAGES; i * TABLE_PAGES < end; i++) {
         if (!memory->windows[i])
             __atomic_store_n(&memory->windows[i], calloc(1, sizeof **memory->windows),
                              __ATOMIC_RELEASE);
         if (!memory->windows[i])
-            return error_set(error, "out_of_memory", "no memory to map a window");
+            return error_set(error, ERR_OUT_OF_MEMORY, "no memory to map a window");
     }
     for (uint64_t page = first; page < end; page++) {
         struct soft_window_table *table = table_of(memory, page);
@@ -122,7 +122,7 @@ static void count_change(struct soft_slots *slots)
 static bool map_ram(struct soft_slots *slots, const struct engine_slot *slot, struct error *error)
 {
     if (slots->count == SOFT_MAX_SLOTS)
-        return error_set(error, "too_many_slots", "a machine can have only %d memory ranges",
+        return error_set(error, ERR_TOO_MANY_SLOTS, "a machine can have only %d memory ranges",
                          SOFT_MAX_SLOTS);
     count_change(slots);
     slots->slots[slots->count++] = (struct soft_slot){.range = *slot};
@@ -200,7 +200,7 @@ bool soft_track_writes(struct engine *engine, uint64_t address, bool on, struct 
     count_change(&soft->memory.slots);
     uv_mutex_unlock(&soft->memory.lock);
     ask_all_to_flush(soft);
-    return done || error_set(error, "out_of_memory", "no memory to track the guest's writes");
+    return done || error_set(error, ERR_OUT_OF_MEMORY, "no memory to track the guest's writes");
 }
 
 /* A page is noted when a TLB comes to allow writing it, so every TLB must start again. */

@@ -101,7 +101,7 @@ static bool model_check(const struct whp *whp, struct error *error)
     bool has_width = whp_capability(&whp->api, HOST_WHP_ADDRESS_WIDTH, &width);
     memcpy(&bits, &width, sizeof bits);
     if (has_width && bits < model->physical_bits)
-        return error_set(error, "cpu_feature_missing",
+        return error_set(error, ERR_CPU_FEATURE_MISSING,
                          "the VM has %u physical address bits and the Windows hypervisor here only "
                          "%u; use the soft engine",
                          model->physical_bits, bits);

@@ -38,7 +38,7 @@ static struct engine *create(const struct engine_config *config, struct error *e
 {
     struct whp *whp = host_pages_allocate(sizeof *whp);
     if (!whp) {
-        error_set(error, "out_of_memory", "no memory for the whp engine");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for the whp engine");
         return NULL;
     }
     whp->engine.ops = &whp_engine;

@@ -159,10 +159,10 @@ static void fail(struct whp_cpu *cpu)
     const WHV_RUN_VP_EXIT_CONTEXT *exit = &cpu->exit;
     cpu->failed = true;
     if (exit->ExitReason == WHvRunVpExitReasonInvalidVpRegisterValue)
-        error_set(&cpu->failure, "engine_failed", "the CPU refused the guest's state at %#llx",
+        error_set(&cpu->failure, ERR_ENGINE_FAILED, "the CPU refused the guest's state at %#llx",
                   exit->VpContext.Rip);
     else
-        error_set(&cpu->failure, "engine_failed",
+        error_set(&cpu->failure, ERR_ENGINE_FAILED,
                   "the Windows hypervisor stopped the guest at %#llx with exit reason %#x; try the "
                   "soft engine",
                   exit->VpContext.Rip, exit->ExitReason);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "vmm/own_writes.h"
+#include "vmm/memory/own_writes.h"
 #include "vmm/whp/whp.h"
 
 /* The first slot that ends after the address, or the end of the list. Needs the lock. */
@@ -54,7 +54,7 @@ bool whp_map(struct engine *engine, const struct engine_slot *range, struct erro
     uv_rwlock_wrlock(&whp->slots_lock);
     bool mapped = whp->slot_count < WHP_SLOTS
                       ? slot_map(whp, &slot, error)
-                      : error_set(error, "too_many_slots",
+                      : error_set(error, ERR_TOO_MANY_SLOTS,
                                   "a machine can have only %d memory ranges", WHP_SLOTS);
     if (mapped) {
         struct whp_slot *place = slot_from(whp, range->address);
@@ -100,7 +100,7 @@ static bool tracking_change(struct whp *whp, struct whp_slot *slot, bool on, str
     free(slot->written);
     slot->written = on ? calloc(own_writes_words(&slot->range), sizeof *slot->written) : NULL;
     if (on && !slot->written)
-        return error_set(error, "out_of_memory", "no memory to track the guest's writes");
+        return error_set(error, ERR_OUT_OF_MEMORY, "no memory to track the guest's writes");
     if (slot_map(whp, slot, error))
         return true;
     struct error ignored;

@@ -4,7 +4,7 @@
 bool whp_check(HRESULT result, const char *what, struct error *error)
 {
     return SUCCEEDED(result) ||
-           error_set(error, "engine_failed",
+           error_set(error, ERR_ENGINE_FAILED,
                      "the Windows hypervisor would not %s (error %#lx); try the soft engine", what,
                      (unsigned long)result);
 }
@@ -26,14 +26,14 @@ bool whp_load(struct host_whp *api, struct error *error)
         return false;
     whp_capability(api, WHvCapabilityCodeHypervisorPresent, &hypervisor);
     if (!hypervisor.HypervisorPresent)
-        return error_set(error, "engine_unavailable",
+        return error_set(error, ERR_ENGINE_UNAVAILABLE,
                          "the Windows hypervisor is not running; turn on virtualization in the "
                          "firmware and the HypervisorPlatform feature in Windows, and restart");
     whp_capability(api, WHvCapabilityCodeFeatures, &features);
     whp_capability(api, WHvCapabilityCodeExtendedVmExits, &exits);
     return (features.Features.Xsave && exits.ExtendedVmExits.X64CpuidExit &&
             exits.ExtendedVmExits.X64MsrExit && exits.ExtendedVmExits.ExceptionExit) ||
-           error_set(error, "engine_unavailable",
+           error_set(error, ERR_ENGINE_UNAVAILABLE,
                      "the Windows hypervisor here offers no XSAVE, or no exits for CPUID, MSRs or "
                      "exceptions");
 }
@@ -68,7 +68,7 @@ static bool frequency_set(struct whp *whp, uint32_t tsc_khz, struct error *error
 {
     return !tsc_khz ||
            SUCCEEDED(PROPERTY_SET(whp, ProcessorClockFrequency, (UINT64){tsc_khz * 1000ull})) ||
-           error_set(error, "cpu_feature_missing",
+           error_set(error, ERR_CPU_FEATURE_MISSING,
                      "the VM's TSC runs at %u kHz and this host's at %u, which it cannot scale; "
                      "restore on a like host, or on the soft engine",
                      tsc_khz, whp->platform.host_khz);

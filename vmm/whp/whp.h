@@ -48,7 +48,7 @@ struct whp_cpu {
 
 struct whp_slot {
     struct engine_slot range;
-    uint64_t *written; /* while writes are tracked; see vmm/own_writes.h */
+    uint64_t *written; /* while writes are tracked; see vmm/memory/own_writes.h */
 };
 
 struct whp {

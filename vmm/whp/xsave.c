@@ -26,7 +26,7 @@ bool whp_xsave_prepare(struct whp *whp, struct error *error)
         whp->xsave_size = sizeof small;
     free(whp->xsave);
     whp->xsave = malloc(whp->xsave_size);
-    return whp->xsave || error_set(error, "out_of_memory", "out of memory");
+    return whp->xsave || error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
 }
 
 /* Returns the size of what is now in `whp->xsave`, or 0. */

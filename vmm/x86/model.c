@@ -172,7 +172,7 @@ static bool level_apply(struct x86_model *model, const struct x86_switch *switch
         if (named == X86_CLASS_EXTRA || !switches[i].on)
             continue;
         if (level != X86_CLASS_EXTRA && level != named)
-            return error_set(error, "invalid_cpu_feature", "two CPU levels are on; choose one");
+            return error_set(error, ERR_INVALID_CPU_FEATURE, "two CPU levels are on; choose one");
         level = named;
     }
     if (level == X86_CLASS_EXTRA)
@@ -192,11 +192,11 @@ static bool switches_apply(struct x86_model *model, const struct x86_switch *swi
             continue;
         const struct x86_feature_info *info = feature_named(switches[i].name);
         if (!info)
-            return error_set(error, "invalid_cpu_feature",
+            return error_set(error, ERR_INVALID_CPU_FEATURE,
                              "there is no CPU feature \"%.64s\"; docs/engines.md lists them",
                              switches[i].name);
         if (!on && info->class == X86_CLASS_BASE)
-            return error_set(error, "invalid_cpu_feature",
+            return error_set(error, ERR_INVALID_CPU_FEATURE,
                              "the CPU feature %s is part of x86-64 and cannot be turned off",
                              info->name);
         feature_set(model, info->feature, on);
@@ -242,7 +242,7 @@ bool x86_model_init_profile(struct x86_model *model, enum profile profile, unsig
     for (size_t i = 0; i < count; i++) {
         const struct x86_feature_info *info = feature_named(switches[i].name);
         if (info && switches[i].on && !x86_model_has(model, info->feature))
-            return error_set(error, "invalid_cpu_feature",
+            return error_set(error, ERR_INVALID_CPU_FEATURE,
                              "the CPU feature %s is on, but it or one that it needs is also off",
                              info->name);
     }
@@ -262,7 +262,7 @@ bool x86_model_check_words(const struct x86_model *model, const uint32_t offered
             length += snprintf(names + length, sizeof names - length, "%s%s", length ? ", " : "",
                                table[i].name);
     }
-    return !length || error_set(error, "cpu_feature_missing",
+    return !length || error_set(error, ERR_CPU_FEATURE_MISSING,
                                 "%s lacks CPU features that the VM needs: %s; use a host that has "
                                 "them, or boot afresh with them off",
                                 provider, names);

@@ -1,8 +1,8 @@
 /* The CPU that a guest sees: the same on every engine, and part of a saved state. */
 #pragma once
 
+#include "common/error.h"
 #include "devices/profile.h"
-#include "host/error.h"
 #include "vmm/x86/cpu_state.h"
 #include "vmm/x86/features.h"
 

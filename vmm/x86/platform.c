@@ -38,7 +38,8 @@ bool x86_platform_init(struct x86_platform *platform, const struct engine_config
     }
     platform->started = complete && uv_thread_create(&platform->alarm_thread,
                                                      x86_platform_run_alarms, platform) == 0;
-    return platform->started || error_set(error, "out_of_memory", "cannot start the timer thread");
+    return platform->started ||
+           error_set(error, ERR_OUT_OF_MEMORY, "cannot start the timer thread");
 }
 
 void x86_platform_destroy(struct x86_platform *platform)

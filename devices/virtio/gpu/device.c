@@ -187,7 +187,7 @@ struct device *virtio_gpu_create(struct board *board, struct pci_bus *bus, unsig
                                  const char *choice, uint64_t memory_limit, struct error *error)
 {
     struct gpu *gpu = calloc(1, sizeof *gpu);
-    error_set(error, "out_of_resources", "the host is out of resources for a GPU");
+    error_set(error, ERR_OUT_OF_RESOURCES, "the host is out of resources for a GPU");
     if (!gpu)
         return NULL;
     uv_mutex_init(&gpu->serving);

@@ -124,7 +124,7 @@ uint8_t *gpu_scanout_capture(struct gpu *gpu, size_t *size, struct error *error)
 {
     const struct gpu_resource *resource = gpu_resource_find(gpu, gpu->scanout.resource);
     if (!resource) {
-        error_set(error, "no_screen", "the guest has not switched its screen on");
+        error_set(error, ERR_NO_SCREEN, "the guest has not switched its screen on");
         return NULL;
     }
     struct gpu_picture picture = gpu->scanout.picture;
@@ -138,9 +138,9 @@ uint8_t *gpu_scanout_capture(struct gpu *gpu, size_t *size, struct error *error)
         picture.offset + (uint64_t)area.y * picture.stride + (uint64_t)area.x * GPU_PIXEL_SIZE;
     uint8_t *pixels = malloc(stride * area.height), *png = NULL;
     if (!pixels) {
-        error_set(error, "out_of_memory", "no memory for a copy of the screen");
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for a copy of the screen");
     } else if (!rows_gather(pixels, stride, &source, corner, picture.stride, area)) {
-        error_set(error, "no_screen", "the guest has put its screen outside its memory");
+        error_set(error, ERR_NO_SCREEN, "the guest has put its screen outside its memory");
     } else {
         pixels_reorder(pixels, stride * area.height, format_find(picture.format));
         png =

@@ -1,7 +1,7 @@
 /* Memories saved into temporary files, without a machine around them. */
 #pragma once
 
-#include "vmm/memory_save.h"
+#include "vmm/memory/save.h"
 
 enum { SAVED_MEMORY_FILES = 256 };
 

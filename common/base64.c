@@ -1,0 +1,20 @@
+#include "common/base64.h"
+
+#include <openssl/evp.h>
+#include <stdint.h>
+#include <string.h>
+
+bool base64_decode(const char *text, void *bytes, size_t *size)
+{
+    EVP_ENCODE_CTX *context = EVP_ENCODE_CTX_new();
+    int first = 0, last = 0;
+    if (context)
+        EVP_DecodeInit(context);
+    bool ok =
+        context &&
+        EVP_DecodeUpdate(context, bytes, &first, (const uint8_t *)text, (int)strlen(text)) >= 0 &&
+        EVP_DecodeFinal(context, (uint8_t *)bytes + first, &last) > 0;
+    EVP_ENCODE_CTX_free(context);
+    *size = (size_t)first + (size_t)last;
+    return ok;
+}

@@ -1,0 +1,183 @@
+#include "daemon/boot/seed.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base64.h"
+#include "common/text.h"
+#include "daemon/boot/iso.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define GZIP_MAGIC "\x1f\x8b"
+#define SPACE " \t\r\n"
+
+enum { MAX_INSTALLED_FILE = 16 << 20 };
+
+struct bytes {
+    char *data; /* with a terminator after it */
+    size_t size;
+};
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return strncasecmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* A byte-order mark hides the first line from cloud-init, and a CR breaks a script. */
+static void text_normalise(struct bytes *bytes)
+{
+    size_t used = 0, at = starts_with(bytes->data, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    for (at += strspn(bytes->data + at, SPACE); at < bytes->size; at++)
+        if (bytes->data[at] != '\r' || bytes->data[at + 1] != '\n')
+            bytes->data[used++] = bytes->data[at];
+    bytes->data[bytes->size = used] = '\0';
+}
+
+/* cloud-init would skip anything else with no more than a line in its log. */
+static bool user_data_is_known(const char *text)
+{
+    static const char *const starts[] = {
+        "#!",           "#cloud-config", "#cloud-boothook", "#include", "#part-handler",
+        "## template:", "Content-Type",  "MIME-Version",    "From "};
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
+        if (starts_with(text, starts[i]))
+            return true;
+    return !*text;
+}
+
+/* Free `bytes` after a failure too. */
+static bool user_data_get(json_t *settings, struct bytes *bytes, struct error *error)
+{
+    const char *text = text_member(settings, "user_data", NULL);
+    const char *encoded = text_member(settings, "user_data_base64", NULL);
+    if (text && encoded)
+        return error_set(error, ERR_INVALID_FIELD, "give user_data or user_data_base64, not both");
+    text = text ? text : encoded ? encoded : "";
+    *bytes = (struct bytes){calloc(1, strlen(text) + 4), strlen(text)};
+    if (!bytes->data)
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    if (!encoded)
+        memcpy(bytes->data, text, bytes->size);
+    else if (!base64_decode(encoded, bytes->data, &bytes->size))
+        return error_set(error, ERR_INVALID_FIELD, "user_data_base64 is not base64");
+    if (starts_with(bytes->data, GZIP_MAGIC))
+        return true;
+    if (starts_with(bytes->data, "\xff\xfe") || starts_with(bytes->data, "\xfe\xff") ||
+        memchr(bytes->data, 0, bytes->size < 4 ? bytes->size : 4))
+        return error_set(error, ERR_INVALID_FIELD, "the user data is UTF-16; save it as UTF-8");
+    if (!memchr(bytes->data, 0, bytes->size)) /* a script may carry an archive */
+        text_normalise(bytes);
+    return user_data_is_known(bytes->data) ||
+           error_set(error, ERR_INVALID_FIELD,
+                     "cloud-init would ignore the user data: start it with a line such as "
+                     "#cloud-config or #!/bin/sh");
+}
+
+static bool key_add(json_t *keys, const char *line, size_t length, struct error *error)
+{
+    json_t *key = json_stringn(line, length);
+    const char *text = key ? json_string_value(key) : "";
+    json_array_append_new(keys, key);
+    if (strstr(text, "PRIVATE KEY") || starts_with(text, "PuTTY-User-Key"))
+        return error_set(error, ERR_INVALID_FIELD,
+                         "ssh_keys has a private key; give the public one, which ends in .pub");
+    bool is_plain = true;
+    for (const char *at = text; *at; at++)
+        is_plain = is_plain && (*at == '\t' || ((uint8_t)*at >= ' ' && *at != 0x7f));
+    return (is_plain && strstr(text, " AAAA")) ||
+           error_set(error, ERR_INVALID_FIELD,
+                     "ssh_keys has a line that is not an OpenSSH public key, as in "
+                     "\"ssh-ed25519 AAAA...\"");
+}
+
+/* Each given text is a file of keys, one on a line. */
+static bool keys_get(json_t *settings, json_t *keys, struct error *error)
+{
+    json_t *given = json_object_get(settings, "ssh_keys");
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        size_t before = json_array_size(keys);
+        const char *line = json_string_value(json_array_get(given, i));
+        line += starts_with(line, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+        for (size_t length; *(line += strspn(line, SPACE)); line += length) {
+            length = strcspn(line, "\r\n");
+            if (*line != '#' && !key_add(keys, line, length, error))
+                return false;
+        }
+        if (json_array_size(keys) == before)
+            return error_set(error, ERR_INVALID_FIELD, "ssh_keys has an entry without a key");
+    }
+    return true;
+}
+
+static bool has_user_input(json_t *settings)
+{
+    return json_object_get(settings, "user_data") ||
+           json_object_get(settings, "user_data_base64") ||
+           json_array_size(json_object_get(settings, "ssh_keys")) > 0;
+}
+
+bool seed_check(json_t *settings, struct error *error)
+{
+    if (has_user_input(settings) && json_is_false(json_object_get(settings, "cloud_init")))
+        return error_set(error, ERR_INVALID_FIELD, "user data and SSH keys need cloud_init");
+    struct bytes user_data = {0};
+    json_t *keys = json_array();
+    bool ok = user_data_get(settings, &user_data, error) && keys_get(settings, keys, error);
+    json_decref(keys);
+    free(user_data.data);
+    return ok;
+}
+
+bool seed_is_wanted(json_t *settings, bool boots_from_disk)
+{
+    json_t *choice = json_object_get(settings, "cloud_init");
+    return choice ? json_is_true(choice) : boots_from_disk || has_user_input(settings);
+}
+
+/* JSON is YAML, and so the user's text stays text. */
+static bool meta_data_get(const char *name, const char *id, json_t *settings, struct bytes *bytes,
+                          struct error *error)
+{
+    json_t *meta =
+        json_pack("{ss ss s[]}", "instance-id", id, "local-hostname", name, "public-keys");
+    bool ok = keys_get(settings, json_object_get(meta, "public-keys"), error);
+    bytes->data = json_dumps(meta, JSON_INDENT(1));
+    bytes->size = bytes->data ? strlen(bytes->data) : 0;
+    json_decref(meta);
+    return ok && (bytes->data || error_set(error, ERR_OUT_OF_MEMORY, "out of memory"));
+}
+
+static bool installed_get(const struct service *service, const char *name, struct bytes *bytes,
+                          struct error *error)
+{
+    bytes->data =
+        file_load(service_data_path(service, name).text, MAX_INSTALLED_FILE, &bytes->size, error);
+    return bytes->data;
+}
+
+bool seed_write(const struct service *service, const char *path, const char *name, const char *id,
+                json_t *settings, struct error *error)
+{
+    enum { AGENT, UNIT, META, USER, VENDOR, COUNT };
+    static const char *const names[COUNT] = {"berth-agent", "berth-agent.service", "meta-data",
+                                             "user-data", "vendor-data"};
+    struct bytes contents[COUNT] = {0};
+    bool ok =
+        installed_get(service, "debian/usr/local/sbin/berth-agent", &contents[AGENT], error) &&
+        installed_get(service, "debian/etc/systemd/system/berth-agent.service", &contents[UNIT],
+                      error) &&
+        installed_get(service, "seed/vendor-data", &contents[VENDOR], error) &&
+        meta_data_get(name, id, settings, &contents[META], error) &&
+        user_data_get(settings, &contents[USER], error);
+    struct iso_file files[COUNT];
+    for (unsigned i = 0; i < COUNT; i++)
+        files[i] = (struct iso_file){names[i], contents[i].data, contents[i].size};
+    size_t size;
+    uint8_t *image = ok ? iso_create("CIDATA", files, COUNT, &size) : NULL;
+    ok = ok && (image || error_set(error, ERR_OUT_OF_MEMORY, "out of memory")) &&
+         file_replace(path, image, size, error);
+    free(image);
+    for (unsigned i = 0; i < COUNT; i++)
+        free(contents[i].data);
+    return ok;
+}

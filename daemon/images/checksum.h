@@ -1,0 +1,19 @@
+/* SHA-256 and SHA-512 sums, as publishers of images give them. */
+#pragma once
+
+#include <uv.h>
+
+#include "common/error.h"
+
+/* Lower-case hexadecimal; its length tells the algorithm. */
+struct checksum {
+    char text[129];
+};
+
+/* "sha256:HEX", "sha512:HEX" or just HEX. */
+bool checksum_parse(const char *text, struct checksum *checksum);
+
+/* In what sha256sum prints, with or without --tag, or in a file that holds one sum and no name. */
+bool checksum_find(const char *list, const char *name, struct checksum *checksum);
+
+bool checksum_verify(uv_file file, const struct checksum *expected, struct error *error);

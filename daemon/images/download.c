@@ -1,0 +1,203 @@
+#include "daemon/images/download.h"
+
+#include <curl/curl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/version.h"
+#include "host/descriptor.h"
+#include "host/disk.h"
+#include "host/service.h"
+
+enum {
+    MAX_TEXT = 1 << 20,
+    MAX_VERSION = 256,
+    MAX_ATTEMPTS = 20,
+    PATIENCE_S = 60,
+    REPORT_INTERVAL_NS = 200000000,
+    HTTP_PARTIAL = 206,
+    HTTP_BAD_RANGE = 416,
+};
+
+struct transfer {
+    CURL *curl;
+    const struct download_options *options;
+    struct error *error;
+    bool has_error, has_begun;
+    char reason[CURL_ERROR_SIZE];
+
+    uv_file file;
+    const char *version_path;
+    uint64_t start, size, reported;
+    char *text;
+};
+
+static int on_progress(void *context, curl_off_t total, curl_off_t done, curl_off_t upload_total,
+                       curl_off_t uploaded)
+{
+    (void)upload_total, (void)uploaded;
+    struct transfer *transfer = context;
+    struct caller *caller = transfer->options->caller;
+    if (!transfer->has_begun || uv_hrtime() - transfer->reported < REPORT_INTERVAL_NS)
+        return caller->is_gone(caller);
+    transfer->reported = uv_hrtime();
+    json_t *report =
+        json_pack("{ss sI}", "message", "Downloading", "done", (json_int_t)transfer->start + done);
+    if (total > 0)
+        json_object_set_new(report, "total", json_integer((json_int_t)transfer->start + total));
+    return !caller->progress(caller, report);
+}
+
+static long response_code(const struct transfer *transfer)
+{
+    long code = 0;
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &code);
+    return code;
+}
+
+static bool transfer_open(struct transfer *transfer, const char *url, curl_write_callback write)
+{
+    CURL *curl = transfer->curl = curl_easy_init();
+    if (!curl)
+        return error_set(transfer->error, ERR_OUT_OF_MEMORY, "out of memory");
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(curl, CURLOPT_SSL_OPTIONS,
+                     (long)CURLSSLOPT_NATIVE_CA); /* Windows' store too */
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+    curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "berth/" BERTH_VERSION);
+    curl_easy_setopt(curl, CURLOPT_PROXY, transfer->options->proxy);
+    curl_easy_setopt(curl, CURLOPT_NOPROXY, transfer->options->no_proxy);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)PATIENCE_S);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)PATIENCE_S);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->reason);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, write);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    return true;
+}
+
+static bool transfer_close(struct transfer *transfer, CURLcode result)
+{
+    if (result != CURLE_OK && !transfer->has_error)
+        error_set(transfer->error, ERR_DOWNLOAD_FAILED, "%s",
+                  *transfer->reason ? transfer->reason : curl_easy_strerror(result));
+    curl_easy_cleanup(transfer->curl);
+    return result == CURLE_OK;
+}
+
+static size_t on_text(char *data, size_t one, size_t size, void *context)
+{
+    (void)one;
+    struct transfer *transfer = context;
+    if (size > MAX_TEXT - transfer->size) {
+        transfer->has_error = !error_set(transfer->error, ERR_DOWNLOAD_FAILED, "it is over 1 MiB");
+        return 0;
+    }
+    memcpy(transfer->text + transfer->size, data, size);
+    transfer->size += size;
+    return size;
+}
+
+char *download_text(const char *url, const struct download_options *options, struct error *error)
+{
+    struct transfer transfer = {
+        .options = options, .error = error, .text = calloc(1, MAX_TEXT + 1)};
+    if (!transfer.text)
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    else if (transfer_open(&transfer, url, on_text) &&
+             transfer_close(&transfer, curl_easy_perform(transfer.curl)))
+        return transfer.text;
+    free(transfer.text);
+    return NULL;
+}
+
+/* What If-Range can take: a strong ETag or a date. */
+static const char *version_of(CURL *curl)
+{
+    struct curl_header *header;
+    if (curl_easy_header(curl, "ETag", 0, CURLH_HEADER, -1, &header) == CURLHE_OK &&
+        header->value[0] == '"')
+        return header->value;
+    if (curl_easy_header(curl, "Last-Modified", 0, CURLH_HEADER, -1, &header) == CURLHE_OK)
+        return header->value;
+    return "";
+}
+
+/* A server answers with the whole file if that has changed, or if it knows no ranges. */
+static bool body_begin(struct transfer *transfer)
+{
+    transfer->has_begun = true;
+    if (response_code(transfer) == HTTP_PARTIAL)
+        return true;
+    transfer->start = transfer->size = 0;
+    const char *version = version_of(transfer->curl);
+    return file_check(host_disk_resize(transfer->file, 0), "empty", "the earlier download",
+                      transfer->error) &&
+           file_replace(transfer->version_path, version, strlen(version), transfer->error);
+}
+
+static size_t on_body(char *data, size_t one, size_t size, void *context)
+{
+    (void)one;
+    struct transfer *transfer = context;
+    transfer->has_error =
+        (!transfer->has_begun && !body_begin(transfer)) ||
+        !descriptor_write(transfer->file, data, size, transfer->size, "the file", transfer->error);
+    transfer->size += size;
+    return transfer->has_error ? 0 : size;
+}
+
+static CURLcode attempt(struct transfer *transfer)
+{
+    char range[32], condition[MAX_VERSION + 16];
+    size_t length = 0;
+    char *version = file_load(transfer->version_path, MAX_VERSION, &length, &(struct error){0});
+    bool resumes = transfer->size > 0 && version && length > 0;
+    snprintf(range, sizeof range, "%llu-", (unsigned long long)transfer->size);
+    snprintf(condition, sizeof condition, "If-Range: %s", resumes ? version : "");
+    free(version);
+    struct curl_slist *headers = resumes ? curl_slist_append(NULL, condition) : NULL;
+    curl_easy_setopt(transfer->curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(transfer->curl, CURLOPT_RANGE, headers ? range : NULL);
+    transfer->start = transfer->size;
+    transfer->has_begun = false;
+    CURLcode result = curl_easy_perform(transfer->curl);
+    curl_slist_free_all(headers);
+    return result;
+}
+
+bool download_file(const char *url, uv_file file, const char *version_path,
+                   const struct download_options *options, struct error *error)
+{
+    struct transfer transfer = {
+        .options = options, .error = error, .file = file, .version_path = version_path};
+    if (!descriptor_size(file, &transfer.size, "the file", error) ||
+        !transfer_open(&transfer, url, on_body))
+        return false;
+    /* Try again for as long as each attempt gets further. */
+    CURLcode result = CURLE_OK;
+    for (unsigned count = 0; count < MAX_ATTEMPTS; count++) {
+        uint64_t before = transfer.size;
+        result = attempt(&transfer);
+        if (response_code(&transfer) == HTTP_BAD_RANGE && before > 0)
+            transfer.size = 0;
+        else if (result == CURLE_OK || result == CURLE_ABORTED_BY_CALLBACK || transfer.has_error ||
+                 transfer.size <= before)
+            break;
+    }
+    if (result == CURLE_OK && !transfer.has_begun && !body_begin(&transfer)) {
+        transfer.has_error = true;
+        result = CURLE_WRITE_ERROR;
+    }
+    return transfer_close(&transfer, result);
+}

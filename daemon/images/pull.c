@@ -1,0 +1,147 @@
+/* Images from the web, by URL or by a name in share/berth/images.json. */
+#include <curl/curl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "common/text.h"
+#include "daemon/images/checksum.h"
+#include "daemon/images/download.h"
+#include "daemon/images/image.h"
+#include "daemon/store/chain.h"
+#include "host/service.h"
+
+struct pull {
+    struct image_draft *draft;
+    const char *url;
+    struct download_options options;
+    struct checksum checksum; /* empty if there is none */
+    struct path part, version;
+};
+
+static bool is_url(const char *text)
+{
+    return strncasecmp(text, "http://", 7) == 0 || strncasecmp(text, "https://", 8) == 0;
+}
+
+/* A name without a version, such as "ubuntu", is the first that has one. */
+static json_t *catalogue_find(struct service *service, const char *name, struct error *error)
+{
+    json_t *catalogue = json_load_file(service_data_path(service, "images.json").text, 0, NULL);
+    json_t *found = NULL;
+    char names[512] = "";
+    size_t length = strlen(name);
+    for (size_t i = 0; !found && i < json_array_size(catalogue); i++) {
+        const char *known = text_member(json_array_get(catalogue, i), "name", "");
+        if (strncasecmp(known, name, length) == 0 && (!known[length] || known[length] == '-'))
+            found = json_incref(json_array_get(catalogue, i));
+        size_t used = strlen(names);
+        snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", known);
+    }
+    json_decref(catalogue);
+    if (!found)
+        error_set(error, ERR_UNKNOWN_IMAGE, "give an http or https URL, or one of %s", names);
+    return found;
+}
+
+static bool checksum_get(struct pull *pull, const char *given, struct error *error)
+{
+    if (!is_url(given))
+        return checksum_parse(given, &pull->checksum) ||
+               error_set(error, ERR_INVALID_FIELD,
+                         "checksum must be sha256:HEX, sha512:HEX or the URL of a list of them");
+    char *list = download_text(given, &pull->options, error);
+    if (!list)
+        return error_prefix(error, "the list of checksums");
+    const char *end = pull->url + strcspn(pull->url, "?#"), *leaf = end;
+    while (leaf > pull->url && leaf[-1] != '/')
+        leaf--;
+    char *name = curl_easy_unescape(NULL, leaf, (int)(end - leaf), NULL);
+    bool ok = (name && *name && checksum_find(list, name, &pull->checksum)) ||
+              error_set(error, ERR_CHECKSUM_MISSING, "the list of checksums has none for %.*s",
+                        (int)(end - leaf), leaf);
+    curl_free(name);
+    free(list);
+    return ok;
+}
+
+/* Any bytes would pass as a raw disk, and then fail to boot without a word. */
+static bool contents_check(uv_file file, struct error *error)
+{
+    static const char *const others[][2] = {
+        {"\x1f\x8b\x08", "a gzip file"},     {"\xfd\x37zXZ", "an xz file"},
+        {"\x28\xb5\x2f\xfd", "a zstd file"}, {"PK\3\4", "a zip file"},
+        {"<!doctype", "a web page"},         {"<html", "a web page"},
+    };
+    char start[16] = "";
+    if (file_read(file, start, sizeof start - 1, 0) <= 0)
+        return error_set(error, ERR_UNSUPPORTED_IMAGE, "the file is empty");
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+        if (strncasecmp(start, others[i][0], strlen(others[i][0])) == 0)
+            return error_set(
+                error, ERR_UNSUPPORTED_IMAGE,
+                "it is %s, not a disk image; `berth image import` takes an unpacked one",
+                others[i][1]);
+    return true;
+}
+
+static bool part_use(struct pull *pull, uv_file file, struct error *error)
+{
+    struct chain_source source = {.path = pull->part.text,
+                                  .format = text_member(pull->draft->request, "format", NULL)};
+    struct chain chain = {0};
+    bool ok = (!*pull->checksum.text || checksum_verify(file, &pull->checksum, error)) &&
+              contents_check(file, error) && chain_open(&chain, &source, error) &&
+              image_flatten(pull->draft, &chain, error);
+    chain_close(&chain);
+    return ok;
+}
+
+/* A download that broke off stays in the state folder, for the next pull of that URL. */
+static bool part_fetch(struct pull *pull, struct error *error)
+{
+    struct path folder = path_join(pull->draft->service->folder.text, "downloads");
+    char name[32];
+    unsigned long long hash = XXH3_64bits(pull->url, strlen(pull->url));
+    snprintf(name, sizeof name, "%016llx.part", hash);
+    pull->part = path_join(folder.text, name);
+    snprintf(name, sizeof name, "%016llx.version", hash);
+    pull->version = path_join(folder.text, name);
+    uv_file file = folder_create(folder.text, error)
+                       ? file_open(pull->part.text, UV_FS_O_RDWR | UV_FS_O_CREAT, error)
+                       : -1;
+    if (file < 0)
+        return false;
+    if (!host_file_lock(file, true)) {
+        file_close(file);
+        return error_set(error, ERR_IMAGE_BUSY, "it is being pulled already");
+    }
+    bool is_whole = download_file(pull->url, file, pull->version.text, &pull->options, error);
+    bool ok = is_whole && part_use(pull, file, error);
+    if (is_whole || file_read(file, name, 1, 0) <= 0) {
+        file_remove(pull->version.text, &(struct error){0});
+        file_remove(pull->part.text, &(struct error){0});
+    } else {
+        struct error cause = *error;
+        error_set(error, cause.code, "%.900s; pull again to resume", cause.message);
+    }
+    file_close(file);
+    return ok;
+}
+
+bool image_pull(struct image_draft *draft, struct error *error)
+{
+    json_t *request = draft->request;
+    const char *reference = text_member(request, "url", "");
+    json_t *entry = is_url(reference) ? NULL : catalogue_find(draft->service, reference, error);
+    struct pull pull = {.draft = draft,
+                        .url = text_member(entry, "url", reference),
+                        .options = {text_member(request, "proxy", NULL),
+                                    text_member(request, "no_proxy", NULL), draft->caller}};
+    const char *checksum = text_member(request, "checksum", text_member(entry, "checksum", NULL));
+    bool ok = is_url(pull.url) && (!checksum || checksum_get(&pull, checksum, error)) &&
+              part_fetch(&pull, error);
+    json_decref(entry);
+    return ok || error_prefix(error, "cannot pull %.300s", reference);
+}

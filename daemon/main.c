@@ -1,0 +1,102 @@
+/* berthd: the service, or with --worker the process that runs one machine. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/server.h"
+#include "common/version.h"
+#include "daemon/service/configuration.h"
+#include "daemon/service/gpus.h"
+#include "daemon/shutdown.h"
+#include "host/confine.h"
+#include "host/manager.h"
+#include "host/service.h"
+#include "host/spawn.h"
+#include "vmm/selftest.h"
+#include "vmm/worker/worker.h"
+
+static const char usage[] =
+    "Usage: berthd [--config FILE] [--SETTING VALUE]... | --help | --version\n"
+    "\n"
+    "Runs the Berth service in the foreground, on berth.sock in the state folder: BERTH_STATE,\n"
+    "or else ~/.local/state/berth. VMs keep running when it ends.\n"
+    "\n"
+    "Settings come from FILE, or berthd.conf in the state folder, as lines of SETTING = VALUE.\n"
+    "Flags override them. Defaults are in brackets.\n"
+    "\n"
+    "  --listen ADDRESS        also serve HTTPS, with tokens, on HOST[:PORT] or :PORT (port 7443)\n"
+    "  --tls-certificate FILE  the certificate chain, in PEM (one that berthd makes)\n"
+    "  --tls-key FILE          its key, in PEM (in the same file)\n"
+    "  --idle-timeout TIME     hang up on a remote client that is silent for this long (60s)\n"
+    "  --upload-limit SIZE     the largest upload (1T)\n"
+    "  --memory-limit SIZE     for all running and paused VMs together (the host's memory)\n"
+    "  --warm-limit SIZE       for the booted machines that `berth run` starts from (4G)\n"
+    "  --log-size SIZE         start a new log past this, and keep three old ones (8M)\n";
+
+static void service_save(void *service)
+{
+    vms_save_all(service, &(struct error){0}); /* which logs its failures */
+}
+
+static void loop_stop(void *service)
+{
+    uv_stop(&((struct service *)service)->loop);
+}
+
+static void service_stop(void *service)
+{
+    service_call(service, loop_stop, service);
+}
+
+static int serve(char **flags)
+{
+    struct path folder;
+    struct service service;
+    struct server server;
+    struct error error;
+    json_object_seed(0); /* before there are threads */
+    host_process_seal_files();
+    json_t *configuration = NULL;
+    if (!host_state_folder(&folder, &error) ||
+        !(configuration = configuration_read(folder.text, flags, &error)) ||
+        !service_open(&service, folder.text, configuration, &error) ||
+        !server_start(&server, &service, &error)) {
+        bool is_usage = error.code == ERR_USAGE;
+        fprintf(stderr, "berthd: %s%s\n", error.message, is_usage ? "; see `berthd --help`" : "");
+        if (is_usage)
+            return 2;
+        return error.code == ERR_ALREADY_RUNNING ? BERTHD_EXIT_ALREADY_RUNNING : 1;
+    }
+    /* So as not to hold on to the folder that it was started in. Not the state folder: Windows
+     * starts no program from one whose path is long. */
+    uv_chdir("/");
+    fprintf(stderr, "berthd: listening on %s\n", server.local_address.text);
+    if (*server.url)
+        fprintf(stderr, "berthd: listening on %s, with the pin %s\n", server.url, server.pin.text);
+    host_manager_report_ready(&(struct host_manager_calls){&service, service_save, service_stop});
+    service_run(&service);
+    if (service_owns_folder(&service))
+        file_remove(server.socket.text, &error);
+    host_manager_report_end(0);
+    _Exit(0); /* calls may be under way on other threads, so no library is cleaned up */
+}
+
+int main(int count, char **arguments)
+{
+    host_process_prepare();
+    if (count >= 3 && strcmp(arguments[1], "--worker") == 0)
+        return worker_main(arguments[2], count > 3 && strcmp(arguments[3], WORKER_GPU_FLAG) == 0);
+    if (count == 2 && strcmp(arguments[1], HOST_FILE_PROXY_ROLE) == 0)
+        return host_file_proxy_main();
+    if (count == 2 && strcmp(arguments[1], GPUS_ROLE) == 0)
+        return gpus_main();
+    if (count >= 3 && strcmp(arguments[1], SELFTEST_ROLE) == 0)
+        return selftest_main(arguments + 2);
+    if (count >= 2 && strcmp(arguments[1], HOST_MANAGER_ROLE) == 0)
+        return host_manager_main(arguments + 2, serve);
+    if (count == 2 && strcmp(arguments[1], "--version") == 0)
+        return puts("berthd " BERTH_VERSION) < 0;
+    if (count == 2 && (strcmp(arguments[1], "--help") == 0 || strcmp(arguments[1], "-h") == 0))
+        return fputs(usage, stdout) < 0;
+    return serve(arguments + 1);
+}

@@ -1,0 +1,243 @@
+#include "daemon/service/service.h"
+
+#include <assert.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/service/events.h"
+#include "daemon/service/log.h"
+#include "daemon/service/process.h"
+#include "daemon/shutdown.h"
+#include "daemon/vm/vm.h"
+#include "host/disk.h"
+#include "host/service.h"
+
+enum { CLOCK_PERIOD_MS = 500 };
+
+struct job {
+    struct job *next;
+    void (*function)(void *argument);
+    void *argument;
+    uv_sem_t done;
+};
+
+static _Thread_local const struct service *locked_service;
+
+void service_lock(struct service *service)
+{
+    assert(!locked_service);
+    uv_mutex_lock(&service->lock);
+    locked_service = service;
+}
+
+void service_unlock(struct service *service)
+{
+    service_assert_locked(service);
+    locked_service = NULL;
+    uv_mutex_unlock(&service->lock);
+}
+
+void service_assert_locked(const struct service *service)
+{
+    assert(locked_service == service);
+}
+
+bool service_wait(struct service *service, uint64_t deadline)
+{
+    service_assert_locked(service);
+    if (!deadline) {
+        uv_cond_wait(&service->changed, &service->lock);
+        return true;
+    }
+    uint64_t now = uv_hrtime();
+    return now < deadline &&
+           uv_cond_timedwait(&service->changed, &service->lock, deadline - now) == 0;
+}
+
+void service_notify(struct service *service)
+{
+    service_assert_locked(service);
+    uv_cond_broadcast(&service->changed);
+}
+
+void service_call(struct service *service, void (*function)(void *argument), void *argument)
+{
+    struct job job = {.function = function, .argument = argument};
+    uv_sem_init(&job.done, 0);
+    service_lock(service);
+    job.next = service->jobs;
+    service->jobs = &job;
+    service_unlock(service);
+    uv_async_send(&service->wake);
+    uv_sem_wait(&job.done);
+    uv_sem_destroy(&job.done);
+}
+
+static void on_wake(uv_async_t *wake)
+{
+    struct service *service = wake->data;
+    service_lock(service);
+    struct job *job = service->jobs;
+    service->jobs = NULL;
+    service_unlock(service);
+    while (job) {
+        struct job *next = job->next;
+        job->function(job->argument);
+        uv_sem_post(&job->done);
+        job = next;
+    }
+    vms_reconcile(service, false);
+}
+
+/* Not libuv's pool: four workers that hang would hold up every other VM. */
+struct task {
+    uv_async_t finished;
+    uv_thread_t thread;
+    void (*function)(void *argument);
+    void *argument;
+};
+
+static void task_run(void *argument)
+{
+    struct task *task = argument;
+    task->function(task->argument);
+    uv_async_send(&task->finished);
+}
+
+static void task_free(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+static void on_task_finished(uv_async_t *finished)
+{
+    uv_thread_join(&((struct task *)finished)->thread);
+    uv_close((uv_handle_t *)finished, task_free);
+}
+
+bool service_detach(struct service *service, void (*function)(void *argument), void *argument)
+{
+    struct task *task = malloc(sizeof *task);
+    if (!task)
+        return false;
+    *task = (struct task){.function = function, .argument = argument};
+    uv_async_init(&service->loop, &task->finished, on_task_finished);
+    if (uv_thread_create(&task->thread, task_run, task) == 0)
+        return true;
+    uv_close((uv_handle_t *)&task->finished, task_free);
+    return false;
+}
+
+bool service_scratch(struct service *service, struct path *folder, struct error *error)
+{
+    return folder_create_unique(path_join(service->folder.text, "scratch").text, folder, error);
+}
+
+bool service_discard(struct service *service, const char *folder, struct error *error)
+{
+    /* No new folder is made for this, so that it works on a full disk. */
+    char name[64];
+    snprintf(name, sizeof name, "scratch/removed-%llx", (unsigned long long)uv_hrtime());
+    struct path discarded = path_join(service->folder.text, name);
+    return file_rename(folder, discarded.text, error) && file_remove(discarded.text, error);
+}
+
+struct path service_data_path(const struct service *service, const char *name)
+{
+    struct path prefix = path_parent(path_parent(service->program.text).text);
+    return path_join(path_join(prefix.text, "share/berth").text, name);
+}
+
+static bool folder_take(struct service *service, struct error *error)
+{
+    struct path path = path_join(service->folder.text, "berthd.pid");
+    service->pid_file = file_open(path.text, UV_FS_O_RDWR | UV_FS_O_CREAT, error);
+    if (service->pid_file < 0)
+        return false;
+    if (!host_file_lock(service->pid_file, true))
+        return error_set(error, ERR_ALREADY_RUNNING, "another berthd already serves %s",
+                         service->folder.text);
+    /* A full disk must not stop the daemon that can free it, so failures here are let pass. */
+    char pid[24];
+    int length = snprintf(pid, sizeof pid, "%d\n", (int)uv_os_getpid());
+    file_write(service->pid_file, pid, (size_t)length);
+    host_disk_resize(service->pid_file, (uint64_t)length);
+    return true;
+}
+
+static bool scratch_remove(void *context, const char *folder, const char *name, struct error *error)
+{
+    (void)context;
+    if (!file_remove(path_join(folder, name).text, error))
+        fprintf(stderr, "berthd: %s\n", error->message);
+    return true;
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    (void)number;
+    uv_stop(handle->loop);
+}
+
+bool service_owns_folder(const struct service *service)
+{
+    uv_fs_t request;
+    bool is_deleted =
+        uv_fs_fstat(NULL, &request, service->pid_file, NULL) == 0 && request.statbuf.st_nlink == 0;
+    uv_fs_req_cleanup(&request);
+    return !is_deleted;
+}
+
+static void on_clock(uv_timer_t *clock)
+{
+    log_bound(clock->data, LOG_OF_DAEMON);
+    if (service_owns_folder(clock->data))
+        vms_reconcile(clock->data, true);
+    else
+        uv_stop(clock->loop);
+}
+
+static bool loop_open(struct service *service, struct error *error)
+{
+    if (uv_loop_init(&service->loop) < 0 ||
+        uv_async_init(&service->loop, &service->wake, on_wake) < 0)
+        return error_set(error, ERR_OUT_OF_RESOURCES, "cannot create the event loop");
+    uv_timer_init(&service->loop, &service->clock);
+    service->wake.data = service->clock.data = service;
+    uv_timer_start(&service->clock, on_clock, 0, CLOCK_PERIOD_MS);
+    for (unsigned i = 0; i < 2; i++) {
+        uv_signal_init(&service->loop, &service->signals[i]);
+        uv_signal_start(&service->signals[i], on_signal, i ? SIGINT : SIGTERM);
+    }
+    return true;
+}
+
+bool service_open(struct service *service, const char *folder, json_t *configuration,
+                  struct error *error)
+{
+    *service = (struct service){
+        .folder = path_of(folder), .configuration = configuration, .events = events_create()};
+    if (!service->events)
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    uv_mutex_init(&service->lock);
+    uv_mutex_init(&service->images_lock);
+    uv_cond_init(&service->changed);
+    size_t size = sizeof service->program.text;
+    struct path scratch = path_join(folder, "scratch");
+    return admission_read_limit(service, error) &&
+           file_check(uv_exepath(service->program.text, &size), "find", "berthd", error) &&
+           host_state_folder_create(folder, error) && folder_take(service, error) &&
+           folder_create(path_join(folder, "vms").text, error) &&
+           folder_create(path_join(folder, "images").text, error) &&
+           folder_create(scratch.text, error) &&
+           folder_visit(scratch.text, scratch_remove, NULL, error) && loop_open(service, error) &&
+           vms_load(service, error);
+}
+
+void service_run(struct service *service)
+{
+    service_detach(service, vms_start_due, service);
+    uv_run(&service->loop, UV_RUN_DEFAULT);
+    processes_terminate(service);
+}

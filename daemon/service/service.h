@@ -1,0 +1,95 @@
+/* The daemon's shared state. Requests run as blocking code on threads of their own; one libuv loop
+ * watches processes, signals and the clock for them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "host/files.h"
+
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_S UINT64_C(1000000000)
+
+struct events;
+struct job;
+struct process;
+struct vm;
+
+struct service {
+    struct path folder;
+    struct path program;   /* berthd itself, which is also the worker */
+    json_t *configuration; /* see daemon/service/configuration.h; never changed */
+    struct events *events;
+    int64_t memory_limit; /* for all live VMs together */
+    uv_file pid_file;     /* locked, so that a folder has one daemon */
+
+    /* Guards the lists and every VM's changing fields. Never held over a slow call. */
+    uv_mutex_t lock;
+    uv_cond_t changed;
+    struct vm *vms; /* by name */
+    struct vm *dirty_vms;
+    struct job *jobs;
+    struct process *processes;
+    json_t
+        *engine_verdict; /* see daemon/service/engines.c: none yet, null if it works, or why not */
+    bool is_trying_engine;
+
+    uv_mutex_t images_lock; /* held while an image is read, replaced or removed */
+
+    uv_loop_t loop;
+    uv_async_t wake;
+    uv_timer_t clock;
+    uv_signal_t signals[2];
+};
+
+/* Takes the folder and finds its VMs. Fails with "already_running" if another daemon has it. */
+bool service_open(struct service *service, const char *folder, json_t *configuration,
+                  struct error *error);
+
+/* Returns when the daemon should end. Nothing has to be finished first: whatever is cut off is
+ * recovered as after a crash, and workers carry on. */
+void service_run(struct service *service);
+
+/* False once the folder has been deleted. Nobody can reach the daemon then, so it ends. */
+bool service_owns_folder(const struct service *service);
+
+/* The service's lock is not recursive, and is never held while waiting for a VM's lock. */
+void service_lock(struct service *service);
+void service_unlock(struct service *service);
+void service_assert_locked(const struct service *service);
+
+/* With the lock held. Waits for service_notify(), and returns false once uv_hrtime() has reached
+ * the deadline. A deadline of 0 is none. */
+bool service_wait(struct service *service, uint64_t deadline);
+void service_notify(struct service *service);
+
+/* Runs the function on the loop's thread and waits for it. */
+void service_call(struct service *service, void (*function)(void *argument), void *argument);
+
+/* From the loop's thread: runs the function on a new thread. */
+bool service_detach(struct service *service, void (*function)(void *argument), void *argument);
+
+/* A new folder beside the VMs and images, to be filled and renamed into place. A daemon removes
+ * all of these when it starts. */
+bool service_scratch(struct service *service, struct path *folder, struct error *error);
+
+/* Takes a folder away in one step, then removes its contents. */
+bool service_discard(struct service *service, const char *folder, struct error *error);
+
+/* A file installed with Berth, below share/berth. */
+struct path service_data_path(const struct service *service, const char *name);
+
+int64_t service_free_space(const struct service *service);
+json_t *service_describe_host(struct service *service);
+
+enum { CALLER_PIECE_SIZE = 64 << 10 };
+
+/* Whoever is waiting for a long call. */
+struct caller {
+    bool (*write)(struct caller *caller, const void *data, size_t size); /* false once gone */
+    bool (*progress)(struct caller *caller, json_t *report);             /* consumes it */
+    bool (*is_gone)(struct caller *caller);
+    /* Waits a moment at most. True if a write of CALLER_PIECE_SIZE would not block. */
+    bool (*is_ready)(struct caller *caller);
+    /* The next piece of what it uploads: a count, 0 at the end, or -1 if that is cut off. */
+    int64_t (*read)(struct caller *caller, void *data, size_t size);
+};

@@ -1,0 +1,43 @@
+/* An image made from a stopped VM: its boot disk as it is now, and the kernel that it boots. */
+#include "common/text.h"
+#include "daemon/images/image.h"
+#include "daemon/snapshots/internal.h"
+#include "daemon/store/chain.h"
+
+static bool boot_file_copy(const char *from, const char *folder, const char *name,
+                           struct error *error)
+{
+    return !*from || file_copy(from, path_join(folder, name).text, error);
+}
+
+static bool vm_copy(struct vm *vm, struct image_draft *draft, struct error *error)
+{
+    json_t *overlays = checkpoint_chain(vm->record, DRIVE_BOOT);
+    if (!overlays)
+        return error_set(error, ERR_NO_BOOT_DISK, "VM %s was not created with --image", vm->name);
+    struct chain chain = {0};
+    bool ok = drive_open(&chain, vm->record, vm->folder.text, DRIVE_BOOT, overlays, 0,
+                         DRIVE_READ_ONLY, error) &&
+              image_flatten(draft, &chain, error);
+    chain_close(&chain);
+    struct direct_boot boot;
+    if (!ok || !vm_direct_boot(vm, &boot))
+        return ok;
+    json_object_set_new(draft->record, "append", json_string(boot.append));
+    return boot_file_copy(boot.kernel.text, draft->folder.text, IMAGE_KERNEL, error) &&
+           boot_file_copy(boot.initrd.text, draft->folder.text, IMAGE_INITRD, error);
+}
+
+bool image_commit(struct image_draft *draft, struct error *error)
+{
+    struct vm *vm = vm_find(draft->service, text_member(draft->request, "vm", ""), error);
+    if (!vm)
+        return false;
+    bool ok = vm_lock(vm, VM_STOPPED, "make an image of", error);
+    if (ok) {
+        ok = vm_copy(vm, draft, error);
+        vm_unlock(vm);
+    }
+    vm_release(vm);
+    return ok;
+}

@@ -1,0 +1,42 @@
+/* Snapshots, forks and archives of VMs. Calls block and take turns, as in daemon/vm/vm.h. */
+#pragma once
+
+#include "daemon/vm/vm.h"
+
+enum { SNAPSHOT_LIMIT = 1000 };
+
+/* Descriptions are new references. The list is oldest first, so parents come before children. */
+json_t *vm_snapshots_describe(struct vm *vm);
+json_t *vm_snapshot_describe(struct vm *vm, const char *name, struct error *error);
+
+bool vm_snapshot_take(struct vm *vm, const char *name, bool live, struct error *error);
+
+/* Drops the present. The VM then runs if the snapshot has memory, and is stopped otherwise. */
+bool vm_snapshot_restore(struct vm *vm, const char *name, struct error *error);
+bool vm_snapshot_remove(struct vm *vm, const char *name, struct error *error);
+
+/* `request` has the new name, perhaps a snapshot, and settings that can change at any time. Returns
+ * the running fork, to release, or NULL. */
+struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct error *error);
+
+/* As vm_start(), but a VM that has never run continues from a cached snapshot of its image and
+ * shape. If there is none, it boots, and leaves one there once its agent answers. */
+bool vm_start_warm(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error);
+
+/* Reads everything that the VM needs. Returns {files, size, damage}, or NULL if it cannot look. */
+json_t *vm_verify(struct vm *vm, struct error *error);
+
+/* Writes the archive to the caller. */
+bool vm_export(struct vm *vm, struct caller *caller, struct error *error);
+
+struct import_request {
+    const char *name;   /* NULL for the one in the archive */
+    bool is_privileged; /* the caller may have settings that open the host */
+    /* The next piece of the archive: its size, 0 at the end, or -1. */
+    int64_t (*read)(void *context, void *data, size_t size);
+    void *context;
+};
+
+/* Returns the new VM, to release, or NULL. */
+struct vm *vm_import(struct service *service, const struct import_request *request,
+                     struct error *error);

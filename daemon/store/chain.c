@@ -1,0 +1,154 @@
+#include "daemon/store/chain.h"
+
+#include <string.h>
+
+#include "common/text.h"
+#include "host/identity.h"
+#include "host/service.h"
+
+uv_file input_open(const char *path, int flags, uv_stat_t *status, struct error *error)
+{
+    if (!file_stat(path, status, error))
+        return -1;
+    if ((status->st_mode & S_IFMT) == S_IFREG || (status->st_mode & S_IFMT) == S_IFBLK)
+        return file_open(path, flags, error);
+    error_set(error, ERR_INVALID_FILE, "%s is not a file", path);
+    return -1;
+}
+
+static bool layer_open(struct chain *chain, const struct chain_source *source,
+                       struct block_description *description, struct error *error)
+{
+    if (chain->count == CHAIN_LIMIT)
+        return error_set(error, ERR_UNSUPPORTED_IMAGE,
+                         "%s: a disk may have at most %d layers, and no loop of backing files",
+                         source->path, CHAIN_LIMIT);
+    uv_stat_t status;
+    struct block_layer *layer = &chain->layers[chain->count];
+    int flags = source->writable ? UV_FS_O_RDWR : UV_FS_O_RDONLY;
+    layer->file = input_open(source->path, flags, &status, error);
+    if (layer->file < 0)
+        return false;
+    chain->is_own[chain->count++] = source->is_own;
+    if (source->format && !block_format_parse(source->format, &layer->format))
+        return error_set(error, ERR_UNSUPPORTED_IMAGE, "%s: unknown format \"%s\"", source->path,
+                         source->format);
+    if ((!source->format && !block_format_detect(layer->file, &layer->format, error)) ||
+        !(chain->is_in_use ? block_layer_glance : block_layer_describe)(*layer, description, error))
+        return error_prefix(error, "%s", source->path);
+    if (description->size == 0)
+        return error_set(error, ERR_DAMAGED_IMAGE, "%s is empty", source->path);
+    if (source->writable && !block_format_is_writable(layer->format))
+        return error_set(error, ERR_UNSUPPORTED_IMAGE,
+                         "%s: Berth does not write to %s images; give it as --image, or readonly",
+                         source->path, block_format_name(layer->format));
+    if (chain->count == 1) {
+        chain->size = description->size;
+        chain->identities = json_array();
+    }
+    json_int_t modified = (json_int_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
+    json_array_append_new(chain->identities,
+                          json_pack("{so ss sI so}", "file", text_from(source->path), "format",
+                                    block_format_name(layer->format), "size",
+                                    (json_int_t)status.st_size, "modified",
+                                    json_sprintf("%" JSON_INTEGER_FORMAT, modified)));
+    return true;
+}
+
+bool chain_open_alone(struct chain *chain, const struct chain_source *source, struct error *error)
+{
+    struct block_description description;
+    return layer_open(chain, source, &description, error);
+}
+
+static bool backing_approve(const struct chain_source *source, const char *name,
+                            struct path *backing, struct error *error)
+{
+    struct path named =
+        path_is_absolute(name) ? path_of(name) : path_join(path_parent(source->path).text, name);
+    if (source->allow_backing) {
+        struct path allowed;
+        if (!path_resolve(source->allow_backing, &allowed, error))
+            return false;
+        if (!path_resolve(named.text, backing, error))
+            return error_prefix(error, "the backing file of %s", source->path);
+        allowed = path_join(allowed.text, "");
+        if (strncmp(backing->text, allowed.text, strlen(allowed.text)) == 0)
+            return host_identity_check_path(backing->text, error);
+        named = *backing;
+    }
+    return error_set(error, ERR_BACKING_NOT_ALLOWED,
+                     "%s names the backing file %s; if you trust that, allow its folder with "
+                     "--allow-backing",
+                     source->path, named.text);
+}
+
+bool chain_open(struct chain *chain, const struct chain_source *source, struct error *error)
+{
+    struct chain_source next = *source;
+    struct path path;
+    char format[sizeof((struct block_description *)0)->backing_format];
+    for (;;) {
+        struct block_description description = {0};
+        struct path backing;
+        if (!layer_open(chain, &next, &description, error))
+            return false;
+        if (!*description.backing_name)
+            return true;
+        if (!backing_approve(&next, description.backing_name, &backing, error))
+            return false;
+        path = backing;
+        memcpy(format, description.backing_format, sizeof format);
+        next = (struct chain_source){path.text, *format ? format : NULL,
+                                     .allow_backing = next.allow_backing};
+    }
+}
+
+bool chain_reopen(struct chain *chain, json_t *identities, const char *folder, bool writable,
+                  struct error *error)
+{
+    for (size_t i = 0; i < json_array_size(identities); i++) {
+        json_t *then = json_array_get(identities, i);
+        const char *name = text_member(then, "file", "");
+        struct path path = path_is_absolute(name) ? path_of(name) : path_join(folder, name);
+        struct chain_source source = {.path = path.text,
+                                      .format = text_member(then, "format", ""),
+                                      .writable = writable && i == 0,
+                                      .is_own = !path_is_absolute(name)};
+        if (!chain_open_alone(chain, &source, error))
+            return false;
+        json_t *now = json_array_get(chain->identities, chain->count - 1);
+        bool is_same =
+            !json_object_get(then, "modified") || /* one of Berth's own files */
+            (json_equal(json_object_get(then, "size"), json_object_get(now, "size")) &&
+             json_equal(json_object_get(then, "modified"), json_object_get(now, "modified")));
+        if (!is_same)
+            return error_set(
+                error, ERR_IMAGE_CHANGED,
+                "%s has changed since the VM was created or a snapshot was taken on "
+                "top of it; put the original back with its time stamp, or create the VM again",
+                path.text);
+    }
+    return true;
+}
+
+bool chain_lock(const struct chain *chain, bool writable, struct error *error)
+{
+    for (unsigned i = 0; i < chain->count; i++) {
+        bool is_written = writable && i == 0;
+        if ((is_written || !chain->is_own[i]) && !host_file_lock(chain->layers[i].file, is_written))
+            return error_set(error, ERR_FILE_IN_USE,
+                             "%s is in use, and a file that is written cannot be shared; stop the "
+                             "other VM, or give the file as --image or readonly in both",
+                             text_member(json_array_get(chain->identities, i), "file", ""));
+    }
+    return true;
+}
+
+void chain_close(struct chain *chain)
+{
+    for (unsigned i = 0; i < chain->count; i++)
+        file_close(chain->layers[i].file);
+    json_decref(chain->identities);
+    *chain = (struct chain){0};
+}

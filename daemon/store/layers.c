@@ -1,0 +1,178 @@
+#include "daemon/store/layers.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "devices/bytes.h"
+#include "host/descriptor.h"
+#include "host/disk.h"
+
+enum { UNIT = 64 << 10 };
+
+struct layer_name layer_name_new(const char *kind)
+{
+    uint64_t number = uv_hrtime();
+    uv_random(NULL, NULL, &number, sizeof number, 0, NULL);
+    struct layer_name name;
+    snprintf(name.text, sizeof name.text, "layer-%016" PRIx64 ".%s", number, kind);
+    return name;
+}
+
+struct layer_name layer_name_numbered(const char *stem, unsigned index)
+{
+    struct layer_name name;
+    snprintf(name.text, sizeof name.text, "%s.%u", stem, index);
+    if (index == 0)
+        name.text[strlen(stem)] = '\0';
+    return name;
+}
+
+bool layer_name_is_valid(const char *name)
+{
+    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789.-");
+    if (!strcmp(name, LAYER_FIRST_OVERLAY) || !strcmp(name, LAYER_VARIABLES))
+        return true;
+    return (!strncmp(name, "layer-", 6) || !strncmp(name, "saved.", 6)) && !name[length] &&
+           length < sizeof(struct layer_name) && name[length - 1] != '.';
+}
+
+uv_file layer_create(const char *folder, const char *name, struct error *error)
+{
+    return file_open(path_join(folder, name).text, UV_FS_O_RDWR | UV_FS_O_CREAT | UV_FS_O_EXCL,
+                     error);
+}
+
+uv_file layer_open(const char *folder, const char *name, struct error *error)
+{
+    return file_open(path_join(folder, name).text, UV_FS_O_RDONLY, error);
+}
+
+json_t *layer_copy(const char *from_folder, const char *name, const char *to_folder,
+                   const char *kind, struct error *error)
+{
+    enum { COPY_LIMIT = 16 << 20 };
+    struct layer_name copy = layer_name_new(kind);
+    size_t size;
+    char *bytes = file_load(path_join(from_folder, name).text, COPY_LIMIT, &size, error);
+    uv_file file = bytes ? layer_create(to_folder, copy.text, error) : -1;
+    bool ok = file >= 0 && descriptor_write(file, bytes, size, 0, copy.text, error) &&
+              descriptor_sync(file, copy.text, error);
+    file_close(file);
+    free(bytes);
+    return ok ? json_string(copy.text) : NULL;
+}
+
+bool layer_is_private(const char *folder, const char *name)
+{
+    uv_stat_t status;
+    return file_stat(path_join(folder, name).text, &status, &(struct error){0}) &&
+           status.st_nlink == 1;
+}
+
+uint64_t layer_space(const char *folder, const char *name)
+{
+    uv_stat_t status;
+    return file_stat(path_join(folder, name).text, &status, &(struct error){0})
+               ? status.st_blocks * 512
+               : 0;
+}
+
+void layers_add(json_t *set, const char *name)
+{
+    if (name && *name)
+        json_object_set_new(set, name, json_true());
+}
+
+bool layers_link(const char *from_folder, const char *to_folder, json_t *set, struct error *error)
+{
+    for (void *at = json_object_iter(set); at; at = json_object_iter_next(set, at)) {
+        const char *name = json_object_iter_key(at);
+        if (!file_link(path_join(from_folder, name).text, path_join(to_folder, name).text, error))
+            return false;
+    }
+    return true;
+}
+
+struct sweep {
+    json_t *kept;
+    bool is_clean;
+};
+
+static bool sweep_one(void *context, const char *folder, const char *name, struct error *error)
+{
+    struct sweep *sweep = context;
+    if (layer_name_is_valid(name) && !json_object_get(sweep->kept, name) &&
+        !file_remove(path_join(folder, name).text, error))
+        sweep->is_clean = false;
+    return true;
+}
+
+bool layers_delete_unreferenced(const char *folder, json_t *kept)
+{
+    struct sweep sweep = {kept, true};
+    return folder_visit(folder, sweep_one, &sweep, &(struct error){0}) && sweep.is_clean;
+}
+
+static size_t unit_size(size_t at, size_t size)
+{
+    return size - at < UNIT ? size - at : UNIT;
+}
+
+bool layer_walk(uv_file file, const char *what, layer_visitor *visit, void *context,
+                struct error *error)
+{
+    int64_t end = host_disk_size(file);
+    char *bytes = malloc(LAYER_PIECE_MAX);
+    bool ok = file_check(bytes ? end : UV_ENOMEM, "read", what, error);
+    for (uint64_t offset = 0; ok && bytes && offset < (uint64_t)end; offset += LAYER_PIECE_MAX) {
+        uint64_t hole = host_disk_hole_size(file, offset);
+        if (hole >= (uint64_t)end - offset)
+            break;
+        offset += hole - hole % LAYER_PIECE_MAX;
+        size_t size = (uint64_t)end - offset < LAYER_PIECE_MAX ? end - offset : LAYER_PIECE_MAX;
+        ok = descriptor_read(file, bytes, size, offset, what, error);
+        for (size_t start = 0, at = 0; ok && start < size; start = at += UNIT) {
+            while (at < size && !bytes_are_zero(bytes + at, unit_size(at, size)))
+                at += unit_size(at, size);
+            ok = at == start || visit(context, offset + start, bytes + start, at - start, error);
+        }
+    }
+    free(bytes);
+    return ok && visit(context, (uint64_t)end, "", 0, error);
+}
+
+static bool piece_hash(void *sum, uint64_t offset, const void *data, size_t size,
+                       struct error *error)
+{
+    (void)error;
+    uint64_t words[] = {*(uint64_t *)sum, offset, XXH3_64bits(data, size)};
+    *(uint64_t *)sum = XXH3_64bits(words, sizeof words);
+    return true;
+}
+
+json_t *layer_checksum(const char *folder, const char *name, struct error *error)
+{
+    uint64_t sum = 0;
+    uv_file file = layer_open(folder, name, error);
+    bool ok = file >= 0 && layer_walk(file, name, piece_hash, &sum, error);
+    file_close(file);
+    char text[17];
+    snprintf(text, sizeof text, "%016" PRIx64, sum);
+    return ok ? json_string(text) : NULL;
+}
+
+bool layer_check(const char *folder, const char *name, json_t *checksum, struct error *error)
+{
+    uv_stat_t status;
+    if (!checksum)
+        return file_stat(path_join(folder, name).text, &status, error);
+    json_t *found = layer_checksum(folder, name, error);
+    bool ok = found && (json_equal(found, checksum) ||
+                        error_set(error, ERR_DAMAGED_IMAGE,
+                                  "%s is damaged: its checksum does not match", name));
+    json_decref(found);
+    return ok;
+}

@@ -1,0 +1,244 @@
+#include "daemon/store/manifest.h"
+
+#include <string.h>
+
+#include "common/members.h"
+#include "common/text.h"
+#include "daemon/boot/settings.h"
+#include "daemon/images/image.h"
+#include "daemon/snapshots/internal.h"
+#include "daemon/store/archive.h"
+
+enum { FILE_LIMIT = 64 * SNAPSHOT_LIMIT, PATH_COUNT_LIMIT = 1024 };
+
+struct translation {
+    json_t *theirs, *ours;
+    json_t *files; /* a set */
+    const char *folder;
+    bool is_privileged;
+    struct error *error;
+};
+
+static bool malformed(struct translation *translation, const char *what)
+{
+    struct error fault;
+    error_set(&fault, ERR_INTERNAL, "its manifest has %s", what);
+    return archive_damaged(fault.message, translation->error);
+}
+
+static bool files_list(struct translation *translation, json_t *files)
+{
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const char *name = item_text(files, i);
+        bool is_fit = layer_name_is_valid(name) || !strcmp(name, LAYER_SEED) ||
+                      !strcmp(name, IMAGE_DISK) || !strcmp(name, IMAGE_KERNEL) ||
+                      !strcmp(name, IMAGE_INITRD);
+        if (!is_fit || i == FILE_LIMIT || json_object_get(translation->files, name))
+            return malformed(translation, "a bad list of files");
+        layers_add(translation->files, name);
+    }
+    return true;
+}
+
+static bool is_listed(struct translation *translation, const char *name)
+{
+    return json_object_get(translation->files, name) ||
+           malformed(translation, "a file that it does not hold");
+}
+
+static bool are_listed(struct translation *translation, json_t *names, size_t limit)
+{
+    bool ok = (json_is_array(names) && json_array_size(names) <= limit) ||
+              malformed(translation, "a bad list of layers");
+    for (size_t i = 0; ok && i < json_array_size(names); i++)
+        ok = is_listed(translation, item_text(names, i));
+    return ok;
+}
+
+static bool layers_translate(struct translation *translation, json_t *from, json_t *to)
+{
+    json_t *layers = json_object_get(from, "layers");
+    if (!json_array_size(layers) || json_array_size(layers) > CHAIN_LIMIT)
+        return malformed(translation, "a bad list of layers");
+    for (size_t i = 0; i < json_array_size(layers); i++) {
+        json_t *layer = json_array_get(layers, i);
+        if (!is_listed(translation, text_member(layer, "file", "")))
+            return false;
+        json_array_append_new(member_array(to, "layers"),
+                              json_pack("{ss ss}", "file", text_member(layer, "file", ""), "format",
+                                        text_member(layer, "format", "")));
+    }
+    return true;
+}
+
+/* What stands here for a path of the other host: that of the copy. NULL if there is no copy. */
+static json_t *path_translate(struct translation *translation, const char *path)
+{
+    json_t *frozen = json_object_get(json_object_get(translation->theirs, "frozen"), path);
+    const char *copy =
+        text_member(json_array_get(json_object_get(frozen, "layers"), 0), "file", "");
+    if (!is_listed(translation, copy))
+        return NULL;
+    json_t *label = text_from(path_join(translation->folder, copy).text);
+    json_t *entry =
+        member_object(member_object(translation->ours, "frozen"), json_string_value(label));
+    if (json_object_size(entry) || layers_translate(translation, frozen, entry))
+        return label;
+    json_decref(label);
+    return NULL;
+}
+
+static bool member_translate(struct translation *translation, json_t *holder, const char *key)
+{
+    return !json_object_get(holder, key) ||
+           !json_object_set_new(holder, key,
+                                path_translate(translation, text_member(holder, key, "")));
+}
+
+static bool field_names_paths(const struct field *field)
+{
+    for (const struct field *member = field->members; member && member->name; member++)
+        if (field_names_paths(member))
+            return true;
+    return field->kind == FIELD_PATH || field->kind == FIELD_NAME_OR_PATH;
+}
+
+/* Nothing in an archive opens this host to the guest, or the guest to other hosts. */
+static json_t *settings_translate(struct translation *translation, json_t *theirs)
+{
+    json_t *given = json_is_object(theirs) ? json_deep_copy(theirs) : json_object();
+    json_t *disks = json_object_get(given, "disks"), *ports = json_object_get(given, "publish");
+    bool ok = member_translate(translation, given, "kernel") &&
+              member_translate(translation, given, "initrd");
+    for (size_t i = 0; ok && i < json_array_size(disks); i++)
+        ok = member_translate(translation, json_array_get(disks, i), "file");
+    for (size_t i = 0; i < json_array_size(ports); i++)
+        json_object_del(json_array_get(ports, i), "host_address");
+    /* It is only shown, as the image itself has come along. */
+    if (json_object_get(given, "image") &&
+        !name_check("", text_member(given, "image", ""), &(struct error){0}))
+        json_object_set_new(given, "image", json_string("imported"));
+    for (const struct field *field = settings_fields; field->name; field++) {
+        const char *name = field->name;
+        bool is_translated = !strcmp(name, "kernel") || !strcmp(name, "initrd") ||
+                             !strcmp(name, "disks") || !strcmp(name, "image");
+        if ((field_names_paths(field) && !is_translated) ||
+            (field->is_privileged && !translation->is_privileged) || !strcmp(name, "allow_host") ||
+            !strcmp(name, "ttl") || !strcmp(name, "autostart"))
+            json_object_del(given, name);
+    }
+    json_t *settings = ok ? settings_create(given, translation->error) : NULL;
+    json_decref(given);
+    return settings;
+}
+
+static bool overlays_translate(struct translation *translation, json_t *from, json_t *to)
+{
+    json_t *overlays = json_object_get(from, "overlays");
+    bool ok = true;
+    for (void *at = json_object_iter(overlays); ok && at;
+         at = json_object_iter_next(overlays, at)) {
+        const char *theirs = json_object_iter_key(at);
+        json_t *drive =
+            strcmp(theirs, DRIVE_BOOT) ? path_translate(translation, theirs) : json_string(theirs);
+        ok = drive && are_listed(translation, json_object_iter_value(at), CHAIN_LIMIT);
+        if (ok) {
+            json_object_set_new(member_object(to, "overlays"), json_string_value(drive),
+                                json_deep_copy(json_object_iter_value(at)));
+            member_array(member_object(translation->ours, "overlays"), json_string_value(drive));
+        }
+        json_decref(drive);
+    }
+    json_t *attached = drives_attached(to);
+    for (size_t i = 0; ok && i < json_array_size(attached); i++)
+        ok = checkpoint_chain(to, text_member(json_array_get(attached, i), "drive", "")) ||
+             malformed(translation, "a disk without layers");
+    json_decref(attached);
+    return ok;
+}
+
+static void choice_translate(json_t *from, json_t *to, const char *key, const char *one,
+                             const char *other)
+{
+    if (!strcmp(text_member(from, key, ""), one) || !strcmp(text_member(from, key, ""), other))
+        member_copy(to, from, key);
+}
+
+static bool checkpoint_translate(struct translation *translation, json_t *from, json_t *to)
+{
+    json_t *state = json_object_get(from, "state"), *memory = json_object_get(state, "memory");
+    const char *seed = text_member(from, "seed", ""),
+               *variables = text_member(from, "variables", "");
+    if (json_object_set_new(to, "settings",
+                            settings_translate(translation, json_object_get(from, "settings"))) ||
+        !overlays_translate(translation, from, to) || (*seed && !is_listed(translation, seed)) ||
+        (*variables && !is_listed(translation, variables)) ||
+        (state && !(is_listed(translation, text_member(state, "file", "")) &&
+                    are_listed(translation, memory, MACHINE_MAX_MEMORY_LAYERS))))
+        return false;
+    json_object_update_new(to, json_pack("{ss ss}", "seed", seed, "variables", variables));
+    if (state)
+        json_object_set_new(to, "state",
+                            json_pack("{ss so}", "file", text_member(state, "file", ""), "memory",
+                                      json_deep_copy(memory)));
+    choice_translate(from, to, VM_FIRMWARE, "bios", "uefi");
+    choice_translate(from, to, "identity", "host_name", "all");
+    return true;
+}
+
+/* A parent is an earlier snapshot, so there is no loop. */
+static bool reference_translate(struct translation *translation, json_t *from, json_t *to,
+                                const char *key)
+{
+    if (json_object_get(from, key) &&
+        !record_snapshot(translation->ours, text_member(from, key, "")))
+        return malformed(translation, "a snapshot that descends from none");
+    member_copy(to, from, key);
+    return true;
+}
+
+static bool snapshot_translate(struct translation *translation, json_t *from)
+{
+    const char *name = text_member(from, "name", "");
+    if (!name_check("", name, translation->error) || record_snapshot(translation->ours, name) ||
+        record_checkpoint(translation->ours, SNAPSHOT_LIMIT))
+        return malformed(translation, "a bad list of snapshots");
+    json_t *to = json_pack("{ss sI}", "name", name, "created",
+                           (json_int_t)(uint32_t)member_number(from, "created"));
+    bool ok = reference_translate(translation, from, to, "parent") &&
+              checkpoint_translate(translation, from, to);
+    json_object_set_new(to, "settings", settings_of_machine(json_object_get(to, "settings")));
+    json_array_append_new(member_array(translation->ours, "snapshots"), to);
+    return ok;
+}
+
+static bool base_translate(struct translation *translation)
+{
+    json_t *from = json_object_get(translation->theirs, "base");
+    json_t *to = member_object(translation->ours, "base");
+    bool has_kernel = member_is_on(from, "kernel"), has_initrd = member_is_on(from, "initrd");
+    json_object_update_new(to, json_pack("{sb sb ss*}", "kernel", has_kernel, "initrd", has_initrd,
+                                         "append", text_member(from, "append", NULL)));
+    return (!json_object_get(from, "layers") || layers_translate(translation, from, to)) &&
+           (!has_kernel || is_listed(translation, IMAGE_KERNEL)) &&
+           (!has_initrd || is_listed(translation, IMAGE_INITRD));
+}
+
+json_t *manifest_to_record(json_t *manifest, const char *folder, bool is_privileged,
+                           struct error *error)
+{
+    json_t *theirs = json_object_get(manifest, "record"), *ours = json_object(), *snapshot;
+    struct translation translation = {theirs, ours, json_object(), folder, is_privileged, error};
+    bool ok = (json_is_object(theirs) || malformed(&translation, "no record")) &&
+              (json_object_size(json_object_get(theirs, "frozen")) <= PATH_COUNT_LIMIT ||
+               malformed(&translation, "too many disks")) &&
+              files_list(&translation, json_object_get(manifest, "files")) &&
+              base_translate(&translation) && checkpoint_translate(&translation, theirs, ours);
+    for (size_t m = 1; ok && (snapshot = record_checkpoint(theirs, m)); m++)
+        ok = snapshot_translate(&translation, snapshot);
+    ok = ok && reference_translate(&translation, theirs, ours, "snapshot");
+    json_decref(translation.files);
+    if (!ok)
+        json_decref(ours);
+    return ok ? ours : NULL;
+}

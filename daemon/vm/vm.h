@@ -1,0 +1,111 @@
+/* The VMs, and the calls that users make on them. Calls block and may come from any thread; those
+ * that change one VM take turns. A call that fails has changed nothing. */
+#pragma once
+
+#include "daemon/service/fields.h"
+#include "daemon/service/service.h"
+
+struct watch;
+
+/* All that a description depends on. */
+struct vm_facts {
+    json_t *record, *status;
+    const void *watch, *activity;
+    uintptr_t is_quiesced; /* as wide as the others, since they are compared as bytes */
+};
+
+struct vm {
+    struct service *service;
+    char name[NAME_LIMIT + 1];
+
+    /* Under the service's lock. The JSON values are replaced, never changed. */
+    struct vm *next;
+    unsigned references;
+    json_t *record;       /* as on disk; see docs/api.md. Only changed during a turn */
+    json_t *status;       /* the worker's latest, or NULL if there is none */
+    struct watch *watch;  /* NULL once the worker has gone */
+    int pid;              /* the worker's, or 0 */
+    const char *activity; /* set while somebody has the turn: a state to show, or "" */
+    bool is_recovering;   /* not yet compared with a worker that an earlier daemon left */
+    bool is_removed;
+    bool is_quiesced; /* paused by the service for a moment, which users do not see */
+    bool is_dirty;    /* it may have changed since it was last tended */
+    struct vm *next_dirty;
+    json_t *entry;            /* as it was last listed, */
+    struct vm_facts listed;   /* and what that followed from */
+    const char *announced;    /* the state that its latest event told */
+    uint64_t kill_deadline;   /* if not 0, a kill is under way; by then the process is ended */
+    uint64_t retry_time;      /* after a failure in the background */
+    uint64_t compaction_time; /* if not 0, when to look for layers to merge */
+
+    _Atomic bool has_identity; /* its guest has been given the identity that the record says */
+    _Atomic bool is_touched;   /* a user has reached into its guest */
+
+    /* Last, so that a walk over all VMs touches one page of each. */
+    struct path folder;
+    struct path socket; /* its worker's */
+};
+
+/* Both return a reference to release, or NULL. */
+struct vm *vm_find(struct service *service, const char *name, struct error *error);
+struct vm *vm_create(struct service *service, json_t *definition, struct error *error);
+void vm_release(struct vm *vm);
+
+json_t *vm_describe(struct vm *vm);
+json_t *vms_describe(struct service *service); /* the descriptions are shared: change none */
+
+/* The same with each description's JSON text, as an array of entries, which are arrays too. */
+enum { VM_ENTRY_DESCRIPTION, VM_ENTRY_TEXT };
+json_t *vms_list(struct service *service);
+
+bool vm_set_idempotency_key(struct vm *vm, const char *fingerprint, struct error *error);
+bool vm_has_idempotency_key(struct vm *vm, const char *fingerprint);
+
+bool vm_change(struct vm *vm, json_t *changes, struct error *error);
+bool vm_remove(struct vm *vm, bool force, struct error *error);
+
+bool vm_start(struct vm *vm, struct error *error); /* also continues a saved VM */
+bool vm_restore(struct vm *vm, struct error *error);
+bool vm_save(struct vm *vm, struct error *error);
+bool vm_pause(struct vm *vm, struct error *error);
+bool vm_resume(struct vm *vm, struct error *error);
+bool vm_kill(struct vm *vm, struct error *error); /* from any state; drops a saved state */
+
+/* Presses the power button and waits for the guest. */
+bool vm_stop(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error);
+
+struct vm_condition {
+    const char *until; /* "ready", "stopped" or "log" */
+    const char *text;  /* what the serial log is to contain */
+    int64_t timeout_s; /* 0 for none */
+};
+
+bool vm_wait(struct vm *vm, const struct vm_condition *condition, struct caller *caller,
+             struct error *error);
+
+/* A stream to the agent, once that has set the guest's clock and mounted its shares; or -1. */
+uv_file vm_open_agent(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error);
+
+/* Sends the serial log of this boot, or of the one before. */
+bool vm_send_log(struct vm *vm, bool previous, bool follow, struct caller *caller,
+                 struct error *error);
+
+/* Calls to the worker of a running or paused VM that need no turn; see vmm/worker/worker.h. `verb`
+ * completes "cannot ... VM". `arguments` is consumed. */
+json_t *vm_call_worker(struct vm *vm, const char *verb, const char *call, json_t *arguments,
+                       struct error *error);
+uv_file vm_open_stream(struct vm *vm, const char *verb, const char *call, json_t *arguments,
+                       struct error *error);
+
+/* A running or paused VM's screen as a PNG image, for free(), or NULL. */
+char *vm_screenshot(struct vm *vm, size_t *size, struct error *error);
+
+/* Types on a running VM's keyboard, and returns once the guest has read it all. */
+bool vm_type_keys(struct vm *vm, const char *text, bool literal, struct caller *caller,
+                  struct error *error);
+
+/* For the service: reads its limit and the records, and starts what is due in the background. */
+bool admission_read_limit(struct service *service, struct error *error);
+bool vms_load(struct service *service, struct error *error);
+void vms_reconcile(struct service *service,
+                   bool all); /* or only those that may just have changed */

@@ -1,0 +1,25 @@
+/* Verifies restored memory on a thread of its own while the guest runs. */
+#pragma once
+
+#include "host/event.h"
+#include "vmm/memory/memory.h"
+
+/* Starts zeroed. */
+struct memory_check {
+    const struct memory *memory; /* NULL while there is no thread */
+    uv_async_t *wake;
+    uv_thread_t thread;
+    struct host_event *hurry;
+    _Atomic bool cancel, finished;
+    bool intact;
+    struct error error;
+};
+
+/* Sends `wake` once `finished` is set. */
+bool memory_check_start(struct memory_check *check, const struct memory *memory, uv_async_t *wake,
+                        struct error *error);
+bool memory_check_wait(struct memory_check *check, struct error *error);
+void memory_check_cancel(struct memory_check *check);
+
+/* It gives the guest half a second's head start, unless this or a wait comes first. */
+void memory_check_hurry(struct memory_check *check);

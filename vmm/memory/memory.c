@@ -1,0 +1,67 @@
+#include "vmm/memory/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "devices/layout.h"
+#include "vmm/memory/layer.h"
+
+bool memory_open(struct memory *memory, uint64_t size, const uv_file *files, unsigned file_count,
+                 struct error *error)
+{
+    const struct memory_table *table = &memory->table;
+    for (uint32_t i = 0; i < table->layer_count; i++)
+        if (!memory_layer_find(&table->layers[i], files, file_count, &memory->files[i], error))
+            return false;
+    memory->size = size;
+    memory->low_size = size < LAYOUT_LOW_RAM_LIMIT ? size : LAYOUT_LOW_RAM_LIMIT;
+    memory->backed = calloc(size / MEMORY_GRANULE, sizeof *memory->backed);
+    if (!memory->backed)
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    return memory_map(memory, error);
+}
+
+void memory_close(struct memory *memory)
+{
+    host_ram_destroy(memory->ram);
+    memory_table_free(&memory->table);
+    free(memory->backed);
+    *memory = (struct memory){0};
+}
+
+void *memory_at(const struct memory *memory, uint64_t address, uint64_t size)
+{
+    if (address < memory->low_size)
+        return size <= memory->low_size - address ? memory->base + address : NULL;
+    uint64_t offset = address - LAYOUT_HIGH_RAM, high_size = memory->size - memory->low_size;
+    if (address < LAYOUT_HIGH_RAM || offset >= high_size || size > high_size - offset)
+        return NULL;
+    return memory->base + memory->low_size + offset;
+}
+
+bool memory_discard(struct memory *memory, uint64_t address, uint64_t size)
+{
+    const uint8_t *start = memory_at(memory, address, size);
+    if (!start)
+        return false;
+    uint64_t offset = start - memory->base, first = (offset + MEMORY_GRANULE - 1) / MEMORY_GRANULE;
+    uint64_t end = (offset + size) / MEMORY_GRANULE;
+    if (first >= end)
+        return false;
+    /* Over a layer, a mere discard would bring back its dead bytes, to be read and saved again. */
+    size = (end - first) * MEMORY_GRANULE;
+    if (memchr(memory->backed + first, true, end - first) &&
+        host_ram_detach(memory->ram, first * MEMORY_GRANULE, size))
+        memset(memory->backed + first, false, end - first);
+    else
+        host_ram_discard(memory->ram, first * MEMORY_GRANULE, size);
+    return true;
+}
+
+bool memory_verify(const struct memory *memory, const _Atomic bool *cancel, struct error *error)
+{
+    for (uint32_t i = 0; i < memory->table.layer_count; i++)
+        if (!memory_layer_verify(&memory->table.layers[i], memory->files[i], cancel, error))
+            return false;
+    return true;
+}

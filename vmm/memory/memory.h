@@ -1,0 +1,37 @@
+/* Guest RAM, by offset, over the immutable layer files that it was restored from. */
+#pragma once
+
+#include "vmm/memory/table.h"
+
+/* A mapping takes no longer to make than a page to copy, but can split another, and Linux allows
+ * about 65,000 in all. */
+enum { MEMORY_MAX_MAPPINGS = 12288 };
+
+struct memory {
+    uint8_t *base;
+    uint64_t size;
+    uint64_t low_size; /* the guest sees this much at 0, and the rest at LAYOUT_HIGH_RAM */
+    struct host_ram *ram;
+    struct memory_table table;                /* what it started as */
+    uv_file files[MACHINE_MAX_MEMORY_LAYERS]; /* by the table's layer */
+    bool *backed; /* by granule: the table has pages of it, and they have not been discarded */
+};
+
+/* `memory` starts zeroed, apart from a table that was loaded. That table's layers are among
+ * `files`, and must stay open. Their headers and sizes are checked here, their contents by
+ * memory_verify(). */
+bool memory_open(struct memory *memory, uint64_t size, const uv_file *files, unsigned file_count,
+                 struct error *error);
+void memory_close(struct memory *memory);
+
+/* The host address of a range of guest addresses, or NULL unless all of it is RAM. */
+void *memory_at(const struct memory *memory, uint64_t address, uint64_t size);
+
+/* Frees the whole granules in a range of guest addresses. False if there are none. */
+bool memory_discard(struct memory *memory, uint64_t address, uint64_t size);
+
+/* Reads every layer through, on any thread. Gives up, with success, once `*cancel` is set. */
+bool memory_verify(const struct memory *memory, const _Atomic bool *cancel, struct error *error);
+
+/* The step of memory_open() that makes `ram` and `base` show what the table says. */
+bool memory_map(struct memory *memory, struct error *error);

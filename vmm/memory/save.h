@@ -1,0 +1,53 @@
+/* Writes guest RAM into a new layer, in one pass or, while the guest runs, in several. It is for
+ * one thread at a time. */
+#pragma once
+
+#include "vmm/memory/layer.h"
+#include "vmm/memory/memory.h"
+#include "vmm/memory/page_set.h"
+
+/* The most that a new state refers to, its own included. */
+enum { MEMORY_CHAIN_LIMIT = 24 };
+
+/* Holds pages until the end, when there is no time to wait for the file. */
+struct memory_stage {
+    bool in_use;
+    uint8_t *bytes;
+    uint32_t capacity, count;
+    uint32_t *places; /* by page: its index here plus one */
+};
+
+struct memory_save {
+    struct page_set wanted; /* what the next memory_save_copy() takes */
+    _Atomic bool cancel;
+    _Atomic uint64_t pages_done; /* of all that have been wanted */
+
+    const struct memory *memory;
+    struct memory_table parent, table;
+    struct layer_writer layer;
+    struct page_set taken; /* these pages are not the parent's */
+    uint32_t *file_pages;  /* by page: where the layer has it; 0 if nowhere, as it is zero */
+    struct memory_stage stage;
+};
+
+/* `save` starts zeroed, apart from a parent table that was loaded, and is to be freed whatever the
+ * outcome. `written` are the pages that differ from that parent; with NULL, all are wanted. */
+bool memory_save_start(struct memory_save *save, const struct memory *memory, uv_file file,
+                       const struct page_set *written, struct error *error);
+void memory_save_free(struct memory_save *save);
+
+/* Takes the wanted pages, over any earlier copy of them, and empties the set. */
+bool memory_save_copy(struct memory_save *save, struct error *error);
+
+/* Makes room for so many pages in a stage that is not yet in use. */
+bool memory_save_reserve(struct memory_save *save, uint32_t pages, struct error *error);
+
+/* Syncs the layer and completes `table`. The guest's memory may be gone by then. */
+bool memory_save_finish(struct memory_save *save, struct error *error);
+
+/* The stores behind state_bulk(), for a `struct memory_save` and for a `struct memory`. */
+void memory_bulk_save(void *context, struct state *state, void *bytes, uint64_t size);
+void memory_bulk_load(void *context, struct state *state, void *bytes, uint64_t size);
+
+/* Sorts a parent's pieces, as memory_bulk_save() needs them. */
+void memory_bulk_sort(struct memory_table *parent);

@@ -1,0 +1,49 @@
+/* What a worker does for each call, on its loop's thread. */
+#pragma once
+
+#include "vmm/machine.h"
+#include "vmm/worker/streams.h"
+
+struct worker {
+    uv_loop_t loop;
+    struct machine_config config;
+    struct host_files files;      /* the configuration's */
+    struct host_files link_files; /* the shared folders, until the next relink */
+    struct host_files disk_files[MACHINE_MAX_DISKS];
+    struct machine *machine; /* NULL before start */
+    struct worker_streams watchers, consoles;
+    unsigned confinement; /* HOST_CONFINED_ bits */
+    bool ending;
+};
+
+struct worker_request {
+    uv_file connection; /* -1 once a call has taken it, to reply later */
+    json_t *message, *arguments;
+    struct host_files files;       /* closed after the reply, unless the call took them */
+    struct worker_streams *stream; /* set by a call whose connection joins these */
+    bool to_agent;                 /* or the guest's agent */
+};
+
+void worker_calls_init(struct worker *worker);
+
+/* Returns the result, or NULL. */
+json_t *worker_serve(struct worker *worker, struct worker_request *request, struct error *error);
+
+/* Sends `result`, which it consumes, or else the error. */
+bool worker_reply(uv_file connection, json_t *result, const struct error *error);
+json_t *worker_status(const struct worker *worker);
+
+/* A call either fails, gives a result of its own, or leaves `result` for the status. */
+struct worker_call {
+    struct worker *worker;
+    struct worker_request *request;
+    json_t *result;
+    struct error *error;
+};
+
+bool worker_call_snapshot(struct worker_call *call);
+bool worker_call_restack(struct worker_call *call);
+
+/* Takes a disk's files out of `files`, and closes those that it had before. */
+void worker_keep_disk_files(struct worker *worker, const struct machine_disk *disk, unsigned index,
+                            struct host_files *files);

@@ -1,0 +1,64 @@
+/* The process that runs one machine, and the calls that the daemon makes to it.
+ *
+ * Each call is a connection of its own to the worker's socket: a request, a reply, and for some
+ * calls a stream. So calls may come from any thread, and a new daemon needs only the socket's
+ * path. Requests and replies are JSON objects behind a 32-bit little-endian length.
+ *
+ *   status         -> status
+ *   start          {config}, files -> status; boots, or continues config.saved
+ *   pause          {transient} -> status; a transient pause has the reason "saved"
+ *   resume         -> status
+ *   power_button   -> status
+ *   snapshot       {state, memory, parent, overlays, live, suspend}, files -> status with
+ *                  `pause_us`, the longest that the guest stood still. See struct machine_snapshot.
+ *                  Other calls are served meanwhile, and statuses have `snapshot`: {done, total} in
+ *                  bytes. A later snapshot or restack cancels it, as does a stop or reboot.
+ *   restack        {config}, files -> status; takes only config.disks, whose chains must show what
+ *                  the present ones show. For after a merge: the former files are closed.
+ *   screenshot     one empty file -> status; writes the screen into it as a PNG image
+ *   keys           {text, literal} or {cancel} or {} -> {waiting}: strokes yet to be typed
+ *   stats          -> {counters: {NAME: N}}
+ *   watch          -> status, then a stream: one line of JSON, a status, for each change.
+ *                  It ends when the worker does.
+ *   console        -> {}, then a stream of bytes to and from the serial port
+ *   agent          -> status, then a stream to the guest's agent (common/agent_protocol.h), which
+ *                  ends before AGENT_READY if none answers
+ *   relink         {config}, files -> status; takes only config.links. The status's `ports` are
+ *                  the host's port of each forward.
+ *   quit           -> status; stops the machine at once and releases its files before replying
+ *
+ * A status is {state, pid, engine, reboots, memory_layers, verifying, reason, detail}. The state is
+ * "empty" before start, then "running", "paused" or "stopped". Reasons for "paused" are
+ * "requested", "saved", "host_failure" and "state_damaged"; for "stopped" they are "power_off",
+ * "reboot", "panic", "triple_fault", "killed" and "failed". After a restore, `verifying` is true
+ * until the saved memory has been checked. A stopped worker frees its machine and waits for quit,
+ * so that the reason outlasts a daemon. One that is still empty after 30 s, or whose start failed,
+ * ends by itself. */
+#pragma once
+
+#include "vmm/config.h"
+
+/* A worker serves its own version and all earlier ones. */
+enum { WORKER_PROTOCOL = 1 };
+
+/* The whole life of a worker process; returns its exit code. Once it listens at `socket_path` it
+ * writes one line to its standard output, "ready" or why not, and nothing more after that.
+ * It confines itself (host/confine.h), and its status lists the measures as `confinement`. */
+int worker_main(const char *socket_path, bool has_gpu);
+
+/* Calls block. They return the reply, or NULL with the worker's own error or the code
+ * "worker_unreachable". `arguments` is consumed; it and `files` may be NULL. */
+json_t *worker_call(const char *socket_path, const char *call, json_t *arguments,
+                    const struct host_files *files, struct error *error);
+
+/* As worker_call(), and the connection goes on as `*stream`, ready for uv_pipe_open(). */
+json_t *worker_open_stream(const char *socket_path, const char *call, json_t *arguments,
+                           const struct host_files *files, uv_file *stream, struct error *error);
+
+/* The worker keeps copies of the files: close yours afterwards. */
+json_t *worker_start(const char *socket_path, const struct machine_config *config,
+                     struct error *error);
+
+/* The files are synced when it returns. vmm/saved.h tells which layers the new state needs. */
+json_t *worker_snapshot(const char *socket_path, const struct machine_snapshot *snapshot,
+                        struct error *error);
