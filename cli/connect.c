@@ -95,7 +95,7 @@ bool client_reach(struct client *client, struct error *error)
 {
     const char *folder = client->folder.text;
     return !*folder || local_find(client, error) ||
-           (error->code == ERR_CHANNEL_FAILED && folder_create(folder, error) &&
+           (error->code == ERR_NO_LISTENER && folder_create(folder, error) &&
             local_start(client, error));
 }
 

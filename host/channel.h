@@ -20,7 +20,8 @@ struct host_listener *host_channel_listen(const char *path, struct error *error)
 void host_channel_unlisten(struct host_listener *listener);
 
 /* Both return a connection that suits uv_pipe_open() and uv_fs_close(), or -1. Accepting fails
- * only once another thread has called host_channel_interrupt(). */
+ * only once another thread has called host_channel_interrupt(). Connecting fails with
+ * ERR_NO_LISTENER only if it is certain that nothing listens. */
 uv_file host_channel_accept(struct host_listener *listener);
 uv_file host_channel_connect(const char *path, struct error *error);
 void host_channel_interrupt(struct host_listener *listener);

@@ -35,5 +35,5 @@ struct host_local_way {
     char url[32], token[HOST_TOKEN_SIZE];
 };
 
-/* Fails with "channel_failed" if none answers and the caller may start a daemon there. */
+/* Fails with ERR_NO_LISTENER if none answers and the caller may start a daemon there. */
 bool host_local_find(const char *state_folder, struct host_local_way *way, struct error *error);

@@ -56,7 +56,8 @@ static int socket_open(const char *path, bool listening, struct error *error)
             TEMP_FAILURE_RETRY(connect(opened, (struct sockaddr *)&address, sizeof address)) == 0;
     }
     if (!ready) {
-        error_set(error, ERR_CHANNEL_FAILED, "cannot %s %s: %s",
+        bool is_absent = !listening && (errno == ENOENT || errno == ECONNREFUSED);
+        error_set(error, is_absent ? ERR_NO_LISTENER : ERR_CHANNEL_FAILED, "cannot %s %s: %s",
                   listening ? "listen at" : "connect to", path, strerror(errno));
         descriptor_close(opened);
     }

@@ -149,7 +149,7 @@ static uv_file service_connect(struct error *error)
     uv_file pipe = pipe_connect(SERVICE_PIPE, SECURITY_IMPERSONATION, error);
     if (pipe < 0 && error->code == ERR_FORBIDDEN)
         error_set(error, ERR_FORBIDDEN, NOT_A_MEMBER);
-    else if (pipe < 0 && error->code == ERR_CHANNEL_FAILED)
+    else if (pipe < 0 && error->code == ERR_NO_LISTENER)
         error_set(error, ERR_NO_SERVICE,
                   "the service is not running; start it with `sc start Berth` in an elevated "
                   "prompt, and see the event log if it fails");

@@ -40,12 +40,13 @@ static bool is_pipe_name(const char *text)
 static bool pipe_name_find(const char *path, struct path *name, struct error *error)
 {
     size_t size;
-    char *text = file_load(path, NAME_LIMIT, &size, &(struct error){0});
+    char *text = file_load(path, NAME_LIMIT, &size, error);
+    if (!text && error->code != ERR_FILE_NOT_FOUND && error->code != ERR_TOO_LARGE)
+        return false;
     *name = path_of(text ? text : "");
     free(text);
     return is_pipe_name(name->text) ||
-           error_set(error, ERR_CHANNEL_FAILED, "cannot connect to %s: nothing listens there",
-                     path);
+           error_set(error, ERR_NO_LISTENER, "cannot connect to %s: nothing listens there", path);
 }
 
 static HANDLE instance_create(struct host_listener *listener, DWORD flags)
@@ -180,8 +181,11 @@ uv_file pipe_connect(const char *name, DWORD level, struct error *error)
     while (pipe == INVALID_HANDLE_VALUE && GetLastError() == ERROR_PIPE_BUSY &&
            WaitNamedPipeW(wide.text, BUSY_PATIENCE_MS));
     if (pipe == INVALID_HANDLE_VALUE) {
+        DWORD cause = GetLastError();
         system_failed(error,
-                      GetLastError() == ERROR_ACCESS_DENIED ? ERR_FORBIDDEN : ERR_CHANNEL_FAILED,
+                      cause == ERROR_ACCESS_DENIED    ? ERR_FORBIDDEN
+                      : cause == ERROR_FILE_NOT_FOUND ? ERR_NO_LISTENER
+                                                      : ERR_CHANNEL_FAILED,
                       "connect to a named pipe");
         return -1;
     }

@@ -28,8 +28,8 @@ json_t *worker_open_stream(const char *socket_path, const char *call, json_t *ar
     if (message)
         result = reply_open(message, error);
     else
-        error_set(error, ERR_WORKER_UNREACHABLE, "the VM's process does not answer: %s",
-                  cause.message);
+        error_set(error, cause.code == ERR_NO_LISTENER ? ERR_WORKER_GONE : ERR_WORKER_UNREACHABLE,
+                  "the VM's process does not answer: %s", cause.message);
     json_decref(message);
     json_decref(request);
     if (!result) {
