@@ -229,8 +229,9 @@ struct device *nvme_create(const struct disk_controller_config *config, struct e
         uv_mutex_init(&nvme->cqs[i].lock);
         uv_cond_init(&nvme->cqs[i].progress);
     }
-    pci_add_bar(nvme->function, 0, config->has_low_registers ? PCI_BAR_MEMORY32 : PCI_BAR_MEMORY64,
-                BAR_SIZE, &bar_ops, nvme);
+    /* The BAR has 32 bits so that firmware keeps it below 4 GiB. SeaBIOS 1.16.3 moves 64-bit BARs
+     * higher once there is RAM above 4 GiB, and then its own 32-bit driver cannot reach them. */
+    pci_add_bar(nvme->function, 0, PCI_BAR_MEMORY32, BAR_SIZE, &bar_ops, nvme);
     pci_add_msix(nvme->function, 4, nvme->queue_count);
     reset(nvme);
     return &nvme->device;

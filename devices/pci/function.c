@@ -46,27 +46,35 @@ static unsigned bar_width(enum pci_bar_kind kind)
     return kind >= PCI_BAR_MEMORY64 ? 8 : 4;
 }
 
-void pci_add_bar(struct pci_function *function, unsigned index, enum pci_bar_kind kind,
-                 uint64_t size, const struct board_region_ops *ops, void *device)
+static void set_bar_kind(struct pci_function *function, unsigned index, enum pci_bar_kind kind)
 {
     static const uint8_t flags[] = {
         [PCI_BAR_PORTS] = BAR_IS_PORTS,
         [PCI_BAR_MEMORY64] = BAR_IS_64,
         [PCI_BAR_PREFETCHABLE] = BAR_IS_64 | BAR_IS_PREFETCHABLE,
     };
-    enum board_space space = kind == PCI_BAR_PORTS ? BOARD_PORTS : BOARD_MMIO;
+    struct pci_bar *bar = &function->bars[index];
     unsigned offset = PCI_BAR0 + 4 * index;
 
-    assert(index + bar_width(kind) / 4 <= PCI_BARS && size > flags[kind] && !(size & (size - 1)));
+    assert(index + bar_width(kind) / 4 <= PCI_BARS && bar->size > flags[kind]);
+    bar->kind = kind;
+    function->config[offset] = flags[kind];
+    bytes_store(function->writable + offset, bar_width(kind), ~(bar->size - 1));
+}
+
+void pci_add_bar(struct pci_function *function, unsigned index, enum pci_bar_kind kind,
+                 uint64_t size, const struct board_region_ops *ops, void *device)
+{
+    enum board_space space = kind == PCI_BAR_PORTS ? BOARD_PORTS : BOARD_MMIO;
+
+    assert(index < PCI_BARS && !(size & (size - 1)));
     function->bars[index] = (struct pci_bar){
-        .kind = kind,
         .size = size,
         .address = BOARD_UNMAPPED,
         .region =
             board_region_create(function->bus->board, space, BOARD_UNMAPPED, size, ops, device),
     };
-    function->config[offset] = flags[kind];
-    bytes_store(function->writable + offset, bar_width(kind), ~(size - 1));
+    set_bar_kind(function, index, kind);
 }
 
 struct board_region *pci_add_memory_window(struct pci_function *function, unsigned index,
@@ -205,6 +213,18 @@ void pci_set_intx(struct pci_function *function, bool level)
     uv_mutex_unlock(&function->lock);
 }
 
+/* Berth 0.1.0 gave NVMe a 64-bit BAR, which a saved guest may have placed above 4 GiB. Such a BAR
+ * stays that wide until the guest reboots. */
+static void restore_bar_widths(struct pci_function *function, const uint8_t *saved_config)
+{
+    for (unsigned index = 0; index + 1 < PCI_BARS; index++) {
+        const struct pci_bar *bar = &function->bars[index];
+        bool can_widen = bar->kind == PCI_BAR_MEMORY32 && !function->bars[index + 1].size;
+        if (can_widen && saved_config[PCI_BAR0 + 4 * index] & BAR_IS_64)
+            set_bar_kind(function, index, PCI_BAR_MEMORY64);
+    }
+}
+
 void pci_function_state(struct pci_function *function, struct state *state, uint32_t tag)
 {
     uint8_t config[PCI_CONFIG_SIZE];
@@ -221,6 +241,7 @@ void pci_function_state(struct pci_function *function, struct state *state, uint
     }
     if (state_loading(state) &&
         state_check(state, !memcmp(config, function->config, PCI_COMMAND), "PCI device id")) {
+        restore_bar_widths(function, config);
         for (unsigned offset = 0; offset < PCI_CONFIG_SIZE; offset++)
             store_writable(function, offset, config[offset]);
         update_bars(function);

@@ -31,7 +31,9 @@ struct pci_function *pci_function_create(struct pci_bus *bus, unsigned slot,
 enum pci_bar_kind {
     PCI_BAR_PORTS,
     PCI_BAR_MEMORY32,
-    PCI_BAR_MEMORY64,     /* the 64-bit kinds also take the next index */
+    /* The 64-bit kinds also take the next index. Firmware may place them out of its own reach, so
+     * they do not suit the registers of a device that it boots from. */
+    PCI_BAR_MEMORY64,
     PCI_BAR_PREFETCHABLE, /* 64-bit, and placed in the window above RAM */
 };
 

@@ -2,11 +2,13 @@
 
 import os
 import re
+import shutil
 import struct
 import subprocess
 from pathlib import Path
 
 import pytest
+from gpu_rig import unpack
 from harness import eventually, kernel_warnings
 from screen import lit_pixels
 
@@ -55,6 +57,58 @@ def test_int13_writes_and_reads_back(berth, boot_sector, tmp_path, engine, contr
     first, end = 8 * 128, (8 + 291) * 128
     words = struct.unpack_from(f"<{end + 1}I", disk.read_bytes())
     assert list(words[first:]) == [n * 0x9E3779B1 % 2**32 for n in range(first, end)] + [0]
+
+
+@pytest.fixture(scope="module")
+def efi_disk(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("efi")
+    (folder / "EFI/BOOT").mkdir(parents=True)
+    linking = ["-m", "i386pep", "--subsystem", "10", "-e", "start", "-s"]
+    for command in [
+        ["gcc", "-c", Path(__file__).with_name("efi_loader.S"), "-o", "loader.o"],
+        ["ld", *linking, "loader.o", "-o", "EFI/BOOT/BOOTX64.EFI"],
+        ["mformat", "-C", "-i", "disk", "-T", "16384", "::"],
+        ["mcopy", "-s", "-i", "disk", "EFI", "::"],
+    ]:
+        subprocess.run(command, cwd=folder, check=True)
+    return folder / "disk"
+
+
+@pytest.fixture(scope="module", params=["bookworm", "trixie"])
+def release_firmware(request, tmp_path_factory):
+    """A folder with the SeaBIOS and OVMF of each supported Debian release."""
+    shared = unpack(request.param, f"firmware-{request.param}", "seabios", "ovmf") / "usr/share"
+    folder = tmp_path_factory.mktemp("firmware")
+    for file in [*shared.glob("seabios/*.bin"), *shared.glob("OVMF/OVMF_*_4M.fd")]:
+        shutil.copy(file, folder)
+    return folder
+
+
+# Both firmwares lay out PCI by the memory above 4 GiB and by the CPU's address width. They trust
+# 40 bits only on AMD and 39 only on Intel, and a CPU level makes it 39.
+SIZES = {
+    "small": ["--memory", "128M"],
+    "large": ["--memory", "8G"],
+    "large-39-bits": ["--memory", "3G", "--cpu-feature", "x86-64-v3=on"],
+}
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("controller", CONTROLLERS)
+@pytest.mark.parametrize("firmware", ["bios", "uefi"])
+def test_each_releases_firmware_boots(
+    berth, release_firmware, boot_sector, efi_disk, tmp_path, firmware, controller, size
+):
+    berth.environment["BERTH_FIRMWARE"] = str(release_firmware)
+    berth.restart_daemon()
+    disk = blank_disk(
+        tmp_path / "disk", boot_sector if firmware == "bios" else efi_disk.read_bytes()
+    )
+    flags = ["--disk", f"{disk},controller={controller}", "--firmware", firmware, *SIZES[size]]
+    berth.boot("vm", *flags)
+
+    eventually(lambda: berth.show("vm")["state"] == "stopped" or "Nobootable" in screen_text(berth))
+    assert ("INT13passed" if firmware == "bios" else "EFIloaderpassed") in screen_text(berth)
 
 
 @pytest.mark.parametrize("controller", CONTROLLERS[1:])

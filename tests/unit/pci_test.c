@@ -87,6 +87,26 @@ static void bars_are_sized_assigned_and_moved(void **state)
     assert_int_equal(fake_board_read(card->board, BOARD_PORTS, 0xd007, 1), 0xff);
 }
 
+static void a_bar_keeps_the_width_that_it_was_saved_with(void **state)
+{
+    const uint64_t address = 0xe000004000;
+    struct card *card = *state;
+
+    pci_add_bar(card->function, 4, PCI_BAR_MEMORY64, 0x4000, &echo, NULL);
+    pci_bus_write(card->bus, SLOT, PCI_BAR0 + 16, 4, (uint32_t)address);
+    pci_bus_write(card->bus, SLOT, PCI_BAR0 + 20, 4, address >> 32);
+    pci_bus_write(card->bus, SLOT, PCI_COMMAND, 2, PCI_COMMAND_MEMORY);
+    for (int restores = 0; restores < 2; restores++) {
+        void *old = card;
+        card_create(state);
+        card = *state;
+        pci_add_bar(card->function, 4, PCI_BAR_MEMORY32, 0x4000, &echo, NULL);
+        fake_device_round_trip(old, *state);
+        card_destroy(&old);
+        assert_int_equal(fake_board_read(card->board, BOARD_MMIO, address + 64, 8), 64);
+    }
+}
+
 static void a_full_window_or_taken_slot_is_an_error(void **state)
 {
     struct card *card = *state;
@@ -169,6 +189,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CARD_TEST(bars_are_sized_assigned_and_moved),
+        CARD_TEST(a_bar_keeps_the_width_that_it_was_saved_with),
         CARD_TEST(a_full_window_or_taken_slot_is_an_error),
         CARD_TEST(masked_vectors_wait_and_survive_a_restore),
         CARD_TEST(intx_is_shared_and_can_be_disabled),
