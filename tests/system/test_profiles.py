@@ -8,14 +8,14 @@ import socket
 import subprocess
 import threading
 import time
-from pathlib import Path
 
 import pytest
+from gpu_rig import unpack
 from harness import BIN, LinuxGuest, eventually, kernel_warnings
 from screen import png_rows
 
 SMC_KEY = "not Apple's key, " + "".join(map(chr, range(48, 48 + 47)))
-INSTALLER = Path("/usr/lib/debian-installer/images/12/amd64/text/debian-installer/amd64")
+INSTALLER = "usr/lib/debian-installer/images/12/amd64/text/debian-installer/amd64"
 BLOB = hashlib.shake_128(b"seed").digest(3 << 20)
 COMPLAINTS = "ACPI|pci|lpc|hpet|i8042|atkbd|psmouse|e1000|applesmc:|MSR|DMI|Call Trace"
 LONG = pytest.mark.skipif(
@@ -259,8 +259,9 @@ def installer_iso(tmp_path_factory):
     """Debian's network installer behind a graphical GRUB menu that only the keyboard can work."""
     root = tmp_path_factory.mktemp("iso")
     (root / "files/boot/grub").mkdir(parents=True)
+    installer = unpack("bookworm", "installer", "debian-installer-12-netboot-amd64") / INSTALLER
     for name in ("linux", "initrd.gz"):
-        (root / "files" / name).write_bytes((INSTALLER / name).read_bytes())
+        (root / "files" / name).write_bytes((installer / name).read_bytes())
     (root / "files/boot/grub/grub.cfg").write_text("""
         insmod all_video; loadfont unicode; serial
         set gfxpayload=keep
