@@ -2,6 +2,8 @@
 
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
+# Debian 13 keeps /tmp in memory, which is no place for the tests' guests and disks.
+export TMPDIR ?= /var/tmp
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth
 TARGET := $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
@@ -53,7 +55,8 @@ test: windows
 	@$(KMK) KBUILD_TYPE=debug
 	@$(KMK) SOFT_TESTS="$(SOFT_TESTS)"
 	@$(PYTHON) tests/run.py $(UNIT_TESTS:%=out/linux-debug/bin/%) $(SOFT_TESTS:%=out/tests/release_%) \
-		out/win-release/*/*_test.exe tests/system
+		out/win-release/*/*_test.exe -- --durations=10 \
+		--numprocesses=logical --maxprocesses=4 --dist=loadfile tests/system
 
 test-windows: windows
 	@packaging/setup images test python
