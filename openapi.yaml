@@ -191,15 +191,24 @@ paths:
     delete:
       operationId: removeVm
       summary: Remove a VM with its overlays, logs, saved state and snapshots
+      description: >-
+        Without `force`, it refuses a VM that is running, paused, saved or broken, and one whose
+        writes cannot be merged into the files of its `disks`.
       parameters:
         - name: force
           in: query
           description: |
-            Kill it first if it is running or paused, and drop writes that cannot be merged into a
-            disk's file because a fork depends on that, or they are damaged. If only room is lacking
-            for the merge, the call fails and the VM stays `removing` until there is some.
+            Kill it first, and drop a saved guest and writes that cannot be merged. If only room is
+            lacking for the merge, the call fails and the VM stays `removing` until there is some.
           schema: {type: boolean, default: false}
-      responses: &done
+        - name: report
+          in: query
+          description: Answer 200 with what was dropped, rather than 204.
+          schema: {type: boolean, default: false}
+      responses:
+        "200":
+          description: Done.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Removal"}}}
         "204": {description: Done.}
         default: {$ref: "#/components/responses/Problem"}
 
@@ -334,7 +343,9 @@ paths:
       summary: Send bytes to the serial port
       requestBody:
         content: {application/octet-stream: {}}
-      responses: *done
+      responses: &done
+        "204": {description: Done.}
+        default: {$ref: "#/components/responses/Problem"}
 
   /v1/vms/{name}/keys:
     parameters: [{$ref: "#/components/parameters/Name"}]
@@ -934,7 +945,7 @@ components:
               type: string
               examples: [power_off, reboot, panic, triple_fault, killed, failed, worker_lost,
                          requested, saved, host_failure, state_damaged, host_shutdown,
-                         damaged_record, newer_record]
+                         damaged_record, newer_record, expired]
             message: {type: string}
             console:
               description: The serial log's last lines, once it is stopped.
@@ -957,6 +968,15 @@ components:
               description: Why `auto` passed over the host's hypervisor, if that is broken.
             reboots: {type: integer}
             gpu: {$ref: "#/components/schemas/Gpu"}
+
+    Removal:
+      type: object
+      required: [dropped]
+      properties:
+        dropped:
+          description: A sentence for each thing that `force` dropped.
+          type: array
+          items: {type: string}
 
     Selftest:
       type: object
@@ -1063,6 +1083,12 @@ components:
         used: {type: integer, description: Bytes on the host's disk.}
         has_kernel: {type: boolean, description: It boots directly.}
         append: {type: string}
+        warnings:
+          description: >-
+            Parts of a committed disk that Berth could not clean, so that deleted files and host
+            keys may remain there.
+          type: array
+          items: {type: string}
 
     ImageLine:
       type: object

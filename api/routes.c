@@ -5,6 +5,7 @@
 
 static const struct field remove_query[] = {
     {"force", FIELD_BOOLEAN, .fallback = "false"},
+    {"report", FIELD_BOOLEAN, .fallback = "false"},
     {0},
 };
 
