@@ -35,7 +35,7 @@ bool handle_events(struct request *request, struct error *error)
         json_t *event = events_next(events, &id, HANG_UP_CHECK_MS);
         if (event)
             is_heard = event_send(request, id, event);
-        else if (++quiet % HEARTBEAT_CHECKS == 0) /* or a proxy would think it dead */
+        else if (++quiet % HEARTBEAT_CHECKS == 0) /* keeps proxies from closing it */
             is_heard = text_send(request, json_string(":\n\n"));
     }
     return true;

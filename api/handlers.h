@@ -1,7 +1,10 @@
 /* The handlers that api/routes.c lists. */
 #pragma once
 
-#include "api/request.h"
+#include "api/http/request.h"
+
+/* Ends with an entry that has no method. */
+extern const struct route api_routes[];
 
 typedef bool route_handler(struct request *request, struct error *error);
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "api/handlers.h"
-#include "api/server.h"
+#include "api/http/server.h"
 #include "common/text.h"
 #include "daemon/images/image.h"
 #include "daemon/service/engines.h"

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "api/handlers.h"
-#include "api/server.h"
+#include "api/http/server.h"
 #include "common/members.h"
 #include "common/text.h"
 #include "common/version.h"

@@ -46,7 +46,7 @@ const struct route api_routes[] = {
     {"DELETE", "/v1/tokens/{name}", ROLE_ADMIN, .handle = handle_token_remove},
 
     {"GET", "/v1/vms", ROLE_READ_ONLY, .handle = handle_vm_list, .query = vm_list_query},
-    {"POST", "/v1/vms", ROLE_OPERATOR, .handle = handle_vm_create, .is_repeatable = true,
+    {"POST", "/v1/vms", ROLE_OPERATOR, .handle = handle_vm_create, .is_idempotent = true,
      .body = settings_fields, .checks_body = true},
     {"GET", "/v1/vms/{name}", ROLE_READ_ONLY, .handle = handle_vm_show},
     {"PATCH", "/v1/vms/{name}", ROLE_OPERATOR, .handle = handle_vm_change, .body = settings_fields,
@@ -86,7 +86,7 @@ const struct route api_routes[] = {
     {"DELETE", "/v1/vms/{name}/snapshots/{snap}", ROLE_OPERATOR, .handle = handle_snapshot_remove},
     {"POST", "/v1/vms/{name}/snapshots/{snap}/restore", ROLE_OPERATOR,
      .handle = handle_snapshot_restore},
-    {"POST", "/v1/vms/{name}/fork", ROLE_OPERATOR, .handle = handle_vm_fork, .is_repeatable = true,
+    {"POST", "/v1/vms/{name}/fork", ROLE_OPERATOR, .handle = handle_vm_fork, .is_idempotent = true,
      .body = settings_fields, .checks_body = true},
     {"POST", "/v1/vms/{name}/verify", ROLE_OPERATOR, .handle = handle_vm_verify},
     {"GET", "/v1/vms/{name}/export", ROLE_OPERATOR, .handle = handle_vm_export, .streams = true},

@@ -1,5 +1,5 @@
 #include "api/handlers.h"
-#include "api/server.h"
+#include "api/http/server.h"
 #include "common/members.h"
 #include "common/text.h"
 

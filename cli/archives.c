@@ -2,14 +2,14 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "cli/transit.h"
+#include "cli/transfer.h"
 #include "common/text.h"
 
 /* A file is written beside its place, so that a failure leaves an earlier export whole. */
 bool run_export(struct invocation *invocation, struct error *error)
 {
     const char *target = invocation->operands[1];
-    struct transit archive = {target, "Exported", .file = 1};
+    struct transfer archive = {target, "Exported", .file = 1};
     uv_stat_t status;
     bool is_output = strcmp(target, "-") == 0;
     bool is_stream =
@@ -23,10 +23,10 @@ bool run_export(struct invocation *invocation, struct error *error)
             is_stream ? file_open(target, UV_FS_O_WRONLY, error)
                       : file_open(draft, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_TRUNC, error);
     struct call call = {"GET", client_path("vms", invocation->operands[0], "export"),
-                        .receive = transit_write, .context = &archive};
+                        .receive = transfer_write, .context = &archive};
     bool ok = archive.file >= 0 && client_call(invocation->client, &call, error) &&
               (is_stream || file_check(file_sync(archive.file), "write to", target, error));
-    transit_end(&archive);
+    transfer_end(&archive);
     if (!is_output)
         file_close(archive.file);
     ok = ok && (is_stream || file_rename(draft, target, error));
@@ -39,16 +39,16 @@ bool run_import(struct invocation *invocation, struct error *error)
 {
     const char *source = invocation->operands[0], *name = invocation->operands[1];
     bool is_input = strcmp(source, "-") == 0;
-    struct transit archive = {source, "Imported",
-                              .file = is_input ? 0 : file_open(source, UV_FS_O_RDONLY, error)};
+    struct transfer archive = {source, "Imported",
+                               .file = is_input ? 0 : file_open(source, UV_FS_O_RDONLY, error)};
     if (archive.file < 0)
         return false;
     if (name)
         json_object_set_new(invocation->options, "name", text_from(name));
-    struct call call = {"POST", path_of("/v1/import"), invocation->options, .send = transit_read,
+    struct call call = {"POST", path_of("/v1/import"), invocation->options, .send = transfer_read,
                         .context = &archive};
     json_t *vm = client_call(invocation->client, &call, error);
-    transit_end(&archive);
+    transfer_end(&archive);
     if (!is_input)
         file_close(archive.file);
     if (vm && !name && !invocation->wants_json)

@@ -6,7 +6,7 @@
 #include "host/local.h"
 #include "host/service.h"
 
-enum { START_PATIENCE_MS = 20000, RESPAWN_PAUSE_MS = 50, RUNNING = -1 };
+enum { START_TIMEOUT_MS = 20000, RESPAWN_PAUSE_MS = 50, RUNNING = -1 };
 
 static void on_ended(uv_process_t *process, int64_t status, int signal)
 {
@@ -60,7 +60,8 @@ static bool daemon_start(struct client *client, uv_file log, uint64_t deadline, 
                                     .stdio_count = 3};
     uv_process_t process = {.data = status};
     bool answers = false;
-    host_process_seal_files(); /* or a pipe of the caller's would stay open as long as the daemon */
+    /* Otherwise the daemon would hold the caller's pipes open. */
+    host_process_seal_files();
     if (file_check(uv_spawn(&loop, &process, &options), "start", program.text, error)) {
         while (!(answers = local_find(client, error)) && *status == RUNNING &&
                uv_hrtime() < deadline) {
@@ -81,7 +82,7 @@ static bool local_start(struct client *client, struct error *error)
     if (log < 0)
         return false;
     /* A daemon that has the folder but does not answer is starting or ending: try again. */
-    uint64_t deadline = uv_hrtime() + START_PATIENCE_MS * UINT64_C(1000000);
+    uint64_t deadline = uv_hrtime() + START_TIMEOUT_MS * UINT64_C(1000000);
     int status;
     bool ok;
     while (!(ok = daemon_start(client, log, deadline, &status, error)) &&

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "cli/transit.h"
+#include "cli/transfer.h"
 #include "common/text.h"
 
 bool image_create(struct invocation *invocation, const char *name, const char *field,
@@ -66,11 +66,11 @@ static bool image_upload(struct invocation *invocation, struct error *error)
         return error_set(error, ERR_USAGE,
                          "an upload is one file: merge its backing files into it");
     const char *path = invocation->operands[0];
-    struct transit upload = {path, "Sent", .file = file_open(path, UV_FS_O_RDONLY, error)};
+    struct transfer upload = {path, "Sent", .file = file_open(path, UV_FS_O_RDONLY, error)};
     struct call call = {"PUT", client_path("images", invocation->operands[1], NULL),
-                        invocation->options, .send = transit_read, .context = &upload};
+                        invocation->options, .send = transfer_read, .context = &upload};
     json_t *image = upload.file < 0 ? NULL : client_call(invocation->client, &call, error);
-    transit_end(&upload);
+    transfer_end(&upload);
     file_close(upload.file);
     return invocation_finish(invocation, image);
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/streams/bridge.h"
+#include "common/streams/tls_relay.h"
 #include "host/channel.h"
 
 enum { CONNECT_TIMEOUT_S = 30 };
@@ -110,8 +110,8 @@ bool remote_explain(const struct remote *remote, CURLcode result, struct error *
 }
 
 /* It frees itself, on its own thread, once both sides have ended. */
-struct link {
-    struct bridge bridge;
+struct tunnel {
+    struct tls_relay relay;
     uv_loop_t loop;
     BIO *tcp;
 };
@@ -139,54 +139,55 @@ static SSL *tls_connect(const struct remote *remote, int socket, struct error *e
     return NULL;
 }
 
-static void on_closed(struct bridge *bridge)
+static void on_closed(struct tls_relay *relay)
 {
-    (void)bridge;
+    (void)relay;
 }
 
-static void link_run(void *argument)
+static void tunnel_run(void *argument)
 {
-    struct link *link = argument;
-    uv_run(&link->loop, UV_RUN_DEFAULT);
-    uv_loop_close(&link->loop);
-    BIO_free(link->tcp);
-    free(link);
+    struct tunnel *tunnel = argument;
+    uv_run(&tunnel->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&tunnel->loop);
+    BIO_free(tunnel->tcp);
+    free(tunnel);
 }
 
-static bool link_open(struct link *link, const struct remote *remote, struct error *error)
+static bool tunnel_open(struct tunnel *tunnel, const struct remote *remote, struct error *error)
 {
-    link->tcp = BIO_new_connect(strstr(remote->url, "//") + 2);
-    if (!link->tcp || BIO_set_conn_mode(link->tcp, BIO_SOCK_NODELAY | BIO_SOCK_KEEPALIVE) <= 0 ||
-        BIO_do_connect(link->tcp) <= 0)
+    tunnel->tcp = BIO_new_connect(strstr(remote->url, "//") + 2);
+    if (!tunnel->tcp ||
+        BIO_set_conn_mode(tunnel->tcp, BIO_SOCK_NODELAY | BIO_SOCK_KEEPALIVE) <= 0 ||
+        BIO_do_connect(tunnel->tcp) <= 0)
         return !remote_explain(remote, CURLE_COULDNT_CONNECT, error);
-    int socket = (int)BIO_get_fd(link->tcp, NULL);
+    int socket = (int)BIO_get_fd(tunnel->tcp, NULL);
     SSL *tls = NULL;
-    link->bridge.on_closed = on_closed;
+    tunnel->relay.on_closed = on_closed;
     return (!remote->is_secure || (tls = tls_connect(remote, socket, error))) &&
-           (bridge_open(&link->bridge, &link->loop, (uv_os_sock_t)socket, tls) ||
+           (tls_relay_open(&tunnel->relay, &tunnel->loop, (uv_os_sock_t)socket, tls) ||
             error_set(error, ERR_OUT_OF_MEMORY, "out of memory"));
 }
 
 uv_file remote_connect(const struct remote *remote, struct error *error)
 {
     host_channel_ignore_hang_ups();
-    struct link *link = calloc(1, sizeof *link);
-    if (!link || uv_loop_init(&link->loop) != 0) {
-        free(link);
+    struct tunnel *tunnel = calloc(1, sizeof *tunnel);
+    if (!tunnel || uv_loop_init(&tunnel->loop) != 0) {
+        free(tunnel);
         error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return -1;
     }
-    if (link_open(link, remote, error)) {
+    if (tunnel_open(tunnel, remote, error)) {
         uv_os_sock_t plain;
         uv_thread_t thread;
-        if (bridge_connect(&link->bridge, &plain)) {
-            bridge_run(&link->bridge);
-            if (uv_thread_create(&thread, link_run, link) == 0)
+        if (tls_relay_connect(&tunnel->relay, &plain)) {
+            tls_relay_run(&tunnel->relay);
+            if (uv_thread_create(&thread, tunnel_run, tunnel) == 0)
                 return host_channel_from_socket(plain);
         }
         error_set(error, ERR_OUT_OF_RESOURCES, "out of sockets or threads");
-        bridge_close(&link->bridge);
+        tls_relay_close(&tunnel->relay);
     }
-    link_run(link);
+    tunnel_run(tunnel);
     return -1;
 }

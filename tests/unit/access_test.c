@@ -6,8 +6,9 @@
 
 #include <cmocka.h>
 
-#include "api/exchange.h"
-#include "api/greeting.h"
+#include "api/handlers.h"
+#include "api/http/exchange.h"
+#include "api/http/request_head.h"
 #include "daemon/boot/settings.h"
 
 static const struct principal caller = {ROLE_OPERATOR, "operator", NULL};
@@ -82,7 +83,7 @@ static void what_a_route_leaves_unsaid_is_for_admins(void **state)
     assert_true(count <= SERVER_MAX_ROUTES);
 }
 
-static void a_greeting_reads_the_same_in_any_pieces(void **state)
+static void a_request_head_reads_the_same_in_any_pieces(void **state)
 {
     (void)state;
     static const struct {
@@ -100,12 +101,12 @@ static void a_greeting_reads_the_same_in_any_pieces(void **state)
         size_t size = (size_t)snprintf(bytes, sizeof bytes, "%sAuthorization: Bearer late\n\n",
                                        cases[i].head);
         for (size_t step = 1; step <= size; step++) {
-            struct greeting greeting = {0};
+            struct request_head parsed = {0};
             size_t seen = step;
-            while (!greeting_read(&greeting, bytes, seen < size ? seen : size))
+            while (!request_head_read(&parsed, bytes, seen < size ? seen : size))
                 seen += step;
             assert_true(seen >= head && seen < head + step);
-            assert_string_equal(greeting.secret, cases[i].secret);
+            assert_string_equal(parsed.secret, cases[i].secret);
         }
     }
 }
@@ -115,7 +116,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_settings_of_an_operator_hold_a_host_path_or_port),
         cmocka_unit_test(what_a_route_leaves_unsaid_is_for_admins),
-        cmocka_unit_test(a_greeting_reads_the_same_in_any_pieces),
+        cmocka_unit_test(a_request_head_reads_the_same_in_any_pieces),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/conduit.h"
+#include "api/http/byte_pipe.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "daemon/service/fields.h"
@@ -121,9 +121,9 @@ static void a_patch_spares_its_base_and_gives_an_object_that_passes_unchanged(vo
     assert_true(changed > 100);
 }
 
-enum { STREAM_SIZE = 8 * CONDUIT_SIZE, PIECE_LIMIT = CONDUIT_SIZE + 1000 };
+enum { STREAM_SIZE = 8 * BYTE_PIPE_SIZE, PIECE_LIMIT = BYTE_PIPE_SIZE + 1000 };
 
-static void pattern_write(void *conduit)
+static void pattern_write(void *queue)
 {
     static uint8_t piece[PIECE_LIMIT];
     uint64_t seed = 3;
@@ -131,30 +131,30 @@ static void pattern_write(void *conduit)
         size = random_next(&seed) % PIECE_LIMIT;
         for (size_t i = 0; i < size; i++)
             piece[i] = (uint8_t)((sent + i) % 251);
-        conduit_write(conduit, piece, size < STREAM_SIZE - sent ? size : STREAM_SIZE - sent);
+        byte_pipe_write(queue, piece, size < STREAM_SIZE - sent ? size : STREAM_SIZE - sent);
     }
-    conduit_close(conduit);
+    byte_pipe_close(queue);
 }
 
-static void a_conduit_passes_every_byte_in_order(void **unused)
+static void a_byte_pipe_passes_every_byte_in_order(void **unused)
 {
     (void)unused;
-    struct conduit *conduit = conduit_create();
+    struct byte_pipe *queue = byte_pipe_create();
     uv_thread_t writer;
-    assert_int_equal(uv_thread_create(&writer, pattern_write, conduit), 0);
+    assert_int_equal(uv_thread_create(&writer, pattern_write, queue), 0);
     uint8_t piece[50000];
     uint64_t seed = 4;
     size_t received = 0, wrong = 0;
     for (int64_t count;
-         (count = conduit_read(conduit, piece, 1 + random_next(&seed) % sizeof piece, 100));) {
+         (count = byte_pipe_read(queue, piece, 1 + random_next(&seed) % sizeof piece, 100));) {
         for (int64_t i = 0; i < count; i++)
             wrong += piece[i] != received++ % 251;
     }
     uv_thread_join(&writer);
     assert_int_equal(received, STREAM_SIZE);
     assert_int_equal(wrong, 0);
-    assert_false(conduit_write(conduit, "x", 1));
-    conduit_destroy(conduit);
+    assert_false(byte_pipe_write(queue, "x", 1));
+    byte_pipe_destroy(queue);
 }
 
 int main(void)
@@ -163,7 +163,7 @@ int main(void)
         cmocka_unit_test(sizes_and_times_are_read_as_people_write_them),
         cmocka_unit_test(any_bytes_become_valid_text_and_valid_text_is_kept),
         cmocka_unit_test(a_patch_spares_its_base_and_gives_an_object_that_passes_unchanged),
-        cmocka_unit_test(a_conduit_passes_every_byte_in_order),
+        cmocka_unit_test(a_byte_pipe_passes_every_byte_in_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

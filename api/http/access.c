@@ -1,4 +1,4 @@
-#include "api/access.h"
+#include "api/http/access.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -89,7 +89,7 @@ bool access_check_fields(const struct principal *principal, const struct field *
 {
     if (!paths_check(&(struct field){.kind = FIELD_OBJECT, .members = table}, values, error))
         return false;
-    /* A user of this host has its network anyway, and its files are opened in its own name. */
+    /* A local user can reach the host's network anyway, and files are opened as that user. */
     const struct field *field = privileged_member(table, values);
     if (!field || principal->identity)
         return true;

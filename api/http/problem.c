@@ -1,4 +1,7 @@
-#include "api/exchange.h"
+#include "api/http/problem.h"
+
+#include <microhttpd.h>
+
 #include "common/text.h"
 
 json_t *problem_create(const struct error *error)

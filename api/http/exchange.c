@@ -1,10 +1,9 @@
-/* A request's way from its headers through its handler to its reply. */
-#include "api/exchange.h"
+/* Takes a request from its headers through its handler to its reply. */
+#include "api/http/exchange.h"
 
 #include <stdlib.h>
 
-#include "api/gate.h"
-#include "api/greeting.h"
+#include "api/http/request_head.h"
 #include "common/members.h"
 #include "host/identity.h"
 
@@ -17,12 +16,12 @@ static void handler_run(struct exchange *exchange)
     const struct route *route = exchange->route;
     host_identity_assume(exchange->request.principal.identity);
     bool ok = body_parse(exchange, &error) &&
-              (route->is_repeatable ? repeats_serve(&exchange->request, route, &error)
+              (route->is_idempotent ? idempotency_serve(&exchange->request, route, &error)
                                     : route->handle(&exchange->request, &error));
     host_identity_assume(NULL);
     if (!ok)
         exchange_fail(exchange, &error);
-    exchange_account(exchange);
+    exchange_audit(exchange);
 }
 
 static void handler_thread(void *argument)
@@ -30,17 +29,17 @@ static void handler_thread(void *argument)
     struct exchange *exchange = argument;
     handler_run(exchange);
     if (exchange->upload)
-        conduit_close(exchange->upload);
-    conduit_close(exchange->download);
+        byte_pipe_close(exchange->upload);
+    byte_pipe_close(exchange->download);
     if (!exchange->is_streaming)
         uv_sem_post(&exchange->progressed);
 }
 
 static bool handler_detach(struct exchange *exchange)
 {
-    exchange->download = conduit_create();
+    exchange->download = byte_pipe_create();
     if (!exchange->download ||
-        (exchange->route->reads_body && !(exchange->upload = conduit_create())))
+        (exchange->route->reads_body && !(exchange->upload = byte_pipe_create())))
         return false;
     uv_sem_init(&exchange->progressed, 0);
     exchange->has_thread = uv_thread_create(&exchange->thread, handler_thread, exchange) == 0;
@@ -49,7 +48,7 @@ static bool handler_detach(struct exchange *exchange)
 
 static void client_note_waiting(struct exchange *exchange, bool waits)
 {
-    if (exchange->entrance->needs_token)
+    if (exchange->listener->needs_token)
         waiting_note(&exchange->request.server->waiting, exchange->socket, waits);
 }
 
@@ -65,30 +64,30 @@ static uint64_t announced_size(struct exchange *exchange)
     return strtoull(request_header(&exchange->request, "Content-Length"), NULL, 10);
 }
 
-/* A reply before the body makes the server hang up, and a local client that is still sending would
- * miss it. The gate stays until a remote one has seen it. */
+/* libmicrohttpd hangs up after a reply that comes before the body, so a local client that is still
+ * sending would miss it. For a remote client, the front end keeps the connection open a while. */
 static enum MHD_Result reply_early(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
     bool has_body = announced_size(exchange) || *request_header(request, "Transfer-Encoding");
     bool may = *request_header(request, "Expect") ||
-               (exchange->entrance->needs_token && (has_body || !request->principal.role));
+               (exchange->listener->needs_token && (has_body || !request->principal.role));
     return may && !exchange->is_streaming ? reply_queue(exchange) : MHD_YES;
 }
 
 static bool caller_identify(struct exchange *exchange, struct error *error)
 {
     struct request *request = &exchange->request;
-    if (!exchange->entrance->needs_token) {
+    if (!exchange->listener->needs_token) {
         request->principal = (struct principal){ROLE_ADMIN, "(local)", NULL};
         return true;
     }
     return token_check(&request->server->tokens,
-                       greeting_bearer(request_header(request, "Authorization")),
+                       request_head_bearer(request_header(request, "Authorization")),
                        &request->principal, error) &&
            (MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)
-                    ->header_size <= GATE_HEAD_LIMIT ||
-            greeting_too_large(error));
+                    ->header_size <= REQUEST_HEAD_LIMIT ||
+            request_head_too_large(error));
 }
 
 static bool size_check(struct exchange *exchange, uint64_t size, struct error *error)
@@ -108,7 +107,7 @@ static enum MHD_Result headers_received(struct exchange *exchange)
     if (!caller_identify(exchange, &error) || !exchange_route(exchange, &error) ||
         !size_check(exchange, announced_size(exchange), &error)) {
         exchange_fail(exchange, &error);
-        exchange_account(exchange);
+        exchange_audit(exchange);
         exchange->route = NULL;
         return reply_early(exchange);
     }
@@ -116,7 +115,7 @@ static enum MHD_Result headers_received(struct exchange *exchange)
         return MHD_YES;
     if (!handler_detach(exchange))
         return MHD_NO;
-    /* So that a handler can refuse an upload before it is sent. */
+    /* Wait for the handler, which may refuse the upload before it is sent. */
     uv_sem_wait(&exchange->progressed);
     if (exchange->is_body_wanted)
         return MHD_YES;
@@ -128,11 +127,11 @@ static enum MHD_Result body_received(struct exchange *exchange, const char *data
 {
     if (!exchange->upload)
         return body_append(exchange, data, size) &&
-               !(exchange->entrance->needs_token && exchange->body_size > DRAIN_LIMIT);
+               !(exchange->listener->needs_token && exchange->body_size > DRAIN_LIMIT);
     exchange->upload_size += size;
     if (!size_check(exchange, exchange->upload_size, &(struct error){0}))
         return MHD_NO;
-    conduit_write(exchange->upload, data, size); /* dropped once the handler has finished */
+    byte_pipe_write(exchange->upload, data, size); /* dropped once the handler has finished */
     return MHD_YES;
 }
 
@@ -140,7 +139,7 @@ static enum MHD_Result request_received(struct exchange *exchange)
 {
     if (exchange->upload) {
         exchange->is_upload_complete = true;
-        conduit_close(exchange->upload);
+        byte_pipe_close(exchange->upload);
     } else if (exchange->route && !exchange->route->streams) {
         handler_run(exchange);
     } else if (exchange->route && !handler_detach(exchange)) {
@@ -151,7 +150,7 @@ static enum MHD_Result request_received(struct exchange *exchange)
     return reply_queue(exchange);
 }
 
-enum MHD_Result exchange_advance(void *entrance, struct MHD_Connection *connection,
+enum MHD_Result exchange_advance(void *listener, struct MHD_Connection *connection,
                                  const char *path, const char *method, const char *version,
                                  const char *data, size_t *size, void **context)
 {
@@ -161,7 +160,7 @@ enum MHD_Result exchange_advance(void *entrance, struct MHD_Connection *connecti
         return MHD_NO;
     struct exchange *exchange = *context;
     if (is_new)
-        exchange_init(exchange, entrance, connection, method, path);
+        exchange_init(exchange, listener, connection, method, path);
     size_t received = *size;
     *size = 0;
     client_note_waiting(exchange, true);
@@ -182,8 +181,8 @@ void exchange_complete(void *unused, struct MHD_Connection *connection, void **c
         return;
     if (exchange->has_thread) {
         if (exchange->upload)
-            conduit_close(exchange->upload);
-        conduit_close(exchange->download);
+            byte_pipe_close(exchange->upload);
+        byte_pipe_close(exchange->download);
         uv_thread_join(&exchange->thread);
         uv_sem_destroy(&exchange->progressed);
     }
@@ -193,8 +192,8 @@ void exchange_complete(void *unused, struct MHD_Connection *connection, void **c
     if (exchange->request.vm)
         vm_release(exchange->request.vm);
     file_close(exchange->tunnel);
-    conduit_destroy(exchange->upload);
-    conduit_destroy(exchange->download);
+    byte_pipe_destroy(exchange->upload);
+    byte_pipe_destroy(exchange->download);
     json_decref(exchange->request.query);
     json_decref(exchange->request.body);
     json_decref(exchange->headers);

@@ -2,8 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/exchange.h"
-#include "api/greeting.h"
+#include "api/http/exchange.h"
+#include "api/http/problem.h"
+#include "api/http/request_head.h"
 #include "common/text.h"
 #include "host/channel.h"
 #include "host/service.h"
@@ -34,9 +35,9 @@ int64_t request_read(struct request *request, void *data, size_t size)
     }
     int64_t count;
     do
-        count = conduit_read(exchange->upload, data, size, HANG_UP_CHECK_MS);
-    while (count == CONDUIT_TIMEOUT);
-    return count == CONDUIT_END && !exchange->is_upload_complete ? -1 : count;
+        count = byte_pipe_read(exchange->upload, data, size, HANG_UP_CHECK_MS);
+    while (count == BYTE_PIPE_TIMEOUT);
+    return count == BYTE_PIPE_END && !exchange->is_upload_complete ? -1 : count;
 }
 
 static bool reply_set(struct exchange *exchange, unsigned status, const char *header,
@@ -48,7 +49,7 @@ static bool reply_set(struct exchange *exchange, unsigned status, const char *he
     exchange->response = response;
     if (response && header)
         MHD_add_response_header(response, header, value);
-    if (response) /* a guest writes the logs, and no browser is to take them for a page */
+    if (response) /* Guests write the logs, so a browser must not take one for a page. */
         MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
     return true; /* without a response the connection is closed */
 }
@@ -94,12 +95,12 @@ static ssize_t stream_read(void *context, uint64_t position, char *data, size_t 
     (void)position;
     struct exchange *exchange = context;
     for (;;) {
-        int64_t count = conduit_read(exchange->download, data, size, HANG_UP_CHECK_MS);
+        int64_t count = byte_pipe_read(exchange->download, data, size, HANG_UP_CHECK_MS);
         if (count > 0)
             return (ssize_t)count;
-        if (count == CONDUIT_END && !exchange->is_cut_short)
+        if (count == BYTE_PIPE_END && !exchange->is_cut_short)
             return MHD_CONTENT_READER_END_OF_STREAM;
-        if (count == CONDUIT_END || host_socket_has_hung_up(exchange->socket))
+        if (count == BYTE_PIPE_END || host_socket_has_hung_up(exchange->socket))
             return MHD_CONTENT_READER_END_WITH_ERROR;
     }
 }
@@ -119,10 +120,10 @@ bool reply_write(struct request *request, const void *data, size_t size)
                                                     stream_read, exchange, NULL));
         /* HTTP replies follow the whole request, so what is left of its body is dropped. */
         if (exchange->upload)
-            conduit_close(exchange->upload);
+            byte_pipe_close(exchange->upload);
         uv_sem_post(&exchange->progressed);
     }
-    return conduit_write(exchange->download, data, size);
+    return byte_pipe_write(exchange->download, data, size);
 }
 
 bool reply_line(struct request *request, json_t *json)
@@ -180,7 +181,7 @@ void exchange_fail(struct exchange *exchange, const struct error *error)
         if (exchange->response && *exchange->allowed)
             MHD_add_response_header(exchange->response, "Allow", exchange->allowed);
         if (exchange->response && status == MHD_HTTP_UNAUTHORIZED)
-            MHD_add_response_header(exchange->response, "WWW-Authenticate", GREETING_CHALLENGE);
+            MHD_add_response_header(exchange->response, "WWW-Authenticate", BEARER_CHALLENGE);
     } else if (streams_lines(exchange)) {
         reply_line(&exchange->request, json_pack("{so}", "error", problem));
     } else {
@@ -201,14 +202,14 @@ static int64_t caller_read(struct caller *caller, void *data, size_t size)
 
 static bool caller_is_ready(struct caller *caller)
 {
-    enum { MOMENT_MS = 100 };
-    return conduit_await_room(exchange_of(caller)->download, CALLER_PIECE_SIZE, MOMENT_MS);
+    enum { WAIT_MS = 100 };
+    return byte_pipe_await_room(exchange_of(caller)->download, CALLER_PIECE_SIZE, WAIT_MS);
 }
 
 static bool caller_is_gone(struct caller *caller)
 {
     struct exchange *exchange = exchange_of(caller);
-    return (exchange->download && conduit_is_closed(exchange->download)) ||
+    return (exchange->download && byte_pipe_is_closed(exchange->download)) ||
            host_socket_has_hung_up(exchange->socket);
 }
 
@@ -228,15 +229,15 @@ static enum MHD_Result header_copy(void *headers, enum MHD_ValueKind kind, const
     return MHD_YES;
 }
 
-void exchange_init(struct exchange *exchange, const struct entrance *entrance,
+void exchange_init(struct exchange *exchange, const struct listener *listener,
                    struct MHD_Connection *connection, const char *method, const char *path)
 {
     *exchange = (struct exchange){
         .request = {.caller = {caller_write, caller_progress, caller_is_gone, caller_is_ready,
                                caller_read},
-                    .service = entrance->server->service,
-                    .server = entrance->server},
-        .entrance = entrance,
+                    .service = listener->server->service,
+                    .server = listener->server},
+        .listener = listener,
         .connection = connection,
         .method = method,
         .path = path,

@@ -1,4 +1,4 @@
-#include "api/certificate.h"
+#include "api/http/certificate.h"
 
 #include <openssl/x509v3.h>
 
@@ -16,7 +16,7 @@ static void name_add(GENERAL_NAMES *names, const char *text)
         sk_GENERAL_NAME_push(names, name);
 }
 
-/* All that the host is called today, for clients that trust the file rather than the pin. */
+/* Lists the host's names and addresses, for clients that trust the file and not the pin. */
 static bool names_add(X509 *certificate, const char *host)
 {
     GENERAL_NAMES *names = GENERAL_NAMES_new();
@@ -63,7 +63,7 @@ static bool text_store(BIO *text, const char *path, struct error *error)
     return file_replace(path, bytes, size, error);
 }
 
-/* A key that is there is kept, and with it the pin. */
+/* An existing key is kept, so that the pin stays the same. */
 static bool certificate_create(const char *path, const char *key_path, const char *host,
                                struct error *error)
 {

@@ -1,7 +1,7 @@
-/* What is kept of each call: its share of the metrics, and for a change a line in the log. */
+/* Counts each call for the metrics, and writes a line to the log for each change. */
 #include <string.h>
 
-#include "api/exchange.h"
+#include "api/http/exchange.h"
 #include "common/text.h"
 #include "daemon/service/events.h"
 #include "daemon/service/json_file.h"
@@ -14,12 +14,12 @@ static json_t *address_of(struct exchange *exchange)
     char text[INET6_ADDRSTRLEN];
     const union MHD_ConnectionInfo *info =
         MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
-    if (!exchange->entrance->needs_token || uv_ip_name(info->client_addr, text, sizeof text) != 0)
+    if (!exchange->listener->needs_token || uv_ip_name(info->client_addr, text, sizeof text) != 0)
         return NULL;
     return json_string(text);
 }
 
-/* No values but a name, since commands, variables and user data may hold secrets. */
+/* Only the name's value is logged, since commands, variables and user data may hold secrets. */
 static json_t *change_describe(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
@@ -50,7 +50,7 @@ static void change_log(struct exchange *exchange, json_t *change)
     json_decref(line);
 }
 
-void exchange_account(struct exchange *exchange)
+void exchange_audit(struct exchange *exchange)
 {
     struct server *server = exchange->request.server;
     const struct route *route = exchange->route;
@@ -58,7 +58,7 @@ void exchange_account(struct exchange *exchange)
         server->refusals += exchange->status == MHD_HTTP_UNAUTHORIZED;
         return;
     }
-    size_t index = (size_t)(route - api_routes), class = exchange->status / 100 - 1;
+    size_t index = (size_t)(route - server->routes), class = exchange->status / 100 - 1;
     if (index < SERVER_MAX_ROUTES && class < STATUS_CLASSES) {
         server->replies[index][class]++;
         server->microseconds[index] += (uv_hrtime() - exchange->start_time) / 1000;

@@ -1,19 +1,19 @@
-/* What the host's local way in needs from the server. */
+/* Connects the listener for programs on this host to the server. */
 #include "host/local.h"
 
 #include <microhttpd.h>
 #include <stdio.h>
 
-#include "api/server.h"
+#include "api/http/server.h"
 #include "host/service.h"
 
-_Static_assert((int)TOKEN_SECRET_SIZE <= (int)HOST_TOKEN_SIZE, "a lent token has to fit");
+_Static_assert((int)TOKEN_SECRET_SIZE <= (int)HOST_TOKEN_SIZE, "a local token has to fit");
 
 static void connection_adopt(void *context, uv_os_sock_t connection)
 {
     const struct server *server = context;
     struct sockaddr local = {.sa_family = AF_UNIX};
-    MHD_add_connection(server->local.http, connection, &local, sizeof local); /* its owner */
+    MHD_add_connection(server->local.http, connection, &local, sizeof local); /* closes it */
 }
 
 static bool loopback_listen(void *context, int *port, struct error *error)
@@ -25,14 +25,14 @@ static bool loopback_listen(void *context, int *port, struct error *error)
     return true;
 }
 
-static bool visitor_admit(void *context, struct host_visitor *visitor, char token[HOST_TOKEN_SIZE],
-                          struct error *error)
+static bool user_admit(void *context, struct host_visitor *visitor, char token[HOST_TOKEN_SIZE],
+                       struct error *error)
 {
     struct server *server = context;
     struct principal principal = {visitor->is_admin ? ROLE_ADMIN : ROLE_OPERATOR,
                                   .identity = visitor->identity};
     snprintf(principal.name, sizeof principal.name, "%s", visitor->name);
-    bool is_new = false, ok = token_lend(&server->tokens, &principal, token, &is_new, error);
+    bool is_new = false, ok = token_issue_local(&server->tokens, &principal, token, &is_new, error);
     if (is_new)
         visitor->identity = NULL;
     return ok;
@@ -41,7 +41,7 @@ static bool visitor_admit(void *context, struct host_visitor *visitor, char toke
 bool server_listen_local(struct server *server, struct error *error)
 {
     const char *folder = server->service->folder.text;
-    struct host_local_calls calls = {server, connection_adopt, loopback_listen, visitor_admit};
+    struct host_local_calls calls = {server, connection_adopt, loopback_listen, user_admit};
     server->local_address = server->socket = path_join(folder, BERTH_SOCKET_NAME);
     return host_local_serve(folder, &calls, error);
 }

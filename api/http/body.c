@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/exchange.h"
+#include "api/http/exchange.h"
 
 enum { DEPTH_LIMIT = 16 };
 
@@ -22,7 +22,7 @@ bool body_append(struct exchange *exchange, const char *data, size_t size)
     return true;
 }
 
-/* Before parsing, as the parser recurses. */
+/* The parser recurses, so the depth is checked first. */
 static bool depth_check(const char *text, size_t size, struct error *error)
 {
     int depth = 0;

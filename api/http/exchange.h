@@ -3,14 +3,14 @@
 
 #include <microhttpd.h>
 
-#include "api/conduit.h"
-#include "api/server.h"
+#include "api/http/byte_pipe.h"
+#include "api/http/server.h"
 
 enum { BODY_LIMIT = 1 << 20 };
 
 struct exchange {
     struct request request;
-    const struct entrance *entrance;
+    const struct listener *listener;
     struct MHD_Connection *connection;
     const char *method, *path;
     uint64_t start_time;
@@ -31,20 +31,20 @@ struct exchange {
     bool has_thread;
     uv_thread_t thread;
     uv_sem_t progressed; /* posted once `is_body_wanted` is set, and once `response` is */
-    struct conduit *upload, *download;
+    struct byte_pipe *upload, *download;
     uint64_t upload_size;
     const char *stream_type;
     bool is_body_wanted, is_streaming, is_cut_short, is_upload_complete;
 };
 
 /* libmicrohttpd's two callbacks. */
-enum MHD_Result exchange_advance(void *entrance, struct MHD_Connection *connection,
+enum MHD_Result exchange_advance(void *listener, struct MHD_Connection *connection,
                                  const char *path, const char *method, const char *version,
                                  const char *data, size_t *size, void **context);
 void exchange_complete(void *unused, struct MHD_Connection *connection, void **context,
                        enum MHD_RequestTerminationCode why);
 
-void exchange_init(struct exchange *exchange, const struct entrance *entrance,
+void exchange_init(struct exchange *exchange, const struct listener *listener,
                    struct MHD_Connection *connection, const char *method, const char *path);
 
 /* Replaces any reply that has not been sent. */
@@ -54,12 +54,9 @@ void exchange_fail(struct exchange *exchange, const struct error *error);
 bool exchange_route(struct exchange *exchange, struct error *error);
 enum role route_role(const struct route *route);
 
-/* Once the outcome is known. */
-void exchange_account(struct exchange *exchange);
+/* Adds the call to the metrics and the log of changes, once its outcome is known. */
+void exchange_audit(struct exchange *exchange);
 
 bool body_append(struct exchange *exchange, const char *data, size_t size);
 bool body_parse(struct exchange *exchange, struct error *error);
 bool body_too_large(struct error *error); /* returns false */
-
-/* An RFC 9457 document, whose "status" follows from the error's code. */
-json_t *problem_create(const struct error *error);

@@ -6,9 +6,9 @@
 
 #include "common/streams/tls.h"
 
-enum { BRIDGE_BUFFER_SIZE = 64 << 10 };
+enum { TLS_RELAY_BUFFER_SIZE = 64 << 10 };
 
-struct bridge_end {
+struct tls_relay_end {
     uv_poll_t poll;
     uv_os_sock_t socket;
     BIO *stream;
@@ -16,39 +16,39 @@ struct bridge_end {
     bool is_broken; /* what is meant for it is dropped */
 };
 
-struct bridge_flow {
+struct tls_relay_flow {
     size_t start, end;
     bool has_ended, has_passed_end;
-    char bytes[BRIDGE_BUFFER_SIZE];
+    char bytes[TLS_RELAY_BUFFER_SIZE];
 };
 
 /* The owner zeroes it, and sets the members up to `on_closed`. */
-struct bridge {
+struct tls_relay {
     bool is_server;
-    /* While there is no inner socket: `inward` holds all that has arrived. */
-    void (*on_greeting)(struct bridge *bridge);
-    void (*on_closed)(struct bridge *bridge);
+    /* Called while there is no inner socket. `inward` holds all that has arrived. */
+    void (*on_early_data)(struct tls_relay *relay);
+    void (*on_closed)(struct tls_relay *relay);
 
     SSL *tls;
     unsigned open_polls;
     bool is_closing;
     bool has_moved; /* bytes, since the owner cleared this */
-    struct bridge_end outer, inner;
-    struct bridge_flow inward, outward;
+    struct tls_relay_end outer, inner;
+    struct tls_relay_flow inward, outward;
 };
 
 /* Takes `tls`, which may be NULL, but never closes `socket`. After a failure nothing is left to
  * close. */
-bool bridge_open(struct bridge *bridge, uv_loop_t *loop, uv_os_sock_t socket, SSL *tls);
+bool tls_relay_open(struct tls_relay *relay, uv_loop_t *loop, uv_os_sock_t socket, SSL *tls);
 
 /* Makes the inner connection, and gives its other end, a blocking socket. */
-bool bridge_connect(struct bridge *bridge, uv_os_sock_t *other_end);
+bool tls_relay_connect(struct tls_relay *relay, uv_os_sock_t *other_end);
 
-/* In place of connecting: sends the text, and ends. */
-void bridge_answer(struct bridge *bridge, const char *text);
+/* Sends the text and ends, instead of connecting. */
+void tls_relay_answer(struct tls_relay *relay, const char *text);
 
 /* Moves what can be moved. The owner calls it to begin, and after connecting or answering outside
- * on_greeting(). */
-void bridge_run(struct bridge *bridge);
+ * on_early_data(). */
+void tls_relay_run(struct tls_relay *relay);
 
-void bridge_close(struct bridge *bridge);
+void tls_relay_close(struct tls_relay *relay);

@@ -1,5 +1,5 @@
-/* Which connections wait for the service, so that the gate does not take them for idle. The HTTP
- * server's own timeout cannot do this: from version 1.0 on, one that has a thread for each
+/* Which connections wait for the service, so that the front end does not take them for idle. The
+ * HTTP server's own timeout cannot do this: from version 1.0 on, one that has a thread for each
  * connection ignores a connection's request to lift it. */
 #pragma once
 

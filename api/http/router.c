@@ -1,10 +1,10 @@
-/* From a method, a path and a query to a route and its checked arguments. */
+/* Finds a request's route, and checks the names in its path and its query. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/exchange.h"
+#include "api/http/exchange.h"
 #include "common/text.h"
 
 struct segment {
@@ -55,7 +55,7 @@ static json_t *query_value(const struct field *field, const char *text, size_t s
         if (!*end && !errno)
             return json_integer(number);
     }
-    return strlen(text) == size ? text_from(text) : json_false(); /* which no string field takes */
+    return strlen(text) == size ? text_from(text) : json_false(); /* no string field takes false */
 }
 
 struct query {
@@ -119,7 +119,7 @@ bool exchange_route(struct exchange *exchange, struct error *error)
 {
     const char *method = exchange->method, *path = exchange->path;
     char allowed[sizeof exchange->allowed] = "";
-    for (const struct route *route = api_routes; route->method; route++) {
+    for (const struct route *route = exchange->request.server->routes; route->method; route++) {
         struct segment names[2];
         if (!path_matches(route->path, path, names))
             continue;

@@ -1,4 +1,4 @@
-#include "api/tokens.h"
+#include "api/http/tokens.h"
 
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
@@ -18,7 +18,7 @@ struct token {
     struct principal principal;
     char hash[TOKEN_HASH_SIZE];
     int64_t created, expires;
-    char lent_secret[TOKEN_SECRET_SIZE]; /* empty for a stored token */
+    char local_secret[TOKEN_SECRET_SIZE]; /* empty for a stored token */
 };
 
 static void hex_write(char *text, const uint8_t *bytes, size_t size)
@@ -35,7 +35,7 @@ void token_hash(const char *text, char hash[static TOKEN_HASH_SIZE])
 
 static bool is_stored(const struct token *token)
 {
-    return !*token->lent_secret;
+    return !*token->local_secret;
 }
 
 static struct token *token_add(struct tokens *tokens, const struct token *model,
@@ -174,8 +174,8 @@ json_t *tokens_describe(struct tokens *tokens)
     return list;
 }
 
-bool token_lend(struct tokens *tokens, const struct principal *principal,
-                char secret[static TOKEN_SECRET_SIZE], bool *is_new, struct error *error)
+bool token_issue_local(struct tokens *tokens, const struct principal *principal,
+                       char secret[static TOKEN_SECRET_SIZE], bool *is_new, struct error *error)
 {
     uv_mutex_lock(&tokens->lock);
     const struct token *token = tokens->list;
@@ -183,10 +183,10 @@ bool token_lend(struct tokens *tokens, const struct principal *principal,
                      strcmp(token->principal.name, principal->name) != 0))
         token = token->next;
     struct token fresh = {.principal = *principal};
-    *is_new = !token && secret_create(&fresh, fresh.lent_secret, error) &&
+    *is_new = !token && secret_create(&fresh, fresh.local_secret, error) &&
               (token = token_add(tokens, &fresh, error));
     if (token)
-        memcpy(secret, token->lent_secret, TOKEN_SECRET_SIZE);
+        memcpy(secret, token->local_secret, TOKEN_SECRET_SIZE);
     uv_mutex_unlock(&tokens->lock);
     return token != NULL;
 }

@@ -2,15 +2,15 @@
  * one made. The VM's record remembers the call, so this outlasts the daemon. */
 #pragma once
 
-#include "api/request.h"
+#include "api/http/request.h"
 
-struct repeats {
+struct idempotency {
     uv_mutex_t lock;
     uv_cond_t ended;
     json_t *under_way; /* the keys are the calls' fingerprints */
 };
 
-void repeats_init(struct repeats *repeats);
+void idempotency_init(struct idempotency *idempotency);
 
 /* In place of the route's handler. */
-bool repeats_serve(struct request *request, const struct route *route, struct error *error);
+bool idempotency_serve(struct request *request, const struct route *route, struct error *error);

@@ -2,12 +2,11 @@
  * once, or returns false and its error goes out as a problem document. */
 #pragma once
 
-#include "api/access.h"
+#include "api/http/access.h"
 #include "daemon/vm/vm.h"
 
 #define TYPE_JSON "application/json"
 #define TYPE_JSON_LINES "application/x-ndjson"
-#define TYPE_PROBLEM "application/problem+json"
 
 struct server;
 
@@ -22,9 +21,9 @@ struct request {
     json_t *body;                  /* an object; likewise, if the route has a table for it */
 };
 
-/* A caller needs the route's role; and to be an admin, if the query or the body names a host path
- * or sets a privileged field. What a route leaves unsaid is for admins alone: one without a role,
- * and one that checks its body without giving the table. */
+/* A caller needs the route's role. It must be an admin if the query or the body names a host path
+ * or sets a privileged field, if the route has no role, or if the route checks its own body and
+ * gives no table for it. */
 struct route {
     const char *method, *path;
     enum role role;
@@ -34,11 +33,8 @@ struct route {
     bool checks_body;          /* the handler applies the table itself, and gets the body as sent */
     bool reads_body;           /* the body is not JSON but bytes, for request_read() */
     bool streams;              /* the handler may use reply_begin() */
-    bool is_repeatable;        /* it makes the VM that the body's "name" names; see api/repeat.h */
+    bool is_idempotent;        /* it creates a VM, and takes an Idempotency-Key */
 };
-
-/* Ends with an entry that has no method. */
-extern const struct route api_routes[];
 
 const char *request_header(struct request *request, const char *name); /* "" if it is absent */
 

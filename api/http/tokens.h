@@ -1,7 +1,7 @@
 /* Bearer tokens. Only their hashes are kept. Every call may come from any thread. */
 #pragma once
 
-#include "api/access.h"
+#include "api/http/access.h"
 #include "host/files.h"
 
 enum { TOKEN_LIMIT = 1024, TOKEN_SECRET_SIZE = 71, TOKEN_HASH_SIZE = 65 };
@@ -25,8 +25,8 @@ json_t *tokens_describe(struct tokens *tokens);
 /* For a caller that the host has vouched for: a token that is neither stored nor listed, and lasts
  * as long as the process. A principal of the same name and role gets the same secret again and
  * keeps its first identity: `*is_new` says whether this one was taken. */
-bool token_lend(struct tokens *tokens, const struct principal *principal,
-                char secret[static TOKEN_SECRET_SIZE], bool *is_new, struct error *error);
+bool token_issue_local(struct tokens *tokens, const struct principal *principal,
+                       char secret[static TOKEN_SECRET_SIZE], bool *is_new, struct error *error);
 
 void token_hash(const char *text, char hash[static TOKEN_HASH_SIZE]); /* SHA-256, in hexadecimal */
 

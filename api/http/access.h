@@ -13,7 +13,7 @@ enum { PRINCIPAL_NAME_SIZE = 256 };
 struct principal {
     enum role role;
     char name[PRINCIPAL_NAME_SIZE]; /* for the log */
-    void *identity;                 /* the host account that the token was lent to, or NULL */
+    void *identity;                 /* the host account of a local token, or NULL */
 };
 
 const char *role_name(enum role role);

@@ -1,4 +1,4 @@
-#include "api/waiting.h"
+#include "api/http/waiting.h"
 
 void waiting_init(struct waiting *waiting)
 {
