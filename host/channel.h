@@ -29,6 +29,14 @@ void host_channel_interrupt(struct host_listener *listener);
 /* The process that listens at the other end of a channel, by the host's word; or 0. */
 int host_channel_peer(uv_file connection);
 
+struct host_activity {
+    uint64_t cpu_ns; /* used by all of its threads so far */
+    bool is_stopped; /* by a signal or a debugger; Windows does not tell */
+};
+
+/* Tells a peer that is working from one that hangs. False if the host does not say. */
+bool host_process_activity(int pid, struct host_activity *activity);
+
 /* Takes over a connected stream socket, as a connection that carries no files and that does not
  * suit uv_pipe_open(). */
 uv_file host_channel_from_socket(uv_os_sock_t socket);

@@ -7,8 +7,9 @@
 
 enum kind { END, FLAG, COUNT, BYTES, STRING, DESCRIPTOR, OBJECT, LIST };
 
-/* One table per struct serves both directions. A member that an older daemon does not send keeps
- * its default. */
+/* One table per struct serves both directions. A member at its default is not sent, so a worker
+ * from before that member existed takes the rest. A default must therefore never change, and in a
+ * list's items it is zero, or no file. */
 struct field {
     const char *name;
     enum kind kind;
@@ -59,7 +60,8 @@ static const struct field firmware_fields[] = {
     {0},
 };
 
-static const struct field bare_port[] = {{.name = "port", .kind = COUNT}, {0}};
+static const struct field bare_port[] = {{.name = "port", .kind = COUNT, .size = sizeof(unsigned)},
+                                         {0}};
 
 static const struct field forward_fields[] = {
     FIELD(machine_forward, udp, FLAG),
@@ -171,10 +173,35 @@ bool machine_config_check(const struct machine_config *config, struct error *err
     return true;
 }
 
-static json_t *object_pack(const struct field *fields, const char *object,
+static unsigned list_count(const struct field *field, const char *object)
+{
+    return *(const unsigned *)(object + field->count_offset);
+}
+
+/* `defaults` is laid out like `object`; NULL stands for zeros. */
+static bool field_is_default(const struct field *field, const char *object, const char *defaults)
+{
+    static const uint64_t zero;
+    const char *value = object + field->offset;
+    const char *usual = defaults ? defaults + field->offset : NULL;
+    switch (field->kind) {
+    case DESCRIPTOR: return *(const uv_file *)value == MACHINE_NO_FILE;
+    case STRING: return strcmp(value, usual ? usual : "") == 0;
+    case LIST: return list_count(field, object) == 0;
+    case OBJECT:
+        for (const struct field *member = field->members; member->kind != END; member++)
+            if (!field_is_default(member, value, usual))
+                return false;
+        return true;
+    default: return memcmp(value, usual ? usual : (const char *)&zero, field->size) == 0;
+    }
+}
+
+static json_t *object_pack(const struct field *fields, const char *object, const char *defaults,
                            struct host_files *files);
 
-static json_t *field_pack(const struct field *field, const char *object, struct host_files *files)
+static json_t *field_pack(const struct field *field, const char *object, const char *defaults,
+                          struct host_files *files)
 {
     const void *value = object + field->offset;
     switch (field->kind) {
@@ -182,10 +209,10 @@ static json_t *field_pack(const struct field *field, const char *object, struct 
     case COUNT: return json_integer(*(const unsigned *)value);
     case BYTES: return json_integer((json_int_t) * (const uint64_t *)value);
     case STRING: return json_string(value);
-    case OBJECT: return object_pack(field->members, value, files);
+    case OBJECT:
+        return object_pack(field->members, value, defaults ? defaults + field->offset : NULL,
+                           files);
     case DESCRIPTOR:
-        if (*(const uv_file *)value == MACHINE_NO_FILE)
-            return json_null();
         if (files->count == HOST_MAX_FILES)
             return NULL;
         files->files[files->count] = *(const uv_file *)value;
@@ -193,9 +220,9 @@ static json_t *field_pack(const struct field *field, const char *object, struct 
     default: break;
     }
     json_t *list = json_array();
-    for (unsigned i = 0; i < *(const unsigned *)(object + field->count_offset); i++) {
+    for (unsigned i = 0; i < list_count(field, object); i++) {
         const char *item = (const char *)value + i * field->item_size;
-        if (json_array_append_new(list, object_pack(field->members, item, files)) != 0) {
+        if (json_array_append_new(list, object_pack(field->members, item, NULL, files)) != 0) {
             json_decref(list);
             return NULL;
         }
@@ -203,11 +230,15 @@ static json_t *field_pack(const struct field *field, const char *object, struct 
     return list;
 }
 
-static json_t *object_pack(const struct field *fields, const char *object, struct host_files *files)
+static json_t *object_pack(const struct field *fields, const char *object, const char *defaults,
+                           struct host_files *files)
 {
     json_t *packed = json_object();
     for (const struct field *field = fields; field->kind != END; field++) {
-        if (json_object_set_new(packed, field->name, field_pack(field, object, files)) != 0) {
+        if (field_is_default(field, object, defaults))
+            continue;
+        if (json_object_set_new(packed, field->name, field_pack(field, object, defaults, files)) !=
+            0) {
             json_decref(packed);
             return NULL;
         }
@@ -218,7 +249,10 @@ static json_t *object_pack(const struct field *fields, const char *object, struc
 json_t *machine_config_pack(const struct machine_config *config, struct host_files *files,
                             struct error *error)
 {
-    json_t *packed = object_pack(config_fields, (const char *)config, files);
+    struct machine_config defaults;
+    machine_config_init(&defaults);
+    json_t *packed =
+        object_pack(config_fields, (const char *)config, (const char *)&defaults, files);
     if (!packed && files->count == HOST_MAX_FILES)
         error_set(error, ERR_INVALID_CONFIG, "a machine can use at most %d files", HOST_MAX_FILES);
     else if (!packed)
@@ -267,6 +301,9 @@ static bool object_unpack(const struct field *fields, char *object, json_t *pack
 {
     if (!json_is_object(packed))
         return error_set(error, ERR_INVALID_CONFIG, "the machine's settings are not an object");
+    for (const struct field *field = fields; field->kind != END; field++)
+        if (field->kind == DESCRIPTOR)
+            *(uv_file *)(object + field->offset) = MACHINE_NO_FILE;
     const char *name;
     json_t *value;
     json_object_foreach(packed, name, value)

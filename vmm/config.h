@@ -134,7 +134,8 @@ void machine_config_init(struct machine_config *config);
 /* Checks the limits and names; does not read the files. */
 bool machine_config_check(const struct machine_config *config, struct error *error);
 
-/* The form on the worker's channel, where a file is its index in `files`. */
+/* The form on the worker's channel, where a file is its index in `files` and a setting at its
+ * default is left out. */
 json_t *machine_config_pack(const struct machine_config *config, struct host_files *files,
                             struct error *error);
 bool machine_config_unpack(struct machine_config *config, json_t *packed,

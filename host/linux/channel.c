@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "host/descriptor.h"
@@ -41,6 +42,18 @@ static int address_make(const char *path, struct sockaddr_un *address)
     return folder;
 }
 
+/* A listener that has stopped accepting fills its backlog, and connect() would then never return.
+ * The timeout for sending also limits connect(), and is lifted again for the connection's life. */
+static bool socket_connect(int socket, const struct sockaddr_un *address)
+{
+    const struct timeval limit = {.tv_sec = 20}, none = {0};
+    if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) != 0)
+        return false;
+    if (TEMP_FAILURE_RETRY(connect(socket, (const struct sockaddr *)address, sizeof *address)) != 0)
+        return false;
+    return setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &none, sizeof none) == 0;
+}
+
 static int socket_open(const char *path, bool listening, struct error *error)
 {
     struct sockaddr_un address;
@@ -52,8 +65,7 @@ static int socket_open(const char *path, bool listening, struct error *error)
         ready = bind(opened, (struct sockaddr *)&address, sizeof address) == 0 &&
                 listen(opened, SOMAXCONN) == 0;
     } else if (ready) {
-        ready =
-            TEMP_FAILURE_RETRY(connect(opened, (struct sockaddr *)&address, sizeof address)) == 0;
+        ready = socket_connect(opened, &address);
     }
     if (!ready) {
         bool is_absent = !listening && (errno == ENOENT || errno == ECONNREFUSED);
@@ -110,6 +122,31 @@ int host_channel_peer(uv_file connection)
     struct ucred peer = {0};
     getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
     return peer.pid;
+}
+
+static bool process_is_stopped(int pid)
+{
+    char path[32], line[128] = "";
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    ssize_t size = read(file, line, sizeof line - 1);
+    close(file);
+    /* The line begins "PID (NAME) STATE", and the name may hold brackets itself. */
+    const char *end = size > 0 ? strrchr(line, ')') : NULL;
+    return end && (strncmp(end, ") T", 3) == 0 || strncmp(end, ") t", 3) == 0);
+}
+
+bool host_process_activity(int pid, struct host_activity *activity)
+{
+    clockid_t clock;
+    struct timespec used;
+    if (pid <= 0 || clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0)
+        return false;
+    activity->cpu_ns = (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec;
+    activity->is_stopped = process_is_stopped(pid);
+    return true;
 }
 
 bool host_channel_send(uv_file connection, const void *data, size_t size,

@@ -143,6 +143,24 @@ uv_file host_channel_from_socket(uv_os_sock_t socket)
     return uv_open_osfhandle((HANDLE)socket);
 }
 
+static uint64_t nanoseconds_of(FILETIME time)
+{
+    return ((uint64_t)time.dwHighDateTime << 32 | time.dwLowDateTime) * 100;
+}
+
+bool host_process_activity(int pid, struct host_activity *activity)
+{
+    HANDLE process = OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, (DWORD)pid);
+    if (!process)
+        return false;
+    FILETIME created, ended, kernel, user;
+    bool is_known = GetProcessTimes(process, &created, &ended, &kernel, &user);
+    CloseHandle(process);
+    if (is_known)
+        *activity = (struct host_activity){.cpu_ns = nanoseconds_of(kernel) + nanoseconds_of(user)};
+    return is_known;
+}
+
 void host_channel_ignore_hang_ups(void)
 {
 }

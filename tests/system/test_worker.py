@@ -10,13 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import BIN, GUESTS, PATIENCE, eventually
+from preload import preload
+from stalls import IS_STALLED, MODE, OFF, UNTIL_CANCELLED
 
 
 class Worker:
-    def __init__(self, folder):
+    def __init__(self, folder, environment):
         self.folder = os.open(folder, os.O_PATH)
         command = [BIN / "berthd", "--worker", folder / "socket"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, env=environment)
         assert self.process.stdout.readline() == b"ready\n"
 
     def send(self, frame, files=()):
@@ -49,15 +51,29 @@ class Worker:
 
 
 @pytest.fixture
-def worker(tmp_path):
-    made = Worker(tmp_path)
+def environment():
+    return dict(os.environ)
+
+
+@pytest.fixture
+def stall(environment, tmp_path):
+    return preload("stalls", environment, tmp_path)
+
+
+@pytest.fixture
+def worker(tmp_path, environment, stall):
+    made = Worker(tmp_path, environment)
     with made.process:
         yield made
         made.process.kill()
     os.close(made.folder)
 
 
-def test_an_older_daemons_few_settings_are_enough(worker):
+def test_a_worker_announces_its_version_and_takes_any_daemons(worker):
+    assert worker.call("status", protocol=99)["result"]["protocol"] > 1
+
+
+def test_settings_that_are_left_out_have_their_defaults(worker):
     assert worker.call("pause")["error"]["code"] == "wrong_state"
     assert worker.start(memory=64 << 20)["result"]["state"] == "running"
     assert worker.start()["error"]["code"] == "wrong_state"
@@ -72,7 +88,6 @@ def test_bad_and_unknown_requests_leave_the_guest_running_and_no_file_open(worke
         assert worker.send(frame, [worker.folder]) is None
     assert worker.send(b"\2\0\0\0{}")["error"]["code"] == "invalid_request"
     assert worker.call("teleport", [worker.folder])["error"]["code"] == "worker_too_old"
-    assert worker.call("pause", protocol=2)["error"]["code"] == "worker_too_old"
     assert worker.call("snapshot", state=0, memory=-1)["error"]["code"] == "invalid_request"
     with open("/dev/full", "wb") as full:
         reply = worker.call("snapshot", [full.fileno()], state=0, memory=0, suspend=True)
@@ -129,15 +144,23 @@ def test_a_failed_snapshot_leaves_the_guest_running_and_its_parent_usable(worker
 
 
 @pytest.mark.parametrize("call", ["pause", "snapshot", "quit"])
-def test_calls_are_served_during_a_live_snapshot_which_then_ends(worker, tmp_path, call):
+def test_calls_are_served_during_a_live_snapshot_which_then_ends(worker, stall, tmp_path, call):
     worker.start("churn", memory=64 << 20, cpus=2)
+    stall[MODE] = UNTIL_CANCELLED
     with ThreadPoolExecutor() as pool:
         taking = pool.submit(worker.snapshot, tmp_path / "a", tmp_path / "b", live=True)
-        eventually(lambda: "snapshot" in worker.call("status")["result"] or taking.done())
-        files = (tmp_path / "c", tmp_path / "d")
-        assert "result" in (worker.snapshot(*files) if call == "snapshot" else worker.call(call))
+        try:
+            eventually(lambda: stall[IS_STALLED])
+            assert "snapshot" in worker.call("status")["result"]
+            files = (tmp_path / "c", tmp_path / "d")
+            assert "result" in (
+                worker.snapshot(*files) if call == "snapshot" else worker.call(call)
+            )
+            assert call != "pause" or not taking.done()
+        finally:
+            stall[MODE] = OFF
         reply = taking.result()
-    assert "result" in reply or (call != "pause" and "cut short" in reply["error"]["message"])
+    assert "result" in reply if call == "pause" else "cut short" in reply["error"]["message"]
     if call == "quit":
         assert worker.process.wait(PATIENCE) == 0
     else:

@@ -29,6 +29,7 @@ REASONS = {
     "it starts Linux's berthd itself": [
         "test_pull.py::test_built_in_names_*",
         "test_recovery.py::test_a_second_daemon_*",
+        "test_upgrade.py*",
     ],
     "it needs Unix's modes, names, links, FIFOs, terminals or limits": [
         "test_api.py::test_the_socket_is_for_its_owner_alone",
@@ -42,9 +43,13 @@ REASONS = {
         "test_gpu.py::test_llama_server_*",
         "test_guest_links.py::test_cp_copies_*",
         "test_guest_links.py::test_shares_behave_*",
+        "test_host_trouble.py::*descriptors*",
+        "test_host_trouble.py::test_a_stopped_worker_*",
         "test_life_cycle.py::test_the_console_makes_a_terminal_raw_*",
         "test_pull.py::test_what_is_no_image_*file:*",
         "test_recovery.py::test_no_room_*",
+        "test_removal.py::test_a_removal_that_is_cut_off_*",
+        "test_worker_deadlines.py::test_a_call_to_a_stopped_*",
     ],
     "QEMU's tools for Linux cannot follow a Windows path": [
         "test_disk_images.py::test_every_format_imports_*",
@@ -56,7 +61,11 @@ REASONS = {
     ],
     "it is for the kvm engine": ["*[[]kvm*", "test_engines.py::test_auto_takes_kvm_*"],
     "it needs a network namespace": ["test_cloud_init.py::test_cold_clones_*"],
-    "it injects faults by preloading a library for Linux": ["test_nothing_lost.py*"],
+    "it injects faults by preloading a library for Linux": [
+        "test_host_trouble.py::test_setting_the_clock_*",
+        "test_nothing_lost.py*",
+        "test_worker_deadlines.py::test_a_long_save_*",
+    ],
 }
 
 

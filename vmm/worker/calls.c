@@ -37,6 +37,7 @@ static json_t *machine_status_pack(const struct worker *worker)
 json_t *worker_status(const struct worker *worker)
 {
     json_t *status = machine_status_pack(worker);
+    json_object_set_new(status, "protocol", json_integer(WORKER_PROTOCOL));
     json_object_set_new(status, "confinement",
                         json_pack("[s*s*]",
                                   worker->confinement & HOST_CONFINED_FILES ? "landlock" : NULL,
@@ -251,12 +252,11 @@ static const struct {
 
 static bool call_serve(struct worker_call *call)
 {
-    int protocol;
     const char *name;
-    if (json_unpack(call->request->message, "{s:i,s:s,s:o}", "protocol", &protocol, "call", &name,
-                    "arguments", &call->request->arguments) != 0)
+    if (json_unpack(call->request->message, "{s:s,s:o}", "call", &name, "arguments",
+                    &call->request->arguments) != 0)
         return error_set(call->error, ERR_INVALID_REQUEST, "the request is malformed");
-    for (size_t i = 0; protocol <= WORKER_PROTOCOL && i < sizeof calls / sizeof *calls; i++) {
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
         if (strcmp(name, calls[i].name) != 0)
             continue;
         if (calls[i].needs_machine && !call->worker->machine)

@@ -1,8 +1,14 @@
 /* The daemon's end of the worker's channel. */
 #include "vmm/worker/worker.h"
 
+#include <string.h>
+
 #include "host/descriptor.h"
 #include "vmm/worker/message.h"
+#include "vmm/worker/patience.h"
+
+/* A worker of version 1 refuses every request that names a higher one, even `quit`. */
+enum { REQUEST_PROTOCOL = 1 };
 
 static json_t *reply_open(json_t *message, struct error *error)
 {
@@ -15,16 +21,18 @@ static json_t *reply_open(json_t *message, struct error *error)
     return NULL;
 }
 
-json_t *worker_open_stream(const char *socket_path, const char *call, json_t *arguments,
-                           const struct host_files *files, uv_file *stream, struct error *error)
+/* Sends one request on a new connection, which stays open only if the call succeeds. */
+static json_t *exchange(const char *socket_path, const char *call, json_t *arguments,
+                        const struct host_files *files, const struct patience *patience,
+                        uv_file *stream, struct error *error)
 {
-    json_t *request = json_pack("{s:i,s:s,s:o}", "protocol", WORKER_PROTOCOL, "call", call,
+    json_t *request = json_pack("{s:i,s:s,s:o}", "protocol", REQUEST_PROTOCOL, "call", call,
                                 "arguments", arguments ? arguments : json_object());
     struct error cause;
     json_t *message = NULL, *result = NULL;
     *stream = host_channel_connect(socket_path, &cause);
     if (*stream >= 0 && worker_message_send(*stream, request, files, &cause))
-        message = worker_message_receive(*stream, NULL, 0, &cause);
+        message = patience_await_reply(patience, *stream, call, &cause);
     if (message)
         result = reply_open(message, error);
     else
@@ -39,6 +47,54 @@ json_t *worker_open_stream(const char *socket_path, const char *call, json_t *ar
     return result;
 }
 
+/* These do no harm when they are served late. That holds for `quit`, which is never taken back. */
+static bool is_query(const char *call)
+{
+    static const char *const queries[] = {"status", "watch",      "stats", "console",
+                                          "agent",  "screenshot", "quit"};
+    for (size_t i = 0; i < sizeof queries / sizeof *queries; i++)
+        if (strcmp(call, queries[i]) == 0)
+            return true;
+    return false;
+}
+
+/* Returns the version that the worker announces, or 0 if it does not answer. */
+static json_int_t version_ask(const char *socket_path, struct error *error)
+{
+    uv_file connection;
+    json_t *status =
+        exchange(socket_path, "status", NULL, NULL, &patience_for_queries, &connection, error);
+    if (!status)
+        return 0;
+    descriptor_close(connection);
+    json_int_t version = json_integer_value(json_object_get(status, "protocol"));
+    json_decref(status);
+    return version > 0 ? version : 1;
+}
+
+json_t *worker_open_stream(const char *socket_path, const char *call, json_t *arguments,
+                           const struct host_files *files, uv_file *stream, struct error *error)
+{
+    if (is_query(call))
+        return exchange(socket_path, call, arguments, files, &patience_for_queries, stream, error);
+
+    /* A change goes only to a worker that has just answered. One that is stopped would keep the
+     * request, and act on it long after the user was told that it had failed. */
+    json_int_t version = version_ask(socket_path, error);
+    if (!version) {
+        json_decref(arguments);
+        *stream = -1;
+        return NULL;
+    }
+    json_t *result =
+        exchange(socket_path, call, arguments, files, &patience_for_changes, stream, error);
+    if (!result && error->code == ERR_INVALID_CONFIG && version < WORKER_PROTOCOL) {
+        error->code = ERR_WORKER_TOO_OLD;
+        error_append(error, "; the VM runs on an older Berth, so save and restore it first");
+    }
+    return result;
+}
+
 json_t *worker_call(const char *socket_path, const char *call, json_t *arguments,
                     const struct host_files *files, struct error *error)
 {
@@ -48,14 +104,42 @@ json_t *worker_call(const char *socket_path, const char *call, json_t *arguments
     return result;
 }
 
-json_t *worker_start(const char *socket_path, const struct machine_config *config,
-                     struct error *error)
+static json_t *call_with_config(const char *socket_path, const char *call,
+                                const struct machine_config *config, struct error *error)
 {
     struct host_files files = {0};
     json_t *packed = machine_config_pack(config, &files, error);
     if (!packed)
         return NULL;
-    return worker_call(socket_path, "start", json_pack("{s:o}", "config", packed), &files, error);
+    return worker_call(socket_path, call, json_pack("{s:o}", "config", packed), &files, error);
+}
+
+json_t *worker_start(const char *socket_path, const struct machine_config *config,
+                     struct error *error)
+{
+    return call_with_config(socket_path, "start", config, error);
+}
+
+json_t *worker_reopen_disks(const char *socket_path, const struct machine_config *config,
+                            struct error *error)
+{
+    struct machine_config part;
+    machine_config_init(&part);
+    part.disk_count = config->disk_count;
+    for (unsigned i = 0; i < config->disk_count; i++) {
+        part.disks[i].layer_count = config->disks[i].layer_count;
+        memcpy(part.disks[i].layers, config->disks[i].layers, sizeof part.disks[i].layers);
+    }
+    return call_with_config(socket_path, "restack", &part, error);
+}
+
+json_t *worker_set_backends(const char *socket_path, const struct machine_links *links,
+                            struct error *error)
+{
+    struct machine_config part;
+    machine_config_init(&part);
+    part.links = *links;
+    return call_with_config(socket_path, "relink", &part, error);
 }
 
 static json_t *file_pack(uv_file file, struct host_files *files)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_MESSAGE = 4 << 20 };
+enum { MAX_MESSAGE = 4 << 20, BODY_TIMEOUT_MS = 10000 };
 
 bool worker_message_send(uv_file connection, const json_t *message, const struct host_files *files,
                          struct error *error)
@@ -34,13 +34,15 @@ json_t *worker_message_receive(uv_file connection, struct host_files *files, uns
         return NULL;
     }
     json_t *message = NULL;
-    if (host_channel_receive(connection, text, length, files, timeout_ms, error)) {
+    if (host_channel_receive(connection, text, length, files, BODY_TIMEOUT_MS, error)) {
         message = json_loadb(text, length, 0, NULL);
         if (!json_is_object(message)) {
             json_decref(message);
             message = NULL;
             error_set(error, ERR_CHANNEL_FAILED, "a message is not a JSON object");
         }
+    } else if (error->code == ERR_CHANNEL_SILENT) {
+        error_set(error, ERR_CHANNEL_FAILED, "a message broke off halfway");
     }
     free(text);
     return message;

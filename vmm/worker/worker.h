@@ -13,8 +13,8 @@
  *                  `pause_us`, the longest that the guest stood still. See struct machine_snapshot.
  *                  Other calls are served meanwhile, and statuses have `snapshot`: {done, total} in
  *                  bytes. A later snapshot or restack cancels it, as does a stop or reboot.
- *   restack        {config}, files -> status; takes only config.disks, whose chains must show what
- *                  the present ones show. For after a merge: the former files are closed.
+ *   restack        {config}, files -> status; reopens the disks after a merge, and closes their
+ *                  former files. It takes only their layers, which must show the same contents.
  *   screenshot     one empty file -> status; writes the screen into it as a PNG image
  *   keys           {text, literal} or {cancel} or {} -> {waiting}: strokes yet to be typed
  *   stats          -> {counters: {NAME: N}}
@@ -27,9 +27,9 @@
  *                  the host's port of each forward.
  *   quit           -> status; stops the machine at once and releases its files before replying
  *
- * A status is {state, pid, engine, reboots, memory_layers, verifying, reason, detail}. The state is
- * "empty" before start, then "running", "paused" or "stopped". Reasons for "paused" are
- * "requested", "saved", "host_failure" and "state_damaged"; for "stopped" they are "power_off",
+ * A status is {protocol, state, pid, engine, reboots, memory_layers, verifying, reason, detail}.
+ * The state is "empty" before start, then "running", "paused" or "stopped". Reasons for "paused"
+ * are "requested", "saved", "host_failure" and "state_damaged"; for "stopped" they are "power_off",
  * "reboot", "panic", "triple_fault", "killed" and "failed". After a restore, `verifying` is true
  * until the saved memory has been checked. A stopped worker frees its machine and waits for quit,
  * so that the reason outlasts a daemon. One that is still empty after 30 s, or whose start failed,
@@ -38,16 +38,21 @@
 
 #include "vmm/config.h"
 
-/* A worker serves its own version and all earlier ones. */
-enum { WORKER_PROTOCOL = 1 };
+/* The version that a worker announces as `protocol` in its status; one that announces none has
+ * version 1. Raise it with each new call or setting. A worker outlives its daemon, so it is the
+ * daemon that has to cope with every earlier version. */
+enum { WORKER_PROTOCOL = 2 };
 
 /* The whole life of a worker process; returns its exit code. Once it listens at `socket_path` it
  * writes one line to its standard output, "ready" or why not, and nothing more after that.
  * It confines itself (host/confine.h), and its status lists the measures as `confinement`. */
 int worker_main(const char *socket_path, bool has_gpu);
 
-/* Calls block. They return the reply, or NULL with the worker's own error or the code
- * "worker_unreachable". `arguments` is consumed; it and `files` may be NULL. */
+/* Calls block, up to the limits in patience.h. `arguments` is consumed; it and `files` may be NULL.
+ * They return the reply, or NULL with the worker's own error or one of these:
+ *   ERR_WORKER_GONE         Nothing listens at the socket. Only this proves that the worker is
+ * dead. ERR_WORKER_UNREACHABLE  Any other failure to get a reply. The worker may be alive, and may
+ * yet finish a call that it had begun. */
 json_t *worker_call(const char *socket_path, const char *call, json_t *arguments,
                     const struct host_files *files, struct error *error);
 
@@ -58,6 +63,14 @@ json_t *worker_open_stream(const char *socket_path, const char *call, json_t *ar
 /* The worker keeps copies of the files: close yours afterwards. */
 json_t *worker_start(const char *socket_path, const struct machine_config *config,
                      struct error *error);
+
+/* Gives the worker's disks the layers in `config`, and sends nothing else of it. */
+json_t *worker_reopen_disks(const char *socket_path, const struct machine_config *config,
+                            struct error *error);
+
+/* Replaces the worker's published ports, allowed host ports and shares. */
+json_t *worker_set_backends(const char *socket_path, const struct machine_links *links,
+                            struct error *error);
 
 /* The files are synced when it returns. vmm/saved.h tells which layers the new state needs. */
 json_t *worker_snapshot(const char *socket_path, const struct machine_snapshot *snapshot,
