@@ -1,9 +1,14 @@
 /* Keeps digits in memory and on each NVMe disk, for tests of snapshots. Typing "c7" sets slot c to
  * 7 everywhere, "!" flushes the disks, and "?" prints "[MEMORY DISK...]", a digit for each slot or
- * an X for one that is torn. Slots share clusters, and 0 is all zeros. */
+ * an X for one that is torn. Slots share clusters, and 0 is all zeros.
+ *
+ * For tests of warm starts, the command line "agent" starts a stand-in agent, and "late agent" does
+ * so after half a second. "@" prints "{kernel 1, initrd C, boot N}": a text that tests patch, the
+ * initrd's first character, and a number that differs from boot to boot. */
 #include "tests/guests/runtime/guest.h"
+#include "tests/guests/runtime/stand_in_agent.h"
 
-enum { TICK = 0x40, TICK_NS = 10000000, PERIODIC = 1 << 17, BY_1 = 0xb };
+enum { TICK = 0x40, TICK_NS = 10000000, PERIODIC = 1 << 17, BY_1 = 0xb, LATE_TICKS = 50 };
 enum { SERIAL_DATA = 0x3f8, SERIAL_STATUS = 0x3fd, DATA_READY = 1 };
 enum { SLOTS = 8, PAGE = 4096, SLOT_PAGES = 64, SLOT_SECTORS = 80, DISKS_MAX = 4 };
 enum { QUEUE_SIZE = 4, FLUSH = 0, WRITE = 1, READ = 2, CREATE_SUBMISSIONS = 1, CREATE_RESULTS = 5 };
@@ -95,20 +100,43 @@ static void report(unsigned disks)
     print("]\n");
 }
 
+static bool command_line_is(const char *text)
+{
+    const char *line = guest_start_info->command_line;
+    for (; line && *line && *line == *text; line++)
+        text++;
+    return line && *line == *text;
+}
+
+static volatile unsigned ticks;
+
 static void on_tick(struct frame *frame)
 {
+    ticks++;
     apic_write(APIC_EOI, 0);
 }
 
 void guest_main(void)
 {
     unsigned disks = controller_start(), slot = 0;
+    const char initrd[] = {guest_start_info->module_count ? *guest_start_info->modules->bytes : '-',
+                           0};
+    uint64_t boot = rdtsc();
+    bool is_late = command_line_is("late agent"), wants_agent = is_late || command_line_is("agent");
+    bool has_agent = false;
     guest_on(TICK, on_tick);
     apic_write(APIC_DIVIDE, BY_1);
     apic_write(APIC_TIMER, PERIODIC | TICK);
     apic_write(APIC_INITIAL_COUNT, TICK_NS);
     print("ready\n");
     for (;; halt()) {
+        if (wants_agent && !has_agent && (!is_late || ticks >= LATE_TICKS)) {
+            print("agent\n");
+            stand_in_agent_start();
+            has_agent = true;
+        }
+        if (has_agent)
+            stand_in_agent_poll();
         while (inb(SERIAL_STATUS) & DATA_READY) {
             uint8_t byte = inb(SERIAL_DATA);
             if (byte >= 'a' && byte < 'a' + SLOTS)
@@ -117,6 +145,8 @@ void guest_main(void)
                 slot_set(slot, byte - '0', disks);
             else if (byte == '?')
                 report(disks);
+            else if (byte == '@')
+                print("{kernel 1, initrd %s, boot %u}\n", (uint64_t)initrd, boot);
             for (unsigned disk = 1; byte == '!' && disk <= disks; disk++)
                 check(command(1, FLUSH, disk, NULL, 0, 0, 0));
         }

@@ -1,6 +1,7 @@
 """VMs of the ledger guest, and what they should hold."""
 
 import json
+import os
 import re
 import time
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 from harness import GUESTS, PATIENCE, Berth, eventually
 
+KERNEL = GUESTS / "ledger.elf"
 SLOTS = "abcdefgh"
 EMPTY = "0" * len(SLOTS)
 SLOT_STRIDE = 80 * 512
@@ -42,14 +44,71 @@ def blank(path: Path) -> Path:
     return path
 
 
-def boot(berth: Berth, name: str, folder: Path) -> Path:
+def create(berth: Berth, name: str, **settings: Any) -> None:
+    machine = {"kernel": str(KERNEL), "memory": "16M", "network": "none"}
+    berth.call("POST", "/v1/vms", {"name": name, **machine, **settings})
+
+
+def boot(berth: Berth, name: str, folder: Path, **settings: Any) -> Path:
     """A VM over an image and with a disk of its own, both in `folder`. Returns that disk."""
     image, disk = blank(folder / f"{name}.image"), blank(folder / f"{name}.disk")
-    machine = {"kernel": str(GUESTS / "ledger.elf"), "memory": "16M", "network": "none"}
-    disks = {"image": str(image), "disks": [{"file": str(disk)}]}
-    berth.call("POST", "/v1/vms", {"name": name, **machine, **disks})
+    create(berth, name, image=str(image), disks=[{"file": str(disk)}], **settings)
     berth.call("POST", f"/v1/vms/{name}/start")
     return disk
+
+
+def take(berth: Berth, name: str, snapshot: str, **options: Any) -> Any:
+    return berth.call("POST", f"/v1/vms/{name}/snapshots", {"name": snapshot, **options})
+
+
+def restore(berth: Berth, name: str, snapshot: str) -> Any:
+    return berth.call("POST", f"/v1/vms/{name}/snapshots/{snapshot}/restore")
+
+
+def remove(berth: Berth, name: str, snapshot: str) -> None:
+    berth.call("DELETE", f"/v1/vms/{name}/snapshots/{snapshot}")
+
+
+def states(berth: Berth) -> dict[str, str]:
+    return {vm["name"]: vm["state"] for vm in berth.call("GET", "/v1/vms")["vms"]}
+
+
+def refusal(berth: Berth, method: str, target: str, body: Any = None) -> tuple[str, str]:
+    """The code and message of a call on a VM that must fail."""
+    reply = berth.request(method, f"/v1/vms/{target}", body)
+    assert reply.status >= 400, f"{method} {target} worked: {reply.body!r}"
+    return reply.json["code"], reply.json["detail"]
+
+
+def tamper(path: Path, offset: int, byte: int | None = None) -> None:
+    """Sets or flips one byte, and keeps the file's size and its time of modification."""
+    before = path.stat()
+    with path.open("r+b") as file:
+        whence = os.SEEK_END if offset < 0 else os.SEEK_SET
+        file.seek(offset, whence)
+        flipped = file.read(1)[0] ^ 1
+        file.seek(offset, whence)
+        file.write(bytes([flipped if byte is None else byte]))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@dataclass(frozen=True)
+class Boot:
+    """The guest's own account of what it booted from. The number is the same in all its copies."""
+
+    kernel: str
+    initrd: str
+    number: int
+
+
+def boot_of(berth: Berth, name: str) -> Boot:
+    def reports() -> list[tuple[str, str, str]]:
+        return re.findall(r"\{kernel (.), initrd (.), boot (\d+)\}", berth.log(name))
+
+    earlier = len(reports())
+    berth.type(name, "@")
+    [(kernel, initrd, number)] = eventually(lambda: reports()[earlier:])
+    return Boot(kernel, initrd, int(number))
 
 
 def read(berth: Berth, name: str, typed: str = "") -> Contents:
@@ -67,6 +126,10 @@ def read(berth: Berth, name: str, typed: str = "") -> Contents:
     memory, *disks = found[-1].split()
     assert len(set(disks)) == 1, disks
     return Contents(memory, disks[0])
+
+
+def start_warm(berth: Berth, name: str) -> None:
+    berth.call("POST", f"/v1/vms/{name}/start", {"warm": True})
 
 
 def digits_in(disk: Path) -> str:

@@ -98,6 +98,18 @@ uint64_t kvmclock_ns(const struct kvmclock *clock);
 
 extern uint64_t guest_pml4[512];
 
+/* What the PVH loader passed. The first module is the initrd. */
+struct start_info {
+    uint32_t magic, version, flags, module_count;
+    const struct {
+        const char *bytes;
+        uint64_t size;
+    } * modules;
+    const char *command_line;
+};
+
+extern const struct start_info *guest_start_info;
+
 struct cpuid {
     uint32_t eax, ebx, ecx, edx;
 };

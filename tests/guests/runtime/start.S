@@ -11,6 +11,7 @@
     .code32
     .globl guest_entry
 guest_entry:
+    mov %ebx, guest_start_info
     lgdt gdt_pointer
 protected_mode:
     mov $0x620, %eax /* PAE, OSFXSR, OSXMMEXCPT */
@@ -107,6 +108,10 @@ large_pages:
     .endr
 
     .bss
+    .globl guest_start_info
+    .balign 8
+guest_start_info:
+    .skip 8
     .balign 4096
 stacks:
     .skip STACK_SIZE * MAX_CPUS
