@@ -91,7 +91,11 @@ uv_file exec_open(struct invocation *invocation, const char *name, struct error 
 bool image_create(struct invocation *invocation, const char *name, const char *field,
                   json_t *source, struct error *error);
 
-/* As `berth run`. `finish`, if given, has the VM between the command's end and its removal. */
+/* Makes the first operand the image in the settings, and builds or pulls it if it is not stored. */
+bool image_provide(struct invocation *invocation, struct error *error);
+
+/* Runs `rest` in a new VM with the settings. `finish`, if given, has the VM between the command's
+ * end and its removal. */
 typedef bool job_finisher(struct invocation *invocation, const char *vm, struct error *error);
 bool job_run(struct invocation *invocation, job_finisher *finish, struct error *error);
 

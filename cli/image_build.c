@@ -44,12 +44,63 @@ json_t *parse_script(const char *path, struct error *error)
     return script;
 }
 
+/* What a recipe does on top of Debian 13, if it is the kind that can also run inside a guest. */
+static struct path setup_path(const char *recipe)
+{
+    struct path program = {""};
+    uv_exepath(program.text, &(size_t){sizeof program.text});
+    struct path prefix = path_parent(path_parent(program.text).text);
+    struct path path = path_join(path_join(prefix.text, "share/berth/setups").text, recipe);
+    return *recipe != '.' && path_leaf(recipe) == recipe && file_exists(path.text) ? path
+                                                                                   : path_of("");
+}
+
+static bool image_look_up(struct client *client, const char *name, struct error *error)
+{
+    json_t *image = client_call(
+        client, &(struct call){"GET", .path = client_path("images", name, NULL)}, error);
+    json_decref(image);
+    return image;
+}
+
+/* An image is built if a recipe has its name, and otherwise pulled. */
+static bool image_obtain(struct client *client, const char *name, struct error *error)
+{
+    struct error missing = *error;
+    struct invocation nested = {.client = client, .operands = {name}, .options = json_object()};
+    bool ok = image_create(&nested, name, "recipe", text_from(name), error);
+    json_object_clear(nested.options);
+    if (!ok && error->code == ERR_RECIPE_NOT_FOUND) {
+        /* A setup runs as a job, and a process runs only one. */
+        if (*setup_path(name).text)
+            error_set(error, ERR_IMAGE_NOT_FOUND, "build it first, with `berth image build %s`",
+                      name);
+        else
+            ok = run_image_pull(&nested, error);
+    }
+    json_decref(nested.options);
+    if (!ok && error->code == ERR_UNKNOWN_IMAGE)
+        *error = missing;
+    return ok;
+}
+
+bool image_provide(struct invocation *invocation, struct error *error)
+{
+    if (json_object_get(invocation->settings, "image"))
+        return error_set(error, ERR_USAGE, "`berth %s` takes the image as its operand, not --image",
+                         invocation->command->name);
+    json_t *image = parse_name_or_path(invocation->operands[0], error);
+    if (json_object_set_new(invocation->settings, "image", image) != 0)
+        return false;
+    const char *name = json_string_value(image);
+    if (path_is_absolute(name) || image_look_up(invocation->client, name, error))
+        return true;
+    return error->code == ERR_IMAGE_NOT_FOUND && image_obtain(invocation->client, name, error);
+}
+
 static bool name_is_free(struct invocation *invocation, const char *name, struct error *error)
 {
-    struct call call = {"GET", .path = client_path("images", name, NULL)};
-    json_t *image = client_call(invocation->client, &call, error);
-    json_decref(image);
-    if (!image)
+    if (!image_look_up(invocation->client, name, error))
         return error->code == ERR_IMAGE_NOT_FOUND;
     return error_set(error, ERR_IMAGE_EXISTS,
                      "an image named %s exists; choose another name, or remove it with "
@@ -89,6 +140,9 @@ static bool build_in_vm(struct invocation *invocation, struct error *error)
                          invocation->operands[0]);
     if (!name_is_free(invocation, invocation->operands[1], error))
         return false;
+    invocation->exit_code = EXIT_NOT_RUN;
+    if (!image_provide(invocation, error))
+        return false;
     json_t *packages = json_object_get(invocation->options, "packages");
     const char *start[] = {"/bin/sh", "-c", guest_script, "build",
                            text_member(invocation->options, "script", "")};
@@ -104,17 +158,6 @@ static bool build_in_vm(struct invocation *invocation, struct error *error)
     bool ok = job_run(invocation, result_keep, error);
     free(command);
     return ok;
-}
-
-/* What a recipe does on top of Debian 13, if it is the kind that can also run inside a guest. */
-static struct path setup_path(const char *recipe)
-{
-    struct path program = {""};
-    uv_exepath(program.text, &(size_t){sizeof program.text});
-    struct path prefix = path_parent(path_parent(program.text).text);
-    struct path path = path_join(path_join(prefix.text, "share/berth/setups").text, recipe);
-    return *recipe != '.' && path_leaf(recipe) == recipe && file_exists(path.text) ? path
-                                                                                   : path_of("");
 }
 
 static bool build_on_base(struct invocation *invocation, const char *setup, struct error *error)
@@ -149,8 +192,5 @@ bool run_image_build(struct invocation *invocation, struct error *error)
         return true;
     if (!*setup.text || error->code != ERR_RECIPE_NOT_FOUND)
         return false;
-    /* A process runs one job, so `berth run` cannot build on its way. */
-    return invocation->command ? build_on_base(invocation, setup.text, error)
-                               : error_set(error, ERR_IMAGE_NOT_FOUND,
-                                           "build it first, with `berth image build %s`", recipe);
+    return build_on_base(invocation, setup.text, error);
 }
