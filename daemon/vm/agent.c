@@ -5,7 +5,7 @@
 #include "common/streams/agent_client.h"
 #include "daemon/vm/internal.h"
 
-enum { SCRIPT_PATIENCE_S = 120 };
+enum { SCRIPT_PATIENCE_S = 120, SYNC_TIMEOUT_S = 55 };
 
 struct patience {
     uint64_t deadline; /* 0 for none */
@@ -16,7 +16,7 @@ static bool patience_has_run_out(void *context)
 {
     const struct patience *patience = context;
     return (patience->deadline && uv_hrtime() >= patience->deadline) ||
-           patience->caller->is_gone(patience->caller);
+           (patience->caller && patience->caller->is_gone(patience->caller));
 }
 
 static bool answer_await(struct agent_client *client, struct error *error)
@@ -57,4 +57,20 @@ bool guest_script_run(uv_file stream, const char *const arguments[], struct call
               error->code == ERR_EXEC_FAILED;
     file_close(stream);
     return ok;
+}
+
+bool vm_sync_guest(struct vm *vm, struct error *error)
+{
+    struct patience patience = {uv_hrtime() + SYNC_TIMEOUT_S * NS_PER_S, NULL};
+    struct agent_client client = {.gives_up = patience_has_run_out, .context = &patience};
+    struct agent_request request = {.arguments = (const char *[]){"sync", NULL}};
+    client.stream = vm_try_agent(vm, patience.deadline, NULL, error);
+    if (client.stream < 0 && error->code == ERR_AGENT_LOST)
+        error_set(error, ERR_NO_AGENT, "no agent listens in it");
+    bool ok = client.stream >= 0 && agent_start(&client, &request, error);
+    ok = ok && agent_finish(&client, error);
+    file_close(client.stream);
+    if (ok && client.exit_code)
+        ok = error_set(error, ERR_EXEC_FAILED, "sync ended with status %u", client.exit_code);
+    return ok || error_prefix(error, "cannot flush the file systems of VM %s", vm->name);
 }

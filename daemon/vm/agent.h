@@ -15,3 +15,7 @@ bool vm_set_identity(struct vm *vm, uv_file stream, struct caller *caller, struc
 /* Runs a command to its end, and consumes `stream`. A guest that cannot is no failure. */
 bool guest_script_run(uv_file stream, const char *const arguments[], struct caller *caller,
                       struct error *error);
+
+/* Has a running guest flush its file systems, within a minute. It fails with ERR_NO_AGENT if no
+ * agent listens, and with ERR_EXEC_FAILED if the guest's `sync` is missing or fails. */
+bool vm_sync_guest(struct vm *vm, struct error *error);
