@@ -9,19 +9,23 @@ PATH=$PATH:/usr/sbin:/sbin
 umask 022
 mkdir -p "$output" "$cache"
 
-# cached NAME KEY COMMAND...: sets $built to a folder that `COMMAND... FOLDER` filled, now or earlier.
+# cached NAME KEY COMMAND...: sets $built to a folder that `COMMAND... FOLDER` filled, now or in
+# the last week, so that its packages have recent security updates. It is this recipe's to read
+# until the next call.
 cached() {
     built=$cache/$1-$(printf %s "$2" | sha256sum | cut -c1-12)
     shift 2
     exec 7>"$built.lock"
     flock 7
-    if [ ! -d "$built" ]; then
+    if [ ! -d "$built" ] || [ -n "$(find "$built" -maxdepth 0 -mtime +6)" ]; then
         rm -rf "$built.partial"
         mkdir "$built.partial"
         "$@" "$built.partial"
+        rm -rf "$built.old"
+        [ ! -d "$built" ] || mv "$built" "$built.old"
         mv "$built.partial" "$built"
+        rm -rf "$built.old"
     fi
-    exec 7>&-
 }
 
 # add_files TREE: copies a tree into the disk's root file system, as root's.
