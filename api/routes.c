@@ -73,7 +73,7 @@ const struct route api_routes[] = {
     {"GET", "/v1/vms/{name}/exec", ROLE_OPERATOR, .handle = handle_vm_exec_stream,
      .query = exec_query},
     {"POST", "/v1/vms/{name}/exec", ROLE_OPERATOR, .handle = handle_vm_exec, .query = exec_query,
-     .body = exec_body},
+     .body = exec_body, .streams = true},
     {"GET", "/v1/vms/{name}/files", ROLE_OPERATOR, .handle = handle_vm_file_get,
      .query = files_query, .streams = true},
     {"PUT", "/v1/vms/{name}/files", ROLE_OPERATOR, .handle = handle_vm_file_put,

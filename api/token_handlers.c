@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "api/handlers.h"
 #include "api/http/server.h"
 #include "common/members.h"
@@ -28,5 +30,11 @@ bool handle_token_create(struct request *request, struct error *error)
 
 bool handle_token_remove(struct request *request, struct error *error)
 {
-    return token_revoke(&request->server->tokens, request->names[0], error) && reply_empty(request);
+    const char *name = request->names[0];
+    if (!token_revoke(&request->server->tokens, name, error))
+        return false;
+    /* A token that revokes itself would lose this reply by waiting. */
+    if (strcmp(name, request->principal.name) != 0)
+        connections_await_closed(&request->server->connections, name);
+    return reply_empty(request);
 }

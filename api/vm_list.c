@@ -1,5 +1,4 @@
 /* GET /v1/vms, with its filters. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "api/handlers.h"
@@ -51,7 +50,8 @@ bool handle_vm_list(struct request *request, struct error *error)
     size_t size = sizeof head + sizeof tail, count = 0;
     for (size_t i = 0; i < json_array_size(entries); i++)
         size += json_string_length(json_array_get(json_array_get(entries, i), VM_ENTRY_TEXT)) + 2;
-    char *reply = malloc(size), *end = reply ? append(reply, head, strlen(head)) : NULL;
+    char *reply = reply_allocate(request, size, error);
+    char *end = reply ? append(reply, head, strlen(head)) : NULL;
     for (size_t i = 0; reply && i < json_array_size(entries); i++) {
         json_t *vm = json_array_get(json_array_get(entries, i), VM_ENTRY_DESCRIPTION);
         json_t *text = json_array_get(json_array_get(entries, i), VM_ENTRY_TEXT);
@@ -62,7 +62,7 @@ bool handle_vm_list(struct request *request, struct error *error)
     }
     json_decref(entries);
     if (!reply)
-        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+        return false;
     end = append(end, tail, strlen(tail));
     return reply_bytes(request, TYPE_JSON, reply, (size_t)(end - reply));
 }

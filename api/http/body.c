@@ -1,42 +1,64 @@
 /* A request's JSON body. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "api/http/exchange.h"
+#include "common/json_cost.h"
+#include "host/pages.h"
 
-enum { DEPTH_LIMIT = 16 };
+/* The largest valid body, a command with 4,096 arguments and variables, has 1.3 MiB of nodes. */
+enum { DEPTH_LIMIT = 16, NODES_LIMIT = 2 << 20 };
 
 bool body_too_large(struct error *error)
 {
     return error_set(error, ERR_TOO_LARGE, "a JSON body may have at most %d MiB", BODY_LIMIT >> 20);
 }
 
-bool body_append(struct exchange *exchange, const char *data, size_t size)
+static bool body_keep(struct exchange *exchange, const char *data, size_t size, struct error *error)
 {
-    exchange->body_size += size;
-    if (!exchange->route || exchange->body_size > BODY_LIMIT)
-        return true;
-    if (!exchange->body && !(exchange->body = malloc(BODY_LIMIT)))
+    if (exchange->body_size + size > BODY_LIMIT)
+        return body_too_large(error);
+    if (!request_reserve(&exchange->request, size, error))
         return false;
-    memcpy(exchange->body + exchange->body_size - size, data, size);
+    /* malloc() would keep freed bodies in each thread's arena, beyond the reach of the budget. */
+    if (!exchange->body)
+        exchange->body = host_pages_allocate(BODY_LIMIT);
+    if (!exchange->body)
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    memcpy(exchange->body + exchange->body_size, data, size);
     return true;
 }
 
-/* The parser recurses, so the depth is checked first. */
-static bool depth_check(const char *text, size_t size, struct error *error)
+void body_append(struct exchange *exchange, const char *data, size_t size)
 {
-    int depth = 0;
-    bool is_quoted = false;
-    for (size_t i = 0; i < size && depth <= DEPTH_LIMIT; i++) {
-        if (is_quoted && text[i] == '\\')
-            i++;
-        else if (text[i] == '"')
-            is_quoted = !is_quoted;
-        else if (!is_quoted)
-            depth += (text[i] == '{' || text[i] == '[') - (text[i] == '}' || text[i] == ']');
+    if (exchange->route && !exchange->is_body_refused)
+        exchange->is_body_refused = !body_keep(exchange, data, size, &exchange->body_error);
+    exchange->body_size += size;
+}
+
+static json_t *text_parse(struct request *request, const char *text, size_t size,
+                          struct error *error)
+{
+    struct json_cost cost = json_cost_of(text, size);
+    if (cost.depth > DEPTH_LIMIT) {
+        error_set(error, ERR_MALFORMED_JSON, "the body may nest %d levels deep", DEPTH_LIMIT);
+        return NULL;
     }
-    return depth <= DEPTH_LIMIT ||
-           error_set(error, ERR_MALFORMED_JSON, "the body may nest %d levels deep", DEPTH_LIMIT);
+    if (cost.nodes > NODES_LIMIT) {
+        error_set(error, ERR_TOO_LARGE, "the body has more values than any call takes");
+        return NULL;
+    }
+    /* The strings are copied once, and the parser's buffer may grow to twice the longest. */
+    size_t buffer = 2 * size;
+    if (!request_reserve(request, cost.nodes + size + buffer, error))
+        return NULL;
+    json_error_t fault = {0};
+    json_t *json = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
+    request_release(request, buffer);
+    if (!json)
+        error_set(error, ERR_MALFORMED_JSON,
+                  "the body is not valid JSON in UTF-8: %s, at line %d, column %d", fault.text,
+                  fault.line, fault.column);
+    return json;
 }
 
 static bool body_take(struct exchange *exchange, json_t *body, struct error *error)
@@ -58,21 +80,19 @@ bool body_parse(struct exchange *exchange, struct error *error)
     static const char byte_order_mark[3] = "\xef\xbb\xbf";
     const char *text = exchange->body;
     size_t size = exchange->body_size;
-    if (size > BODY_LIMIT)
-        return body_too_large(error);
+    if (exchange->is_body_refused) {
+        *error = exchange->body_error;
+        return false;
+    }
     if (size >= 3 && memcmp(text, byte_order_mark, 3) == 0) {
         text += 3;
         size -= 3;
     }
-    if (!depth_check(text, size, error))
-        return false;
-    json_error_t fault = {0};
-    json_t *body = size ? json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault)
-                        : json_object();
-    bool ok = body ? body_take(exchange, body, error)
-                   : error_set(error, ERR_MALFORMED_JSON,
-                               "the body is not valid JSON in UTF-8: %s, at line %d, column %d",
-                               fault.text, fault.line, fault.column);
+    json_t *body = size ? text_parse(&exchange->request, text, size, error) : json_object();
+    /* The text's share of the budget stays reserved, for a copy that the handler may make. */
+    host_pages_free(exchange->body, BODY_LIMIT);
+    exchange->body = NULL;
+    bool ok = body && body_take(exchange, body, error);
     json_decref(body);
     return ok;
 }

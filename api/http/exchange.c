@@ -6,6 +6,7 @@
 #include "api/http/request_head.h"
 #include "common/members.h"
 #include "host/identity.h"
+#include "host/pages.h"
 
 /* A body that is too large and gave no length is read this far, as no reply can come sooner. */
 enum { DRAIN_LIMIT = 16 * BODY_LIMIT };
@@ -49,7 +50,7 @@ static bool handler_detach(struct exchange *exchange)
 static void client_note_waiting(struct exchange *exchange, bool waits)
 {
     if (exchange->listener->needs_token)
-        waiting_note(&exchange->request.server->waiting, exchange->socket, waits);
+        connections_set_waiting(&exchange->request.server->connections, exchange->socket, waits);
 }
 
 static enum MHD_Result reply_queue(struct exchange *exchange)
@@ -82,12 +83,16 @@ static bool caller_identify(struct exchange *exchange, struct error *error)
         request->principal = (struct principal){ROLE_ADMIN, "(local)", NULL};
         return true;
     }
-    return token_check(&request->server->tokens,
-                       request_head_bearer(request_header(request, "Authorization")),
-                       &request->principal, error) &&
-           (MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)
-                    ->header_size <= REQUEST_HEAD_LIMIT ||
-            request_head_too_large(error));
+    struct server *server = request->server;
+    const char *secret = request_head_bearer(request_header(request, "Authorization"));
+    if (!token_check(&server->tokens, secret, &request->principal, error))
+        return false;
+    if (!connections_set_token(&server->connections, exchange->socket, secret,
+                               request->principal.name, error))
+        return false;
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
+    return info->header_size <= REQUEST_HEAD_LIMIT || request_head_too_large(error);
 }
 
 static bool size_check(struct exchange *exchange, uint64_t size, struct error *error)
@@ -125,9 +130,10 @@ static enum MHD_Result headers_received(struct exchange *exchange)
 
 static enum MHD_Result body_received(struct exchange *exchange, const char *data, size_t size)
 {
-    if (!exchange->upload)
-        return body_append(exchange, data, size) &&
-               !(exchange->listener->needs_token && exchange->body_size > DRAIN_LIMIT);
+    if (!exchange->upload) {
+        body_append(exchange, data, size);
+        return !exchange->listener->needs_token || exchange->body_size <= DRAIN_LIMIT;
+    }
     exchange->upload_size += size;
     if (!size_check(exchange, exchange->upload_size, &(struct error){0}))
         return MHD_NO;
@@ -197,7 +203,8 @@ void exchange_complete(void *unused, struct MHD_Connection *connection, void **c
     json_decref(exchange->request.query);
     json_decref(exchange->request.body);
     json_decref(exchange->headers);
-    free(exchange->body);
+    host_pages_free(exchange->body, BODY_LIMIT);
+    request_release(&exchange->request, exchange->memory.size);
     free(exchange);
     *context = NULL;
 }

@@ -20,6 +20,11 @@ struct exchange {
 
     char *body;
     size_t body_size;
+    struct error body_error; /* if `is_body_refused` */
+    bool is_body_refused;
+
+    struct memory_claim memory;
+    size_t reply_reserved; /* of that, for reply_bytes() */
 
     unsigned status;
     const char *failure;           /* the name of its error code, or NULL */
@@ -57,6 +62,7 @@ enum role route_role(const struct route *route);
 /* Adds the call to the metrics and the log of changes, once its outcome is known. */
 void exchange_audit(struct exchange *exchange);
 
-bool body_append(struct exchange *exchange, const char *data, size_t size);
+/* A body that cannot be kept is dropped, and body_parse() then says why. */
+void body_append(struct exchange *exchange, const char *data, size_t size);
 bool body_parse(struct exchange *exchange, struct error *error);
 bool body_too_large(struct error *error); /* returns false */

@@ -25,8 +25,8 @@ struct client {
     struct sockaddr_storage address;
     char host[INET6_ADDRSTRLEN];
     struct request_head head;
-    uint64_t deadline;   /* 0 for none */
-    uv_os_sock_t served; /* the HTTP server's end */
+    uint64_t deadline; /* 0 for none */
+    struct connection connection;
     uint64_t idle_since;
 };
 
@@ -46,6 +46,7 @@ static void on_closed(struct tls_relay *relay)
     while (*link != client)
         link = &(*link)->next;
     *link = client->next;
+    connections_remove(client->frontend->options.connections, &client->connection);
     uv_close((uv_handle_t *)&client->tcp, client_free);
 }
 
@@ -58,36 +59,38 @@ static void client_refuse(struct client *client, const struct error *error)
     ++*client->frontend->options.refusals;
 }
 
-static bool limits_check(const struct client *client, struct error *error)
+static bool limit_check(const struct frontend *frontend, struct error *error)
 {
-    unsigned all = 0, own = 0;
-    for (const struct client *other = client->frontend->clients; other; other = other->next) {
-        all += is_authenticated(other);
-        own += is_authenticated(other) && strcmp(other->head.secret, client->head.secret) == 0;
-    }
-    return (all < FRONTEND_CONNECTION_LIMIT && own < FRONTEND_TOKEN_LIMIT) ||
+    unsigned count = 0;
+    for (const struct client *client = frontend->clients; client; client = client->next)
+        count += is_authenticated(client);
+    return count < FRONTEND_CONNECTION_LIMIT ||
            error_set(error, ERR_TOO_MANY_CONNECTIONS,
-                     "a token may have %d connections, and all together %d; close some",
-                     FRONTEND_TOKEN_LIMIT, FRONTEND_CONNECTION_LIMIT);
-}
-
-static bool token_is_good(struct client *client, struct error *error)
-{
-    return token_check(client->frontend->options.tokens, client->head.secret,
-                       &(struct principal){0}, error);
+                     "all tokens together may have %d connections; close some",
+                     FRONTEND_CONNECTION_LIMIT);
 }
 
 static bool client_admit(struct client *client, struct error *error)
 {
-    if (!token_is_good(client, error) || !limits_check(client, error))
+    const struct frontend_options *options = &client->frontend->options;
+    struct connection *connection = &client->connection;
+    struct principal principal;
+    if (!token_check(options->tokens, client->head.secret, &principal, error) ||
+        !limit_check(client->frontend, error))
         return false;
-    if (!tls_relay_connect(&client->relay, &client->served))
+    memcpy(connection->state.secret, client->head.secret, TOKEN_SECRET_SIZE - 1);
+    memcpy(connection->state.name, principal.name, sizeof principal.name);
+    if (!connections_add(options->connections, connection, error))
+        return false;
+    uv_os_sock_t served;
+    if (!tls_relay_connect(&client->relay, &served))
         return error_set(error, ERR_OUT_OF_RESOURCES, "the host is out of sockets");
+    connections_set_socket(options->connections, connection, served);
     client->deadline = 0;
     client->idle_since = uv_now(&client->frontend->loop);
-    MHD_add_connection(client->frontend->options.http, client->served,
-                       (struct sockaddr *)&client->address,
-                       sizeof client->address); /* which owns the socket */
+    /* The HTTP server closes the socket, even if it refuses it. */
+    MHD_add_connection(options->http, served, (struct sockaddr *)&client->address,
+                       sizeof client->address);
     return true;
 }
 
@@ -176,10 +179,14 @@ static void on_connection(uv_stream_t *listener, int status)
     tls_relay_run(&client->relay);
 }
 
-static bool has_idled_out(struct client *client, uint64_t now)
+static bool is_revoked_or_idle(struct client *client, uint64_t now)
 {
     const struct frontend_options *options = &client->frontend->options;
-    if (client->relay.has_moved || waiting_includes(options->waiting, client->served))
+    struct connection_state state = connections_state(options->connections, &client->connection);
+    struct error expected;
+    if (!token_check(options->tokens, state.secret, &(struct principal){0}, &expected))
+        return true;
+    if (client->relay.has_moved || state.is_waiting)
         client->idle_since = now;
     client->relay.has_moved = false;
     return now - client->idle_since >= options->idle_timeout_s * UINT64_C(1000);
@@ -198,8 +205,7 @@ static void client_review(struct client *client, uint64_t now)
                   client->frontend->options.head_timeout_s);
         client_refuse(client, &error);
         tls_relay_run(relay);
-    } else if (is_late || (is_authenticated(client) &&
-                           (!token_is_good(client, &error) || has_idled_out(client, now)))) {
+    } else if (is_late || (is_authenticated(client) && is_revoked_or_idle(client, now))) {
         tls_relay_close(relay);
     }
 }

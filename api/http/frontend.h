@@ -4,14 +4,12 @@
 
 #include <microhttpd.h>
 
-#include "api/http/tokens.h"
-#include "api/http/waiting.h"
+#include "api/http/connections.h"
 #include "common/streams/tls.h"
 
 enum {
     FRONTEND_UNAUTHENTICATED_LIMIT = 512, /* connections that have shown no token yet */
     FRONTEND_CONNECTION_LIMIT = 1024,
-    FRONTEND_TOKEN_LIMIT = 256, /* connections of one token */
 };
 
 struct frontend_options {
@@ -19,7 +17,7 @@ struct frontend_options {
     SSL_CTX *tls; /* NULL for plain HTTP */
     struct tokens *tokens;
     struct MHD_Daemon *http;
-    struct waiting *waiting;
+    struct connections *connections;
     unsigned head_timeout_s; /* for the handshake and the first request's headers */
     unsigned idle_timeout_s;
     _Atomic uint64_t *refusals; /* counts the clients that were refused */

@@ -5,6 +5,8 @@
 #include "api/http/server.h"
 #include "common/text.h"
 
+enum { HANG_UP_CHECK_NS = 200 * 1000 * 1000 };
+
 void idempotency_init(struct idempotency *idempotency)
 {
     uv_mutex_init(&idempotency->lock);
@@ -53,8 +55,13 @@ bool idempotency_serve(struct request *request, const struct route *route, struc
         return false;
     struct idempotency *idempotency = &request->server->idempotency;
     uv_mutex_lock(&idempotency->lock);
-    while (json_object_get(idempotency->under_way, fingerprint))
-        uv_cond_wait(&idempotency->ended, &idempotency->lock);
+    while (json_object_get(idempotency->under_way, fingerprint)) {
+        (void)uv_cond_timedwait(&idempotency->ended, &idempotency->lock, HANG_UP_CHECK_NS);
+        if (request->caller.is_gone(&request->caller)) {
+            uv_mutex_unlock(&idempotency->lock);
+            return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+        }
+    }
     json_object_set_new(idempotency->under_way, fingerprint, json_true());
     uv_mutex_unlock(&idempotency->lock);
 

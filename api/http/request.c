@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "api/http/exchange.h"
+#include "api/http/json_response.h"
 #include "api/http/problem.h"
 #include "api/http/request_head.h"
+#include "common/members.h"
 #include "common/text.h"
 #include "host/channel.h"
 #include "host/service.h"
@@ -40,6 +42,40 @@ int64_t request_read(struct request *request, void *data, size_t size)
     return count == BYTE_PIPE_END && !exchange->is_upload_complete ? -1 : count;
 }
 
+static bool memory_take(struct exchange *exchange, size_t size, int64_t timeout_s,
+                        struct error *error)
+{
+    struct request *request = &exchange->request;
+    /* The socket's owner is trusted, and has no token to count against. */
+    return !exchange->listener->needs_token ||
+           memory_reserve(&request->server->memory, &exchange->memory, size,
+                          (uint64_t)timeout_s * 1000, &request->caller, error);
+}
+
+bool request_reserve(struct request *request, size_t size, struct error *error)
+{
+    int64_t timeout_s = member_number(request->service->configuration, "idle_timeout");
+    return memory_take(exchange_of(request), size, timeout_s, error);
+}
+
+void request_release(struct request *request, size_t size)
+{
+    struct exchange *exchange = exchange_of(request);
+    if (exchange->listener->needs_token)
+        memory_release(&request->server->memory, &exchange->memory, size);
+}
+
+void *reply_allocate(struct request *request, size_t size, struct error *error)
+{
+    if (!request_reserve(request, size, error))
+        return NULL;
+    exchange_of(request)->reply_reserved = size;
+    void *data = malloc(size);
+    if (!data)
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    return data;
+}
+
 static bool reply_set(struct exchange *exchange, unsigned status, const char *header,
                       const char *value, struct MHD_Response *response)
 {
@@ -57,14 +93,7 @@ static bool reply_set(struct exchange *exchange, unsigned status, const char *he
 static bool reply_document(struct exchange *exchange, unsigned status, const char *type,
                            json_t *json)
 {
-    char *text = json_dumps(json, JSON_INDENT(2));
-    json_decref(json);
-    if (!text)
-        return reply_set(exchange, status, NULL, NULL, NULL);
-    size_t size = strlen(text);
-    text[size++] = '\n';
-    return reply_set(exchange, status, "Content-Type", type,
-                     MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_FREE));
+    return reply_set(exchange, status, "Content-Type", type, json_response_create(json));
 }
 
 bool reply_json(struct request *request, unsigned status, json_t *json)
@@ -74,7 +103,16 @@ bool reply_json(struct request *request, unsigned status, json_t *json)
 
 bool reply_bytes(struct request *request, const char *type, void *data, size_t size)
 {
-    return reply_set(exchange_of(request), MHD_HTTP_OK, "Content-Type", type,
+    struct exchange *exchange = exchange_of(request);
+    struct error error;
+    /* Data that is already in memory does not wait for room. */
+    if (size > exchange->reply_reserved &&
+        !memory_take(exchange, size - exchange->reply_reserved, 0, &error)) {
+        free(data);
+        exchange_fail(exchange, &error);
+        return true;
+    }
+    return reply_set(exchange, MHD_HTTP_OK, "Content-Type", type,
                      MHD_create_response_from_buffer(size, data, MHD_RESPMEM_MUST_FREE));
 }
 
@@ -245,6 +283,7 @@ void exchange_init(struct exchange *exchange, const struct listener *listener,
         .socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         .headers = json_object(),
+        .memory.token = exchange->request.principal.name,
         .tunnel = -1,
     };
     MHD_get_connection_values(connection, MHD_HEADER_KIND, header_copy, exchange->headers);

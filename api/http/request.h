@@ -41,6 +41,14 @@ const char *request_header(struct request *request, const char *name); /* "" if 
 /* The next piece of the body: its size, 0 at the end, or -1 if the client has gone. */
 int64_t request_read(struct request *request, void *data, size_t size);
 
+/* Counts memory against the caller's token until the request ends. Call it before allocating
+ * anything whose size the caller chooses. It may wait for the token's other requests. */
+bool request_reserve(struct request *request, size_t size, struct error *error);
+void request_release(struct request *request, size_t size);
+
+/* Memory for reply_bytes(), reserved as above. */
+void *reply_allocate(struct request *request, size_t size, struct error *error);
+
 /* Consumes `json`. Returns false for NULL, so that it can wrap a call that may fail. */
 bool reply_json(struct request *request, unsigned status, json_t *json);
 bool reply_bytes(struct request *request, const char *type, void *data, size_t size); /* frees it */

@@ -38,7 +38,8 @@ bool server_open(struct server *server, struct service *service, const struct ro
     *server = (struct server){.service = service, .routes = routes};
     uv_mutex_init(&server->change_log_lock);
     idempotency_init(&server->idempotency);
-    waiting_init(&server->waiting);
+    connections_init(&server->connections);
+    memory_budget_init(&server->memory);
     return tokens_open(&server->tokens, service->folder.text, error) &&
            listener_open(&server->local, server, false, error) &&
            listener_open(&server->network, server, true, error);
@@ -84,7 +85,7 @@ bool server_listen_tcp(struct server *server, const char *address, bool is_secur
     struct frontend_options options = {
         .tokens = &server->tokens,
         .http = server->network.http,
-        .waiting = &server->waiting,
+        .connections = &server->connections,
         .head_timeout_s = idle_s < HEAD_TIMEOUT_S ? idle_s : HEAD_TIMEOUT_S,
         .idle_timeout_s = idle_s,
         .refusals = &server->refusals,

@@ -1,9 +1,10 @@
 /* The HTTP server and its listeners. It lasts as long as the process. */
 #pragma once
 
+#include "api/http/connections.h"
 #include "api/http/idempotency.h"
+#include "api/http/memory_budget.h"
 #include "api/http/tokens.h"
-#include "api/http/waiting.h"
 #include "common/streams/tls.h"
 
 #define SERVER_CHANGE_LOG "changes.log"
@@ -22,7 +23,8 @@ struct server {
     const struct route *routes; /* ends with an entry that has no method */
     struct tokens tokens;
     struct idempotency idempotency;
-    struct waiting waiting;
+    struct connections connections;
+    struct memory_budget memory;
     struct listener local, network;
     uv_mutex_t change_log_lock;
 

@@ -1,0 +1,166 @@
+"""Revoking a token ends all that it opened, and a token can hold only so much memory."""
+
+import contextlib
+import re
+import select
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from harness import GUESTS, eventually
+from remote import Remote, reply_of
+
+MIB = 1 << 20
+BUDGET = 64 * MIB
+
+
+@pytest.fixture(scope="module")
+def remote(shared_berth):
+    served = Remote(shared_berth, idle_timeout="1h")
+    shared_berth.boot_guest("vm", "echo")
+    return served
+
+
+def peak_memory(berth):
+    status = Path(f"/proc/{berth.daemon.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) << 10
+
+
+def is_closed(connection):
+    """Reads whatever has arrived."""
+    connection.settimeout(0.5)
+    try:
+        while connection.recv(65536):
+            pass
+    except TimeoutError:
+        return False
+    except OSError:
+        pass
+    return True
+
+
+def connect_as(remote, first, token, line, *headers):
+    """A connection that began with one token, and has just sent a request with another."""
+    connection = remote.connect()
+    connection.sendall(remote.head(first, "GET /v1/images"))
+    assert reply_of(connection).status == 200
+    connection.sendall(remote.head(token, line, *headers))
+    return connection
+
+
+@pytest.mark.parametrize(
+    ("line", "headers"),
+    [
+        ("GET /v1/events", []),
+        ("GET /v1/vms/vm/logs?follow=true", []),
+        ("GET /v1/vms/vm/console", ["Upgrade: berth-console"]),
+        ("POST /v1/vms/vm/console", ["Content-Length: 100", "Expect: 100-continue"]),
+        ("PATCH /v1/vms/vm", ["Content-Length: 100", "Expect: 100-continue"]),
+    ],
+    ids=["events", "logs", "console", "upload", "body"],
+)
+def test_a_shared_connection_belongs_to_its_latest_token(remote, line, headers):
+    first, second = remote.token("first"), remote.token("second")
+    with connect_as(remote, first, second, line, *headers) as connection:
+        assert connection.recv(12) in (b"HTTP/1.1 200", b"HTTP/1.1 101", b"HTTP/1.1 100")
+        remote.berth("token", "rm", "first")
+        was_closed_early = is_closed(connection)
+        remote.berth("token", "rm", "second")
+        assert not was_closed_early and is_closed(connection)
+
+
+def test_a_token_can_revoke_itself(remote):
+    token = remote.token("own", "admin")
+    assert remote.request(token, "DELETE", "/v1/tokens/own").status == 204
+    assert remote.request(token, "GET", "/v1/vms").status == 401
+
+
+def test_another_token_is_no_way_past_the_limit_of_connections(remote):
+    token = remote.token("many")
+    with contextlib.ExitStack() as held:
+        for status in [200] * 256 + [429]:
+            connection = connect_as(remote, "read-only", token, "GET /v1/images")
+            assert reply_of(held.enter_context(connection)).status == status
+
+
+def test_small_values_do_not_multiply_a_body(berth):
+    remote = Remote(berth)
+    before = peak_memory(berth)
+    for value in ("{}", "[]", "0", '""'):
+        body = f'{{"x":[{f"{value}," * (MIB // (len(value) + 1) - 9)}0]}}'.encode()
+        for role, method in (("read-only", "GET"), ("operator", "POST")):
+            assert remote.request(role, method, "/v1/vms", body).json["code"] == "too_large"
+    assert peak_memory(berth) - before < 12 * MIB
+
+
+def test_the_largest_command_is_parsed(remote):
+    command = {"command": [""] * 4096, "env": {f"V{n}": "" for n in range(4096)}}
+    remote.berth("create", "off", "--kernel", GUESTS / "echo.elf")
+    reply = remote.request("operator", "POST", "/v1/vms/off/exec", command)
+    assert reply.json["code"] == "wrong_state"
+
+
+def padded(size):
+    return b"{" + b" " * (size - 2) + b"}"
+
+
+def test_bodies_past_the_budget_wait_and_are_all_served(berth):
+    remote = Remote(berth, idle_timeout="1h")
+    before, count = peak_memory(berth), 200
+
+    def send(connection):
+        head = remote.head("read-only", "GET /v1/images", f"Content-Length: {MIB}")
+        connection.sendall(head + padded(MIB)[:-1])
+
+    with contextlib.ExitStack() as held, ThreadPoolExecutor(count) as pool:
+        connections = [held.enter_context(remote.connect()) for _ in range(count)]
+        sending = [pool.submit(send, connection) for connection in connections]
+        eventually(lambda: peak_memory(berth) - before > BUDGET)
+        assert remote.request("read-only", "GET", "/v1/images").status == 200
+        assert remote.request("operator", "GET", "/v1/images", padded(MIB)).status == 200
+
+        def finish(connection, sent):
+            sent.result()
+            connection.sendall(b"}")
+            return reply_of(connection).status
+
+        assert list(pool.map(finish, connections, sending)) == [200] * count
+    buffers_of_a_connection = 384 << 10
+    assert peak_memory(berth) - before < BUDGET + 16 * MIB + count * buffers_of_a_connection
+
+
+def test_a_request_that_waits_too_long_for_memory_is_refused(berth):
+    remote = Remote(berth, idle_timeout="2s")
+    berth.boot_guest("vm", "echo")
+    # A wait holds the memory of its body until it ends.
+    head = remote.head("read-only", "GET /v1/vms/vm/wait?for=stopped", f"Content-Length: {MIB}")
+    with contextlib.ExitStack() as held:
+        connections = [held.enter_context(remote.connect()) for _ in range(BUDGET // MIB)]
+        with ThreadPoolExecutor(len(connections)) as pool:
+            list(pool.map(lambda one: one.sendall(head + padded(MIB)), connections))
+
+        def first_answer():
+            for connection in select.select(connections, [], [], 1)[0]:
+                connection.settimeout(0.01)  # it may have only a TLS ticket to read
+                with contextlib.suppress(TimeoutError):
+                    return connection.recv(65536)
+
+        assert eventually(first_answer).startswith(b"HTTP/1.1 429")
+
+
+def test_slow_readers_share_a_large_document(berth):
+    remote = Remote(berth)
+    berth("create", "vm", "--kernel", GUESTS / "echo.elf")
+    labels = {f"label{n}": "\x01" * 4096 for n in range(256)}  # 6 MiB as JSON
+    for start in range(0, 256, 32):
+        part = dict(list(labels.items())[start : start + 32])
+        berth.call("PATCH", "/v1/vms/vm", {"labels": part})
+    before = peak_memory(berth)
+    with contextlib.ExitStack() as held:
+        connections = [held.enter_context(remote.connect()) for _ in range(12)]
+        for connection in connections:
+            connection.sendall(remote.head("read-only", "GET /v1/vms/vm"))
+        for connection in connections[1:]:
+            assert connection.recv(12) == b"HTTP/1.1 200"
+        assert reply_of(connections[0]).json["labels"] == labels
+    assert peak_memory(berth) - before < 24 * MIB
