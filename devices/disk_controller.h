@@ -17,9 +17,6 @@ struct disk_controller_config {
     struct block *const *disks; /* namespaces, targets or ports, in this order */
     unsigned disk_count;
     unsigned cpu_count; /* one queue each */
-    /* Keeps the registers below 4 GiB. Beside a huge BAR, firmware would move them up too, where
-     * SeaBIOS cannot reach them and OVMF has no room. */
-    bool has_low_registers;
 };
 
 struct device *nvme_create(const struct disk_controller_config *config, struct error *error);

@@ -157,7 +157,6 @@ static struct device *add_controller(struct board *board, const struct row *row,
         .slot = row->slot,
         .disks = disks,
         .cpu_count = machine->cpus,
-        .has_low_registers = machine->gpu.enabled,
     };
     for (unsigned i = 0; i < machine->disk_count; i++)
         if (strcmp(machine->disks[i].controller, row->name) == 0)

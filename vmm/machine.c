@@ -2,11 +2,12 @@
 
 #include <stdlib.h>
 
+#include "common/text.h"
+#include "devices/input/i8042.h"
 #include "devices/virtio/gpu.h"
 #include "host/descriptor.h"
 #include "vmm/disks.h"
 #include "vmm/engines.h"
-#include "vmm/gpu_card.h"
 
 const char *machine_reason_name(enum machine_reason reason)
 {
@@ -33,6 +34,13 @@ const struct machine_status *machine_status(const struct machine *machine)
 struct links *machine_links(struct machine *machine)
 {
     return &machine->links;
+}
+
+json_t *gpu_card_describe(const struct gpu_card *card)
+{
+    return json_pack("{so so ss sI}", "name", text_from(card->name), "driver",
+                     text_from(card->driver), "kind", gpu_kind_name(card->kind), "memory",
+                     (json_int_t)card->memory);
 }
 
 json_t *machine_gpu(const struct machine *machine)
@@ -114,12 +122,6 @@ bool machine_resume(struct machine *machine, struct error *error)
     return true;
 }
 
-bool machine_verify(struct machine *machine, struct error *error)
-{
-    machine_conclude_check(machine);
-    return machine_can_go_on(machine, error);
-}
-
 bool machine_restack(struct machine *machine, const struct machine_config *config,
                      unsigned *changed, struct error *error)
 {
@@ -153,6 +155,31 @@ bool machine_screenshot(struct machine *machine, uv_file file, struct error *err
     bool written = png && descriptor_write(file, png, size, 0, "the screenshot", error);
     free(png);
     return written;
+}
+
+static bool keys_serve(struct machine *machine, json_t *arguments, struct error *error)
+{
+    const char *text = text_member(arguments, "text", NULL);
+    if (machine_has_stopped(machine))
+        return error_set(error, ERR_WRONG_STATE, "the VM has stopped");
+    struct device *keyboard = machine->board->keyboard;
+    if (!keyboard)
+        return error_set(error, ERR_NO_KEYBOARD,
+                         "the VM has no keyboard; use `berth console`, or stop the VM and run "
+                         "`berth set NAME --keyboard on`");
+    if (text && machine->status.reason != MACHINE_NO_REASON)
+        return error_set(error, ERR_WRONG_STATE, "the VM is not running");
+    if (json_is_true(json_object_get(arguments, "cancel")))
+        i8042_cancel(keyboard);
+    return !text ||
+           i8042_type(keyboard, text, json_is_true(json_object_get(arguments, "literal")), error);
+}
+
+json_t *machine_keys(struct machine *machine, json_t *arguments, struct error *error)
+{
+    if (!keys_serve(machine, arguments, error))
+        return NULL;
+    return json_pack("{s:i}", "waiting", (int)i8042_waiting(machine->board->keyboard));
 }
 
 void machine_kill(struct machine *machine)

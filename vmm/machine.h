@@ -4,6 +4,7 @@
 
 #include "vmm/board.h"
 
+struct gpu_card;
 struct machine;
 
 struct machine_status {
@@ -33,7 +34,10 @@ json_t *machine_gpu(const struct machine *machine); /* its card, or NULL */
 bool machine_has_stopped(const struct machine *machine);
 const char *machine_reason_name(enum machine_reason reason);
 
-/* One that is paused already keeps its reason. */
+/* Describes a card as the API shows it. */
+json_t *gpu_card_describe(const struct gpu_card *card);
+
+/* A machine that is paused already keeps its reason. */
 bool machine_pause(struct machine *machine, enum machine_reason reason, struct error *error);
 bool machine_resume(struct machine *machine, struct error *error);
 bool machine_press_power_button(struct machine *machine, struct error *error);
@@ -47,9 +51,6 @@ json_t *machine_keys(struct machine *machine, json_t *arguments, struct error *e
 /* Stops it at once, as pulling the plug would, and closes its disks. */
 void machine_kill(struct machine *machine);
 
-/* Waits until the memory layers have been checked. */
-bool machine_verify(struct machine *machine, struct error *error);
-
 /* `error` is NULL on success; `pause_ns` is the longest that the guest stood still. */
 typedef void machine_snapshot_done(void *context, uint64_t pause_ns, const struct error *error);
 
@@ -60,9 +61,6 @@ void machine_take_snapshot(struct machine *machine, const struct machine_snapsho
 
 /* In bytes of memory; the total grows as the guest writes. False if none is being taken. */
 bool machine_snapshot_progress(const struct machine *machine, uint64_t *done, uint64_t *total);
-
-/* A whole snapshot that suspends: leaves it paused, or as it was after a failure. */
-bool machine_save(struct machine *machine, uv_file state, uv_file memory, struct error *error);
 
 /* As disks_restack(), in a pause of its own. */
 bool machine_restack(struct machine *machine, const struct machine_config *config,

@@ -64,7 +64,7 @@ static bool prepare(struct snapshot_job *job)
     vcpus_longest_stop(board->vcpus);
     if (!board->history.engine && !while_paused(job, history_start, false))
         return false;
-    /* A parent that cannot be read is no reason to lose the guest's memory as well. */
+    /* If the parent cannot be read, all memory is saved instead of failing. */
     if (job->files.parent != MACHINE_NO_FILE &&
         state_file_load_table(job->files.parent, board->memory.size, parent, NULL, NULL,
                               &job->error))
@@ -150,7 +150,7 @@ static void job_capture(struct snapshot_job *job)
 void machine_advance_snapshot(struct machine *machine)
 {
     struct snapshot_job *job = machine->snapshot;
-    /* Unchecked memory must not come out with a good checksum. */
+    /* Restored memory is checked first: a new checksum would hide existing damage. */
     if (!job || machine->status.verifying || (job->has_thread && !job->thread_finished))
         return;
     thread_join(job);
@@ -186,7 +186,7 @@ void machine_take_snapshot(struct machine *machine, const struct machine_snapsho
     if (!snapshot->live && snapshot->suspend)
         machine_conclude_check(machine);
     else if (machine->status.verifying)
-        memory_check_hurry(&machine->check);
+        memory_check_skip_delay(&machine->check);
     machine_act_on_halt(machine);
     struct snapshot_job *job = calloc(1, sizeof *job);
     if (!job) {
@@ -209,30 +209,4 @@ bool machine_snapshot_progress(const struct machine *machine, uint64_t *done, ui
     *done = pages_done * HOST_PAGE_SIZE;
     *total = (pages_wanted > pages_done ? pages_wanted : pages_done) * HOST_PAGE_SIZE;
     return true;
-}
-
-struct outcome {
-    bool saved;
-    struct error *error;
-};
-
-static void outcome_note(void *context, uint64_t pause_ns, const struct error *error)
-{
-    (void)pause_ns;
-    struct outcome *outcome = context;
-    outcome->saved = !error;
-    if (error)
-        *outcome->error = *error;
-}
-
-bool machine_save(struct machine *machine, uv_file state, uv_file memory, struct error *error)
-{
-    struct machine_snapshot snapshot;
-    machine_snapshot_init(&snapshot);
-    snapshot.state = state;
-    snapshot.memory = memory;
-    snapshot.suspend = true;
-    struct outcome outcome = {.error = error};
-    machine_take_snapshot(machine, &snapshot, outcome_note, &outcome);
-    return outcome.saved;
 }

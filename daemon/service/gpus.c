@@ -4,7 +4,8 @@
 
 #include "common/text.h"
 #include "daemon/service/process.h"
-#include "vmm/gpu_card.h"
+#include "devices/gpu/renderer.h"
+#include "vmm/machine.h"
 
 int gpus_main(void)
 {

@@ -5,7 +5,8 @@
 
 #include "host/descriptor.h"
 #include "tests/fuzz/support/input.h"
-#include "vmm/machine.h"
+#include "tests/tools/save_machine.h"
+#include "vmm/machine_private.h"
 #include "vmm/saved.h"
 #include "vmm/state_file.h"
 
@@ -31,7 +32,9 @@ static struct machine *machine_try(unsigned run_us, struct error *error)
     static const struct machine_observer observer = {{NULL, on_output, on_news}, on_news};
     struct machine *machine = machine_create(&loop, &config, &observer, error);
 
-    if (machine && machine_verify(machine, error) && machine_resume(machine, error))
+    if (machine)
+        machine_conclude_check(machine);
+    if (machine && machine_resume(machine, error))
         usleep(run_us);
     return machine;
 }
@@ -57,7 +60,7 @@ static void good_state_make(void)
     config.stop_on_reboot = true;
     config.kernel = open(getenv("BERTH_FUZZ_GUEST") ?: "out/guests/echo.elf", O_RDONLY);
     struct machine *machine = machine_try(200000, &error);
-    require(machine && machine_save(machine, state, memory, &error), error.message);
+    require(machine && save_machine(machine, state, memory, &error), error.message);
     machine_end(machine);
     records_size = (size_t)lseek(state, 0, SEEK_END) - FILE_HEADER_SIZE;
     records = malloc(records_size);

@@ -7,6 +7,7 @@
 
 #include "devices/block/format.h"
 #include "host/descriptor.h"
+#include "tests/tools/save_machine.h"
 #include "vmm/machine.h"
 #include "vmm/saved.h"
 
@@ -97,7 +98,7 @@ static void save(struct run *run)
 {
     struct error error;
     struct machine_saved saved = open_saved(run->save, UV_FS_O_RDWR | UV_FS_O_CREAT);
-    check(machine_save(run->machine, saved.state, saved.layers[0], &error), &error);
+    check(save_machine(run->machine, saved.state, saved.layers[0], &error), &error);
 }
 
 static void finish(struct run *run, int code)

@@ -62,7 +62,7 @@ static bool collect_writes(struct engine *engine, uint64_t address, uint64_t *pa
     return true;
 }
 
-/* Returns how hard it braked, and in `staged` how many pages it had put aside by the pause. */
+/* Returns how hard it throttled, and in `staged` how many pages it had put aside by the pause. */
 static unsigned live_copy_equals_the_memory(uint32_t (*pages_written)(const struct guest *),
                                             struct block *disk, uint32_t *staged)
 {
@@ -97,7 +97,7 @@ static unsigned live_copy_equals_the_memory(uint32_t (*pages_written)(const stru
     memory_history_free(&guest.history);
     memory_close(&guest.memory);
     uv_sem_destroy(&guest.kicked);
-    return live.brake;
+    return live.throttle;
 }
 
 static uint32_t few(const struct guest *guest)
@@ -117,7 +117,7 @@ static uint32_t always_all(const struct guest *guest)
     return PAGES;
 }
 
-static void a_calm_guest_is_never_braked(void **state)
+static void a_calm_guest_is_never_throttled(void **state)
 {
     (void)state;
     uint32_t staged;
@@ -193,7 +193,7 @@ static void a_slow_flush_ends_before_the_pause_though_more_follow(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_calm_guest_is_never_braked),
+        cmocka_unit_test(a_calm_guest_is_never_throttled),
         cmocka_unit_test(pages_that_the_disk_cannot_keep_up_with_go_to_memory),
         cmocka_unit_test(it_ends_even_if_nothing_helps),
         cmocka_unit_test(a_slow_flush_ends_before_the_pause_though_more_follow),

@@ -1,5 +1,5 @@
-/* Devices' bulk data lies in the memory layers, so whatever stores, merges or checks those covers
- * it too. A device's group only names its pieces in the table. */
+/* Devices' bulk data lies in the memory layers, so it is stored, merged and checked with them. A
+ * device's saved state holds only the indexes of its pieces in the table. */
 #include "vmm/memory/save.h"
 
 #include <stdlib.h>

@@ -1,12 +1,13 @@
 #include "vmm/memory/check.h"
 
-/* The first moments after a restore are those in which somebody waits for the guest. */
-enum { HEAD_START_NS = 500000000 };
+/* The check waits, so that it does not compete with the guest's first command after a
+ * restore. */
+enum { DELAY_NS = 500000000 };
 
 static void check_thread(void *argument)
 {
     struct memory_check *check = argument;
-    host_event_wait(check->hurry, uv_hrtime() + HEAD_START_NS);
+    host_event_wait(check->skip_delay, uv_hrtime() + DELAY_NS);
     check->intact = memory_verify(check->memory, &check->cancel, &check->error);
     check->finished = true;
     uv_async_send(check->wake);
@@ -15,26 +16,27 @@ static void check_thread(void *argument)
 bool memory_check_start(struct memory_check *check, const struct memory *memory, uv_async_t *wake,
                         struct error *error)
 {
-    *check = (struct memory_check){.memory = memory, .wake = wake, .hurry = host_event_create()};
-    if (check->hurry && uv_thread_create(&check->thread, check_thread, check) == 0)
+    *check =
+        (struct memory_check){.memory = memory, .wake = wake, .skip_delay = host_event_create()};
+    if (check->skip_delay && uv_thread_create(&check->thread, check_thread, check) == 0)
         return true;
-    host_event_destroy(check->hurry);
+    host_event_destroy(check->skip_delay);
     check->memory = NULL;
     return error_set(error, ERR_OUT_OF_RESOURCES, "the host cannot start another thread");
 }
 
-void memory_check_hurry(struct memory_check *check)
+void memory_check_skip_delay(struct memory_check *check)
 {
     if (check->memory)
-        host_event_signal(check->hurry);
+        host_event_signal(check->skip_delay);
 }
 
 bool memory_check_wait(struct memory_check *check, struct error *error)
 {
-    memory_check_hurry(check);
+    memory_check_skip_delay(check);
     if (check->memory) {
         uv_thread_join(&check->thread);
-        host_event_destroy(check->hurry);
+        host_event_destroy(check->skip_delay);
     }
     check->memory = NULL;
     *error = check->error;

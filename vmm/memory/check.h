@@ -9,7 +9,7 @@ struct memory_check {
     const struct memory *memory; /* NULL while there is no thread */
     uv_async_t *wake;
     uv_thread_t thread;
-    struct host_event *hurry;
+    struct host_event *skip_delay;
     _Atomic bool cancel, finished;
     bool intact;
     struct error error;
@@ -21,5 +21,5 @@ bool memory_check_start(struct memory_check *check, const struct memory *memory,
 bool memory_check_wait(struct memory_check *check, struct error *error);
 void memory_check_cancel(struct memory_check *check);
 
-/* It gives the guest half a second's head start, unless this or a wait comes first. */
-void memory_check_hurry(struct memory_check *check);
+/* The check begins half a second after its start, or at once on this call or a wait. */
+void memory_check_skip_delay(struct memory_check *check);

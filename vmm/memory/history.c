@@ -56,7 +56,7 @@ bool memory_history_collect(struct memory_history *history, struct page_set *pag
                      (!has_high_ram(history->memory) ||
                       engine->ops->collect_writes(engine, LAYOUT_HIGH_RAM, high, error));
     if (!collected)
-        page_set_fill(&history->latest, true); /* the engine may have forgotten any of them */
+        page_set_fill(&history->latest, true); /* the engine may have lost writes */
     for (size_t i = 0; i < history->latest.word_count; i++) {
         uint64_t *word = &history->by_devices.words[i];
         if (__atomic_load_n(word, __ATOMIC_RELAXED))

@@ -6,10 +6,10 @@
 #include "vmm/memory/memory.h"
 #include "vmm/memory/page_set.h"
 
-/* Older states than the newest matter once that has been removed, or was never recorded. */
+/* Several states are tracked, since the daemon may remove the newest or fail to record it. */
 enum { MEMORY_HISTORY_DEPTH = 8 };
 
-/* Zeroed, it is off and takes no notice of writes. */
+/* A zeroed history is off, and ignores writes. */
 struct memory_history {
     struct engine *engine;
     const struct memory *memory;
@@ -21,15 +21,15 @@ struct memory_history {
     } marks[MEMORY_HISTORY_DEPTH]; /* oldest first */
 };
 
-/* While paused. Does nothing if it is on. */
+/* Call it while the machine is paused. It does nothing if the history is on already. */
 bool memory_history_start(struct memory_history *history, struct engine *engine,
                           const struct memory *memory, struct error *error);
 void memory_history_free(struct memory_history *history);
 
-/* From any thread, after a device has written to these guest addresses. */
+/* Records that a device has written to these guest addresses. Any thread may call it. */
 void memory_history_note(struct memory_history *history, uint64_t address, uint64_t size);
 
-/* The rest is for one thread at a time, and the guest may run. */
+/* Only one thread at a time may call the functions below. The guest may run meanwhile. */
 
 /* Adds to `pages` those written since the last call. */
 bool memory_history_collect(struct memory_history *history, struct page_set *pages,

@@ -53,7 +53,7 @@ static bool size_check(const struct memory_layer *layer, uv_file file, struct er
 bool memory_layer_find(const struct memory_layer *layer, const uv_file *files, unsigned file_count,
                        uv_file *found, struct error *error)
 {
-    /* A file with a bad header replaces this, being the likelier cause. */
+    /* A bad header replaces this error below, as it is the likelier cause. */
     error_set(error, ERR_STATE_DAMAGED,
               WHAT " is missing, damaged or belongs to another saved state");
     for (unsigned i = 0; i < file_count; i++) {
@@ -119,7 +119,7 @@ void layer_writer_free(struct layer_writer *writer)
 static bool bytes_write(struct layer_writer *writer, uint64_t at, const void *data, size_t size,
                         struct error *error)
 {
-    if (size > 0 && !writer->unsteady)
+    if (size > 0 && !writer->needs_rehash)
         XXH3_64bits_update(writer->hash, data, size);
     return size == 0 || descriptor_write(writer->file, data, size, at, WHAT, error);
 }
@@ -132,7 +132,7 @@ bool layer_writer_put(struct layer_writer *writer, uint32_t file_page, const voi
         if (!bytes_write(writer, (uint64_t)writer->pages * HOST_PAGE_SIZE, zeros, sizeof zeros,
                          error))
             return false;
-    writer->unsteady |= file_page < writer->pages;
+    writer->needs_rehash |= file_page < writer->pages;
     uint64_t at = (uint64_t)file_page * HOST_PAGE_SIZE;
     size_t padding = -size % HOST_PAGE_SIZE;
     if (!bytes_write(writer, at, data, size, error) ||
@@ -161,7 +161,7 @@ bool layer_writer_finish(struct layer_writer *writer, struct memory_layer *layer
     const _Atomic bool never = false;
     *layer = (struct memory_layer){writer->id, (uint64_t)writer->pages * HOST_PAGE_SIZE,
                                    XXH3_64bits_digest(writer->hash)};
-    if (writer->unsteady) {
+    if (writer->needs_rehash) {
         host_file_write_behind(writer->file, 0, layer->size);
         if (!file_hash(writer->file, layer->size, &never, &layer->checksum, error))
             return false;

@@ -3,7 +3,7 @@
 
 #include "vmm/memory/table.h"
 
-/* How errors name one. */
+/* The name of a layer in error messages. */
 #define MEMORY_LAYER_NAME "the saved memory"
 
 bool memory_layer_read_id(uv_file file, struct memory_id *id, struct error *error);
@@ -12,7 +12,7 @@ bool memory_layer_read_id(uv_file file, struct memory_id *id, struct error *erro
 bool memory_layer_find(const struct memory_layer *layer, const uv_file *files, unsigned file_count,
                        uv_file *found, struct error *error);
 
-/* Reads it through. Gives up, with success, once `*cancel` is set. */
+/* Checks the layer's checksum. Returns true early once `*cancel` is set. */
 bool memory_layer_verify(const struct memory_layer *layer, uv_file file, const _Atomic bool *cancel,
                          struct error *error);
 
@@ -20,9 +20,10 @@ struct layer_writer {
     uv_file file;
     struct memory_id id;
     uint32_t pages;        /* so far, the header's included */
-    uint32_t pages_behind; /* on their way to the drive */
-    /* The checksum has to come from the file. Set it if what is written may change meanwhile. */
-    bool unsteady;
+    uint32_t pages_behind; /* the pages whose write-back has been started */
+    /* Makes the writer compute the checksum from the finished file. Set it if the source may
+     * change while it is written. */
+    bool needs_rehash;
     struct XXH3_state_s *hash;
 };
 
@@ -34,8 +35,8 @@ void layer_writer_free(struct layer_writer *writer);
 bool layer_writer_put(struct layer_writer *writer, uint32_t file_page, const void *data,
                       size_t size, struct error *error);
 
-/* Where a run of `count` guest pages belongs if the file has `end` pages: long ones so that Windows
- * can map them. */
+/* Returns the file page for a run of `count` guest pages, in a file that has `end` pages. A long
+ * run is aligned so that Windows can map it. */
 uint32_t layer_writer_place(uint32_t end, uint32_t page, uint32_t count);
 
 /* Syncs the file and describes it. */

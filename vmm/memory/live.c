@@ -1,33 +1,34 @@
 /* Each round copies what the guest wrote during the last. When the rounds stop shrinking, the vCPUs
- * are braked, harder each time; when that is not enough, the pages go to the host's memory instead
- * of its disk. So the number of rounds is bounded, whatever the guest and the disk do. */
+ * are throttled, harder each time; when that is not enough, the pages go to the host's memory
+ * instead of its disk. So the number of rounds is bounded, whatever the guest and the disk do. */
 #include "vmm/memory/live.h"
 
-enum { MAX_BRAKE = 3, BRAKE_PERIOD_NS = 10000000, SPARE_PAGES = 4 * MEMORY_LIVE_LAST_PAGES };
+enum { MAX_THROTTLE = 3, THROTTLE_PERIOD_NS = 10000000, SPARE_PAGES = 4 * MEMORY_LIVE_LAST_PAGES };
 
-/* Pages past this still go to the disk, at the cost of a longer pause. */
+/* The limit of the staging buffer. Further pages go to the disk, which makes the pause
+ * longer. */
 enum { MAX_STAGE_PAGES = (2U << 30) / HOST_PAGE_SIZE };
 
-/* A busy disk always has requests in flight. */
+/* The waits are limited, because a busy disk always has requests in flight. */
 enum { MAX_DISK_WAITS = 3 };
 
-static void braker_thread(void *argument)
+static void throttle_thread(void *argument)
 {
     struct memory_live *live = argument;
     host_thread_want_precise_timers();
     uint64_t run;
     do {
-        run = BRAKE_PERIOD_NS >> 2 * live->brake;
-        vcpus_hold(live->vcpus, BRAKE_PERIOD_NS - run);
+        run = THROTTLE_PERIOD_NS >> 2 * live->throttle;
+        vcpus_hold(live->vcpus, THROTTLE_PERIOD_NS - run);
     } while (!host_event_wait(live->release, uv_hrtime() + run));
 }
 
-static bool brake_harder(struct memory_live *live, struct error *error)
+static bool throttle_harder(struct memory_live *live, struct error *error)
 {
-    if (live->brake++ > 0)
+    if (live->throttle++ > 0)
         return true;
     live->release = host_event_create();
-    if (live->release && uv_thread_create(&live->braker, braker_thread, live) == 0)
+    if (live->release && uv_thread_create(&live->throttler, throttle_thread, live) == 0)
         return true;
     host_event_destroy(live->release);
     live->release = NULL;
@@ -39,7 +40,7 @@ void memory_live_end(struct memory_live *live)
     if (!live->release)
         return;
     host_event_signal(live->release);
-    uv_thread_join(&live->braker);
+    uv_thread_join(&live->throttler);
     host_event_destroy(live->release);
     live->release = NULL;
 }
@@ -54,8 +55,8 @@ static bool copy_until_little_is_left(struct memory_live *live, struct error *er
         bool shrinks = count < before / 3 * 2;
         if (count <= MEMORY_LIVE_LAST_PAGES || (!shrinks && save->stage.in_use))
             return true;
-        if (!shrinks && live->brake < MAX_BRAKE) {
-            if (!brake_harder(live, error))
+        if (!shrinks && live->throttle < MAX_THROTTLE) {
+            if (!throttle_harder(live, error))
                 return false;
         } else if (!shrinks) {
             uint64_t room = count + count / 2 + SPARE_PAGES;
@@ -77,7 +78,7 @@ static bool copy_until_little_is_left(struct memory_live *live, struct error *er
 bool memory_live_copy(struct memory_live *live, struct error *error)
 {
     struct memory_save *save = live->save;
-    save->layer.unsteady = true;
+    save->layer.needs_rehash = true;
     if (!memory_save_reserve(save, SPARE_PAGES, error))
         return false;
     unsigned waits = 0;

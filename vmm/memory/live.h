@@ -7,10 +7,10 @@
 #include "vmm/memory/save.h"
 #include "vmm/vcpus.h"
 
-/* What is left for the pause: a few milliseconds of copying. */
+/* The pause may be left this many pages, which take a few milliseconds to copy. */
 enum { MEMORY_LIVE_LAST_PAGES = 4096 };
 
-/* Zero it and fill in the first four. */
+/* The caller zeroes it, and sets `save`, `history`, `vcpus` and `disks`. */
 struct memory_live {
     struct memory_save *save;
     struct memory_history *history;
@@ -18,12 +18,13 @@ struct memory_live {
     struct block **disks;
 
     _Atomic uint64_t pages_wanted; /* in all rounds so far */
-    _Atomic unsigned brake;        /* the vCPUs get a quarter of the time for each step */
+    _Atomic unsigned throttle;     /* each step quarters the vCPUs' running time */
     struct host_event *release;
-    uv_thread_t braker;
+    uv_thread_t throttler;
 };
 
-/* Blocks. Afterwards the save wants what is left, and copies it to its stage. */
+/* Blocks until little is left. The save's `wanted` then has the rest, and its next copy goes to
+ * the staging buffer. */
 bool memory_live_copy(struct memory_live *live, struct error *error);
 
 /* Lets the vCPUs run at full speed again. Call it once the machine is paused, or on failure. */

@@ -1,5 +1,5 @@
-/* Turns a table into few mappings. Later layers cut an old one's runs into many short extents, so
- * these are mapped as the whole runs that they were, with the later pages laid over them. */
+/* Maps a table with few mappings. Later layers cut an old layer's runs into many short extents.
+ * Each such run is mapped whole, and the later pages are laid over it. */
 #include "vmm/memory/memory.h"
 
 #include <stdlib.h>
@@ -42,8 +42,8 @@ static struct span span_from(const struct memory_table *table, uint32_t first)
     return span;
 }
 
-/* The length of the shortest span or overlay that is mapped. A copied one has to be read at once,
- * and is not shared with forks. */
+/* Returns the least length at which a span or an overlay is mapped instead of copied. Mapping is
+ * better: a copy has to be read at once, and is not shared with forks. */
 static uint32_t mapping_threshold(const struct memory_table *table)
 {
     uint32_t by_order[32] = {0}, count = 0;
@@ -70,7 +70,7 @@ static struct host_ram_view view_of(const struct memory *memory, const struct me
                                   .file_offset = (uint64_t)extent->file_page * HOST_PAGE_SIZE};
 }
 
-/* Puts in what the span's own view, if it has one, does not show. */
+/* Fills in the span's pages that its own mapping lacks, or all of them if it is not mapped. */
 static bool span_complete(struct memory *memory, const struct span *span, uint32_t threshold,
                           struct error *error)
 {

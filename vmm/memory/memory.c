@@ -48,7 +48,8 @@ bool memory_discard(struct memory *memory, uint64_t address, uint64_t size)
     uint64_t end = (offset + size) / MEMORY_GRANULE;
     if (first >= end)
         return false;
-    /* Over a layer, a mere discard would bring back its dead bytes, to be read and saved again. */
+    /* Discarding pages that a layer backs would bring the layer's stale bytes back, and the next
+     * save would store them. Such pages are detached from the file instead. */
     size = (end - first) * MEMORY_GRANULE;
     if (memchr(memory->backed + first, true, end - first) &&
         host_ram_detach(memory->ram, first * MEMORY_GRANULE, size))

@@ -3,8 +3,8 @@
 
 #include "vmm/memory/table.h"
 
-/* A mapping takes no longer to make than a page to copy, but can split another, and Linux allows
- * about 65,000 in all. */
+/* Mapping a run is as cheap as copying a page, but each mapping can split another, and Linux
+ * allows a process only about 65,000. */
 enum { MEMORY_MAX_MAPPINGS = 12288 };
 
 struct memory {
@@ -12,9 +12,9 @@ struct memory {
     uint64_t size;
     uint64_t low_size; /* the guest sees this much at 0, and the rest at LAYOUT_HIGH_RAM */
     struct host_ram *ram;
-    struct memory_table table;                /* what it started as */
+    struct memory_table table;                /* the state that it was restored from */
     uv_file files[MACHINE_MAX_MEMORY_LAYERS]; /* by the table's layer */
-    bool *backed; /* by granule: the table has pages of it, and they have not been discarded */
+    bool *backed;                             /* by granule: whether a layer file still backs it */
 };
 
 /* `memory` starts zeroed, apart from a table that was loaded. That table's layers are among
@@ -30,8 +30,8 @@ void *memory_at(const struct memory *memory, uint64_t address, uint64_t size);
 /* Frees the whole granules in a range of guest addresses. False if there are none. */
 bool memory_discard(struct memory *memory, uint64_t address, uint64_t size);
 
-/* Reads every layer through, on any thread. Gives up, with success, once `*cancel` is set. */
+/* Checks every layer's checksum, on any thread. Returns true early once `*cancel` is set. */
 bool memory_verify(const struct memory *memory, const _Atomic bool *cancel, struct error *error);
 
-/* The step of memory_open() that makes `ram` and `base` show what the table says. */
+/* The part of memory_open() that creates the RAM and fills it from the table's layers. */
 bool memory_map(struct memory *memory, struct error *error);

@@ -1,5 +1,5 @@
-/* The pages of a slot that an engine writes itself, and that its hypervisor's log so lacks. A page
- * is noted before it is written, so notes may be dropped only while the engine is paused. */
+/* Tracks the pages that an engine writes itself, which the hypervisor's dirty log misses. A page
+ * is marked before it is written, so marks may be cleared only while the engine is paused. */
 #pragma once
 
 #include "vmm/engine.h"

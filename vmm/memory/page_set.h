@@ -20,8 +20,9 @@ void page_set_fill(struct page_set *set, bool present);
 void page_set_add_all(struct page_set *set, const struct page_set *more);
 uint64_t page_set_count(const struct page_set *set);
 
-/* Any number of threads may do this at once. It is a full barrier. */
+/* Several threads may add pages at once. The call is a full memory barrier. */
 void page_set_add(struct page_set *set, uint64_t page, uint64_t count);
 
-/* The first page from `page` up to `end` that is present, or absent; else `end`. */
+/* Returns the first page in [page, end) whose bit equals `present`, or `end` if there is
+ * none. */
 uint32_t page_set_find(const struct page_set *set, uint32_t page, uint32_t end, bool present);

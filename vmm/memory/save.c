@@ -22,7 +22,8 @@ static uint32_t page_count(const struct memory_save *save)
     return save->taken.word_count * 64;
 }
 
-/* Stores again what the parent uses of its smallest layers, so that the new state lacks those. */
+/* Keeps the chain short: the pages in the parent's smallest layers are saved again, so that the
+ * new state does not need those layers. */
 static void chain_shorten(struct memory_save *save)
 {
     struct memory_table *parent = &save->parent;
@@ -102,7 +103,7 @@ bool memory_save_reserve(struct memory_save *save, uint32_t pages, struct error 
     stage->capacity = pages;
     host_pages_prefer_huge(stage->bytes, size);
     for (size_t at = 0; at < size && !save->cancel; at += HOST_PAGE_SIZE)
-        stage->bytes[at] = 0; /* the faults would cost more than the copying */
+        stage->bytes[at] = 0; /* takes the page faults before the pause */
     return true;
 }
 
@@ -143,8 +144,8 @@ static bool stage_take(struct memory_stage *stage, uint32_t page, const uint8_t 
     return true;
 }
 
-/* Takes a run of wanted pages. Zeros are left out by the granule where the run has whole ones, and
- * what the host knows to be untouched is not even read. */
+/* Copies a run of wanted pages. Whole granules of zeros are left out, and pages that the host
+ * knows to be untouched are not read. */
 static bool run_copy(struct memory_save *save, struct pending *pending, uint32_t first,
                      uint32_t end, struct error *error)
 {
@@ -207,7 +208,8 @@ static bool stage_write(struct memory_save *save, struct error *error)
     return pending_write(save, &pending, error);
 }
 
-/* Adds what the parent has of a range. `*old` is its first extent that does not end before. */
+/* Adds the parent's extents within a range of pages. `*old` is the index of the parent's first
+ * extent that may reach into the range. */
 static bool extents_inherit(struct memory_save *save, uint32_t *old, uint32_t page, uint32_t end,
                             struct error *error)
 {

@@ -6,10 +6,11 @@
 #include "vmm/memory/memory.h"
 #include "vmm/memory/page_set.h"
 
-/* The most that a new state refers to, its own included. */
+/* A new state refers to at most this many layers, its own included. */
 enum { MEMORY_CHAIN_LIMIT = 24 };
 
-/* Holds pages until the end, when there is no time to wait for the file. */
+/* A staging buffer. It holds pages until the save finishes, so that a pause need not wait for
+ * the disk. */
 struct memory_stage {
     bool in_use;
     uint8_t *bytes;
@@ -18,14 +19,14 @@ struct memory_stage {
 };
 
 struct memory_save {
-    struct page_set wanted; /* what the next memory_save_copy() takes */
+    struct page_set wanted; /* the pages that memory_save_copy() will copy */
     _Atomic bool cancel;
-    _Atomic uint64_t pages_done; /* of all that have been wanted */
+    _Atomic uint64_t pages_done; /* over all rounds */
 
     const struct memory *memory;
     struct memory_table parent, table;
     struct layer_writer layer;
-    struct page_set taken; /* these pages are not the parent's */
+    struct page_set taken; /* the pages that were copied, and so are not inherited */
     uint32_t *file_pages;  /* by page: where the layer has it; 0 if nowhere, as it is zero */
     struct memory_stage stage;
 };
@@ -36,16 +37,17 @@ bool memory_save_start(struct memory_save *save, const struct memory *memory, uv
                        const struct page_set *written, struct error *error);
 void memory_save_free(struct memory_save *save);
 
-/* Takes the wanted pages, over any earlier copy of them, and empties the set. */
+/* Copies the wanted pages, over any earlier copy of them, and empties the set. */
 bool memory_save_copy(struct memory_save *save, struct error *error);
 
-/* Makes room for so many pages in a stage that is not yet in use. */
+/* Allocates a staging buffer for `pages` pages. The buffer must not be in use yet. */
 bool memory_save_reserve(struct memory_save *save, uint32_t pages, struct error *error);
 
 /* Syncs the layer and completes `table`. The guest's memory may be gone by then. */
 bool memory_save_finish(struct memory_save *save, struct error *error);
 
-/* The stores behind state_bulk(), for a `struct memory_save` and for a `struct memory`. */
+/* The back ends of state_bulk(). The context is a `struct memory_save` for saving, and a `struct
+ * memory` for loading. */
 void memory_bulk_save(void *context, struct state *state, void *bytes, uint64_t size);
 void memory_bulk_load(void *context, struct state *state, void *bytes, uint64_t size);
 

@@ -94,7 +94,7 @@ void memory_table_free(struct memory_table *table)
     *table = (struct memory_table){0};
 }
 
-/* The list with room for one more item, or NULL. */
+/* Returns the list with room for one more item, or NULL. */
 static void *list_grow(void *list, size_t count, size_t *capacity, size_t item_size,
                        struct error *error)
 {

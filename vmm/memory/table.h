@@ -6,14 +6,15 @@
 #include "vmm/config.h"
 
 enum {
-    /* A layer's header, and the unit in which full saves skip zeros: Windows maps nothing finer. */
+    /* The size of a layer's header, and the unit in which full saves skip zeros. Windows cannot
+     * map anything smaller. */
     MEMORY_GRANULE = 64 << 10,
     MEMORY_GRANULE_PAGES = MEMORY_GRANULE / HOST_PAGE_SIZE,
     MEMORY_PIECE_SIZE = 4 << 20,
     MEMORY_MAX_PIECES = 1 << 22,
 };
 
-/* Random. It names a layer, or what a memory held at one instant. */
+/* A random id of a layer, or of a memory's contents at one instant. */
 struct memory_id {
     uint8_t bytes[16];
 };
@@ -54,7 +55,7 @@ static inline uint32_t memory_piece_pages(const struct memory_piece *piece)
 void memory_table_fields(struct memory_table *table, uint64_t size, struct state *state);
 void memory_table_free(struct memory_table *table);
 
-/* An extent must lie after the last one, which it joins if it can. */
+/* A new extent must lie after the last one. It is merged with that one if they are adjacent. */
 bool memory_table_add_extent(struct memory_table *table, struct memory_extent extent,
                              struct error *error);
 bool memory_table_add_piece(struct memory_table *table, struct memory_piece piece,

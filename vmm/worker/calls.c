@@ -64,11 +64,12 @@ static void on_changed(void *context)
         for (unsigned i = 0; i < MACHINE_MAX_DISKS; i++)
             host_files_close(&worker->disk_files[i]);
     } else {
-        worker_streams_retry(&worker->consoles); /* a reboot brings an empty port */
+        worker_streams_retry(&worker->consoles); /* after a reboot the port has room */
     }
 }
 
-/* A guest runs on when its log is full, and cannot fill the host's disk through it. */
+/* The log has a limit, so that a guest cannot fill the host's disk. A failed write is ignored,
+ * so that the guest runs on and the daemon's log is not flooded. */
 static void serial_log_append(uv_file log, const uint8_t *bytes, size_t size)
 {
     enum { LOG_LIMIT = 1 << 30 };

@@ -7,7 +7,7 @@
 struct worker {
     uv_loop_t loop;
     struct machine_config config;
-    struct host_files files;      /* the configuration's */
+    struct host_files files;      /* the files that `config` names */
     struct host_files link_files; /* the shared folders, until the next relink */
     struct host_files disk_files[MACHINE_MAX_DISKS];
     struct machine *machine; /* NULL before start */
@@ -20,8 +20,8 @@ struct worker_request {
     uv_file connection; /* -1 once a call has taken it, to reply later */
     json_t *message, *arguments;
     struct host_files files;       /* closed after the reply, unless the call took them */
-    struct worker_streams *stream; /* set by a call whose connection joins these */
-    bool to_agent;                 /* or the guest's agent */
+    struct worker_streams *stream; /* if set, the connection joins these streams */
+    bool to_agent;                 /* if set, the connection goes to the guest's agent */
 };
 
 void worker_calls_init(struct worker *worker);
@@ -33,7 +33,7 @@ json_t *worker_serve(struct worker *worker, struct worker_request *request, stru
 bool worker_reply(uv_file connection, json_t *result, const struct error *error);
 json_t *worker_status(const struct worker *worker);
 
-/* A call either fails, gives a result of its own, or leaves `result` for the status. */
+/* A call that succeeds and leaves `result` NULL is answered with the worker's status. */
 struct worker_call {
     struct worker *worker;
     struct worker_request *request;

@@ -5,14 +5,14 @@
 
 #include "host/descriptor.h"
 
-/* A snapshot's call, which is answered long after it came. */
+/* A snapshot request that is answered when the snapshot ends. */
 struct pending {
     struct worker *worker;
     uv_file connection;
     struct host_files files;
 };
 
-/* Absent or null is no file. */
+/* An absent or null index means no file. */
 static bool file_unpack(json_t *index, const struct host_files *files, uv_file *file)
 {
     *file = MACHINE_NO_FILE;

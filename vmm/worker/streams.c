@@ -12,7 +12,7 @@ struct worker_stream {
     uv_shutdown_t shutdown;
     struct worker_streams *streams;
     struct worker_stream *next;
-    bool finishing, is_deaf;
+    bool finishing, is_write_closed;
     size_t start, end; /* the input that waits for room */
     uint8_t input[4096];
 };
@@ -49,7 +49,7 @@ static void on_allocate(uv_handle_t *pipe, size_t wanted, uv_buf_t *buffer)
     *buffer = uv_buf_init((char *)stream->input, sizeof stream->input);
 }
 
-/* Returns whether all of it was taken. */
+/* Returns whether the receiver took all of the pending input. */
 static bool input_offer(struct worker_stream *stream)
 {
     const struct worker_streams *streams = stream->streams;
@@ -101,9 +101,10 @@ void worker_streams_retry(struct worker_streams *streams)
 
 static void on_written(uv_write_t *request, int status)
 {
-    /* What the other end sent before it went is still taken, and its end closes the stream. */
+    /* The stream stays open for reading, so that what the peer sent before it closed is not
+     * lost. */
     if (status < 0)
-        ((struct worker_stream *)request->handle->data)->is_deaf = true;
+        ((struct worker_stream *)request->handle->data)->is_write_closed = true;
     free(request);
 }
 
@@ -113,8 +114,8 @@ static void stream_send(struct worker_stream *stream, const void *bytes, size_t 
     struct pending *pending = malloc(sizeof *pending + size);
     if (pending && uv_stream_get_write_queue_size(pipe) < MAX_BEHIND) {
         uv_buf_t buffer = uv_buf_init(memcpy(pending->bytes, bytes, size), size);
-        stream->is_deaf = uv_write(&pending->request, pipe, &buffer, 1, on_written) != 0;
-        if (stream->is_deaf) /* which Windows tells at once */
+        stream->is_write_closed = uv_write(&pending->request, pipe, &buffer, 1, on_written) != 0;
+        if (stream->is_write_closed) /* Windows reports a closed peer at once */
             free(pending);
         return;
     }
@@ -125,7 +126,7 @@ static void stream_send(struct worker_stream *stream, const void *bytes, size_t 
 void worker_streams_send(struct worker_streams *streams, const void *bytes, size_t size)
 {
     for (struct worker_stream *stream = streams->first; stream; stream = stream->next)
-        if (stream_is_open(stream) && !stream->finishing && !stream->is_deaf)
+        if (stream_is_open(stream) && !stream->finishing && !stream->is_write_closed)
             stream_send(stream, bytes, size);
 }
 

@@ -6,7 +6,7 @@
 
 struct worker_stream;
 
-/* Starts zeroed, apart from the first three members. */
+/* The caller zeroes it, and sets `loop`, `input` and `context`. */
 struct worker_streams {
     uv_loop_t *loop;
     /* Takes what a peer sent and returns how much it had room for; NULL discards it all. */
@@ -21,9 +21,11 @@ void worker_streams_add(struct worker_streams *streams, uv_file connection);
 /* A peer that falls 4 MiB behind is cut off, so that it cannot hold up the guest. */
 void worker_streams_send(struct worker_streams *streams, const void *bytes, size_t size);
 
-/* Offers the input that had no room again. */
+/* Offers pending input again, once the receiver has room. */
 void worker_streams_retry(struct worker_streams *streams);
 
-/* Ends each stream once its peer has all that was sent, or at once. */
+/* Closes each stream once its peer has received all that was sent. */
 void worker_streams_finish(struct worker_streams *streams);
+
+/* Closes each stream at once. */
 void worker_streams_close(struct worker_streams *streams);

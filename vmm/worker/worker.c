@@ -19,7 +19,7 @@ struct process {
     uv_thread_t acceptor;
     uv_timer_t start_timeout;
 
-    /* The request is the loop's from `arrived` until `served`. */
+    /* The loop's thread owns the request from `arrived` until `served`. */
     struct worker_request request;
     uv_async_t arrived;
     uv_sem_t served;
