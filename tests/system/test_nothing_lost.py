@@ -1,6 +1,7 @@
 """The daemon or the workers are killed, or the disk fills, at a chosen step of an operation.
 
-By default a seeded few of the steps are tried; BERTH_ROUNDS=1000 tries every one."""
+A few of the steps are tried, and others for each commit: see seed.py. BERTH_ROUNDS=1000 tries every
+one."""
 
 import contextlib
 import http.client
@@ -16,7 +17,8 @@ from pathlib import Path
 import ledger
 import pytest
 from harness import PATIENCE, eventually
-from ledger import Contents, assert_whole, digits_in, read, snapshots
+from ledger import Contents, assert_whole, digits_in, read, snapshots, states
+from seed import seed
 
 STEPS, CHOSEN, FILLS, IS_STRUCK = range(4)
 UNTIL_RESERVE_GOES = 2
@@ -52,10 +54,6 @@ def plan(shared_berth, tmp_path_factory):
     shared_berth.restart_daemon()
     with (folder / "plan").open("r+b") as file:
         return memoryview(mmap.mmap(file.fileno(), 0)).cast("i")
-
-
-def states(berth):
-    return {vm["name"]: vm["state"] for vm in berth.call("GET", "/v1/vms")["vms"]}
 
 
 def prepare(berth, folder, names):
@@ -98,7 +96,9 @@ def strike(berth, plan, fault, step, call):
 
 
 def check_contents(berth, name, allowed, may_have_stopped):
-    berth.request("PATCH", f"/v1/vms/{name}", {})  # takes a turn, so that the state is settled
+    berth.request(
+        "PATCH", f"/v1/vms/{name}", {}
+    )  # takes the VM's lock, so that the state is settled
     state = berth.show(name)["state"]
     assert state in ("running", "saved") or (may_have_stopped and state == "stopped")
     if state != "running":
@@ -137,7 +137,7 @@ def check(berth, disk, operation, worked, fault):
 
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_each_vm_is_in_its_old_state_or_its_new_one(shared_berth, plan, tmp_path, operation):
-    berth = shared_berth
+    berth, chosen_seed = shared_berth, seed()
     before, *call = OPERATIONS[operation]
     for name in states(berth):  # of a test that failed
         berth("rm", "--force", name)
@@ -152,7 +152,7 @@ def test_each_vm_is_in_its_old_state_or_its_new_one(shared_berth, plan, tmp_path
 
     worked, steps = trial(None, 0)
     assert worked and steps > 10
-    choice = random.Random(f"{operation} {os.environ.get('BERTH_TEST_SEED', 1)}")
+    choice = random.Random(f"{operation} {chosen_seed}")
     count = min(steps, int(os.environ.get("BERTH_ROUNDS", 2)))
     for fault in ("daemon", "worker", "full"):
         for step in sorted(choice.sample(range(1, steps + 1), count)):
