@@ -104,8 +104,8 @@ static void linux_is_unpacked_and_relocated_at_random(void **state)
         assert_int_equal(peek(&boot, start + 8, 4), round % 2 ? (uint32_t)-shift : 0);
         assert_int_equal(peek(&boot, start + 12, 4), (uint32_t)(KERNEL_ADDRESS + shift));
         assert_true(start + (1 << 20) <= peek(&boot, info + 0x218, 4));
-        assert_string_equal(boot.ram + peek(&boot, info + 0x218, 4), "initrd");
-        assert_string_equal(boot.ram + peek(&boot, info + 0x228, 4), "quiet");
+        assert_string_equal((char *)boot.ram + peek(&boot, info + 0x218, 4), "initrd");
+        assert_string_equal((char *)boot.ram + peek(&boot, info + 0x228, 4), "quiet");
         assert_true(peek(&boot, info + 0x211, 1) & 2);
         places |= start ^ LINK;
         shifts |= shift;
@@ -144,8 +144,8 @@ static void pvh_and_multiboot_get_their_records(void **state)
     uint64_t info = boot.cpu.registers.gpr[X86_RBX];
     assert_int_equal(boot.cpu.registers.rip, LINK + 0x40);
     assert_int_equal(peek(&boot, info, 4), 0x336ec578);
-    assert_string_equal(boot.ram + peek(&boot, peek(&boot, info + 16, 8), 8), "initrd");
-    assert_string_equal(boot.ram + peek(&boot, info + 24, 8), "one");
+    assert_string_equal((char *)boot.ram + peek(&boot, peek(&boot, info + 16, 8), 8), "initrd");
+    assert_string_equal((char *)boot.ram + peek(&boot, info + 24, 8), "one");
     assert_int_equal(peek(&boot, peek(&boot, info + 40, 8) + 2 * 24 + 8, 8), RAM - (1 << 20));
 
     assert_true(load(&boot, multiboot_make(), "two", &(struct error){0}));
@@ -153,8 +153,8 @@ static void pvh_and_multiboot_get_their_records(void **state)
     assert_int_equal(boot.cpu.registers.rip, LINK + 48);
     assert_int_equal(peek(&boot, LINK + 8, 4), 0x1badb002);
     assert_int_equal(peek(&boot, info + 8, 4), (RAM >> 10) - 1024);
-    assert_string_equal(boot.ram + peek(&boot, info + 16, 4), "two");
-    assert_string_equal(boot.ram + peek(&boot, peek(&boot, info + 24, 4), 4), "initrd");
+    assert_string_equal((char *)boot.ram + peek(&boot, info + 16, 4), "two");
+    assert_string_equal((char *)boot.ram + peek(&boot, peek(&boot, info + 24, 4), 4), "initrd");
     free(boot.ram);
 }
 
