@@ -1,3 +1,8 @@
+# Client generators read this file too, so it keeps to what they get right:
+# - A generated client sends every `default`. So a field has one only if sending it always means the
+#   same as leaving it out. Other defaults end the description, as "Default: X."
+# - Schemas are combined with `allOf`. Generators drop `properties` that stand beside a `$ref`.
+# - Every body has a schema, every enum has a type, and counts of bytes are `int64`.
 openapi: 3.1.0
 info:
   title: Berth
@@ -60,7 +65,7 @@ paths:
       responses:
         "200":
           description: The events.
-          content: {text/event-stream: {}}
+          content: {text/event-stream: {schema: {type: string}}}
         default: {$ref: "#/components/responses/Problem"}
 
   /metrics:
@@ -70,7 +75,7 @@ paths:
       responses:
         "200":
           description: The metrics.
-          content: {"text/plain; version=0.0.4; charset=utf-8": {}}
+          content: {"text/plain; version=0.0.4; charset=utf-8": {schema: {type: string}}}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/tokens:
@@ -100,7 +105,9 @@ paths:
               required: [name]
               properties:
                 name: {$ref: "#/components/schemas/Name"}
-                role: {enum: [read-only, operator, admin, null], default: operator}
+                role:
+                  description: "Default: operator."
+                  oneOf: [{$ref: "#/components/schemas/Role"}, {type: "null"}]
                 ttl: {$ref: "#/components/schemas/Duration"}
       responses:
         "201":
@@ -123,8 +130,10 @@ paths:
       summary: This file
       responses:
         "200":
-          description: This file.
-          content: {application/yaml: {}}
+          description: This file. It has the second type if `Accept` names only that.
+          content:
+            application/yaml: {schema: {type: string, format: binary}}
+            application/octet-stream: {schema: {type: string, format: binary}}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/vms:
@@ -142,7 +151,7 @@ paths:
           schema:
             type: array
             maxItems: 16
-            items: {enum: [stopped, starting, running, paused, saving, saved, removing, broken]}
+            items: {$ref: "#/components/schemas/State"}
       responses:
         "200":
           description: The VMs.
@@ -160,13 +169,7 @@ paths:
       parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
-        content:
-          application/json:
-            schema:
-              $ref: "#/components/schemas/Settings"
-              required: [name]
-              properties:
-                name: {$ref: "#/components/schemas/Name"}
+        content: {application/json: {schema: {$ref: "#/components/schemas/VmRequest"}}}
       responses:
         "201": {$ref: "#/components/responses/Vm"}
         default: {$ref: "#/components/responses/Problem"}
@@ -183,8 +186,8 @@ paths:
       operationId: changeVm
       summary: Change settings
       description: |
-        A JSON merge patch: null resets a setting, and an array is replaced whole. The VM must be
-        stopped, except where a setting says that it can change at any time.
+        A JSON merge patch: a setting that is left out stays, null resets one, and an array is
+        replaced whole. The VM must be stopped, unless only LiveSettings change.
       requestBody:
         content: {application/json: {schema: {$ref: "#/components/schemas/Settings"}}}
       responses: *vm
@@ -247,7 +250,7 @@ paths:
             schema:
               type: object
               properties:
-                timeout: {$ref: "#/components/schemas/Duration", default: 60}
+                timeout: {$ref: "#/components/schemas/Duration", description: "Default: 60s."}
       responses: *vm
 
   /v1/vms/{name}/kill:
@@ -296,8 +299,10 @@ paths:
       parameters:
         - name: for
           in: query
-          description: Ready is when the guest can run commands. A saved VM counts as stopped.
-          schema: {enum: [ready, stopped], default: ready}
+          description: >-
+            Ready is when the guest can run commands, and is what a call with neither `for` nor
+            `log` waits for. A saved VM counts as stopped.
+          schema: {type: string, enum: [ready, stopped]}
         - name: log
           in: query
           description: Wait instead until the serial log contains this text.
@@ -305,7 +310,7 @@ paths:
         - name: timeout
           in: query
           description: Without it there is no limit.
-          schema: {$ref: "#/components/schemas/Duration"}
+          schema: {$ref: "#/components/schemas/DurationText"}
       responses: *vm
 
   /v1/vms/{name}/logs:
@@ -325,7 +330,7 @@ paths:
       responses:
         "200":
           description: The guest's bytes, in no particular encoding.
-          content: {text/plain: {}}
+          content: {text/plain: {schema: {type: string}}}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/vms/{name}/console:
@@ -334,7 +339,7 @@ paths:
       operationId: attachConsole
       summary: Turn the connection into the VM's serial port
       parameters:
-        - {name: Upgrade, in: header, required: true, schema: {const: berth-console}}
+        - {name: Upgrade, in: header, required: true, schema: {type: string, enum: [berth-console]}}
       responses:
         "101": {description: "Raw bytes follow in both directions, until the VM stops."}
         default: {$ref: "#/components/responses/Problem"}
@@ -342,7 +347,7 @@ paths:
       operationId: typeOnConsole
       summary: Send bytes to the serial port
       requestBody:
-        content: {application/octet-stream: {}}
+        content: {application/octet-stream: {schema: {type: string, format: binary}}}
       responses: &done
         "204": {description: Done.}
         default: {$ref: "#/components/responses/Problem"}
@@ -378,10 +383,13 @@ paths:
     get:
       operationId: getScreenshot
       summary: The screen of a running or paused VM that boots through firmware or has a GPU
+      description: Fails with `no_screen` until the firmware or the guest has set one up.
       responses:
         "200":
-          description: Fails with `no_screen` until the firmware or the guest has set one up.
-          content: {image/png: {}}
+          description: A PNG file. It has the second type if `Accept` names only that.
+          content:
+            image/png: {schema: {type: string, format: binary}}
+            application/octet-stream: {schema: {type: string, format: binary}}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/vms/{name}/stats:
@@ -401,8 +409,8 @@ paths:
                   saving:
                     description: While its memory is being written, how far that is, in bytes.
                     type: object
-                    properties: {done: {type: integer}, total: {type: integer}}
-                  counters: {type: object, additionalProperties: {type: integer}}
+                    properties: {done: {type: integer, format: int64}, total: {type: integer, format: int64}}
+                  counters: {type: object, additionalProperties: {type: integer, format: int64}}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/vms/{name}/exec:
@@ -413,7 +421,7 @@ paths:
       operationId: openExecStream
       summary: Turn the connection into a stream to the guest's agent, for one command
       parameters:
-        - {name: Upgrade, in: header, required: true, schema: {const: berth-exec}}
+        - {name: Upgrade, in: header, required: true, schema: {type: string, enum: [berth-exec]}}
       responses:
         "101": {description: "Frames follow in both directions, as docs/agent.md describes."}
         default: {$ref: "#/components/responses/Problem"}
@@ -434,20 +442,24 @@ paths:
     parameters:
       - $ref: "#/components/parameters/Name"
       - $ref: "#/components/parameters/AgentWait"
-      - {name: path, in: query, required: true, description: In the guest., schema: {type: string}}
+      - name: path
+        in: query
+        required: true
+        description: In the guest.
+        schema: {type: string, minLength: 1, maxLength: 4096}
     get:
       operationId: getFile
       summary: Read one of the guest's files
       responses:
         "200":
           description: Its bytes.
-          content: {application/octet-stream: {}}
+          content: {application/octet-stream: {schema: {type: string, format: binary}}}
         default: {$ref: "#/components/responses/Problem"}
     put:
       operationId: putFile
       summary: Create or overwrite one of the guest's files
       requestBody:
-        content: {application/octet-stream: {}}
+        content: {application/octet-stream: {schema: {type: string, format: binary}}}
       responses: *done
 
   /v1/vms/{name}/snapshots:
@@ -503,7 +515,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/Snap"}]
     post:
       operationId: restoreSnapshot
-      summary: Drop the VM's present and go back to a snapshot
+      summary: Drop the VM's current state and go back to a snapshot
       description: |
         The VM then runs if the snapshot has memory, and is stopped otherwise. If it cannot start,
         as when one of its ports is taken, the call fails and leaves it saved at the snapshot.
@@ -513,21 +525,14 @@ paths:
     parameters: [{$ref: "#/components/parameters/Name"}]
     post:
       operationId: forkVm
-      summary: Start a new VM from this one's present, or from one of its snapshots
+      summary: Start a new VM from this one's current state, or from one of its snapshots
       description: |
         The reply describes the new VM, which is running. It has this one's settings, with host
-        ports of its own. The request may change those that can change at any time.
+        ports of its own. The request may change its LiveSettings.
       parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
-        content:
-          application/json:
-            schema:
-              $ref: "#/components/schemas/Settings"
-              required: [name]
-              properties:
-                name: {$ref: "#/components/schemas/Name"}
-                snapshot: {$ref: "#/components/schemas/Name"}
+        content: {application/json: {schema: {$ref: "#/components/schemas/ForkRequest"}}}
       responses:
         "201": {$ref: "#/components/responses/Vm"}
         default: {$ref: "#/components/responses/Problem"}
@@ -593,16 +598,18 @@ paths:
       operationId: createImage
       summary: Store an image from exactly one source
       description: |
-        An image of the same name is replaced only if it came from the same recipe or URL. With
-        `Accept: application/x-ndjson`, the reply reports progress as it happens.
+        An image of the same name is replaced only if it came from the same recipe or URL. If `Accept`
+        names `application/x-ndjson`, and not `application/json` before it, the reply reports
+        progress as it happens.
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/ImageRequest"}}}
       responses:
-        "200":
+        "201": {$ref: "#/components/responses/Image"}
+        # Its status is 200. As a range, it leaves Image as the result of a generated call.
+        "2XX":
           description: Lines of progress, then one with the result or the error.
           content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/ImageLine"}}}
-        "201": {$ref: "#/components/responses/Image"}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/images/{name}:
@@ -651,8 +658,8 @@ components:
     AgentWait:
       name: wait
       in: query
-      description: How long to wait for the agent of a guest that is still booting.
-      schema: {$ref: "#/components/schemas/Duration", default: 120}
+      description: "How long to wait for the agent of a guest that is still booting. Default: 120s."
+      schema: {$ref: "#/components/schemas/DurationText"}
 
   responses:
     Vm:
@@ -674,22 +681,30 @@ components:
       pattern: "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
     Path:
       description: An absolute path on the service's host.
-      type: [string, "null"]
+      type: string
     Size:
       description: Bytes, or text such as 512M or 1.5G, in powers of 1024. Replies give bytes.
-      type: [integer, string, "null"]
+      oneOf: [{type: integer, format: int64}, {type: string}, {type: "null"}]
     Duration:
       description: Seconds, or text such as 90s or 1h30m. Replies give seconds.
-      type: [integer, string, "null"]
+      oneOf: [{type: integer, format: int64}, {type: string}, {type: "null"}]
+    DurationText:
+      description: Seconds, or text such as 90s or 1h30m.
+      type: string
     Time: {type: string, format: date-time}
-    Format: {enum: [raw, qcow2, vdi, vmdk, vhd, vhdx]}
-    Controller: {enum: [nvme, scsi, sata, null], default: nvme}
-    Cache:
-      description: Use the host's cache rather than direct I/O.
-      type: [boolean, "null"]
-      default: false
+    Format: {type: string, enum: [raw, qcow2, vdi, vmdk, vhd, vhdx]}
+    Controller: {type: string, enum: [nvme, scsi, sata]}
+    Engine: {type: string, enum: [auto, whp, kvm, soft]}
+    Firmware: {type: string, enum: [bios, uefi]}
+    Profile: {type: string, enum: [linux, windows, macos]}
+    OnReboot: {type: string, enum: [restart, stop]}
+    Network: {type: string, enum: [nat, none]}
+    State:
+      description: A broken VM has a record that cannot be read, and shows no settings.
+      type: string
+      enum: [stopped, starting, running, paused, saving, saved, removing, broken]
 
-    Role: {enum: [read-only, operator, admin]}
+    Role: {type: string, enum: [read-only, operator, admin]}
     Token:
       type: object
       required: [name, role, created]
@@ -704,6 +719,7 @@ components:
       required: [type, time]
       properties:
         type:
+          type: string
           enum: [state, change, gap]
           description: |
             A VM's new state; a call that changed something; or that events were missed, so that
@@ -725,16 +741,145 @@ components:
         type: {type: string}
         title: {type: string}
         status: {type: integer, minimum: 400, maximum: 599}
-        code: {type: string, pattern: "^[a-z_]+$", description: "Stable, for programs."}
+        code:
+          description: Stable, for programs. A later release may add codes.
+          anyOf: [{$ref: "#/components/schemas/ErrorCode"}, {type: string}]
         detail: {type: string, description: "The cause and the remedy, for people."}
+    ErrorCode:
+      type: string
+      enum:
+        - agent_lost
+        - already_running
+        - archive_too_new
+        - backing_not_allowed
+        - bad_certificate
+        - bad_reply
+        - cancelled
+        - channel_failed
+        - channel_silent
+        - checksum_mismatch
+        - checksum_missing
+        - copy_failed
+        - cpu_feature_missing
+        - damaged
+        - damaged_archive
+        - damaged_image
+        - damaged_record
+        - download_failed
+        - engine_failed
+        - engine_unavailable
+        - exec_failed
+        - failed
+        - file_in_use
+        - file_not_found
+        - file_unavailable
+        - firmware_missing
+        - forbidden
+        - foreign_pipe
+        - gpu_busy
+        - gpu_failed
+        - gpu_mismatch
+        - gpu_refused
+        - gpu_stream
+        - gpu_unavailable
+        - guest_file_unavailable
+        - headers_too_large
+        - host_failure
+        - host_full
+        - host_refused
+        - image_busy
+        - image_changed
+        - image_exists
+        - image_not_found
+        - internal
+        - invalid_config
+        - invalid_cpu_feature
+        - invalid_field
+        - invalid_file
+        - invalid_firmware
+        - invalid_kernel
+        - invalid_machine
+        - invalid_name
+        - invalid_request
+        - io_error
+        - malformed_json
+        - memory_too_small
+        - method_not_allowed
+        - missing_field
+        - newer_record
+        - no_agent
+        - no_boot_disk
+        - no_engine
+        - no_entropy
+        - no_gpu
+        - no_keyboard
+        - no_listener
+        - no_screen
+        - no_service
+        - no_space
+        - no_state_folder
+        - no_token
+        - not_bootable
+        - not_installed
+        - out_of_memory
+        - out_of_resources
+        - pci_slot_unavailable
+        - pci_window_full
+        - permission_denied
+        - port_unavailable
+        - recipe_failed
+        - recipe_not_found
+        - recipe_unavailable
+        - reseed_failed
+        - route_not_found
+        - selftest_failed
+        - share_failed
+        - snapshot_exists
+        - snapshot_not_found
+        - spawn_failed
+        - state_damaged
+        - state_invalid
+        - state_mismatch
+        - state_too_large
+        - state_too_new
+        - state_truncated
+        - timed_out
+        - token_exists
+        - token_not_found
+        - too_large
+        - too_many_connections
+        - too_many_layers
+        - too_many_requests
+        - too_many_slots
+        - too_many_snapshots
+        - too_many_tokens
+        - unauthorized
+        - unknown_field
+        - unknown_image
+        - unsupported_image
+        - untrusted_service
+        - upgrade_required
+        - usage
+        - vm_exists
+        - vm_not_found
+        - worker_failed
+        - worker_gone
+        - worker_too_old
+        - worker_unreachable
+        - wrong_state
 
     Disk:
       type: object
       required: [file]
       properties:
         file: {$ref: "#/components/schemas/Path"}
-        controller: {$ref: "#/components/schemas/Controller"}
-        cache: {$ref: "#/components/schemas/Cache"}
+        controller:
+          description: If left out, nvme, or sata for a CD-ROM drive or the `macos` profile.
+          oneOf: [{$ref: "#/components/schemas/Controller"}, {type: "null"}]
+        cache:
+          description: Use the host's cache rather than direct I/O.
+          type: [boolean, "null"]
+          default: false
         format:
           $ref: "#/components/schemas/Format"
           description: Detected once if left out. Only raw and qcow2 can be written.
@@ -750,8 +895,8 @@ components:
       type: object
       required: [guest_port]
       properties:
-        protocol: {enum: [tcp, udp], default: tcp}
-        host_address: {type: string, format: ipv4, default: 127.0.0.1}
+        protocol: {type: string, enum: [tcp, udp], default: tcp}
+        host_address: {type: string, format: ipv4, maxLength: 64, default: 127.0.0.1}
         host_port: {type: integer, minimum: 0, maximum: 65535, default: 0, description: 0 is any.}
         guest_port: {$ref: "#/components/schemas/Port"}
 
@@ -760,7 +905,11 @@ components:
       required: [folder, mount_point]
       properties:
         folder: {$ref: "#/components/schemas/Path"}
-        mount_point: {type: string, maxLength: 1023, description: An absolute path in the guest.}
+        mount_point:
+          description: An absolute path in the guest.
+          type: string
+          minLength: 1
+          maxLength: 1023
         readonly: {type: boolean, default: false}
 
     Command:
@@ -772,14 +921,26 @@ components:
           type: array
           minItems: 1
           maxItems: 4096
-          items: {type: string}
-        env: {type: object, additionalProperties: {type: string}}
-        user: {type: string, default: root, description: "USER or USER:GROUP, by name or number."}
-        directory: {type: string, description: The user's home if left out.}
+          items: {type: string, maxLength: 131072}
+        env:
+          type: object
+          maxProperties: 4096
+          additionalProperties: {type: string, maxLength: 131072}
+        user:
+          description: USER or USER:GROUP, by name or number. Root if left out.
+          type: string
+          minLength: 1
+          maxLength: 256
+        directory:
+          description: The user's home if left out.
+          type: string
+          minLength: 1
+          maxLength: 4096
         timeout: {$ref: "#/components/schemas/Duration", description: Then it is killed.}
         stdin: {type: string}
         encoding:
           description: Of stdin, stdout and stderr. In text, U+FFFD stands for what is not UTF-8.
+          type: string
           enum: [text, base64]
           default: text
 
@@ -790,38 +951,72 @@ components:
         exit_code: {type: integer, description: "128 plus the signal, or 124 after a timeout."}
         signal: {type: integer, description: Linux's number of the signal that ended it.}
         timed_out: {type: boolean}
-        truncated: {type: boolean, description: An output was cut off at 16 MiB.}
+        truncated:
+          description: An output was cut off, at 16 MiB or because the token had no memory left.
+          type: boolean
         stdout: {type: string}
         stderr: {type: string}
 
-    Settings:
+    PermanentSettings:
+      description: Given when a VM is created, and never changed.
       type: object
       properties:
-        cpus: {type: [integer, "null"], minimum: 1, maximum: 64, default: 1}
-        memory: {$ref: "#/components/schemas/Size", default: 1G}
-        engine: {enum: [auto, whp, kvm, soft, null], default: auto}
+        image:
+          description: >-
+            A stored image's name or a file's absolute path. The boot disk is a copy-on-write
+            overlay on it.
+          type: string
+        user_data:
+          description: For cloud-init. Never shown.
+          type: string
+          maxLength: 262144
+          writeOnly: true
+        user_data_base64:
+          description: Instead of user_data, such as for gzip. Never shown.
+          type: string
+          maxLength: 393216
+          writeOnly: true
+        ssh_keys:
+          description: Public keys for the image's default user, one on a line.
+          type: array
+          maxItems: 64
+          items: {type: string, maxLength: 65536}
+
+    MachineSettings:
+      description: Can change while the VM is stopped.
+      type: object
+      properties:
+        cpus: {type: [integer, "null"], minimum: 1, maximum: 64, description: "Default: 1."}
+        memory: {$ref: "#/components/schemas/Size", description: "From 4M to 252G. Default: 1G."}
+        engine:
+          description: "What runs the vCPUs. Default: auto."
+          oneOf: [{$ref: "#/components/schemas/Engine"}, {type: "null"}]
         cpu_features:
           description: Features, or levels such as x86-64-v3, to turn on or off.
           type: [object, "null"]
+          maxProperties: 64
           additionalProperties: {type: [boolean, "null"]}
-        image:
-          description: |
-            A stored image's name or a file's absolute path. The boot disk is a copy-on-write
-            overlay on it. It cannot be changed.
-          type: string
-        controller: {$ref: "#/components/schemas/Controller"}
-        cache: {$ref: "#/components/schemas/Cache"}
-        disk_size: {$ref: "#/components/schemas/Size", description: Grows the boot disk.}
+        controller:
+          description: "For the boot disk. Default: nvme."
+          oneOf: [{$ref: "#/components/schemas/Controller"}, {type: "null"}]
+        cache:
+          description: "Use the host's cache for the boot disk, not direct I/O. Default: false."
+          type: [boolean, "null"]
+        disk_size:
+          $ref: "#/components/schemas/Size"
+          description: Grows the boot disk. From 1M to 64T.
         disks:
           description: More disks, written in place.
           type: [array, "null"]
           maxItems: 14
           items: {$ref: "#/components/schemas/Disk"}
         allow_backing:
-          $ref: "#/components/schemas/Path"
-          description: Backing files that disk images name are followed only inside this folder.
-        kernel: {$ref: "#/components/schemas/Path", description: Replaces the image's own.}
-        initrd: {$ref: "#/components/schemas/Path"}
+          description: >-
+            An absolute path. Backing files that disk images name are followed only inside this
+            folder.
+          type: [string, "null"]
+        kernel: {type: [string, "null"], description: An absolute path. Replaces the image's own.}
+        initrd: {type: [string, "null"], description: An absolute path.}
         append:
           description: The kernel's command line. Replaces the image's own.
           type: [string, "null"]
@@ -830,98 +1025,128 @@ components:
           description: >-
             Boots through SeaBIOS or OVMF instead of a kernel. With neither this nor a kernel,
             the first start picks from the disks.
-          enum: [bios, uefi, null]
+          oneOf: [{$ref: "#/components/schemas/Firmware"}, {type: "null"}]
         gpu:
           description: >-
             Adds a display, and Vulkan compute on a GPU of the host: `auto` for the fastest, an
             index or part of a name from `GET /v1/host`, or `none`. `auto` takes a software device
             if there is no other, which `worker.gpu.kind` shows.
           type: [string, "null"]
+          minLength: 1
+          maxLength: 255
         gpu_memory:
           $ref: "#/components/schemas/Size"
-          description: The most GPU memory that the guest may hold.
+          description: The most GPU memory that the guest may hold. From 16M to 256G.
         profile:
           description: >-
             The machine that a system expects. `windows` and `macos` boot through UEFI, have no
-            virtio devices and no agent, and are created with 2 vCPUs and 4 GiB unless told otherwise.
-          enum: [linux, windows, macos, null]
-          default: linux
+            virtio devices and no agent, and are created with 2 vCPUs and 4 GiB unless told
+            otherwise. Default: linux.
+          oneOf: [{$ref: "#/components/schemas/Profile"}, {type: "null"}]
         keyboard:
           description: >-
             A PS/2 keyboard and mouse. On for `windows` and `macos`, and set when a VM that boots
             through firmware is created.
           type: [boolean, "null"]
         smbios:
-          description: What the machine calls itself.
+          description: What the machine calls itself. The keys are manufacturer, product, serial and board.
           type: [object, "null"]
-          additionalProperties: false
-          properties:
-            manufacturer: &smbios_name {type: [string, "null"], minLength: 1, maxLength: 64}
-            product: *smbios_name
-            serial: *smbios_name
-            board: *smbios_name
+          maxProperties: 16
+          propertyNames: {type: string, enum: [manufacturer, product, serial, board]}
+          additionalProperties: {type: [string, "null"], minLength: 1, maxLength: 64}
         smc_key:
           description: For `macos`, adds an Apple SMC that holds these 64 bytes. Never shown.
           type: [string, "null"]
+          maxLength: 1024
           writeOnly: true
-        on_reboot: {enum: [restart, stop, null], default: restart}
-        user_data:
-          description: For cloud-init. It cannot be changed, and is never shown.
-          type: string
-          maxLength: 262144
-        user_data_base64: {type: string, description: "Instead of user_data, such as for gzip."}
-        ssh_keys:
-          description: Public keys for the image's default user, one on a line. Cannot be changed.
-          type: array
-          maxItems: 64
-          items: {type: string}
+        on_reboot:
+          description: "What a guest's reboot does. Default: restart."
+          oneOf: [{$ref: "#/components/schemas/OnReboot"}, {type: "null"}]
         cloud_init:
-          description: |
+          description: >-
             Attach a NoCloud seed. If unset, a VM gets one when it boots from its disk or has user
             data or keys.
           type: [boolean, "null"]
-        network: {enum: [nat, none, null], default: nat}
+        network:
+          description: "`none` removes the card. Default: nat."
+          oneOf: [{$ref: "#/components/schemas/Network"}, {type: "null"}]
+
+    LiveSettings:
+      description: Can change at any time, and can differ in a fork.
+      type: object
+      properties:
         publish:
-          description: Ports of the host that lead to the guest. Can change at any time.
+          description: Ports of the host that lead to the guest.
           type: [array, "null"]
           maxItems: 256
           items: {$ref: "#/components/schemas/Forward"}
         allow_host:
-          description: Ports of the host's loopback that are open at 10.0.2.2. Can change at any time.
+          description: Ports of the host's loopback that are open at 10.0.2.2.
           type: [array, "null"]
           maxItems: 256
           items: {$ref: "#/components/schemas/Port"}
         shares:
-          description: Folders of the host that the guest mounts. Can change at any time.
+          description: Folders of the host that the guest mounts.
           type: [array, "null"]
           maxItems: 64
           items: {$ref: "#/components/schemas/Share"}
         labels:
-          description: Can change at any time.
           type: [object, "null"]
           maxProperties: 256
           additionalProperties: {type: [string, "null"], maxLength: 4096}
         autostart:
+          description: Start it when the host boots.
           type: [boolean, "null"]
-          description: Start it when the host boots. Can change at any time.
         ttl:
           $ref: "#/components/schemas/Duration"
-          description: The VM is removed this long after it was set. Can change at any time.
+          description: >-
+            Once the host has been awake this long since it was set, the VM is stopped and removed.
+            If that would drop a saved guest or writes to its `disks`, it stays, as `expired`.
+            From 1s to 3650d.
+
+    Settings:
+      allOf:
+        - $ref: "#/components/schemas/MachineSettings"
+        - $ref: "#/components/schemas/LiveSettings"
+
+    VmRequest:
+      allOf:
+        - type: object
+          required: [name]
+          properties:
+            name: {$ref: "#/components/schemas/Name"}
+        - $ref: "#/components/schemas/PermanentSettings"
+        - $ref: "#/components/schemas/MachineSettings"
+        - $ref: "#/components/schemas/LiveSettings"
+
+    ForkRequest:
+      allOf:
+        - type: object
+          required: [name]
+          properties:
+            name: {$ref: "#/components/schemas/Name"}
+            snapshot: {$ref: "#/components/schemas/Name"}
+        - $ref: "#/components/schemas/LiveSettings"
 
     Vm:
-      $ref: "#/components/schemas/Settings"
+      allOf:
+        - $ref: "#/components/schemas/VmStatus"
+        - $ref: "#/components/schemas/PermanentSettings"
+        - $ref: "#/components/schemas/MachineSettings"
+        - $ref: "#/components/schemas/LiveSettings"
+
+    VmStatus:
+      type: object
       required: [name, state]
       properties:
         name: {$ref: "#/components/schemas/Name"}
-        state:
-          description: A broken VM has a record that cannot be read, and shows no settings.
-          enum: [stopped, starting, running, paused, saving, saved, removing, broken]
+        state: {$ref: "#/components/schemas/State"}
         id: {type: string, format: uuid}
         created: {$ref: "#/components/schemas/Time"}
         expires: {$ref: "#/components/schemas/Time"}
         snapshot:
           $ref: "#/components/schemas/Name"
-          description: The snapshot that its present descends from.
+          description: The snapshot that its current state descends from.
         forked_from:
           description: The names that they had at the time.
           type: object
@@ -934,8 +1159,8 @@ components:
           type: array
           items: {type: string}
         detected_firmware:
+          $ref: "#/components/schemas/Firmware"
           description: What the disks were found to need; `firmware` overrides it.
-          enum: [bios, uefi]
         reason:
           description: Why it is stopped, paused or broken, or was saved by the service itself.
           type: object
@@ -961,7 +1186,7 @@ components:
           required: [pid, engine]
           properties:
             pid: {type: integer}
-            engine: {enum: [whp, kvm, soft]}
+            engine: {type: string, enum: [whp, kvm, soft]}
             confinement: {type: array, items: {type: string}, description: The measures in force.}
             engine_notice:
               type: string
@@ -992,7 +1217,7 @@ components:
               available: {type: boolean}
               reason: {type: string, description: Why it is not available.}
               passed: {type: boolean}
-              exit_ns: {type: integer, description: A write to a port that no device has.}
+              exit_ns: {type: integer, format: int64, description: A write to a port that no device has.}
               wakeups_per_second:
                 type: integer
                 description: Of two halted vCPUs that interrupt each other in turn.
@@ -1003,7 +1228,7 @@ components:
                   required: [name, result]
                   properties:
                     name: {type: string}
-                    result: {enum: [pass, fail, not_run]}
+                    result: {type: string, enum: [pass, fail, not_run]}
                     detail: {type: string}
 
     Gpu:
@@ -1012,8 +1237,8 @@ components:
       properties:
         name: {type: string}
         driver: {type: string}
-        kind: {enum: [discrete, integrated, virtual, other, software]}
-        memory: {type: integer, description: In bytes.}
+        kind: {type: string, enum: [discrete, integrated, virtual, other, software]}
+        memory: {type: integer, format: int64, description: In bytes.}
         index: {type: integer, description: "This and the rest are in the host's list only."}
         default: {type: boolean, description: Whether `auto` picks it.}
         usable: {type: boolean}
@@ -1027,8 +1252,8 @@ components:
         parent: {$ref: "#/components/schemas/Name"}
         created: {$ref: "#/components/schemas/Time"}
         has_memory: {type: boolean}
-        current: {type: boolean, description: The VM's present descends from this one.}
-        size: {type: integer, description: The bytes that it adds to its parent.}
+        current: {type: boolean, description: The VM's current state descends from this one.}
+        size: {type: integer, format: int64, description: The bytes that it adds to its parent.}
         pause_ms: {type: number, description: The longest that the guest stood still for it.}
 
     Verdict:
@@ -1036,7 +1261,7 @@ components:
       required: [files, size, damage]
       properties:
         files: {type: integer}
-        size: {type: integer}
+        size: {type: integer, format: int64}
         damage:
           type: array
           items:
@@ -1059,14 +1284,24 @@ components:
         url:
           description: "A source: an http or https URL, or a built-in name such as ubuntu."
           type: string
+          minLength: 1
+          maxLength: 8192
         checksum:
           description: For `url` only. sha256:HEX, sha512:HEX, or the URL of a list that names the file.
           type: string
-        proxy: {type: string, description: "For the download. Left out, the service's own applies."}
-        no_proxy: {type: string, description: "Hosts to reach directly, separated by commas."}
+          minLength: 1
+          maxLength: 8192
+        proxy:
+          description: For the download. Left out, the service's own applies.
+          type: string
+          maxLength: 1024
+        no_proxy:
+          description: Hosts to reach directly, separated by commas.
+          type: string
+          maxLength: 8192
         vm: {$ref: "#/components/schemas/Name", description: "A source: a stopped VM."}
         format: {$ref: "#/components/schemas/Format", description: Detected if left out.}
-        allow_backing: {$ref: "#/components/schemas/Path"}
+        allow_backing: {type: [string, "null"], description: An absolute path.}
 
     Image:
       type: object
@@ -1079,8 +1314,8 @@ components:
           additionalProperties: {type: string}
         created: {$ref: "#/components/schemas/Time"}
         format: {$ref: "#/components/schemas/Format"}
-        size: {type: integer, description: Bytes as a guest sees them.}
-        used: {type: integer, description: Bytes on the host's disk.}
+        size: {type: integer, format: int64, description: Bytes as a guest sees them.}
+        used: {type: integer, format: int64, description: Bytes on the host's disk.}
         has_kernel: {type: boolean, description: It boots directly.}
         append: {type: string}
         warnings:
@@ -1100,8 +1335,8 @@ components:
           required: [message]
           properties:
             message: {type: string}
-            done: {type: integer, description: Bytes.}
-            total: {type: integer}
+            done: {type: integer, format: int64, description: Bytes.}
+            total: {type: integer, format: int64}
         result: {$ref: "#/components/schemas/Image"}
         error: {$ref: "#/components/schemas/Problem"}
 
@@ -1120,9 +1355,9 @@ components:
           description: The HTTPS listener, and the hash of its key as curl's --pinnedpubkey takes it.
           properties: {url: {type: string}, pin: {type: string}}
         state_folder: {type: string}
-        free_space: {type: integer, description: Bytes free in the state folder.}
-        memory: {type: integer}
-        memory_limit: {type: integer, description: What running and paused VMs may have together.}
+        free_space: {type: integer, format: int64, description: Bytes free in the state folder.}
+        memory: {type: integer, format: int64}
+        memory_limit: {type: integer, format: int64, description: What running and paused VMs may have together.}
         cpu:
           type: object
           required: [threads]

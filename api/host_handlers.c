@@ -46,7 +46,10 @@ bool handle_image_list(struct request *request, struct error *error)
 
 bool handle_image_create(struct request *request, struct error *error)
 {
-    bool wants_progress = strstr(request_header(request, "Accept"), TYPE_JSON_LINES);
+    /* A generated client may list every type of the route, and can read only the first. */
+    const char *accepted = request_header(request, "Accept");
+    const char *lines = strstr(accepted, TYPE_JSON_LINES), *document = strstr(accepted, TYPE_JSON);
+    bool wants_progress = lines && (!document || lines < document);
     if (wants_progress)
         reply_begin(request, TYPE_JSON_LINES);
     json_t *image = image_create(request->service, request->body, &request->caller, error);

@@ -65,7 +65,7 @@ bool handle_vm_verify(struct request *request, struct error *error)
 
 bool handle_vm_export(struct request *request, struct error *error)
 {
-    reply_begin(request, "application/octet-stream");
+    reply_begin(request, TYPE_BYTES);
     return vm_export(request->vm, &request->caller, error);
 }
 

@@ -101,6 +101,12 @@ bool reply_json(struct request *request, unsigned status, json_t *json)
     return json && reply_document(exchange_of(request), status, TYPE_JSON, json);
 }
 
+/* Some client generators know no other binary type, so openapi.yaml offers TYPE_BYTES as well. */
+static const char *file_type(struct request *request, const char *type)
+{
+    return strcasecmp(request_header(request, "Accept"), TYPE_BYTES) == 0 ? TYPE_BYTES : type;
+}
+
 bool reply_bytes(struct request *request, const char *type, void *data, size_t size)
 {
     struct exchange *exchange = exchange_of(request);
@@ -112,13 +118,15 @@ bool reply_bytes(struct request *request, const char *type, void *data, size_t s
         exchange_fail(exchange, &error);
         return true;
     }
-    return reply_set(exchange, MHD_HTTP_OK, "Content-Type", type,
+    bool is_json = strcmp(type, TYPE_JSON) == 0;
+    return reply_set(exchange, MHD_HTTP_OK, "Content-Type",
+                     is_json ? type : file_type(request, type),
                      MHD_create_response_from_buffer(size, data, MHD_RESPMEM_MUST_FREE));
 }
 
 bool reply_constant(struct request *request, const char *type, const void *data, size_t size)
 {
-    return reply_set(exchange_of(request), MHD_HTTP_OK, "Content-Type", type,
+    return reply_set(exchange_of(request), MHD_HTTP_OK, "Content-Type", file_type(request, type),
                      MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_PERSISTENT));
 }
 

@@ -5,6 +5,7 @@
 #include "api/http/access.h"
 #include "daemon/vm/vm.h"
 
+#define TYPE_BYTES "application/octet-stream"
 #define TYPE_JSON "application/json"
 #define TYPE_JSON_LINES "application/x-ndjson"
 

@@ -19,17 +19,24 @@ def specification() -> Any:
 
 
 def resolve(node: Any) -> Any:
-    """The node with what its $ref names merged in."""
+    """The node with what its $ref names, and the parts of its allOf, merged in."""
+    if "allOf" in node:
+        parts = [resolve(part) for part in node["allOf"]]
+        return {
+            "type": "object",
+            "required": [name for part in parts for name in part.get("required", [])],
+            "properties": {k: v for part in parts for k, v in part["properties"].items()},
+        }
     if "$ref" not in node:
         return node
     target = specification()
     for part in node["$ref"].split("/")[1:]:
         target = target[part]
-    target = resolve(target)
-    merged = {**target, **{key: value for key, value in node.items() if key != "$ref"}}
-    if "properties" in target:
-        merged["properties"] = {**target["properties"], **node.get("properties", {})}
-    return merged
+    return {**resolve(target), **{key: value for key, value in node.items() if key != "$ref"}}
+
+
+def schema_named(name: str) -> Any:
+    return resolve(specification()["components"]["schemas"][name])
 
 
 def closed(schema: Any) -> Any:
@@ -63,8 +70,8 @@ def check_reply(method: str, target: str, status: int, content_type: str, body: 
     call = f"{method} {target} answered {status} ({content_type})"
     operation = find_operation(method, target)
     responses = operation["responses"] if operation else {}
-    if str(status) in responses:
-        response = resolve(responses[str(status)])
+    if listed := responses.get(str(status), responses.get(f"{status // 100}XX")):
+        response = resolve(listed)
     else:
         assert status >= 400, f"{call}, which openapi.yaml does not list"
         response = specification()["components"]["responses"]["Problem"]
@@ -79,3 +86,4 @@ def check_reply(method: str, target: str, status: int, content_type: str, body: 
             validator.validate(json.loads(document))
     if status >= 400:
         assert json.loads(body)["status"] == status
+        assert json.loads(body)["code"] in schema_named("ErrorCode")["enum"]

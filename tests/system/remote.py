@@ -44,11 +44,14 @@ class Remote:
         }
         return client
 
-    def connect(self) -> ssl.SSLSocket:
+    def tls_context(self) -> ssl.SSLContext:
         if not hasattr(self, "context"):
             self.context = ssl.create_default_context(cafile=self.certificate)
+        return self.context
+
+    def connect(self) -> ssl.SSLSocket:
         plain = socket.create_connection(self.address, timeout=120)
-        return self.context.wrap_socket(plain, server_hostname="127.0.0.1")
+        return self.tls_context().wrap_socket(plain, server_hostname="127.0.0.1")
 
     def head(self, role: str, line: str, *headers: str) -> bytes:
         """A request up to its body."""

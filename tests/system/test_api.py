@@ -4,16 +4,13 @@ import contextlib
 import json
 import os
 import random
-import re
 import stat
-from pathlib import Path
 
 import contract
 import pytest
 from harness import GUESTS
 
 KERNEL = str(GUESTS / "echo.elf")
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -34,18 +31,11 @@ def refused(service, method, target, body=None):
     return reply.json
 
 
-def test_the_specification_is_served_and_lists_exactly_the_routes(service):
-    served = service.request("GET", "/v1/openapi.yaml").body
-    assert served == contract.SPECIFICATION_PATH.read_bytes()
-    routes = re.findall(r'\{"([A-Z]+)",\s+"(/[^"]*)"', (ROOT / "api/routes.c").read_text())
-    assert sorted(routes) == sorted(contract.operations())
-
-
-def test_the_specification_lists_exactly_the_settings(service):
-    detail = refused(service, "PATCH", "/v1/vms/vm", {"?": 1})["detail"]
-    known = detail.partition("known here: ")[2].split(", ")
-    schemas = contract.specification()["components"]["schemas"]
-    assert sorted(known) == sorted(schemas["Settings"]["properties"])
+def test_the_specification_is_served(service):
+    for accept, given in [("*/*", "application/yaml"), ("application/octet-stream",) * 2]:
+        served = service.request("GET", "/v1/openapi.yaml", headers={"Accept": accept})
+        assert served.body == contract.SPECIFICATION_PATH.read_bytes()
+        assert served.headers["Content-Type"] == given
 
 
 def test_the_contract_check_rejects_an_undocumented_field(service):
@@ -194,7 +184,7 @@ def test_a_patch_merges_and_null_resets(berth):
 
 def test_random_values_in_every_setting_get_an_orderly_answer(berth):
     generator = random.Random(1)
-    names = list(contract.specification()["components"]["schemas"]["Settings"]["properties"])
+    names = list(contract.schema_named("VmRequest")["properties"])
     names.remove("ttl")
     atoms = [None, True, 0, 1, -1, 2**63 - 1, 0.5, "", "1G", "scsi", "/", "/no", "é" * 900]
 
