@@ -16,6 +16,11 @@ bool command_has_flag(const struct command *command, const struct flag *flag)
     return false;
 }
 
+bool command_lists_machine_flag(const struct command *command, const struct flag *flag)
+{
+    return command->machine_flags && (flag->time ?: WHILE_STOPPED) >= command->machine_flags;
+}
+
 static bool flag_is_spelled(const struct flag *flag, const char *argument)
 {
     if (argument[1] != '-')
@@ -35,7 +40,7 @@ static const struct flag *flag_find(struct invocation *invocation, const char *a
     }
     *target = invocation->settings;
     for (const struct flag *flag = machine_flags; flag->name; flag++) {
-        if (flag_is_spelled(flag, argument) && command->takes_machine_flags)
+        if (flag_is_spelled(flag, argument) && command->machine_flags)
             return flag;
     }
     return NULL;

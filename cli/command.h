@@ -19,13 +19,16 @@ struct invocation {
     int exit_code;      /* a failure that leaves it at 0 exits with 1 */
 };
 
+/* When a setting can be given. A command lists the machine flags from some value on. */
+enum setting_time { NO_SETTINGS, AT_CREATION, WHILE_STOPPED, AT_ANY_TIME };
+
 struct command {
     const char *name;     /* one or two words */
     const char *operands; /* for people and the parser: "NAME [FILE]", "NAME -- CMD..." */
     const char *summary;
     bool (*run)(struct invocation *invocation, struct error *error);
     const char *flags; /* the names of its own flags, each followed by a space; or NULL */
-    bool takes_machine_flags;
+    enum setting_time machine_flags;
 };
 
 struct flag {
@@ -37,7 +40,8 @@ struct flag {
     const char *help;
     enum { FLAG_SINGLE, FLAG_LIST, FLAG_MAP } shape;
     char letter;
-    const char *implied; /* if set, the value may be left out, and else has to follow "=" */
+    const char *implied;    /* if set, the value may be left out, and else has to follow "=" */
+    enum setting_time time; /* of a machine flag; WHILE_STOPPED if it is left out */
 };
 
 /* Each ends with an entry that has no name. */
@@ -48,6 +52,10 @@ extern const struct flag machine_flags[], command_flags[];
 void fallbacks_warn(json_t *vm);
 
 bool command_has_flag(const struct command *command, const struct flag *flag);
+
+/* For help and completion. The parser takes the other machine flags too, as the service explains
+ * best why it refuses them. */
+bool command_lists_machine_flag(const struct command *command, const struct flag *flag);
 
 /* `arguments` follow the program's name and end with NULL. Fails with the code "usage". */
 bool invocation_parse(struct invocation *invocation, char **arguments, struct error *error);

@@ -63,11 +63,11 @@ static void values_offer(const struct flag *flag, const char *typed)
 /* Returns true if the word is a flag's value. */
 static bool flags_offer(const struct command *command, const char *before, const char *typed)
 {
-    const struct flag *tables[] = {command_flags,
-                                   command->takes_machine_flags ? machine_flags : NULL};
-    for (unsigned i = 0; i < 2 && tables[i]; i++) {
+    const struct flag *tables[] = {command_flags, machine_flags};
+    for (unsigned i = 0; i < 2; i++) {
         for (const struct flag *flag = tables[i]; flag->name; flag++) {
-            if (i == 0 && !command_has_flag(command, flag))
+            if (i == 0 ? !command_has_flag(command, flag)
+                       : !command_lists_machine_flag(command, flag))
                 continue;
             if (flag->value && !flag->implied && !strncmp(before, "--", 2) &&
                 !strcmp(before + 2, flag->name)) {

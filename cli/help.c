@@ -37,15 +37,17 @@ void help_print(const struct command *command)
         return;
     }
     printf("%s.\n\nUsage: berth %s %s%s\n", command->summary, command->name,
-           command->flags || command->takes_machine_flags ? "[FLAGS] " : "", command->operands);
+           command->flags || command->machine_flags ? "[FLAGS] " : "", command->operands);
     fputs(command->flags ? "\n" : "", stdout);
     for (const struct flag *flag = command_flags; flag->name; flag++) {
         if (command_has_flag(command, flag))
             flag_print(flag);
     }
-    if (command->takes_machine_flags) {
+    if (command->machine_flags) {
         puts("\nMachine flags, with defaults in brackets; those marked + may be repeated:");
-        for (const struct flag *flag = machine_flags; flag->name; flag++)
-            flag_print(flag);
+        for (const struct flag *flag = machine_flags; flag->name; flag++) {
+            if (command_lists_machine_flag(command, flag))
+                flag_print(flag);
+        }
     }
 }
