@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/describe.h"
 #include "api/server.h"
 #include "common/version.h"
 #include "daemon/service/configuration.h"
@@ -94,6 +95,8 @@ int main(int count, char **arguments)
         return selftest_main(arguments + 2);
     if (count >= 2 && strcmp(arguments[1], HOST_MANAGER_ROLE) == 0)
         return host_manager_main(arguments + 2, serve);
+    if (count == 2 && strcmp(arguments[1], API_DESCRIBE_ROLE) == 0)
+        return api_describe_main();
     if (count == 2 && strcmp(arguments[1], "--version") == 0)
         return puts("berthd " BERTH_VERSION) < 0;
     if (count == 2 && (strcmp(arguments[1], "--help") == 0 || strcmp(arguments[1], "-h") == 0))
