@@ -1,8 +1,10 @@
 /* Reaches the local service, and starts one if none answers. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/client.h"
 #include "host/channel.h"
+#include "host/environment.h"
 #include "host/local.h"
 #include "host/service.h"
 
@@ -38,8 +40,8 @@ static bool local_find(struct client *client, struct error *error)
 }
 
 /* After a failure, `*status` is the daemon's exit status. */
-static bool daemon_start(struct client *client, uv_file log, uint64_t deadline, int *status,
-                         struct error *error)
+static bool daemon_start(struct client *client, char **environment, uv_file log, uint64_t deadline,
+                         int *status, struct error *error)
 {
     struct path program;
     size_t size = sizeof program.text;
@@ -54,6 +56,7 @@ static bool daemon_start(struct client *client, uv_file log, uint64_t deadline, 
                                       {.flags = UV_INHERIT_FD, .data.fd = log}};
     uv_process_options_t options = {.file = program.text,
                                     .args = (char *[]){program.text, NULL},
+                                    .env = environment,
                                     .exit_cb = on_ended,
                                     .flags = UV_PROCESS_DETACHED,
                                     .stdio = streams,
@@ -81,13 +84,19 @@ static bool local_start(struct client *client, struct error *error)
     uv_file log = file_open(log_path.text, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_APPEND, error);
     if (log < 0)
         return false;
+    char **environment = environment_select(ENVIRONMENT_DAEMON);
+    if (!environment) {
+        file_close(log);
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    }
     /* A daemon that has the folder but does not answer is starting or ending: try again. */
     uint64_t deadline = uv_hrtime() + START_TIMEOUT_MS * UINT64_C(1000000);
     int status;
     bool ok;
-    while (!(ok = daemon_start(client, log, deadline, &status, error)) &&
+    while (!(ok = daemon_start(client, environment, log, deadline, &status, error)) &&
            status == BERTHD_EXIT_ALREADY_RUNNING && uv_hrtime() < deadline)
         uv_sleep(RESPAWN_PAUSE_MS);
+    free(environment);
     file_close(log);
     return ok || (status != RUNNING && daemon_failed(log_path.text, error));
 }

@@ -3,6 +3,8 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "host/environment.h"
+
 enum { REPORT_LIMIT = 64 << 10 };
 
 struct process {
@@ -69,7 +71,9 @@ struct process *process_start(struct service *service, const char *const argumen
 {
     uv_file ends[2];
     struct process *process = malloc(sizeof *process);
-    if (!process || uv_pipe(ends, 0, 0) < 0) {
+    char **environment = environment_select(ENVIRONMENT_HELPER);
+    if (!process || !environment || uv_pipe(ends, 0, 0) < 0) {
+        free(environment);
         free(process);
         error_set(error, ERR_OUT_OF_RESOURCES, "cannot start %s: out of memory or files",
                   arguments[0]);
@@ -85,12 +89,14 @@ struct process *process_start(struct service *service, const char *const argumen
         .process = process,
         .options = {.file = arguments[0],
                     .args = (char **)arguments,
+                    .env = environment,
                     .exit_cb = on_ended,
                     .flags = UV_PROCESS_DETACHED,
                     .stdio = streams,
                     .stdio_count = 3},
     };
     service_call(service, spawn_on_loop, &spawn);
+    free(environment);
     file_close(ends[1]);
     *output = ends[0];
     if (spawn.result == 0)

@@ -1,5 +1,5 @@
-/* Not uv_spawn, whose fork() copies the daemon's page tables, and then makes all its threads fault
- * on every page that they write. */
+/* This uses posix_spawn(). The fork() in uv_spawn() would copy the daemon's page tables, and then
+ * make all its threads fault on every page that they write. */
 #include "host/spawn.h"
 
 #include <fcntl.h>
@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "host/environment.h"
 
 struct child {
     uv_signal_t watcher;
@@ -28,6 +30,9 @@ static void on_a_child_ended(uv_signal_t *watcher, int number)
 
 static int start_detached(pid_t *pid, char *const arguments[], uv_file output)
 {
+    char **environment = environment_select(ENVIRONMENT_WORKER);
+    if (!environment)
+        return UV_ENOMEM;
     posix_spawn_file_actions_t streams;
     posix_spawnattr_t options;
     sigset_t all, none;
@@ -44,7 +49,8 @@ static int start_detached(pid_t *pid, char *const arguments[], uv_file output)
         failure =
             posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     if (!failure)
-        failure = posix_spawn(pid, arguments[0], &streams, &options, arguments, environ);
+        failure = posix_spawn(pid, arguments[0], &streams, &options, arguments, environment);
+    free(environment);
     posix_spawn_file_actions_destroy(&streams);
     posix_spawnattr_destroy(&options);
     return -failure;

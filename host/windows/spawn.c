@@ -3,7 +3,10 @@
 #include "host/spawn.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
+#include "host/environment.h"
 #include "host/windows/system.h"
 
 /* Each worker gets a name of its own. Its process, threads and pipe let in that name first and then
@@ -40,9 +43,28 @@ static bool job_limit(HANDLE job, DWORD further)
     return SetInformationJobObject(job, JobObjectExtendedLimitInformation, &limits, sizeof limits);
 }
 
+/* A worker's variables as CreateProcess takes them: strings in UTF-16, and then an empty one. */
+static WCHAR *environment_block_create(void)
+{
+    char **list = environment_select(ENVIRONMENT_WORKER);
+    if (!list)
+        return NULL;
+    size_t room = 2, used = 0; /* UTF-16 needs no more units than UTF-8 has bytes */
+    for (char **at = list; *at; at++)
+        room += strlen(*at) + 1;
+    WCHAR *block = calloc(room, sizeof *block);
+    for (char **at = list; block && *at; at++)
+        used += (size_t)MultiByteToWideChar(CP_UTF8, 0, *at, -1, block + used, (int)(room - used));
+    free(list);
+    return block;
+}
+
 static bool process_create(const char *program, const char *pipe, STARTUPINFOEXW *startup,
                            struct error *error)
 {
+    WCHAR *environment = environment_block_create();
+    if (!environment)
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     char line[PATH_LIMIT];
     snprintf(line, sizeof line, "berthd.exe --worker %.100s", pipe);
     struct wide command = wide_of(line), file = wide_of(program), folder;
@@ -55,8 +77,9 @@ static bool process_create(const char *program, const char *pipe, STARTUPINFOEXW
     for (int leaves = 1; token && !ok && leaves >= 0; leaves--)
         ok = CreateProcessAsUserW(token, file.text, command.text, &rules, &rules, TRUE,
                                   EXTENDED_STARTUPINFO_PRESENT | DETACHED_PROCESS |
+                                      CREATE_UNICODE_ENVIRONMENT |
                                       (leaves ? CREATE_BREAKAWAY_FROM_JOB : 0),
-                                  NULL, folder.text, &startup->StartupInfo, &made);
+                                  environment, folder.text, &startup->StartupInfo, &made);
     if (!ok) {
         system_failed(error, ERR_SPAWN_FAILED, "start a worker with a restricted token");
     } else {
@@ -66,6 +89,7 @@ static bool process_create(const char *program, const char *pipe, STARTUPINFOEXW
     if (token)
         CloseHandle(token);
     LocalFree(rules.lpSecurityDescriptor);
+    free(environment);
     return ok;
 }
 
@@ -83,7 +107,7 @@ static bool process_create_in_job(const char *program, const char *pipe, STARTUP
         process_create(program, pipe, startup, error) &&
         (job_limit(job, 0) || system_failed(error, ERR_SPAWN_FAILED, "set a worker free"));
     JOBOBJECT_BASIC_UI_RESTRICTIONS desktop = {JOB_OBJECT_UILIMIT_ALL};
-    if (ok) /* which a job within another's may be refused */
+    if (ok) /* A nested job may be refused these limits. */
         SetInformationJobObject(job, JobObjectBasicUIRestrictions, &desktop, sizeof desktop);
     if (job)
         CloseHandle(job);

@@ -16,7 +16,7 @@
 
 enum { UNTIL_RESERVE_GOES = 2 };
 
-/* Shared with the test, through the file that FAULTS names. */
+/* Shared with the test, through the file that BERTH_TEST_FAULTS names. */
 static struct {
     _Atomic int steps;
     _Atomic int chosen;    /* or 0 */
@@ -26,7 +26,7 @@ static struct {
 
 __attribute__((constructor)) static void plan_map(void)
 {
-    const char *path = getenv("FAULTS");
+    const char *path = getenv("BERTH_TEST_FAULTS");
     int file = path ? open(path, O_RDWR) : -1;
     plan = mmap(NULL, sizeof *plan, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (plan == MAP_FAILED)

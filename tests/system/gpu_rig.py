@@ -62,7 +62,7 @@ class GpuRig:
             "VK_DRIVER_FILES": f"{self.lavapipe}:{folder}/card.json",
             "LD_LIBRARY_PATH": str(LAVAPIPE / LIBRARIES),
             "MESA_SHADER_CACHE_DIR": str(CACHE / "shaders"),
-            "TEST_CARD_FUSE": str(self.fuse),
+            "BERTH_TEST_CARD_FUSE": str(self.fuse),
         }
         (CACHE / "shaders").mkdir(exist_ok=True)
 

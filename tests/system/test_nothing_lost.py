@@ -49,7 +49,7 @@ def plan(shared_berth, tmp_path_factory):
     (folder / "plan").write_bytes(bytes(16))
     shared_berth.environment |= {
         "LD_PRELOAD": str(folder / "faults.so"),
-        "FAULTS": str(folder / "plan"),
+        "BERTH_TEST_FAULTS": str(folder / "plan"),
     }
     shared_berth.restart_daemon()
     with (folder / "plan").open("r+b") as file:

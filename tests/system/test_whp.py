@@ -34,7 +34,7 @@ class Host:
     def __init__(self, programs, folder):
         self.programs, self.report = programs, folder / "report"
         self.launcher = [ROOT / "tests/wine"] * IS_WINE
-        self.environment = os.environ | {"WHP_DOUBLE_REPORT": str(self.report)}
+        self.environment = os.environ | {"BERTH_WHP_DOUBLE_REPORT": str(self.report)}
         self.environment["BERTH_STATE"] = str(folder / "state")
 
     def run(self, program, *arguments, **options):
@@ -133,7 +133,7 @@ def test_an_msr_exit_makes_two_register_calls_at_the_most(host):
 
 @on_the_double
 def test_an_msr_that_the_hypervisor_faults_on_still_works(host):
-    host.environment["WHP_DOUBLE"] = "no-msr-actions"
+    host.environment["BERTH_WHP_DOUBLE"] = "no-msr-actions"
     assert "TSC deadline" in host.passes("timers")
     assert host.counters["exits_exception"] >= 20
 
@@ -170,7 +170,7 @@ def test_vector_registers_move_between_soft_and_whp(host, tmp_path):
 def test_a_feature_that_the_hypervisor_lacks_is_withheld_and_named(host, tmp_path):
     saved = host.guest("vectors", "--until", "alive 1", "--save", tmp_path / "s")
     assert saved.returncode == 0, saved
-    host.environment["WHP_DOUBLE"] = "no-aes"
+    host.environment["BERTH_WHP_DOUBLE"] = "no-aes"
     assert "\naes absent" in host.passes("features")
     result = host.guest("vectors", "--restore", tmp_path / "s")
     assert result.returncode == 1 and re.search("hypervisor .* lacks .*: aes", result.stderr)
@@ -227,7 +227,7 @@ def test_the_selftest_passes_on_both_engines_and_auto_takes_whp(host):
 
 @on_the_double
 def test_auto_says_that_a_broken_hypervisor_is_and_uses_soft(host):
-    host.environment["WHP_DOUBLE"] = "drops-interrupts"
+    host.environment["BERTH_WHP_DOUBLE"] = "drops-interrupts"
     why = "whp cannot run a test guest on this host: the guest was stuck"
     with host.daemon() as berth:
         berth("create", "vm", "--kernel", GUESTS / "echo.elf", "--memory", "64M")
@@ -240,7 +240,7 @@ def test_auto_says_that_a_broken_hypervisor_is_and_uses_soft(host):
 
 @on_the_double
 def test_the_selftest_fails_with_the_cause(host):
-    host.environment["WHP_DOUBLE"] = "runs-nothing"
+    host.environment["BERTH_WHP_DOUBLE"] = "runs-nothing"
     with host.daemon() as berth:
         result = berth("doctor", "--selftest")
     assert result.returncode == 1 and "the whp engine failed" in result.stderr, result
@@ -251,6 +251,6 @@ def test_the_selftest_fails_with_the_cause(host):
 
 @on_the_double
 def test_a_host_without_the_hypervisor_is_told_how_to_get_it(host):
-    host.environment["WHP_DOUBLE"] = "absent"
+    host.environment["BERTH_WHP_DOUBLE"] = "absent"
     assert "HypervisorPlatform" in host.guest("power_off").stderr
     assert host.guest("power_off", engine="auto").returncode == 0

@@ -1,5 +1,5 @@
 /* A Vulkan driver that passes lavapipe off as a discrete card, and loses the device on request:
- * once the file TEST_CARD_FUSE exists, a submission is taken but never runs, and what follows
+ * once the file BERTH_TEST_CARD_FUSE exists, a submission is taken but never runs, and what follows
  * fails. */
 #include <dlfcn.h>
 #include <stdatomic.h>
@@ -63,7 +63,7 @@ static void our_DestroyDevice(VkDevice device, const VkAllocationCallbacks *allo
 static VkResult our_QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *work,
                                 VkFence fence)
 {
-    const char *fuse = getenv("TEST_CARD_FUSE");
+    const char *fuse = getenv("BERTH_TEST_CARD_FUSE");
     if (!fuse || access(fuse, F_OK) != 0)
         return real_QueueSubmit(queue, count, work, fence);
     return atomic_exchange(&lost, newest) ? VK_ERROR_DEVICE_LOST : VK_SUCCESS;

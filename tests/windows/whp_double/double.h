@@ -103,7 +103,7 @@ static inline struct processor *processor_of(struct x86_cpu *x86)
 
 /* report.c */
 
-/* Whether the comma-separated list in WHP_DOUBLE has the word. */
+/* Whether the comma-separated list in BERTH_WHP_DOUBLE has the word. */
 bool double_has_quirk(const char *word);
 HRESULT double_reject(HRESULT result, const char *function, const char *why);
 void double_report(const struct partition *partition);

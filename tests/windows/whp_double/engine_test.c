@@ -68,7 +68,7 @@ static int tear_down(void **state)
     whp_engine.destroy(rig.engine);
     host_pages_free(rig.ram, RAM);
     host_pages_free(rig.window, PAGE);
-    return !SetEnvironmentVariableA("WHP_DOUBLE", "");
+    return !SetEnvironmentVariableA("BERTH_WHP_DOUBLE", "");
 }
 
 static void run(const char *code, size_t size)
@@ -147,7 +147,7 @@ static void the_tsc_takes_another_frequency_or_says_that_it_cannot(void **state)
     assert_in_range(later.tsc - clock.tsc, 1, host_ticks / 16);
     assert_int_equal(later.tsc_khz, clock.tsc_khz);
 
-    SetEnvironmentVariableA("WHP_DOUBLE", "no-tsc-scaling");
+    SetEnvironmentVariableA("BERTH_WHP_DOUBLE", "no-tsc-scaling");
     clock.tsc_khz *= 2;
     assert_false(whp_engine.set_clock(rig.engine, &clock, &rig.error));
     assert_non_null(strstr(rig.error.message, "cannot scale"));

@@ -9,7 +9,7 @@ static uint64_t rejections;
 bool double_has_quirk(const char *word)
 {
     char list[256] = "";
-    GetEnvironmentVariableA("WHP_DOUBLE", list, sizeof list);
+    GetEnvironmentVariableA("BERTH_WHP_DOUBLE", list, sizeof list);
     for (const char *at = list; *at; at += strcspn(at, ","), at += *at == ',')
         if (strcspn(at, ",") == strlen(word) && strncmp(at, word, strlen(word)) == 0)
             return true;
@@ -21,7 +21,7 @@ static void line_append(const char *line)
 {
     wchar_t path[1024];
     DWORD written;
-    if (!GetEnvironmentVariableW(L"WHP_DOUBLE_REPORT", path, sizeof path / sizeof *path))
+    if (!GetEnvironmentVariableW(L"BERTH_WHP_DOUBLE_REPORT", path, sizeof path / sizeof *path))
         return;
     HANDLE file = CreateFileW(path, FILE_APPEND_DATA, FILE_SHARE_READ | FILE_SHARE_WRITE, NULL,
                               OPEN_ALWAYS, 0, NULL);
