@@ -30,8 +30,13 @@ bool handle_vm_change(struct request *request, struct error *error)
 
 bool handle_vm_remove(struct request *request, struct error *error)
 {
-    return vm_remove(request->vm, member_is_on(request->query, "force"), error) &&
-           reply_empty(request);
+    json_t *report = json_pack("{s[]}", "dropped");
+    bool ok = vm_remove(request->vm, member_is_on(request->query, "force"),
+                        json_object_get(report, "dropped"), error);
+    if (ok && member_is_on(request->query, "report"))
+        return reply_json(request, 200, report);
+    json_decref(report);
+    return ok && reply_empty(request);
 }
 
 bool handle_vm_start(struct request *request, struct error *error)

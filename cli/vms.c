@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "common/members.h"
 #include "common/text.h"
 
 bool run_create(struct invocation *invocation, struct error *error)
@@ -36,8 +37,17 @@ bool run_wait(struct invocation *invocation, struct error *error)
 
 bool run_remove(struct invocation *invocation, struct error *error)
 {
-    return invocation_finish(invocation, invocation_call_vm(invocation, "DELETE", NULL,
-                                                            invocation->options, NULL, error));
+    if (json_object_get(invocation->options, "force"))
+        json_object_set_new(invocation->options, "report", json_true());
+    json_t *reply =
+        invocation_call_vm(invocation, "DELETE", NULL, invocation->options, NULL, error);
+    json_t *dropped = json_object_get(reply, "dropped");
+    for (size_t i = 0; i < json_array_size(dropped); i++) {
+        fprintf(stderr, "berth: removing %s dropped ", invocation->operands[0]);
+        print_text(stderr, item_text(dropped, i));
+        fputc('\n', stderr);
+    }
+    return invocation_finish(invocation, reply);
 }
 
 bool run_list(struct invocation *invocation, struct error *error)

@@ -6,6 +6,7 @@
 #include "api/describe.h"
 #include "api/server.h"
 #include "common/version.h"
+#include "daemon/reconcile.h"
 #include "daemon/service/configuration.h"
 #include "daemon/service/gpus.h"
 #include "daemon/shutdown.h"
@@ -61,7 +62,7 @@ static int serve(char **flags)
     if (!host_state_folder(&folder, &error) ||
         !(configuration = configuration_read(folder.text, flags, &error)) ||
         !service_open(&service, folder.text, configuration, &error) ||
-        !server_start(&server, &service, &error)) {
+        !reconciler_open(&service, &error) || !server_start(&server, &service, &error)) {
         bool is_usage = error.code == ERR_USAGE;
         fprintf(stderr, "berthd: %s%s\n", error.message, is_usage ? "; see `berthd --help`" : "");
         if (is_usage)
@@ -75,9 +76,12 @@ static int serve(char **flags)
     if (*server.url)
         fprintf(stderr, "berthd: listening on %s, with the pin %s\n", server.url, server.pin.text);
     host_manager_report_ready(&(struct host_manager_calls){&service, service_save, service_stop});
+    service_detach(&service, vms_start_due, &service);
     service_run(&service);
-    if (service_owns_folder(&service))
+    if (service_owns_folder(&service)) {
+        reconciler_close();
         file_remove(server.socket.text, &error);
+    }
     host_manager_report_end(0);
     _Exit(0); /* calls may be under way on other threads, so no library is cleaned up */
 }

@@ -1,234 +1,295 @@
-/* Keeps a VM's record true: through changes, a worker's end, and the daemon's own crashes. */
-#include <stdio.h>
-#include <string.h>
+#include "daemon/reconcile.h"
+
+#include <signal.h>
 
 #include "common/members.h"
 #include "common/text.h"
-#include "daemon/service/json_file.h"
 #include "daemon/snapshots/internal.h"
+#include "daemon/store/checkpoint.h"
+#include "daemon/store/states.h"
+#include "daemon/store/user_files.h"
+#include "daemon/store/verified.h"
+#include "daemon/store/warm_cache.h"
+#include "daemon/vm/agent.h"
 #include "vmm/worker/worker.h"
 
-enum { QUIT_PATIENCE_MS = 2000 };
+enum { RETRY_S = 10, RECOVERY_RETRY_S = 1 };
 
-static json_t *record_merge(const struct vm *vm, json_t *changes)
+/* Reopening the disks also cancels a snapshot that nobody is waiting for any more. */
+static bool worker_adopt(struct vm *vm, struct error *error)
 {
-    json_t *record = json_copy(vm->record);
-    for (void *at = json_object_iter(changes); at; at = json_object_iter_next(changes, at)) {
-        if (json_is_null(json_object_iter_value(at)))
-            json_object_del(record, json_object_iter_key(at));
-        else
-            json_object_set(record, json_object_iter_key(at), json_object_iter_value(at));
+    json_t *status = worker_call(vm->socket.text, "status", NULL, NULL, error);
+    bool is_saving = json_object_get(status, "snapshot");
+    if (!supervisor_take_reply(vm, status, error))
+        return false;
+    struct error failure;
+    if (is_saving ? vm_reopen_disks(vm, &failure) : vm_refresh_disks(vm, &failure))
+        return true;
+    if (failure.code != ERR_WORKER_UNREACHABLE && failure.code != ERR_OUT_OF_RESOURCES) {
+        error_log(&failure, "VM %s cannot reopen its disks yet", vm->name);
+        return true;
     }
-    json_decref(changes);
-    return record;
+    *error = failure;
+    return false;
 }
 
-static void record_adopt(struct vm *vm, json_t *record)
+/* Only proof counts as a worker's death. After any other failure the VM is left as it is. */
+static bool worker_recover(struct vm *vm, bool *was_alive, struct error *error)
 {
+    *was_alive = supervisor_attach(vm, error);
+    if (!*was_alive && error->code != ERR_WORKER_GONE)
+        return false;
+    if (*was_alive && vm_phase(vm) == PHASE_BROKEN)
+        return true;
+    if (*was_alive && vm_phase(vm) == PHASE_STARTED) {
+        if (worker_adopt(vm, error))
+            return true;
+        if (!supervisor_is_gone(vm))
+            return false;
+    }
+    return supervisor_dismiss(vm, error);
+}
+
+/* Adds what a record lacks after a restart of the host, a crash or an upgrade. */
+static void record_complete(struct vm *vm, bool was_alive)
+{
+    struct error error;
+    json_t *draft = vm_draft(vm);
+    record_anchor_expiry(draft, vm->service->boot_id);
+    bool is_saved = vm_phase(vm) == PHASE_SAVED;
+    if ((is_saved || (was_alive && vm_phase(vm) == PHASE_STARTED)) &&
+        !record_note_user_files(draft, false, &error))
+        error_log(&error, "cannot look at the disks of VM %s", vm->name);
+    if (is_saved && was_alive)
+        checkpoint_repin_user_files(draft);
+    if (is_saved)
+        checkpoint_pin_user_files(draft);
+    /* A fork that was cut off never ran, and its caller may try again. */
+    if (record_has_flag(draft, RECORD_INCOMPLETE))
+        record_set_phase(draft, PHASE_REMOVING, NULL);
+    vm_commit_anyway(vm, draft);
+}
+
+static bool recover(struct vm *vm, struct error *error)
+{
+    bool was_alive, ok = worker_recover(vm, &was_alive, error);
+    if (ok && vm_phase(vm) != PHASE_BROKEN)
+        record_complete(vm, was_alive);
+    if (ok)
+        vm_delete_unreferenced(vm);
+
     service_lock(vm->service);
-    json_decref(vm->record);
-    vm->record = record;
+    vm->is_recovering = !ok;
+    vm->has_tried_recovery = true;
+    vm_schedule_compaction(vm);
     service_notify(vm->service);
     service_unlock(vm->service);
-}
 
-bool vm_store(struct vm *vm, json_t *record, struct error *error)
-{
-    if (!json_file_write(vm_path(vm, VM_RECORD).text, record, error))
-        return false;
-    record_adopt(vm, json_incref(record));
-    return true;
-}
-
-bool vm_commit(struct vm *vm, json_t *changes, struct error *error)
-{
-    json_t *record = record_merge(vm, changes);
-    bool ok = vm_store(vm, record, error);
-    json_decref(record);
+    struct error failure;
+    if (ok && !vm_finish_warming(vm, &failure))
+        error_log(&failure, "VM %s runs without its ports and shares", vm->name);
     return ok;
 }
 
-static json_t *phase_changes(struct vm *vm, enum vm_phase phase, json_t *reason)
+/* The worker checks restored memory again in the background, and may find what the host's disk
+ * has spoilt without changing the file's times. */
+static void damage_note(struct vm *vm)
 {
+    state_distrust(vm->folder.text, checkpoint_state(vm->record));
+    if (record_warm_key(vm->record))
+        warm_cache_drop(vm->service, record_warm_key(vm->record));
+}
+
+static bool has_ended(const struct vm *vm)
+{
+    return vm_phase(vm) == PHASE_STARTED && vm_state(vm) == VM_STOPPED;
+}
+
+/* The service's own pauses last only as long as the operation that needs them. */
+static bool is_left_paused(const struct vm *vm)
+{
+    return vm_is_paused_for(vm, "saved");
+}
+
+static bool vm_reconcile(struct vm *vm, struct error *error)
+{
+    vm_assert_locked(vm);
     service_lock(vm->service);
-    json_t *pid = phase == PHASE_STARTED ? json_integer(vm->pid) : NULL;
+    bool is_recovering = vm->is_recovering;
     service_unlock(vm->service);
-    json_t *changes =
-        json_pack("{ss sO? so?}", "phase", vm_phase_name(phase), "reason", reason, "pid", pid);
-    if (phase == PHASE_STOPPED)
-        json_object_update_new(changes,
-                               json_pack("{sn sn sn sn}", "state", "seed", "warm", "restack"));
-    if (phase == PHASE_STARTED)
-        json_object_set_new(changes, "is_unborn", json_null());
-    /* The firmware has made its variables, under the usual name, if it needs any. */
-    if (phase == PHASE_STARTED && !*text_member(vm->record, "variables", ""))
-        json_object_set_new(changes, "variables", json_null());
-    if (phase == PHASE_STARTED && vm_phase(vm) == PHASE_STOPPED)
-        json_object_set_new(changes, "seed", json_null());
-    return changes;
-}
-
-bool vm_commit_phase(struct vm *vm, enum vm_phase phase, json_t *reason, struct error *error)
-{
-    return vm_commit(vm, phase_changes(vm, phase, reason), error);
-}
-
-/* For what has happened whether or not there is room to write it down. */
-static void phase_force(struct vm *vm, enum vm_phase phase, json_t *reason)
-{
-    struct error error;
-    if (vm_commit_phase(vm, phase, reason, &error))
-        return;
-    fprintf(stderr, "berthd: %s\n", error.message);
-    record_adopt(vm, record_merge(vm, phase_changes(vm, phase, reason)));
-}
-
-/* A restack also cancels a snapshot that nobody is waiting for any more. */
-static void worker_adopt(struct vm *vm)
-{
-    struct error error;
-    service_lock(vm->service);
-    json_t *status = json_incref(vm->status);
-    service_unlock(vm->service);
-    if (json_object_get(status, "snapshot")) {
-        json_decref(status);
-        json_decref(vm_reopen_disks(vm, &error));
-        status = worker_call(vm->socket.text, "status", NULL, NULL, &error);
-    }
-    bool was_interrupted = strcmp(text_member(status, "state", ""), "paused") == 0 &&
-                           strcmp(text_member(status, "reason", ""), "saved") == 0;
-    json_decref(status);
-    if (!(was_interrupted ? vm_resume_worker(vm, &error) : vm_sync_disks(vm, &error)))
-        fprintf(stderr, "berthd: VM %s: %s\n", vm->name, error.message);
-}
-
-static void recover(struct vm *vm)
-{
-    struct error error;
-    uv_file probe = host_channel_connect(vm->socket.text, &error);
-    if (probe >= 0) {
-        /* Something listens, so the recorded id is still the worker's, should it have to be killed
-         * before it answers. */
-        file_close(probe);
-        service_lock(vm->service);
-        vm->pid = (int)json_integer_value(json_object_get(vm->record, "pid"));
-        service_unlock(vm->service);
-    }
-    bool is_attached = probe >= 0 && supervisor_attach(vm, &error);
-    enum vm_phase phase = vm_phase(vm);
-    bool is_adopted = is_attached && phase == PHASE_STARTED;
-    if (is_adopted)
-        worker_adopt(vm);
-    else if (!is_attached || phase != PHASE_BROKEN)
-        supervisor_dismiss(vm);
-    if (phase != PHASE_BROKEN && member_is_on(vm->record, "is_unborn"))
-        phase_force(vm, PHASE_REMOVING, NULL); /* a fork that was cut off, and so may be retried */
-    vm_delete_unreferenced(vm);
-
-    service_lock(vm->service);
-    vm_schedule_compaction(vm);
-    vm->is_recovering = false;
-    service_notify(vm->service);
-    service_unlock(vm->service);
-    vm_finish_warming(vm, &error);
-}
-
-/* A machine that has stopped needs no state, and its top layers are free to merge. */
-static void leftovers_clear(struct vm *vm)
-{
-    vm_delete_unreferenced(vm);
-    service_lock(vm->service);
-    vm_schedule_compaction(vm);
-    service_unlock(vm->service);
-}
-
-void vm_reconcile(struct vm *vm)
-{
-    if (vm->is_recovering)
-        recover(vm);
-    vm_check_warm_start(vm);
-    service_lock(vm->service);
-    bool has_ended = vm_phase(vm) == PHASE_STARTED && vm_state(vm) == VM_STOPPED;
-    json_t *reason = has_ended ? vm_reason(vm) : NULL;
-    service_unlock(vm->service);
-    if (has_ended) {
-        phase_force(vm, PHASE_STOPPED, reason);
-        supervisor_dismiss(vm);
-        leftovers_clear(vm);
-    }
-    json_decref(reason);
-}
-
-static void kill_deadline_set(struct vm *vm, bool is_killing)
-{
-    service_lock(vm->service);
-    vm->kill_deadline = is_killing ? uv_hrtime() + QUIT_PATIENCE_MS * NS_PER_MS : 0;
-    service_unlock(vm->service);
-}
-
-/* The deadline is set before waiting for the turn, so that a slow or hung call cannot keep it. */
-static bool begin_by_force(struct vm *vm, const char *verb, struct error *error)
-{
-    kill_deadline_set(vm, true);
-    return vm_lock(vm, VM_ANY, verb, error);
-}
-
-bool vm_kill(struct vm *vm, struct error *error)
-{
-    if (!begin_by_force(vm, "kill", error))
+    if (is_recovering && !recover(vm, error))
         return false;
-    kill_deadline_set(vm, true);
-    json_t *reason = json_pack("{ss ss}", "code", "killed", "message", "it was killed");
+
+    service_lock(vm->service);
+    bool is_damaged = vm_is_paused_for(vm, "state_damaged"), is_stuck = is_left_paused(vm),
+         is_over = has_ended(vm);
+    json_t *reason = is_over ? vm_reason(vm) : NULL;
+    service_unlock(vm->service);
+    struct error failure;
+    if (is_damaged)
+        damage_note(vm);
+    if (is_stuck && !vm_resume_worker(vm, &failure))
+        error_log(&failure, "cannot resume VM %s", vm->name);
+    bool ok = !is_over || vm_note_stopped(vm, reason, error);
+    json_decref(reason);
+    return ok;
+}
+
+/* A VM that was saved for a shutdown is about to continue, and expires then. */
+static bool has_expired(const struct vm *vm)
+{
+    return !vm->renewals && record_has_expired(vm->record, vm->service->boot_id) &&
+           !record_reason_is(vm->record, REASON_SHUTDOWN);
+}
+
+static bool is_due_for_compaction(const struct vm *vm)
+{
+    return vm->compaction_time && vm->compaction_time <= uv_hrtime();
+}
+
+static bool holds_under_lock(struct vm *vm, bool (*condition)(const struct vm *vm))
+{
+    service_lock(vm->service);
+    bool result = condition(vm);
+    service_unlock(vm->service);
+    return result;
+}
+
+static bool needs_guest_sync(const struct vm *vm)
+{
+    json_t *settings = record_settings(vm->record);
+    return has_expired(vm) && vm_state(vm) == VM_RUNNING &&
+           (json_array_size(json_object_get(settings, "disks")) ||
+            json_array_size(json_object_get(settings, "shares")));
+}
+
+/* Expiry is a kill and then a plain removal. What that refuses stays, and says why. */
+static bool expire(struct vm *vm, struct error *error)
+{
+    if (vm_current_state(vm) & VM_LIVE && !vm_kill_locked(vm, error))
+        return false;
+    if (vm_remove_locked(vm, false, NULL, error))
+        return true;
+    if (vm_phase(vm) == PHASE_REMOVING)
+        return false;
+    struct error cause = *error;
+    error_prefix(&cause, "its time to live has run out");
+    json_t *draft = vm_draft(vm), *reason = json_pack("{ss so}", "code", REASON_EXPIRED, "message",
+                                                      text_from(cause.message));
+    record_set_reason(draft, reason);
+    json_decref(reason);
+    vm_commit_anyway(vm, draft);
+    return false;
+}
+
+static bool work_do(struct vm *vm, struct error *error)
+{
     bool ok = true;
-    if (vm_phase(vm) == PHASE_STARTED)
-        phase_force(vm, PHASE_STOPPED, reason);
-    else if (vm_phase(vm) == PHASE_SAVED)
-        ok = vm_commit_phase(vm, PHASE_STOPPED, reason, error);
-    json_decref(reason);
-    supervisor_dismiss(vm);
-    if (vm_phase(vm) == PHASE_STOPPED)
-        leftovers_clear(vm);
-    kill_deadline_set(vm, false);
-    vm_unlock(vm);
+    if (vm_phase(vm) == PHASE_REMOVING)
+        return vm_remove_locked(vm, false, NULL, error);
+    if (holds_under_lock(vm, has_expired) && (ok = expire(vm, error)))
+        return true;
+    if (holds_under_lock(vm, is_due_for_compaction))
+        vm_compact(vm, false);
     return ok;
 }
 
-/* Deleting needs no room, but merging into a user's file does. A VM that has that ahead of it is
- * killed only once the record says that it is to go. */
-static bool removal_record(struct vm *vm, struct error *error)
+/* A failure that repeats is logged once. */
+static void outcome_note(struct vm *vm, bool ok, const struct error *error)
 {
-    if (vm_owns_frozen_file(vm))
-        return vm_commit_phase(vm, PHASE_REMOVING, NULL, error) ||
-               error_prefix(error, "cannot remove VM %s without room to merge its writes",
-                            vm->name);
-    phase_force(vm, PHASE_REMOVING, NULL);
-    return true;
+    service_lock(vm->service);
+    bool is_news = !ok && !vm->is_removed && !(vm->has_failed && vm->failure == error->code);
+    vm->has_failed = !ok;
+    if (!ok)
+        vm->failure = error->code;
+    if (!ok || is_left_paused(vm))
+        vm->retry_time = uv_hrtime() + (vm->is_recovering ? RECOVERY_RETRY_S : RETRY_S) * NS_PER_S;
+    vm->is_reconciling = false;
+    vm_mark_dirty(vm);
+    service_unlock(vm->service);
+    service_wake(vm->service);
+    if (is_news)
+        error_log(error, "VM %s is kept, and will be tried again", vm->name);
 }
 
-bool vm_finish_removal(struct vm *vm, struct error *error)
+static void work_in_background(void *argument)
 {
-    kill_deadline_set(vm, false);
-    vm_spend_reserve(vm);
-    if (vm_phase(vm) != PHASE_REMOVING && !removal_record(vm, error))
-        return false;
-    kill_deadline_set(vm, true);
-    supervisor_dismiss(vm);
-    if (file_exists(vm->folder.text) &&
-        !(vm_thaw(vm, error) && service_discard(vm->service, vm->folder.text, error)))
-        return false;
-    vm_unregister(vm);
-    return true;
+    struct vm *vm = argument;
+    struct error error;
+    if (holds_under_lock(vm, needs_guest_sync) && !vm_sync_guest(vm, &error))
+        error_log(&error, "VM %s expires without flushing its file systems", vm->name);
+    bool ok = vm_lock(vm, VM_ANY, "look after", &error);
+    if (ok) {
+        ok = work_do(vm, &error);
+        vm_unlock(vm);
+    }
+    outcome_note(vm, ok, &error);
+    vm_release(vm);
 }
 
-bool vm_remove(struct vm *vm, bool force, struct error *error)
+static bool has_work(const struct vm *vm)
 {
-    if (!(force ? begin_by_force(vm, "remove", error) : vm_lock(vm, VM_ANY, "remove", error)))
-        return false;
-    bool ok = force || !(vm_current_state(vm) & VM_LIVE) ||
-              error_set(error, ERR_WRONG_STATE,
-                        "cannot remove VM %s: it is running or paused; stop it, or use --force",
-                        vm->name);
-    ok = ok && (force || vm_check_thaw(vm, error)) && vm_finish_removal(vm, error);
+    return vm->is_recovering || has_ended(vm) || is_left_paused(vm) ||
+           vm_phase(vm) == PHASE_REMOVING || has_expired(vm) || is_due_for_compaction(vm);
+}
+
+static void vm_scan(struct vm *vm, uint64_t now)
+{
+    vm_announce(vm);
+    if (vm->pid && vm->kill_deadline && now >= vm->kill_deadline)
+        uv_kill(vm->pid, SIGKILL);
+    /* An expired VM waits for the lock like any caller, so that a stalled export gives way to it.
+     */
+    if (vm->is_reconciling || (vm->is_locked && !has_expired(vm)) || now < vm->retry_time ||
+        !has_work(vm))
+        return;
+    if (service_detach(vm->service, work_in_background, vm)) {
+        vm->is_reconciling = true;
+        vm->references++;
+    }
+}
+
+static void vms_scan(struct service *service, bool all)
+{
+    uint64_t now = uv_hrtime();
+    service_lock(service);
+    for (struct vm *vm; (vm = service->dirty_vms); vm_scan(vm, now)) {
+        service->dirty_vms = vm->next_dirty;
+        vm->is_dirty = false;
+    }
+    for (struct vm *vm = service->vms; all && vm; vm = vm->next)
+        vm_scan(vm, now);
+    service_unlock(service);
+    if (all)
+        verified_save();
+}
+
+static bool vm_load(void *service, const char *folder, const char *name, struct error *error)
+{
+    struct vm *vm = NULL;
+    if (name_check("VM name", name, error)) {
+        json_t *record = record_load(path_join(folder, name).text);
+        vm = vm_register(service, name, record, error);
+        json_decref(record);
+    }
+    if (!vm) {
+        error_log(error, "ignoring a folder in %s", folder);
+        return true;
+    }
+    vm->is_recovering = true;
     vm_unlock(vm);
-    return ok;
+    vm_release(vm);
+    return true;
+}
+
+bool reconciler_open(struct service *service, struct error *error)
+{
+    service->reconciler = (struct reconciler){vms_scan, vm_reconcile};
+    verified_load(service->folder.text);
+    return folder_visit(path_join(service->folder.text, "vms").text, vm_load, service, error);
+}
+
+void reconciler_close(void)
+{
+    verified_save();
 }

@@ -1,6 +1,5 @@
 #include "daemon/shutdown.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,8 +7,6 @@
 #include "common/text.h"
 #include "daemon/service/json_file.h"
 #include "daemon/vm/internal.h"
-
-#define SHUTDOWN_REASON "host_shutdown"
 
 enum { SAVERS = 4, BOOT_TIME_SLACK_S = 10 };
 
@@ -23,18 +20,20 @@ struct saving {
 
 static bool save_for_shutdown(struct vm *vm, struct error *error)
 {
-    if (!vm_lock(vm, VM_LIVE, "save", error)) /* which waits for a start under way */
+    /* A VM without a guest is not worth cutting off its export for. */
+    service_lock(vm->service);
+    bool has_guest = vm_state(vm) & VM_LIVE || vm->activity;
+    service_unlock(vm->service);
+    if (!has_guest)
         return true;
-    bool was_running = vm_current_state(vm) == VM_RUNNING;
-    vm_unlock(vm);
-    if (!vm_save(vm, error))
-        return false;
-    if (!was_running || !vm_lock(vm, VM_SAVED, "mark", error))
-        return true;
-    bool ok = vm_commit(vm,
-                        json_pack("{s{ss ss}}", "reason", "code", SHUTDOWN_REASON, "message",
-                                  "the host shut down; it continues when the service next starts"),
-                        error);
+    if (!vm_lock_urgently(vm, VM_LIVE, "save", error))
+        return error->code == ERR_WRONG_STATE || error->code == ERR_VM_NOT_FOUND;
+    json_t *reason = NULL;
+    if (vm_current_state(vm) == VM_RUNNING)
+        reason = json_pack("{ss ss}", "code", REASON_SHUTDOWN, "message",
+                           "the host shut down; it continues when the service next starts");
+    bool ok = vm_save_locked(vm, reason, error);
+    json_decref(reason);
     vm_unlock(vm);
     return ok;
 }
@@ -46,7 +45,7 @@ static void saver_run(void *argument)
         struct error error;
         struct vm *vm = vm_find(saving->service, text_member(entry, "name", ""), &error);
         if (vm && !save_for_shutdown(vm, &error)) {
-            fprintf(stderr, "berthd: %s\n", error.message);
+            error_log(&error, "at shutdown");
             if (saving->failures++ == 0)
                 *saving->error = error;
         }
@@ -69,21 +68,32 @@ bool vms_save_all(struct service *service, struct error *error)
     return !saving.failures;
 }
 
-/* So that restarting the daemon does not start what somebody has stopped. */
+/* Stored files may have only the time of the boot, in seconds since 1970. */
+static bool names_this_boot(const struct service *service, json_t *note)
+{
+    if (json_object_get(note, "boot_id"))
+        return strcmp(text_member(note, "boot_id", ""), service->boot_id) == 0;
+    double uptime = 0;
+    uv_uptime(&uptime);
+    return llabs(member_number(note, "booted") - (wall_clock_now() - (int64_t)uptime)) <=
+           BOOT_TIME_SLACK_S;
+}
+
+/* Restarting the daemon must not start what somebody has stopped. */
 static bool is_first_since_boot(struct service *service)
 {
     struct path path = path_join(service->folder.text, "boot.json");
     struct error error;
-    double uptime = 0;
-    uv_uptime(&uptime);
-    int64_t booted = wall_clock_now() - (int64_t)uptime;
-    json_t *record = json_file_read(path.text, &error);
-    bool is_first = llabs(member_number(record, "booted") - booted) > BOOT_TIME_SLACK_S;
-    json_decref(record);
-    record = json_pack("{sI}", "booted", (json_int_t)booted);
-    if (is_first && !json_file_write(path.text, record, &error))
-        fprintf(stderr, "berthd: %s\n", error.message);
-    json_decref(record);
+    json_t *note = json_file_read(path.text, &error);
+    if (!note && error.code != ERR_FILE_NOT_FOUND)
+        error_log(&error, "taking the host for just booted");
+    bool is_first = !names_this_boot(service, note);
+    bool is_current = !is_first && json_object_get(note, "boot_id");
+    json_decref(note);
+    note = json_pack("{ss}", "boot_id", service->boot_id);
+    if (!is_current && !json_file_write(path.text, note, &error))
+        error_log(&error, "cannot note the host's boot");
+    json_decref(note);
     return is_first;
 }
 
@@ -94,12 +104,12 @@ void vms_start_due(void *service)
     for (size_t i = 0; i < json_array_size(vms); i++) {
         json_t *entry = json_array_get(vms, i);
         const char *reason = text_member(json_object_get(entry, "reason"), "code", "");
-        if (strcmp(reason, SHUTDOWN_REASON) != 0 && !(is_first && member_is_on(entry, "autostart")))
+        if (strcmp(reason, REASON_SHUTDOWN) != 0 && !(is_first && member_is_on(entry, "autostart")))
             continue;
         struct error error;
         struct vm *vm = vm_find(service, text_member(entry, "name", ""), &error);
         if (vm && !vm_start(vm, &error) && error.code != ERR_WRONG_STATE)
-            fprintf(stderr, "berthd: %s\n", error.message);
+            error_log(&error, "at start-up");
         if (vm)
             vm_release(vm);
     }

@@ -19,6 +19,9 @@ static enum error_code file_error_code(int result)
     case UV_ENAMETOOLONG: return ERR_INVALID_FILE;
     case UV_ENOSPC:
     case UV_EFBIG: return ERR_NO_SPACE;
+    case UV_EMFILE:
+    case UV_ENFILE: return ERR_OUT_OF_RESOURCES;
+    case UV_ENOMEM: return ERR_OUT_OF_MEMORY;
     default: return ERR_IO_ERROR;
     }
 }

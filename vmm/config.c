@@ -306,8 +306,7 @@ static bool object_unpack(const struct field *fields, char *object, json_t *pack
             *(uv_file *)(object + field->offset) = MACHINE_NO_FILE;
     const char *name;
     json_t *value;
-    json_object_foreach(packed, name, value)
-    {
+    json_object_foreach (packed, name, value) {
         const struct field *field = fields;
         while (field->kind != END && strcmp(field->name, name) != 0)
             field++;

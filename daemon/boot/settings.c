@@ -5,9 +5,9 @@
 
 #include "common/members.h"
 #include "common/text.h"
+#include "daemon/boot/backends.h"
 #include "daemon/boot/profile.h"
 #include "daemon/boot/seed.h"
-#include "daemon/vm/backends.h"
 #include "devices/block/format.h"
 #include "vmm/engine.h"
 #include "vmm/x86/model.h"

@@ -3,9 +3,10 @@
 #include "common/text.h"
 #include "daemon/service/fields.h"
 #include "daemon/service/json_file.h"
+#include "daemon/store/base.h"
 #include "daemon/store/chain.h"
+#include "daemon/store/folders.h"
 #include "daemon/store/layers.h"
-#include "daemon/store/record.h"
 #include "daemon/store/warm_cache.h"
 
 #define IMAGE_RECORD "image.json"
@@ -99,7 +100,7 @@ bool image_remove(struct service *service, const char *name, struct error *error
 {
     uv_mutex_lock(&service->images_lock);
     bool ok = image_require(service, name, error) &&
-              service_discard(service, image_folder(service, name).text, error);
+              store_discard(service, image_folder(service, name).text, error);
     warm_cache_forget_image(service, name);
     uv_mutex_unlock(&service->images_lock);
     return ok;
@@ -109,9 +110,8 @@ static bool files_link(const char *from, const char *to, struct error *error)
 {
     static const char *const names[] = {IMAGE_DISK, IMAGE_KERNEL, IMAGE_INITRD};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-        struct path source = path_join(from, names[i]);
-        if ((i == 0 || file_exists(source.text)) &&
-            !file_link(source.text, path_join(to, names[i]).text, error))
+        if ((i == 0 || file_exists(path_join(from, names[i]).text)) &&
+            !layer_link(from, to, names[i], error))
             return false;
     }
     return true;
@@ -186,7 +186,7 @@ static bool draft_install(struct image_draft *draft, const char *name, struct er
     struct path folder = image_folder(service, name);
     uv_mutex_lock(&service->images_lock);
     bool ok = may_install(draft, name, error) &&
-              (!file_exists(folder.text) || service_discard(service, folder.text, error)) &&
+              (!file_exists(folder.text) || store_discard(service, folder.text, error)) &&
               file_rename(draft->folder.text, folder.text, error);
     if (ok)
         warm_cache_forget_image(service, name);

@@ -1,4 +1,4 @@
-/* The JSON files that say what the daemon knows. Each carries the version of its format. */
+/* The JSON files in the state folder. Each carries the version of its format. */
 #pragma once
 
 #include <jansson.h>

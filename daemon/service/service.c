@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/members.h"
+#include "common/units.h"
 #include "daemon/service/events.h"
 #include "daemon/service/log.h"
 #include "daemon/service/process.h"
-#include "daemon/shutdown.h"
-#include "daemon/vm/vm.h"
 #include "host/disk.h"
 #include "host/service.h"
 
@@ -61,6 +61,11 @@ void service_notify(struct service *service)
     uv_cond_broadcast(&service->changed);
 }
 
+void service_wake(struct service *service)
+{
+    uv_async_send(&service->wake);
+}
+
 void service_call(struct service *service, void (*function)(void *argument), void *argument)
 {
     struct job job = {.function = function, .argument = argument};
@@ -69,7 +74,7 @@ void service_call(struct service *service, void (*function)(void *argument), voi
     job.next = service->jobs;
     service->jobs = &job;
     service_unlock(service);
-    uv_async_send(&service->wake);
+    service_wake(service);
     uv_sem_wait(&job.done);
     uv_sem_destroy(&job.done);
 }
@@ -87,7 +92,7 @@ static void on_wake(uv_async_t *wake)
         uv_sem_post(&job->done);
         job = next;
     }
-    vms_reconcile(service, false);
+    service->reconciler.scan(service, false);
 }
 
 /* Not libuv's pool: four workers that hang would hold up every other VM. */
@@ -134,15 +139,6 @@ bool service_scratch(struct service *service, struct path *folder, struct error 
     return folder_create_unique(path_join(service->folder.text, "scratch").text, folder, error);
 }
 
-bool service_discard(struct service *service, const char *folder, struct error *error)
-{
-    /* No new folder is made for this, so that it works on a full disk. */
-    char name[64];
-    snprintf(name, sizeof name, "scratch/removed-%llx", (unsigned long long)uv_hrtime());
-    struct path discarded = path_join(service->folder.text, name);
-    return file_rename(folder, discarded.text, error) && file_remove(discarded.text, error);
-}
-
 struct path service_data_path(const struct service *service, const char *name)
 {
     struct path prefix = path_parent(path_parent(service->program.text).text);
@@ -170,7 +166,7 @@ static bool scratch_remove(void *context, const char *folder, const char *name, 
 {
     (void)context;
     if (!file_remove(path_join(folder, name).text, error))
-        fprintf(stderr, "berthd: %s\n", error->message);
+        error_log(error, "cannot empty the scratch folder");
     return true;
 }
 
@@ -191,9 +187,10 @@ bool service_owns_folder(const struct service *service)
 
 static void on_clock(uv_timer_t *clock)
 {
-    log_bound(clock->data, LOG_OF_DAEMON);
-    if (service_owns_folder(clock->data))
-        vms_reconcile(clock->data, true);
+    struct service *service = clock->data;
+    log_bound(service, LOG_OF_DAEMON);
+    if (service_owns_folder(service))
+        service->reconciler.scan(service, true);
     else
         uv_stop(clock->loop);
 }
@@ -213,6 +210,32 @@ static bool loop_open(struct service *service, struct error *error)
     return true;
 }
 
+static bool memory_limit_read(struct service *service, struct error *error)
+{
+    const char *chosen = getenv("BERTH_MEMORY_LIMIT");
+    if ((service->memory_limit = member_number(service->configuration, "memory_limit")))
+        return true;
+    if (chosen && *chosen)
+        return size_parse(chosen, &service->memory_limit) ||
+               error_set(error, ERR_INVALID_FIELD,
+                         "BERTH_MEMORY_LIMIT must be a size such as 64G, not \"%s\"", chosen);
+    uint64_t total = uv_get_total_memory(), allowed = uv_get_constrained_memory();
+    service->memory_limit = (int64_t)(allowed && allowed < total ? allowed : total);
+    return true;
+}
+
+static bool folder_prepare(struct service *service, struct error *error)
+{
+    static const char *const subfolders[] = {"vms", "images", "scratch"};
+    const char *folder = service->folder.text;
+    if (!host_state_folder_create(folder, error) || !folder_take(service, error))
+        return false;
+    for (size_t i = 0; i < sizeof subfolders / sizeof *subfolders; i++)
+        if (!folder_create(path_join(folder, subfolders[i]).text, error))
+            return false;
+    return folder_visit(path_join(folder, "scratch").text, scratch_remove, NULL, error);
+}
+
 bool service_open(struct service *service, const char *folder, json_t *configuration,
                   struct error *error)
 {
@@ -224,20 +247,15 @@ bool service_open(struct service *service, const char *folder, json_t *configura
     uv_mutex_init(&service->images_lock);
     uv_cond_init(&service->changed);
     size_t size = sizeof service->program.text;
-    struct path scratch = path_join(folder, "scratch");
-    return admission_read_limit(service, error) &&
-           file_check(uv_exepath(service->program.text, &size), "find", "berthd", error) &&
-           host_state_folder_create(folder, error) && folder_take(service, error) &&
-           folder_create(path_join(folder, "vms").text, error) &&
-           folder_create(path_join(folder, "images").text, error) &&
-           folder_create(scratch.text, error) &&
-           folder_visit(scratch.text, scratch_remove, NULL, error) && loop_open(service, error) &&
-           vms_load(service, error);
+    if (!file_check(uv_exepath(service->program.text, &size), "find", "berthd", error))
+        return false;
+    if (!memory_limit_read(service, error) || !host_boot_id(service->boot_id, error))
+        return false;
+    return folder_prepare(service, error) && loop_open(service, error);
 }
 
 void service_run(struct service *service)
 {
-    service_detach(service, vms_start_due, service);
     uv_run(&service->loop, UV_RUN_DEFAULT);
     processes_terminate(service);
 }

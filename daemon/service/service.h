@@ -4,21 +4,33 @@
 
 #include <jansson.h>
 
+#include "host/clock.h"
 #include "host/files.h"
 
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)
 
 struct events;
+struct service;
 struct job;
 struct process;
 struct vm;
 
+/* The only calls that go upwards, from the service and the VMs to daemon/reconcile.c. */
+struct reconciler {
+    /* On the loop's thread: looks at the VMs that are marked dirty, or at all. */
+    void (*scan)(struct service *service, bool all);
+    /* Right after a VM's lock is taken: brings its record up to date with its worker. */
+    bool (*reconcile)(struct vm *vm, struct error *error);
+};
+
 struct service {
+    struct reconciler reconciler;
     struct path folder;
     struct path program;   /* berthd itself, which is also the worker */
     json_t *configuration; /* see daemon/service/configuration.h; never changed */
     struct events *events;
+    char boot_id[HOST_BOOT_ID_SIZE];
     int64_t memory_limit; /* for all live VMs together */
     uv_file pid_file;     /* locked, so that a folder has one daemon */
 
@@ -41,12 +53,12 @@ struct service {
     uv_signal_t signals[2];
 };
 
-/* Takes the folder and finds its VMs. Fails with "already_running" if another daemon has it. */
+/* Takes the folder. Fails with ERR_ALREADY_RUNNING if another daemon has it. */
 bool service_open(struct service *service, const char *folder, json_t *configuration,
                   struct error *error);
 
-/* Returns when the daemon should end. Nothing has to be finished first: whatever is cut off is
- * recovered as after a crash, and workers carry on. */
+/* Needs the reconciler. Returns when the daemon should end. Nothing has to be finished first:
+ * whatever is cut off is recovered as after a crash, and workers carry on. */
 void service_run(struct service *service);
 
 /* False once the folder has been deleted. Nobody can reach the daemon then, so it ends. */
@@ -62,6 +74,9 @@ void service_assert_locked(const struct service *service);
 bool service_wait(struct service *service, uint64_t deadline);
 void service_notify(struct service *service);
 
+/* Has the loop scan the VMs that are marked dirty. */
+void service_wake(struct service *service);
+
 /* Runs the function on the loop's thread and waits for it. */
 void service_call(struct service *service, void (*function)(void *argument), void *argument);
 
@@ -71,9 +86,6 @@ bool service_detach(struct service *service, void (*function)(void *argument), v
 /* A new folder beside the VMs and images, to be filled and renamed into place. A daemon removes
  * all of these when it starts. */
 bool service_scratch(struct service *service, struct path *folder, struct error *error);
-
-/* Takes a folder away in one step, then removes its contents. */
-bool service_discard(struct service *service, const char *folder, struct error *error);
 
 /* A file installed with Berth, below share/berth. */
 struct path service_data_path(const struct service *service, const char *name);

@@ -2,7 +2,10 @@
 #include "common/text.h"
 #include "daemon/images/image.h"
 #include "daemon/snapshots/internal.h"
+#include "daemon/store/base.h"
 #include "daemon/store/chain.h"
+#include "daemon/store/drives.h"
+#include "daemon/store/verify.h"
 
 static bool boot_file_copy(const char *from, const char *folder, const char *name,
                            struct error *error)
@@ -15,13 +18,15 @@ static bool vm_copy(struct vm *vm, struct image_draft *draft, struct error *erro
     json_t *overlays = checkpoint_chain(vm->record, DRIVE_BOOT);
     if (!overlays)
         return error_set(error, ERR_NO_BOOT_DISK, "VM %s was not created with --image", vm->name);
+    if (!record_check_present(vm->record, vm->folder.text, error))
+        return false;
     struct chain chain = {0};
     bool ok = drive_open(&chain, vm->record, vm->folder.text, DRIVE_BOOT, overlays, 0,
                          DRIVE_READ_ONLY, error) &&
               image_flatten(draft, &chain, error);
     chain_close(&chain);
     struct direct_boot boot;
-    if (!ok || !vm_direct_boot(vm, &boot))
+    if (!ok || !record_direct_boot(vm->record, vm->folder.text, &boot))
         return ok;
     json_object_set_new(draft->record, "append", json_string(boot.append));
     return boot_file_copy(boot.kernel.text, draft->folder.text, IMAGE_KERNEL, error) &&

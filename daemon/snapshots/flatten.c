@@ -1,15 +1,15 @@
-/* Keeps the present's chains short however many snapshots there are. A run of frozen layers is
+/* Keeps the current chains short however many snapshots there are. A run of frozen layers is
  * copied into one, which later checkpoints stand on, while earlier ones keep the originals. Runs
  * grow geometrically, so a byte is copied a logarithmic number of times. */
-#include <string.h>
-
 #include "common/members.h"
 #include "daemon/snapshots/internal.h"
+#include "daemon/store/checksums.h"
+#include "daemon/store/drives.h"
 
-/* The second keeps all of a VM's files within what one message to its worker can carry. */
+/* The limit for all drives together keeps a VM's files within one message to its worker. */
 enum { DEPTH_LIMIT = 12, DEPTH_LIMIT_OF_ALL = 96 };
 
-/* How many layers, from under the top one on. */
+/* How many layers to copy, starting just under the top one. */
 static size_t run_choose(const char *folder, json_t *names)
 {
     size_t count = json_array_size(names) - 1, length = 0;
@@ -30,7 +30,7 @@ static bool run_copy(struct vm *vm, const char *drive, json_t *names, size_t len
     bool ok =
         drive_open(&chain, vm->record, vm->folder.text, drive, names, 1, DRIVE_READ_ONLY, error);
     for (size_t i = 1; ok && i <= length; i++)
-        ok = vm_layer_check(vm, item_text(names, i), error);
+        ok = record_check_layer(vm->record, vm->folder.text, item_text(names, i), error);
     uv_file file = ok ? layer_create(vm->folder.text, copy, error) : -1;
     for (unsigned i = 0; i < chain.count; i++)
         layers[i + (i >= length)] = chain.layers[i];
@@ -42,44 +42,35 @@ static bool run_copy(struct vm *vm, const char *drive, json_t *names, size_t len
     return ok;
 }
 
-/* Every chain that has the run's first layer has the rest of it below. */
-static bool run_replace(struct vm *vm, const char *drive, const char *first, size_t length,
-                        const char *copy, struct error *error)
+static bool is_too_deep(struct vm *vm, const char *drive, size_t depth)
 {
-    json_t *draft = json_deep_copy(vm->record), *checkpoint;
-    for (size_t m = 0; (checkpoint = record_checkpoint(draft, m)); m++) {
-        json_t *names = checkpoint_chain(checkpoint, drive);
-        for (size_t i = 0; i < json_array_size(names); i++) {
-            if (strcmp(item_text(names, i), first) != 0)
-                continue;
-            json_array_set_new(names, i, json_string(copy));
-            for (size_t removed = 1; removed < length; removed++)
-                json_array_remove(names, i + 1);
-        }
-    }
-    json_object_set_new(draft, "restack", json_true());
-    bool ok = vm_store(vm, draft, error);
-    json_decref(draft);
-    return ok && vm_sync_disks(vm, error);
+    return depth >= 3 &&
+           (depth > DEPTH_LIMIT ||
+            depth * json_object_size(checkpoint_chains(vm->record)) > DEPTH_LIMIT_OF_ALL ||
+            depth + json_array_size(drive_base(vm->record, drive)) >= CHAIN_LIMIT - 1);
+}
+
+static bool drive_flatten(struct vm *vm, const char *drive, json_t *names, struct error *error)
+{
+    size_t length = run_choose(vm->folder.text, names);
+    struct layer_name copy = layer_name_new("qcow2");
+    if (!run_copy(vm, drive, names, length, copy.text, error))
+        return false;
+    json_t *draft = vm_draft(vm);
+    drive_replace_overlays(draft, drive, item_text(names, 1), length, copy.text);
+    record_set_flag(draft, RECORD_DISKS_STALE, true);
+    return vm_commit(vm, draft, error) && vm_refresh_disks(vm, error);
 }
 
 bool vm_flatten_disks(struct vm *vm, struct error *error)
 {
-    json_t *drives = json_incref(json_object_get(vm->record, "overlays"));
+    json_t *chains = json_incref(checkpoint_chains(vm->record)), *names;
+    const char *drive;
     bool ok = true;
-    for (void *at = json_object_iter(drives); ok && at; at = json_object_iter_next(drives, at)) {
-        const char *drive = json_object_iter_key(at);
-        json_t *names = json_object_iter_value(at);
-        size_t depth = json_array_size(names);
-        if (depth < 3 ||
-            (depth <= DEPTH_LIMIT && depth * json_object_size(drives) <= DEPTH_LIMIT_OF_ALL &&
-             depth + json_array_size(record_drive_base(vm->record, drive)) < CHAIN_LIMIT - 1))
-            continue;
-        size_t length = run_choose(vm->folder.text, names);
-        struct layer_name copy = layer_name_new("qcow2");
-        ok = run_copy(vm, drive, names, length, copy.text, error) &&
-             run_replace(vm, drive, item_text(names, 1), length, copy.text, error);
+    json_object_foreach (chains, drive, names) {
+        if (ok && is_too_deep(vm, drive, json_array_size(names)))
+            ok = drive_flatten(vm, drive, names, error);
     }
-    json_decref(drives);
+    json_decref(chains);
     return ok;
 }

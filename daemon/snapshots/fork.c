@@ -1,23 +1,22 @@
 /* A fork is a VM of its own from the start: its folder has links to all that it shares. */
-
-#include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/settings.h"
 #include "daemon/snapshots/internal.h"
+#include "daemon/store/checkpoint.h"
+#include "daemon/store/folders.h"
 #include "daemon/vm/agent.h"
 
 /* A guest whose agent takes longer is introduced before its first command instead. */
 enum { INTRODUCTION_PATIENCE_S = 2 };
 
-/* The parent's, with ports that the host chooses, and then the caller's changes. */
+/* The parent's settings, with ports that the host chooses, and then the caller's changes. */
 static json_t *settings_derive(struct vm *parent, json_t *source, json_t *request,
                                struct error *error)
 {
     json_t *changes = json_copy(request);
     json_object_del(changes, "name");
     json_object_del(changes, "snapshot");
-    json_t *inherited = settings_revert(json_object_get(parent->record, "settings"),
-                                        json_object_get(source, "settings"));
+    json_t *inherited = settings_revert(record_settings(parent->record), record_settings(source));
     json_t *ports = json_object_get(inherited, "publish");
     for (size_t i = 0; i < json_array_size(ports); i++)
         json_object_set_new(json_array_get(ports, i), "host_port", json_integer(0));
@@ -33,56 +32,23 @@ static json_t *settings_derive(struct vm *parent, json_t *source, json_t *reques
     return settings;
 }
 
-/* The parent's frozen files stay its own to merge into. A fork takes those that it stands on. */
-static void frozen_inherit(json_t *record, json_t *parent, json_t *checkpoint)
-{
-    json_t *frozen = json_object_get(parent, "frozen");
-    for (void *at = json_object_iter(frozen); at; at = json_object_iter_next(frozen, at)) {
-        const char *path = json_object_iter_key(at);
-        json_t *entry = json_object_iter_value(at);
-        if (checkpoint_chain(checkpoint, path) || !checkpoint_chain(parent, path))
-            json_object_set_new(
-                member_object(record, "frozen"), path,
-                json_pack("{so}", "layers", json_deep_copy(json_object_get(entry, "layers"))));
-    }
-}
-
-static bool folder_fill(struct vm *parent, json_t *checkpoint, json_t *record, const char *folder,
-                        struct error *error)
-{
-    member_copy(record, parent->record, "base");
-    frozen_inherit(record, parent->record, checkpoint);
-    json_t *files = json_object(), *sums = member_object(record, "checksums");
-    record_base_files(record, files);
-    checkpoint_files(checkpoint, files);
-    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
-        member_copy(sums, json_object_get(parent->record, "checksums"), json_object_iter_key(at));
-    bool ok = layers_link(parent->folder.text, folder, files, error) &&
-              record_continue(record, folder, checkpoint, parent->folder.text, error);
-    json_decref(files);
-    record_mark_as_copy(record);
-    json_object_set_new(record, "is_unborn", json_true());
-    return ok;
-}
-
-/* Returns it with its turn taken. */
+/* Returns the child locked, or NULL. */
 static struct vm *child_create(struct vm *parent, json_t *checkpoint, json_t *settings,
                                json_t *request, struct error *error)
 {
+    struct service *service = parent->service;
     struct path folder;
-    if (!service_scratch(parent->service, &folder, error))
+    if (!service_scratch(service, &folder, error))
         return NULL;
-    json_t *record = vm_record_begin(settings);
-    json_object_set_new(record, "forked_from",
-                        json_pack("{ss sO*}", "vm", parent->name, "snapshot",
-                                  json_object_get(request, "snapshot")));
-    struct vm *child = folder_fill(parent, checkpoint, record, folder.text, error)
-                           ? vm_enter(parent->service, text_member(request, "name", ""),
-                                      folder.text, record, error)
-                           : NULL;
+    struct fork_origin origin = {parent->name, text_member(request, "snapshot", NULL),
+                                 parent->folder.text, parent->record, checkpoint};
+    json_t *record = record_create(settings, service->boot_id);
+    struct vm *child = NULL;
+    if (record_fork(record, folder.text, &origin, error))
+        child = vm_install(service, text_member(request, "name", ""), folder.text, record, error);
     json_decref(record);
     if (!child)
-        file_remove(folder.text, &(struct error){0});
+        store_discard_scratch(folder.text);
     return child;
 }
 
@@ -127,8 +93,9 @@ struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct
         return NULL;
     bool has_memory = vm_phase(child) == PHASE_SAVED;
     bool ok = vm_run(child, error) || error_prefix(error, "cannot start the fork %s", child->name);
-    if (!ok)
-        vm_finish_removal(child, &(struct error){0});
+    struct error again;
+    if (!ok && !vm_remove_locked(child, true, NULL, &again))
+        error_log(&again, "a fork that could not start is left over");
     vm_unlock(child);
     if (!ok) {
         vm_release(child);

@@ -1,13 +1,15 @@
-/* Two layers become one when every checkpoint that has the lower sees it only through the upper,
- * and no fork has either. One is then written where the other hides it, so that the chain reads the
- * same throughout, and the record drops the other last. */
+/* Merges neighbouring layers of a disk. Two become one when every checkpoint that has the lower
+ * sees it only through the upper, and no fork has either. A merge writes only to the parts of one
+ * layer that do not show in the chain, so the disk reads the same throughout. The record drops the
+ * other layer last. */
 #include <string.h>
 
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/snapshots/internal.h"
-#include "host/service.h"
-#include "vmm/worker/worker.h"
+#include "daemon/store/checksums.h"
+#include "daemon/store/drives.h"
+#include "daemon/store/user_files.h"
 
 /* A running guest's top layer is merged in a pause. A larger one is first frozen under another and
  * merged while the guest runs, a few times over. */
@@ -15,33 +17,48 @@ enum { PAUSED_MERGE_SIZE = 16 << 20, LIVE_ROUNDS = 4 };
 
 struct pair {
     const char *drive;
-    json_t *names; /* a chain that has both */
-    size_t upper;  /* its index there; under the last overlay lies the user's file */
+    json_t *names; /* a chain that has both layers */
+    size_t upper;  /* the upper one's index; under the last overlay lies the user's file */
 };
 
-static bool is_thawing(struct vm *vm, const char *drive)
+static const char *upper_name(const struct pair *pair)
 {
-    json_t *entry = json_object_get(json_object_get(vm->record, "frozen"), drive), *snapshot;
+    return item_text(pair->names, pair->upper);
+}
+
+/* "" for the user's file. */
+static const char *lower_name(const struct pair *pair)
+{
+    return item_text(pair->names, pair->upper + 1);
+}
+
+/* Whether the overlays may be merged into the user's file, as nothing needs it frozen any more. */
+static bool may_write_back(struct vm *vm, const char *drive)
+{
+    if (!record_owns_file(vm->record, drive))
+        return false;
+    json_t *snapshot;
     for (size_t i = 1; (snapshot = record_checkpoint(vm->record, i)); i++)
         if (checkpoint_chain(snapshot, drive))
             return false;
-    char user[NAME_LIMIT + 1];
-    return member_is_on(entry, "is_owner") && !vm_file_has_other_user(vm, drive, true, user);
+    /* For any other failure the merge is tried, so that it is logged and repeated. */
+    struct error refusal;
+    return vm_may_use_file(vm, drive, true, &refusal) || refusal.code != ERR_FILE_IN_USE;
 }
 
 /* For each overlay, the one that lies on it in every chain; or "" if there is no such one. */
-static json_t *covers_find(json_t *record, const char *drive)
+static json_t *uppers_find(json_t *record, const char *drive)
 {
-    json_t *covers = json_object(), *checkpoint;
-    for (size_t m = 0; (checkpoint = record_checkpoint(record, m)); m++) {
+    json_t *uppers = json_object(), *checkpoint;
+    for (size_t c = 0; (checkpoint = record_checkpoint(record, c)); c++) {
         json_t *names = checkpoint_chain(checkpoint, drive);
         for (size_t i = 0; i < json_array_size(names); i++) {
-            const char *cover = i ? item_text(names, i - 1) : "", *name = item_text(names, i);
-            bool agrees = !strcmp(text_member(covers, name, cover), cover);
-            json_object_set_new(covers, name, json_string(agrees ? cover : ""));
+            const char *upper = i ? item_text(names, i - 1) : "", *name = item_text(names, i);
+            bool agrees = !strcmp(text_member(uppers, name, upper), upper);
+            json_object_set_new(uppers, name, json_string(agrees ? upper : ""));
         }
     }
-    return covers;
+    return uppers;
 }
 
 static bool is_being_written(struct vm *vm, const struct pair *pair)
@@ -50,123 +67,129 @@ static bool is_being_written(struct vm *vm, const struct pair *pair)
            pair->names == checkpoint_chain(vm->record, pair->drive);
 }
 
-/* From the bottom up, so that each byte moves once. */
+static bool pair_can_merge(struct vm *vm, const struct pair *pair, json_t *uppers, bool writes_back)
+{
+    const char *folder = vm->folder.text, *upper = upper_name(pair), *lower = lower_name(pair);
+    if (!*lower)
+        return writes_back && layer_is_private(folder, upper);
+    return !strcmp(text_member(uppers, lower, ""), upper) && layer_is_private(folder, lower) &&
+           layer_is_private(folder, upper);
+}
+
+/* Looks from the bottom up, so that each byte moves once. */
 static bool pair_find(struct vm *vm, bool thorough, struct pair *pair)
 {
-    const char *folder = vm->folder.text;
-    json_t *covers = covers_find(vm->record, pair->drive), *checkpoint;
-    bool thaws = is_thawing(vm, pair->drive), found = false;
-    for (size_t m = 0; !found && (checkpoint = record_checkpoint(vm->record, m)); m++) {
+    json_t *uppers = uppers_find(vm->record, pair->drive), *checkpoint;
+    bool writes_back = may_write_back(vm, pair->drive), found = false;
+    for (size_t c = 0; !found && (checkpoint = record_checkpoint(vm->record, c)); c++) {
         pair->names = checkpoint_chain(checkpoint, pair->drive);
         for (pair->upper = json_array_size(pair->names); !found && pair->upper > 0;) {
-            const char *lower = item_text(pair->names, pair->upper--);
-            const char *upper = item_text(pair->names, pair->upper);
-            found = (*lower ? !strcmp(text_member(covers, lower, ""), upper) &&
-                                  layer_is_private(folder, lower)
-                            : thaws) &&
-                    layer_is_private(folder, upper) &&
-                    (thorough || thaws || !is_being_written(vm, pair));
+            pair->upper--;
+            found = pair_can_merge(vm, pair, uppers, writes_back) &&
+                    (thorough || writes_back || !is_being_written(vm, pair));
         }
     }
-    json_decref(covers);
+    json_decref(uppers);
     return found;
 }
 
-static bool layer_drop(struct vm *vm, const char *drive, const char *name, struct error *error)
-{
-    json_t *draft = json_deep_copy(vm->record), *checkpoint;
-    for (size_t m = 0; (checkpoint = record_checkpoint(draft, m)); m++) {
-        json_t *names = checkpoint_chain(checkpoint, drive);
-        for (size_t i = json_array_size(names); i-- > 0;)
-            if (!strcmp(item_text(names, i), name))
-                json_array_remove(names, i);
-    }
-    if (json_array_size(checkpoint_chain(draft, drive)) == 0) {
-        json_object_del(json_object_get(draft, "overlays"), drive);
-        json_object_del(json_object_get(draft, "frozen"), drive);
-    }
-    if (vm_phase(vm) == PHASE_STARTED)
-        json_object_set_new(draft, "restack", json_true());
-    bool ok = vm_store(vm, draft, error);
-    json_decref(draft);
-    return ok;
-}
-
-/* What is about to be written must not be taken for damaged. "" is the user's file. */
+/* Forgets the checksum of the layer that is about to change, or it would be taken for damaged. */
 static bool layer_unseal(struct vm *vm, const char *drive, const char *name, struct error *error)
 {
-    json_t *draft = json_deep_copy(vm->record);
+    json_t *draft = vm_draft(vm);
     if (*name)
-        json_object_del(json_object_get(draft, "checksums"), name);
+        record_unseal(draft, name);
     else
-        drive_forget_identity(draft, drive);
-    bool ok = json_equal(draft, vm->record) || vm_store(vm, draft, error);
-    json_decref(draft);
-    return ok;
+        drive_unpin(draft, drive);
+    return vm_commit(vm, draft, error);
 }
 
-/* Or damage would come out of the merge with a good checksum. */
-bool vm_layer_check(struct vm *vm, const char *name, struct error *error)
+static bool overlay_drop(struct vm *vm, const char *drive, const char *name, struct error *error)
 {
-    return !*name ||
-           layer_check(vm->folder.text, name,
-                       json_object_get(json_object_get(vm->record, "checksums"), name), error);
+    json_t *draft = vm_draft(vm);
+    drive_drop_overlay(draft, drive, name);
+    record_set_flag(draft, RECORD_DISKS_STALE, vm_phase(vm) == PHASE_STARTED);
+    /* Without its last overlay, the guest depends on the user's file directly. */
+    if (!checkpoint_chain(draft, drive) && vm_phase(vm) != PHASE_STOPPED) {
+        if (!record_note_user_files(draft, false, error)) {
+            json_decref(draft);
+            return false;
+        }
+        if (vm_phase(vm) == PHASE_SAVED)
+            checkpoint_pin_user_files(draft);
+    }
+    return vm_commit(vm, draft, error) && vm_refresh_disks(vm, error);
+}
+
+/* Copies the lower layer up if `absorbs`, and otherwise the upper one down. */
+static bool pair_copy(struct vm *vm, const struct pair *pair, struct chain *chain, bool absorbs,
+                      struct error *error)
+{
+    if (!drive_open(chain, vm->record, vm->folder.text, pair->drive, pair->names, pair->upper,
+                    (int)pair->upper + !absorbs, error))
+        return false;
+    /* A live worker holds a lock of its own on the user's file. */
+    if (!*lower_name(pair) && vm_phase(vm) != PHASE_STARTED &&
+        !chain_lock_layer(chain, 1, true, error))
+        return false;
+    if (!layer_unseal(vm, pair->drive, absorbs ? upper_name(pair) : lower_name(pair), error))
+        return false;
+    if (absorbs)
+        return block_chain_absorb(chain->layers, chain->count, error);
+    return block_chain_commit(chain->layers, chain->count, 1, error);
 }
 
 static bool pair_write(struct vm *vm, const struct pair *pair, struct error *error)
 {
-    const char *folder = vm->folder.text, *upper = item_text(pair->names, pair->upper);
-    const char *lower = item_text(pair->names, pair->upper + 1);
-    bool is_live = vm_phase(vm) == PHASE_STARTED;
-    /* A worker does not expect a frozen layer to gain anything that it would read. */
-    bool absorbs = !is_live && *lower && layer_space(folder, lower) < layer_space(folder, upper);
+    const char *folder = vm->folder.text, *upper = upper_name(pair), *lower = lower_name(pair);
+    /* Verify the layers first: the result gets a new checksum, which would hide existing damage. */
+    if (!record_check_layer(vm->record, folder, upper, error) ||
+        (*lower && !record_check_layer(vm->record, folder, lower, error)))
+        return false;
+    /* The smaller layer moves. But a worker caches which clusters a layer has, so under a running
+     * guest nothing may move up. */
+    bool absorbs = vm_phase(vm) != PHASE_STARTED && *lower &&
+                   layer_space(folder, lower) < layer_space(folder, upper);
     struct chain chain = {0};
-    bool ok = vm_layer_check(vm, upper, error) && vm_layer_check(vm, lower, error) &&
-              drive_open(&chain, vm->record, folder, pair->drive, pair->names, pair->upper,
-                         (int)pair->upper + !absorbs, error) &&
-              (*lower || is_live || host_file_lock(chain.layers[1].file, true) ||
-               error_set(error, ERR_FILE_IN_USE, "%s is in use", pair->drive)) &&
-              layer_unseal(vm, pair->drive, absorbs ? upper : lower, error) &&
-              (absorbs ? block_chain_absorb(chain.layers, chain.count, error)
-                       : block_chain_commit(chain.layers, chain.count, 1, error));
+    bool ok = pair_copy(vm, pair, &chain, absorbs, error);
     chain_close(&chain);
-    return ok && layer_drop(vm, pair->drive, absorbs ? lower : upper, error) &&
-           vm_sync_disks(vm, error);
+    return ok && overlay_drop(vm, pair->drive, absorbs ? lower : upper, error);
 }
 
-/* The restack makes the worker write out its tables. */
 static bool pair_write_paused(struct vm *vm, const struct pair *pair, struct error *error)
 {
     bool was_running = vm_current_state(vm) == VM_RUNNING;
-    bool ok = (!was_running || vm_quiesce(vm, error)) &&
-              supervisor_catch_up(vm, vm_reopen_disks(vm, error)) && pair_write(vm, pair, error);
+    bool ok = !was_running || vm_quiesce(vm, error);
+    /* Reopening makes the worker write out its tables. */
+    ok = ok && vm_reopen_disks(vm, error);
+    ok = ok && pair_write(vm, pair, error);
     if (was_running)
         vm_unquiesce(vm);
     return ok;
 }
 
 /* Writing to part of a large cluster moves the rest of it, which a running guest may be reading. */
-static bool has_large_clusters(struct vm *vm, const struct pair *pair)
+static bool lower_inspect(struct vm *vm, const struct pair *pair, bool *has_large_clusters,
+                          struct error *error)
 {
-    struct error ignored;
     struct chain chain = {.is_in_use = true};
     struct block_description lower;
-    bool is_fine = drive_open(&chain, vm->record, vm->folder.text, pair->drive, pair->names,
-                              pair->upper + 1, DRIVE_READ_ONLY, &ignored) &&
-                   block_layer_glance(chain.layers[0], &lower, &ignored) &&
-                   lower.cluster_size <= BLOCK_OVERLAY_CLUSTER_SIZE;
+    bool ok = drive_open(&chain, vm->record, vm->folder.text, pair->drive, pair->names,
+                         pair->upper + 1, DRIVE_READ_ONLY, error) &&
+              block_layer_glance(chain.layers[0], &lower, error);
+    *has_large_clusters = ok && lower.cluster_size > BLOCK_OVERLAY_CLUSTER_SIZE;
     chain_close(&chain);
-    return !is_fine;
+    return ok;
 }
 
 static bool top_freeze(struct vm *vm, const char *drive, struct error *error)
 {
-    json_t *draft = json_deep_copy(vm->record);
-    json_object_set_new(draft, "restack", json_true());
-    bool ok = drive_push_overlay(draft, vm->folder.text, drive, error) &&
-              vm_store(vm, draft, error) && vm_sync_disks(vm, error);
+    json_t *draft = vm_draft(vm);
+    record_set_flag(draft, RECORD_DISKS_STALE, true);
+    if (drive_push_overlay(draft, vm->folder.text, drive, error))
+        return vm_commit(vm, draft, error) && vm_refresh_disks(vm, error);
     json_decref(draft);
-    return ok;
+    return false;
 }
 
 static bool pair_merge(struct vm *vm, const struct pair *pair, unsigned *rounds,
@@ -174,11 +197,14 @@ static bool pair_merge(struct vm *vm, const struct pair *pair, unsigned *rounds,
 {
     if (vm_phase(vm) != PHASE_STARTED)
         return pair_write(vm, pair, error);
-    if (has_large_clusters(vm, pair))
+    bool has_large_clusters;
+    if (!lower_inspect(vm, pair, &has_large_clusters, error))
+        return false;
+    if (has_large_clusters)
         return pair_write_paused(vm, pair, error);
     if (!is_being_written(vm, pair))
         return pair_write(vm, pair, error);
-    if (layer_space(vm->folder.text, item_text(pair->names, 0)) > PAUSED_MERGE_SIZE &&
+    if (layer_space(vm->folder.text, upper_name(pair)) > PAUSED_MERGE_SIZE &&
         (*rounds)++ < LIVE_ROUNDS)
         return top_freeze(vm, pair->drive, error);
     return pair_write_paused(vm, pair, error);
@@ -186,17 +212,19 @@ static bool pair_merge(struct vm *vm, const struct pair *pair, unsigned *rounds,
 
 bool vm_merge_disks(struct vm *vm, bool thorough, struct error *error)
 {
-    json_t *drives = json_incref(json_object_get(vm->record, "overlays"));
+    /* Each merge replaces the record, so what is used of it needs a reference. */
+    json_t *chains = json_incref(checkpoint_chains(vm->record)), *names;
+    const char *drive;
     bool ok = true;
-    for (void *at = json_object_iter(drives); ok && at; at = json_object_iter_next(drives, at)) {
-        struct pair pair = {.drive = json_object_iter_key(at)};
+    json_object_foreach (chains, drive, names) {
+        struct pair pair = {.drive = drive};
         for (unsigned rounds = 0; ok && pair_find(vm, thorough, &pair);) {
-            json_incref(pair.names); /* the record that has it is about to be replaced */
+            json_incref(pair.names);
             ok = pair_merge(vm, &pair, &rounds, error);
             json_decref(pair.names);
             vm_delete_unreferenced(vm);
         }
     }
-    json_decref(drives);
+    json_decref(chains);
     return ok;
 }

@@ -1,9 +1,7 @@
-/* Snapshots, forks and archives of VMs. Calls block and take turns, as in daemon/vm/vm.h. */
+/* Snapshots, forks, archives and removal. Calls block and lock the VM, as in daemon/vm/vm.h. */
 #pragma once
 
 #include "daemon/vm/vm.h"
-
-enum { SNAPSHOT_LIMIT = 1000 };
 
 /* Descriptions are new references. The list is oldest first, so parents come before children. */
 json_t *vm_snapshots_describe(struct vm *vm);
@@ -11,7 +9,8 @@ json_t *vm_snapshot_describe(struct vm *vm, const char *name, struct error *erro
 
 bool vm_snapshot_take(struct vm *vm, const char *name, bool live, struct error *error);
 
-/* Drops the present. The VM then runs if the snapshot has memory, and is stopped otherwise. */
+/* Drops the current state. The VM then runs if the snapshot has memory, and is stopped otherwise.
+ */
 bool vm_snapshot_restore(struct vm *vm, const char *name, struct error *error);
 bool vm_snapshot_remove(struct vm *vm, const char *name, struct error *error);
 
@@ -22,6 +21,10 @@ struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct
 /* As vm_start(), but a VM that has never run continues from a cached snapshot of its image and
  * shape. If there is none, it boots, and leaves one there once its agent answers. */
 bool vm_start_warm(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error);
+
+/* Without `force`, refuses to drop a live or saved guest, or writes that belong in a user's file.
+ * With it, adds a description to the array `dropped` for each such loss but a live guest. */
+bool vm_remove(struct vm *vm, bool force, json_t *dropped, struct error *error);
 
 /* Reads everything that the VM needs. Returns {files, size, damage}, or NULL if it cannot look. */
 json_t *vm_verify(struct vm *vm, struct error *error);

@@ -1,4 +1,4 @@
-/* Starting from the cache of booted machines. The key covers all that decides a boot, so an entry
+/* Starts VMs from the cache of booted machines. The key covers all that decides a boot, so an entry
  * that is out of date is never found again. */
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,11 +9,15 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/settings.h"
-#include "daemon/images/image.h"
 #include "daemon/snapshots/internal.h"
+#include "daemon/store/base.h"
+#include "daemon/store/checkpoint.h"
 #include "daemon/store/warm_cache.h"
 #include "daemon/vm/agent.h"
-#include "daemon/vm/backends.h"
+
+struct warm_key {
+    char text[33];
+};
 
 enum { AGENT_PATIENCE_S = 10 };
 
@@ -30,36 +34,40 @@ static const char settling_script[] =
 /* User data is meant to run in each new VM, and a --disk holds what the last one left. */
 static bool is_eligible(struct vm *vm)
 {
-    json_t *settings = json_object_get(vm->record, "settings");
-    return vm_phase(vm) == PHASE_STOPPED && !file_exists(vm_path(vm, VM_LOG).text) &&
-           json_object_size(json_object_get(vm->record, "overlays")) == 1 &&
-           json_array_size(checkpoint_chain(vm->record, DRIVE_BOOT)) == 1 &&
-           !strcmp(item_text(checkpoint_chain(vm->record, DRIVE_BOOT), 0), LAYER_FIRST_OVERLAY) &&
+    json_t *settings = record_settings(vm->record),
+           *chain = checkpoint_chain(vm->record, DRIVE_BOOT);
+    return record_has_flag(vm->record, RECORD_UNUSED) &&
+           json_object_size(checkpoint_chains(vm->record)) == 1 && json_array_size(chain) == 1 &&
+           !strcmp(item_text(chain, 0), LAYER_FIRST_OVERLAY) &&
            !json_array_size(json_object_get(settings, "disks")) &&
            !json_object_get(settings, "user_data") &&
            !json_object_get(settings, "user_data_base64");
 }
 
-static void identity_add(json_t *facts, const char *path)
+/* The change time of one of the VM's own files moves with each new link, so it is left out. */
+static void file_add(json_t *facts, struct vm *vm, const char *path)
 {
-    uv_stat_t status = {0};
-    if (*path)
-        file_stat(path, &status, &(struct error){0});
+    struct error missing; /* the start then fails, if it needs the file */
+    uv_stat_t status;
+    if (!file_stat(path, &status, &missing))
+        status = (uv_stat_t){0};
+    bool is_own = !strcmp(path_parent(path).text, vm->folder.text);
     json_array_append_new(
-        facts, json_pack("[IIII]", (json_int_t)status.st_ino, (json_int_t)status.st_size,
-                         (json_int_t)status.st_mtim.tv_sec, (json_int_t)status.st_mtim.tv_nsec));
+        facts, json_pack("[IIIII]", (json_int_t)status.st_ino, (json_int_t)status.st_size,
+                         (json_int_t)status.st_mtim.tv_sec, (json_int_t)status.st_mtim.tv_nsec,
+                         (json_int_t)(is_own ? 0 : host_file_change_time(&status))));
 }
 
 static struct warm_key key_of(struct vm *vm)
 {
-    json_t *facts = json_pack("[oO]", settings_of_boot(json_object_get(vm->record, "settings")),
-                              json_object_get(vm->record, "base"));
+    json_t *facts =
+        json_pack("[oO]", settings_of_boot(record_settings(vm->record)), record_base(vm->record));
     struct direct_boot boot;
-    vm_direct_boot(vm, &boot);
-    identity_add(facts, boot.kernel.text);
-    identity_add(facts, boot.initrd.text);
-    identity_add(facts, vm_path(vm, IMAGE_DISK).text);
-    identity_add(facts, vm->service->program.text);
+    record_direct_boot(vm->record, vm->folder.text, &boot);
+    file_add(facts, vm, boot.kernel.text);
+    file_add(facts, vm, boot.initrd.text);
+    file_add(facts, vm, vm_path(vm, IMAGE_DISK).text);
+    file_add(facts, vm, vm->service->program.text);
     char *text = json_dumps(facts, JSON_COMPACT | JSON_SORT_KEYS);
     XXH128_hash_t hash = XXH3_128bits(text, text ? strlen(text) : 0);
     struct warm_key key;
@@ -70,119 +78,145 @@ static struct warm_key key_of(struct vm *vm)
     return key;
 }
 
-/* The VM's own overlay is still empty, and goes on top. */
-static bool checkpoint_adopt(struct vm *vm, json_t *checkpoint, const char *key,
-                             struct error *error)
+enum warm_outcome { WARM_MISS, WARM_STARTED, WARM_FAILED };
+
+/* After a miss the VM is as it was, and may boot. */
+static enum warm_outcome cached_start(struct vm *vm, const char *key, struct error *error)
 {
-    json_t *draft = json_deep_copy(vm->record);
-    json_array_extend(checkpoint_chain(draft, DRIVE_BOOT),
-                      checkpoint_chain(checkpoint, DRIVE_BOOT));
-    json_object_update(member_object(draft, "checksums"), json_object_get(checkpoint, "checksums"));
-    member_copy(draft, checkpoint, "state");
-    member_copy(draft, checkpoint, "seed");
-    member_copy(draft, checkpoint, VM_FIRMWARE);
-    json_object_set_new(json_object_get(draft, "state"), "is_copy", json_true());
-    json_object_set_new(draft, "phase", json_string(vm_phase_name(PHASE_SAVED)));
-    json_object_set_new(draft, "warm", json_string(key));
-    if (*text_member(checkpoint, "seed",
-                     "")) /* cloud-init has named it after the one that booted */
-        json_object_set_new(draft, "identity", json_string("host_name"));
-    bool ok = vm_store(vm, draft, error);
-    json_decref(draft);
-    return ok;
+    json_t *draft = vm_draft(vm);
+    if (!warm_cache_adopt(vm->service, key, draft, vm->folder.text)) {
+        json_decref(draft);
+        vm_delete_unreferenced(vm);
+        return WARM_MISS;
+    }
+    json_t *before = vm_record(vm);
+    if (vm_commit(vm, draft, error) && vm_run(vm, error)) {
+        json_decref(before);
+        return WARM_STARTED;
+    }
+    error_log(error, "VM %s cannot start from the warm cache", vm->name);
+    if (error->code == ERR_STATE_DAMAGED || error->code == ERR_STATE_TRUNCATED ||
+        error->code == ERR_DAMAGED_IMAGE)
+        warm_cache_drop(vm->service, key);
+    bool has_run = vm_phase(vm) == PHASE_STARTED;
+    bool is_undone = !has_run && vm_commit(vm, json_incref(before), error);
+    json_decref(before);
+    vm_delete_unreferenced(vm);
+    return is_undone ? WARM_MISS : WARM_FAILED;
 }
 
-/* False if the VM is as it was, and may as well boot. */
-static bool hit_try(struct vm *vm, const char *key, bool *ok, struct error *error)
+static bool warming_set(struct vm *vm, bool is_warming, struct error *error)
 {
-    json_t *checkpoint = warm_cache_link(vm->service, key, vm->folder.text);
-    json_t *before = json_incref(vm->record);
-    bool is_adopted = checkpoint && checkpoint_adopt(vm, checkpoint, key, error);
-    *ok = is_adopted && vm_run(vm, error);
-    bool is_settled =
-        *ok ||
-        (is_adopted && (vm_phase(vm) != PHASE_SAVED || !vm_store(vm, before, &(struct error){0})));
-    json_decref(before);
-    json_decref(checkpoint);
-    if (!is_settled) {
-        vm_delete_unreferenced(vm);
-        file_remove(vm_path(vm, VM_LOG).text, &(struct error){0});
-    }
-    return is_settled;
+    json_t *draft = vm_draft(vm);
+    record_set_flag(draft, RECORD_WARMING, is_warming);
+    return vm_commit(vm, draft, error);
 }
 
 bool vm_finish_warming(struct vm *vm, struct error *error)
 {
-    if (!member_is_on(vm->record, "is_warming"))
+    if (!record_has_flag(vm->record, RECORD_WARMING))
         return true;
-    json_t *settings = json_object_get(vm->record, "settings");
-    return vm_change_backends(vm, settings, settings, error) &&
-           vm_commit(vm, json_pack("{sn}", "is_warming"), error);
+    if (vm_current_state(vm) & VM_LIVE && !vm_set_backends(vm, record_settings(vm->record), error))
+        return false;
+    return warming_set(vm, false, error);
 }
 
-/* The VM runs on whether or not this works. */
-static void boot_keep(struct vm *vm, const char *key)
+/* The VM runs on whether or not this works. Later copies have its memory, so it needs secrets of
+ * its own as they do. */
+static void boot_cache(struct vm *vm, const char *key)
 {
     struct error error;
     json_t *checkpoint = vm_capture(vm, NULL, false, &error);
-    if (checkpoint)
-        member_copy(checkpoint, vm->record, "checksums");
-    if (!checkpoint || !warm_cache_store(vm->service, key, checkpoint, vm->folder.text, &error))
-        fprintf(stderr, "berthd: cannot cache the boot of VM %s: %s\n", vm->name, error.message);
+    if (checkpoint &&
+        warm_cache_store(vm->service, key, vm->record, checkpoint, vm->folder.text, &error)) {
+        json_t *draft = vm_draft(vm);
+        record_set_needs_identity(draft, true);
+        vm_commit_anyway(vm, draft);
+    } else {
+        error_log(&error, "cannot cache the boot of VM %s", vm->name);
+    }
     json_decref(checkpoint);
     vm_compact(vm, false);
 }
 
-/* The turn is given up meanwhile, so that the VM can be killed or removed. */
-static bool boot_await(struct vm *vm, json_t *booted, int64_t timeout_s, struct caller *caller,
-                       struct error *error)
+/* A boot is fit for others if nobody has had a hand in it, and if it booted what its key says. A
+ * stop clears RECORD_WARMING, and a snapshot adds an overlay. */
+static bool is_fit_to_cache(struct vm *vm, const struct warm_key *key)
+{
+    return vm_current_state(vm) == VM_RUNNING && !vm->is_touched &&
+           record_has_flag(vm->record, RECORD_WARMING) &&
+           json_array_size(checkpoint_chain(vm->record, DRIVE_BOOT)) == 1 &&
+           !checkpoint_state(vm->record) && !strcmp(key_of(vm).text, key->text);
+}
+
+static bool idle_await(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error)
 {
     struct vm_condition ready = {.until = "ready", .timeout_s = timeout_s};
-    bool ok = vm_wait(vm, &ready, caller, error);
+    if (!vm_wait(vm, &ready, caller, error))
+        return false;
     struct error later;
-    uv_file agent =
-        ok ? vm_try_agent(vm, uv_hrtime() + AGENT_PATIENCE_S * NS_PER_S, caller, &later) : -1;
+    uv_file agent = vm_try_agent(vm, uv_hrtime() + AGENT_PATIENCE_S * NS_PER_S, caller, &later);
     if (agent >= 0)
         guest_script_run(agent, (const char *[]){"/bin/sh", "-c", settling_script, NULL}, caller,
                          &later);
-    if (!vm_lock(vm, VM_ANY, "start", ok ? error : &later))
+    return true;
+}
+
+/* A start that cannot give the VM its ports and shares has failed, as a plain one would have. */
+static bool backends_hand_over(struct vm *vm, struct error *error)
+{
+    struct error again;
+    if (vm_finish_warming(vm, error))
+        return true;
+    if (vm_current_state(vm) & VM_LIVE && !vm_kill_locked(vm, &again))
+        error_log(&again, "VM %s runs without its ports and shares", vm->name);
+    return error_prefix(error, "cannot start VM %s", vm->name);
+}
+
+/* The lock is not held while the guest boots, so that the VM can be killed or removed. */
+static bool boot_finish(struct vm *vm, const struct warm_key *key, int64_t timeout_s,
+                        struct caller *caller, struct error *error)
+{
+    bool is_ready = idle_await(vm, timeout_s, caller, error);
+    struct error later;
+    bool ok = vm_lock(vm, VM_ANY, "start", &later);
+    if (ok) {
+        if (is_ready && is_fit_to_cache(vm, key))
+            boot_cache(vm, key->text);
+        ok = backends_hand_over(vm, &later);
+        vm_unlock(vm);
+    }
+    if (!ok && is_ready)
+        *error = later;
+    else if (!ok && later.code != ERR_VM_NOT_FOUND)
+        error_log(&later, "after a failed boot");
+    return ok && is_ready;
+}
+
+static bool boot_begin(struct vm *vm, struct error *error)
+{
+    if (!warming_set(vm, true, error))
         return false;
-    /* Only what nobody has had a hand in is fit for others. */
-    if (ok && vm_current_state(vm) == VM_RUNNING && !vm->is_touched &&
-        json_equal(json_object_get(vm->record, "pid"), json_object_get(booted, "pid")) &&
-        json_equal(json_object_get(vm->record, "overlays"), json_object_get(booted, "overlays")))
-        boot_keep(vm, key_of(vm).text);
-    ok = vm_finish_warming(vm, ok ? error : &later) && ok;
-    vm_unlock(vm);
-    return ok;
+    if (vm_start_locked(vm, "start", error))
+        return true;
+    json_t *draft = vm_draft(vm);
+    record_set_flag(draft, RECORD_WARMING, false);
+    vm_commit_anyway(vm, draft);
+    return false;
 }
 
 bool vm_start_warm(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error)
 {
     if (!vm_lock(vm, VM_STOPPED | VM_SAVED, "start", error))
         return false;
+    if (!is_eligible(vm) || !warm_cache_is_on(vm->service)) {
+        bool ok = vm_start_locked(vm, "start", error);
+        vm_unlock(vm);
+        return ok;
+    }
     struct warm_key key = key_of(vm);
-    bool ok, may_cache = is_eligible(vm) && warm_cache_is_on(vm->service);
-    bool is_hit = may_cache && hit_try(vm, key.text, &ok, error);
-    /* No job is to find another's folders, so they are withheld until the snapshot is taken. */
-    if (!is_hit)
-        ok = (!may_cache || vm_commit(vm, json_pack("{sb}", "is_warming", true), error)) &&
-             vm_start_locked(vm, "start", error);
-    if (!ok)
-        vm_finish_warming(vm, &(struct error){0});
-    json_t *booted = json_incref(vm->record);
+    enum warm_outcome outcome = cached_start(vm, key.text, error);
+    bool is_booting = outcome == WARM_MISS && boot_begin(vm, error);
     vm_unlock(vm);
-    ok = ok && (is_hit || !may_cache || boot_await(vm, booted, timeout_s, caller, error));
-    json_decref(booted);
-    return ok;
-}
-
-void vm_check_warm_start(struct vm *vm)
-{
-    const char *key = text_member(vm->record, "warm", NULL);
-    service_lock(vm->service);
-    bool is_damaged = !strcmp(text_member(vm->status, "reason", ""), "state_damaged");
-    service_unlock(vm->service);
-    if (key && is_damaged)
-        warm_cache_drop(vm->service, key);
+    return is_booting ? boot_finish(vm, &key, timeout_s, caller, error) : outcome == WARM_STARTED;
 }

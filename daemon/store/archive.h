@@ -2,7 +2,7 @@
  * Memory stays constant, and what is zero takes no room in the stream or on the disk. */
 #pragma once
 
-#include "daemon/snapshots/snapshots.h"
+#include "daemon/service/service.h"
 
 #define ARCHIVE_MAGIC "BerthVM"
 enum { ARCHIVE_VERSION = 1, ARCHIVE_MANIFEST_LIMIT = 16 << 20 };
@@ -18,6 +18,12 @@ struct archive_piece {
     uint64_t checksum; /* XXH3-64 of the bytes, with the offset as its seed */
 };
 
+struct archive_source {
+    /* The next piece of the archive: its size, 0 at the end, or -1. */
+    int64_t (*read)(void *context, void *data, size_t size);
+    void *context;
+};
+
 struct archive_writer;
 struct archive_reader;
 
@@ -28,8 +34,8 @@ bool archive_write_file(struct archive_writer *writer, const char *path, struct 
 bool archive_writer_finish(struct archive_writer *writer, struct error *error);
 void archive_writer_close(struct archive_writer *writer);
 
-/* Failures of the archive itself have the codes "damaged_archive" and "archive_too_new". */
-struct archive_reader *archive_reader_open(const struct import_request *source, json_t **manifest,
+/* Failures of the archive itself have the codes ERR_DAMAGED_ARCHIVE and ERR_ARCHIVE_TOO_NEW. */
+struct archive_reader *archive_reader_open(const struct archive_source *source, json_t **manifest,
                                            struct error *error);
 bool archive_read_file(struct archive_reader *reader, const char *folder, const char *name,
                        struct error *error);

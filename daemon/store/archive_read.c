@@ -15,7 +15,7 @@ enum { INPUT_SIZE = 256 << 10, WINDOW_BITS_LIMIT = 24 };
 #define FILE_SIZE_LIMIT (2 * BLOCK_SIZE_MAX)
 
 struct archive_reader {
-    const struct import_request *source;
+    const struct archive_source *source;
     ZSTD_DCtx *zstd;
     ZSTD_inBuffer input;
     bool has_ended; /* the frame has, and its checksum was right */
@@ -88,7 +88,7 @@ static bool header_read(struct archive_reader *reader, struct error *error)
     return (header.version && !header.reserved) || archive_damaged("bad header", error);
 }
 
-struct archive_reader *archive_reader_open(const struct import_request *source, json_t **manifest,
+struct archive_reader *archive_reader_open(const struct archive_source *source, json_t **manifest,
                                            struct error *error)
 {
     struct archive_reader *reader = calloc(1, sizeof *reader);

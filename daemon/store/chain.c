@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "daemon/store/identity.h"
 #include "host/identity.h"
 #include "host/service.h"
 
@@ -16,8 +17,8 @@ uv_file input_open(const char *path, int flags, uv_stat_t *status, struct error 
     return -1;
 }
 
-static bool layer_open(struct chain *chain, const struct chain_source *source,
-                       struct block_description *description, struct error *error)
+static bool layer_add(struct chain *chain, const struct chain_source *source,
+                      struct block_description *description, struct error *error)
 {
     if (chain->count == CHAIN_LIMIT)
         return error_set(error, ERR_UNSUPPORTED_IMAGE,
@@ -46,19 +47,15 @@ static bool layer_open(struct chain *chain, const struct chain_source *source,
         chain->size = description->size;
         chain->identities = json_array();
     }
-    json_int_t modified = (json_int_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
     json_array_append_new(chain->identities,
-                          json_pack("{so ss sI so}", "file", text_from(source->path), "format",
-                                    block_format_name(layer->format), "size",
-                                    (json_int_t)status.st_size, "modified",
-                                    json_sprintf("%" JSON_INTEGER_FORMAT, modified)));
+                          identity_create(source->path, block_format_name(layer->format), &status));
     return true;
 }
 
 bool chain_open_alone(struct chain *chain, const struct chain_source *source, struct error *error)
 {
     struct block_description description;
-    return layer_open(chain, source, &description, error);
+    return layer_add(chain, source, &description, error);
 }
 
 static bool backing_approve(const struct chain_source *source, const char *name,
@@ -91,7 +88,7 @@ bool chain_open(struct chain *chain, const struct chain_source *source, struct e
     for (;;) {
         struct block_description description = {0};
         struct path backing;
-        if (!layer_open(chain, &next, &description, error))
+        if (!layer_add(chain, &next, &description, error))
             return false;
         if (!*description.backing_name)
             return true;
@@ -109,38 +106,41 @@ bool chain_reopen(struct chain *chain, json_t *identities, const char *folder, b
 {
     for (size_t i = 0; i < json_array_size(identities); i++) {
         json_t *then = json_array_get(identities, i);
-        const char *name = text_member(then, "file", "");
+        const char *name = identity_file(then);
         struct path path = path_is_absolute(name) ? path_of(name) : path_join(folder, name);
         struct chain_source source = {.path = path.text,
                                       .format = text_member(then, "format", ""),
                                       .writable = writable && i == 0,
                                       .is_own = !path_is_absolute(name)};
+        if (!source.is_own && !identity_check(then, error))
+            return false;
         if (!chain_open_alone(chain, &source, error))
             return false;
-        json_t *now = json_array_get(chain->identities, chain->count - 1);
-        bool is_same =
-            !json_object_get(then, "modified") || /* one of Berth's own files */
-            (json_equal(json_object_get(then, "size"), json_object_get(now, "size")) &&
-             json_equal(json_object_get(then, "modified"), json_object_get(now, "modified")));
-        if (!is_same)
-            return error_set(
-                error, ERR_IMAGE_CHANGED,
-                "%s has changed since the VM was created or a snapshot was taken on "
-                "top of it; put the original back with its time stamp, or create the VM again",
-                path.text);
     }
     return true;
+}
+
+const char *chain_path(const struct chain *chain, unsigned index)
+{
+    return identity_file(json_array_get(chain->identities, index));
+}
+
+bool chain_lock_layer(const struct chain *chain, unsigned index, bool is_written,
+                      struct error *error)
+{
+    return host_file_lock(chain->layers[index].file, is_written) ||
+           error_set(error, ERR_FILE_IN_USE,
+                     "%s is in use, and a file that is written cannot be shared; stop the other VM "
+                     "or program, or give the file as --image or readonly in both",
+                     chain_path(chain, index));
 }
 
 bool chain_lock(const struct chain *chain, bool writable, struct error *error)
 {
     for (unsigned i = 0; i < chain->count; i++) {
         bool is_written = writable && i == 0;
-        if ((is_written || !chain->is_own[i]) && !host_file_lock(chain->layers[i].file, is_written))
-            return error_set(error, ERR_FILE_IN_USE,
-                             "%s is in use, and a file that is written cannot be shared; stop the "
-                             "other VM, or give the file as --image or readonly in both",
-                             text_member(json_array_get(chain->identities, i), "file", ""));
+        if ((is_written || !chain->is_own[i]) && !chain_lock_layer(chain, i, is_written, error))
+            return false;
     }
     return true;
 }

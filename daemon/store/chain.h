@@ -14,8 +14,8 @@ struct chain {
     bool is_own[CHAIN_LIMIT];
     bool is_in_use; /* set it first if a worker may be writing: only headers are then checked */
     uint64_t size;  /* as a guest sees it */
-    /* For each layer {file, format, size, modified}: enough to open it again without trusting
-     * its contents, and to tell whether it has changed. */
+    /* One for each layer (daemon/store/identity.h): enough to open it again without trusting its
+     * contents. */
     json_t *identities;
 };
 
@@ -38,8 +38,12 @@ bool chain_open_alone(struct chain *chain, const struct chain_source *source, st
 bool chain_reopen(struct chain *chain, json_t *identities, const char *folder, bool writable,
                   struct error *error);
 
+const char *chain_path(const struct chain *chain, unsigned index);
+
 /* Keeps other VMs from writing to any layer, and from using a written one. */
 bool chain_lock(const struct chain *chain, bool writable, struct error *error);
+bool chain_lock_layer(const struct chain *chain, unsigned index, bool is_written,
+                      struct error *error);
 
 void chain_close(struct chain *chain);
 

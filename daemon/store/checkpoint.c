@@ -4,81 +4,54 @@
 
 #include "common/members.h"
 #include "common/text.h"
-#include "daemon/boot/settings.h"
-#include "daemon/images/image.h"
-#include "daemon/service/json_file.h"
+#include "daemon/store/base.h"
 #include "daemon/store/drives.h"
-#include "daemon/vm/internal.h"
+#include "daemon/store/identity.h"
+#include "daemon/store/record.h"
+#include "daemon/store/verified.h"
 
-static const char *const checkpoint_members[] = {"settings", VM_FIRMWARE, "overlays", "state",
-                                                 "seed",     "variables", "identity"};
-
-void record_upgrade(json_t *record, const char *folder)
-{
-    if (member_number(record, "version") != 1)
-        return;
-    json_object_set_new(record, "version", json_integer(RECORD_VERSION));
-    if (record_drive_base(record, DRIVE_BOOT))
-        json_object_set_new(record, "overlays",
-                            json_pack("{s[s]}", DRIVE_BOOT, LAYER_FIRST_OVERLAY));
-    const char *phase = text_member(record, "phase", "");
-    bool was_restored = !strcmp(phase, vm_phase_name(PHASE_STARTED)) &&
-                        file_exists(path_join(folder, LAYER_SAVED_STATE).text);
-    if (!was_restored && strcmp(phase, vm_phase_name(PHASE_SAVED)) != 0)
-        return;
-    json_t *memory = json_array();
-    for (unsigned i = 0; i < MACHINE_MAX_MEMORY_LAYERS; i++) {
-        struct layer_name name = layer_name_numbered(LAYER_SAVED_MEMORY, i);
-        if (i > 0 && !file_exists(path_join(folder, name.text).text))
-            break;
-        json_array_append_new(memory, json_string(name.text));
-    }
-    json_object_set_new(record, "state",
-                        json_pack("{ss so}", "file", LAYER_SAVED_STATE, "memory", memory));
-}
+static const char *const checkpoint_keys[] = {"settings", "detected_firmware", "overlays", "state",
+                                              "seed",     "variables",         "identity", "files"};
 
 json_t *record_checkpoint(json_t *record, size_t index)
 {
     return index ? json_array_get(json_object_get(record, "snapshots"), index - 1) : record;
 }
 
-json_t *record_snapshot(json_t *record, const char *name)
+json_t *checkpoint_chains(json_t *checkpoint)
 {
-    json_t *snapshot;
-    for (size_t i = 1; (snapshot = record_checkpoint(record, i)); i++)
-        if (!strcmp(text_member(snapshot, "name", ""), name))
-            break;
-    return snapshot;
+    return json_object_get(checkpoint, "overlays");
 }
 
 json_t *checkpoint_chain(json_t *checkpoint, const char *drive)
 {
-    return json_object_get(json_object_get(checkpoint, "overlays"), drive);
+    return json_object_get(checkpoint_chains(checkpoint), drive);
 }
 
-json_t *record_drive_base(json_t *record, const char *drive)
+json_t *checkpoint_state(json_t *checkpoint)
 {
-    return json_object_get(strcmp(drive, DRIVE_BOOT) != 0
-                               ? json_object_get(json_object_get(record, "frozen"), drive)
-                               : json_object_get(record, "base"),
-                           "layers");
+    return json_object_get(checkpoint, "state");
 }
 
-struct path record_resolve(json_t *record, const char *folder, const char *path)
+void checkpoint_set_state(json_t *checkpoint, json_t *state)
 {
-    const char *copy = text_member(json_array_get(record_drive_base(record, path), 0), "file", "");
-    return *copy && !path_is_absolute(copy) ? path_join(folder, copy) : path_of(path);
+    json_object_set_new(checkpoint, "state", state);
+}
+
+static void checkpoint_assign(json_t *to, json_t *from)
+{
+    for (size_t i = 0; i < sizeof checkpoint_keys / sizeof *checkpoint_keys; i++)
+        member_copy(to, from, checkpoint_keys[i]);
 }
 
 json_t *checkpoint_copy(json_t *checkpoint)
 {
     json_t *copy = json_object();
-    for (size_t i = 0; i < sizeof checkpoint_members / sizeof *checkpoint_members; i++)
-        member_copy(copy, checkpoint, checkpoint_members[i]);
+    checkpoint_assign(copy, checkpoint);
     return copy;
 }
 
-/* The present need not name a file that has the usual name. "" says that there is none. */
+/* The current state need not name a file that has the usual name. "" says that there is none. */
 static const char *optional_file(json_t *checkpoint, const char *key, const char *folder,
                                  const char *usual)
 {
@@ -98,33 +71,48 @@ const char *checkpoint_variables(json_t *checkpoint, const char *folder)
     return optional_file(checkpoint, "variables", folder, LAYER_VARIABLES);
 }
 
-static void names_add(json_t *set, json_t *names, size_t first)
+bool checkpoint_freeze_small_files(json_t *checkpoint, const char *folder, struct error *error)
 {
-    for (size_t i = first; i < json_array_size(names); i++)
-        layers_add(set, item_text(names, i));
+    const char *seed = checkpoint_state(checkpoint) ? checkpoint_seed(checkpoint, folder) : NULL;
+    struct layer_name link = layer_name_new("iso");
+    if (seed && !strcmp(seed, LAYER_SEED)) {
+        if (!verified_link(path_join(folder, seed).text, path_join(folder, link.text).text, error))
+            return false;
+        seed = link.text;
+    }
+    json_object_set_new(checkpoint, "seed", json_string(seed ? seed : ""));
+
+    const char *variables = checkpoint_variables(checkpoint, folder);
+    json_t *copy =
+        variables ? layer_copy(folder, variables, folder, "vars", error) : json_string("");
+    if (!copy)
+        return false;
+    json_object_set_new(checkpoint, "variables", copy);
+    return true;
 }
 
-static void overlays_add(json_t *set, json_t *checkpoint, size_t first)
+void record_build_on(json_t *record, json_t *checkpoint)
 {
-    json_t *overlays = json_object_get(checkpoint, "overlays");
-    for (void *at = json_object_iter(overlays); at; at = json_object_iter_next(overlays, at))
-        names_add(set, json_object_iter_value(at), first);
+    member_copy(record, checkpoint, "state");
+    if (checkpoint_state(checkpoint))
+        member_copy(record, checkpoint, "seed");
 }
 
 void checkpoint_files(json_t *checkpoint, json_t *set)
 {
-    json_t *state = json_object_get(checkpoint, "state");
-    overlays_add(set, checkpoint, 0);
+    const char *drive;
+    json_t *names, *state = checkpoint_state(checkpoint);
+    json_object_foreach (checkpoint_chains(checkpoint), drive, names)
+        layers_add_all(set, names, 0);
     layers_add(set, text_member(state, "file", NULL));
-    names_add(set, json_object_get(state, "memory"), 0);
+    layers_add_all(set, json_object_get(state, "memory"), 0);
     layers_add(set, text_member(checkpoint, "seed", NULL));
 }
 
-static void own_layers_add(json_t *set, json_t *holder)
+static void own_layers_add(json_t *set, json_t *identities)
 {
-    json_t *layers = json_object_get(holder, "layers");
-    for (size_t i = 0; i < json_array_size(layers); i++) {
-        const char *name = text_member(json_array_get(layers, i), "file", "");
+    for (size_t i = 0; i < json_array_size(identities); i++) {
+        const char *name = identity_file(json_array_get(identities, i));
         if (!path_is_absolute(name))
             layers_add(set, name);
     }
@@ -132,12 +120,15 @@ static void own_layers_add(json_t *set, json_t *holder)
 
 void record_base_files(json_t *record, json_t *set)
 {
-    json_t *base = json_object_get(record, "base"), *frozen = json_object_get(record, "frozen");
-    own_layers_add(set, base);
-    layers_add(set, member_is_on(base, "kernel") ? IMAGE_KERNEL : NULL);
-    layers_add(set, member_is_on(base, "initrd") ? IMAGE_INITRD : NULL);
-    for (void *at = json_object_iter(frozen); at; at = json_object_iter_next(frozen, at))
-        own_layers_add(set, json_object_iter_value(at));
+    const char *drive;
+    json_t *entry;
+    own_layers_add(set, drive_base(record, DRIVE_BOOT));
+    if (record_has_image_kernel(record))
+        layers_add(set, IMAGE_KERNEL);
+    if (member_is_on(record_base(record), "initrd"))
+        layers_add(set, IMAGE_INITRD);
+    json_object_foreach (json_object_get(record, "frozen"), drive, entry)
+        own_layers_add(set, drive_base(record, drive));
 }
 
 json_t *record_files(json_t *record, const char *folder)
@@ -152,74 +143,72 @@ json_t *record_files(json_t *record, const char *folder)
     return set;
 }
 
-/* Saved states are left out, as they have checksums of their own. */
-static json_t *frozen_files(json_t *record)
-{
-    json_t *set = json_object(), *checkpoint;
-    for (size_t i = 0; (checkpoint = record_checkpoint(record, i)); i++) {
-        overlays_add(set, checkpoint, i == 0);
-        layers_add(set, text_member(checkpoint, "seed", NULL));
-        layers_add(set, i ? text_member(checkpoint, "variables", NULL) : NULL);
-    }
-    json_object_del(set, LAYER_SEED); /* each boot writes that one anew */
-    return set;
-}
-
-bool record_seal(json_t *record, const char *folder, struct error *error)
-{
-    json_t *known = json_object_get(record, "checksums"), *sums = frozen_files(record);
-    bool ok = true;
-    for (void *at = json_object_iter(sums); ok && at; at = json_object_iter_next(sums, at)) {
-        const char *name = json_object_iter_key(at);
-        json_t *sum = json_incref(json_object_get(known, name));
-        ok = !json_object_iter_set_new(sums, at, sum ? sum : layer_checksum(folder, name, error));
-    }
-    json_t *base = json_object();
-    record_base_files(record, base);
-    for (void *at = json_object_iter(base); at; at = json_object_iter_next(base, at))
-        member_copy(sums, known, json_object_iter_key(at));
-    json_decref(base);
-    if (ok)
-        json_object_set(record, "checksums", sums);
-    json_decref(sums);
-    return ok && drives_identify(record, error);
-}
-
 bool record_continue(json_t *record, const char *folder, json_t *checkpoint,
-                     const char *from_folder, struct error *error)
+                     const char *from_folder, json_t *settings, struct error *error)
 {
-    json_t *overlays = json_deep_copy(json_object_get(checkpoint, "overlays"));
-    /* A disk that was added after the checkpoint keeps what it has. */
-    json_t *all = json_incref(member_object(record, "overlays"));
-    json_t *settings = settings_revert(json_object_get(record, "settings"),
-                                       json_object_get(checkpoint, "settings"));
-    for (size_t i = 0; i < sizeof checkpoint_members / sizeof *checkpoint_members; i++)
-        member_copy(record, checkpoint, checkpoint_members[i]);
-    json_object_update(all, overlays);
-    json_object_set_new(record, "overlays", all);
-    json_object_set_new(record, "settings", settings);
-    bool ok = true;
-    for (void *at = json_object_iter(overlays); ok && at; at = json_object_iter_next(overlays, at))
-        ok = drive_push_overlay(record, folder, json_object_iter_key(at), error);
-    json_decref(overlays);
-
-    json_t *state = json_object_get(record, "state");
+    /* A disk that was added after the checkpoint keeps the overlays that it has. */
+    json_t *chains = json_incref(member_object(record, "overlays"));
+    checkpoint_assign(record, checkpoint);
+    json_object_update(chains, checkpoint_chains(record));
+    json_object_set_new(record, "overlays", chains);
+    record_set_settings(record, settings);
+    record_set_flag(record, RECORD_DISKS_STALE, false);
+    record_set_flag(record, RECORD_WARMING, false);
+    json_t *state = checkpoint_state(record);
     json_object_set_new(state, "is_copy", json_true());
-    json_object_set_new(record, "phase",
-                        json_string(vm_phase_name(state ? PHASE_SAVED : PHASE_STOPPED)));
-    json_object_del(record, "reason");
-    json_object_del(record, "pid");
-    json_object_del(record, "restack");
+    record_set_phase(record, state ? PHASE_SAVED : PHASE_STOPPED, NULL);
+
+    const char *drive;
+    json_t *names;
+    json_object_foreach (checkpoint_chains(checkpoint), drive, names) {
+        if (!drive_push_overlay(record, folder, drive, error))
+            return false;
+    }
     const char *variables = text_member(checkpoint, "variables", "");
-    return ok && (!*variables ||
-                  !json_object_set_new(record, "variables",
-                                       layer_copy(from_folder, variables, folder, "vars", error)));
+    if (!*variables)
+        return true;
+    json_t *copy = layer_copy(from_folder, variables, folder, "vars", error);
+    if (!copy)
+        return false;
+    json_object_set_new(record, "variables", copy);
+    return true;
 }
 
-void record_mark_as_copy(json_t *record)
+/* A fork lists the frozen files that it stands on, but only the parent may write back to them. */
+static void frozen_inherit(json_t *record, const struct fork_origin *origin)
 {
-    if (!json_object_get(record, "state"))
-        json_object_set_new(record, "identity", json_string("all"));
-    else if (!json_object_get(record, "identity"))
-        json_object_set_new(record, "identity", json_string("host_name"));
+    const char *drive;
+    json_t *entry;
+    json_object_foreach (json_object_get(origin->record, "frozen"), drive, entry) {
+        if (checkpoint_chain(origin->checkpoint, drive) || !checkpoint_chain(origin->record, drive))
+            json_object_set_new(
+                member_object(record, "frozen"), drive,
+                json_pack("{so}", "layers", json_deep_copy(drive_base(origin->record, drive))));
+    }
+}
+
+bool record_fork(json_t *record, const char *folder, const struct fork_origin *origin,
+                 struct error *error)
+{
+    json_object_set_new(record, "forked_from",
+                        json_pack("{ss ss*}", "vm", origin->vm, "snapshot", origin->snapshot));
+    member_copy(record, origin->record, "base");
+    frozen_inherit(record, origin);
+
+    const char *name;
+    json_t *files = json_object(), *value;
+    record_base_files(record, files);
+    checkpoint_files(origin->checkpoint, files);
+    json_object_foreach (files, name, value)
+        member_copy(member_object(record, "checksums"),
+                    json_object_get(origin->record, "checksums"), name);
+    bool ok = layers_link(origin->folder, folder, files, error);
+    json_decref(files);
+
+    json_t *settings = json_incref(record_settings(record));
+    ok = ok && record_continue(record, folder, origin->checkpoint, origin->folder, settings, error);
+    json_decref(settings);
+    record_set_needs_identity(record, true);
+    record_set_flag(record, RECORD_INCOMPLETE, true);
+    return ok;
 }

@@ -1,52 +1,60 @@
-/* What a VM's record says of its files; docs/snapshots.md has the format.
- *
- * A checkpoint is a machine at one time: its settings, the overlays of each drive, and perhaps a
- * saved state. Each snapshot is one, and the record itself is another, the present. Only the
- * present's top overlays and UEFI variables are ever written by a guest. */
+/* A checkpoint is a machine at one time: its settings, the overlays of each drive, and perhaps a
+ * saved state. Each snapshot is one, and the record itself is another: the current state. A guest
+ * writes only to the current state's top overlays and UEFI variables. */
 #pragma once
 
 #include "daemon/store/layers.h"
 
-/* Any other drive goes by the path of the user's file. */
+/* The drive that --image gives. Any other goes by the path of the user's file. */
 #define DRIVE_BOOT "boot"
 
-/* Fills in what a record of the first version left to the names of its files. */
-void record_upgrade(json_t *record, const char *folder);
-
-/* The present for 0, then each snapshot, oldest first, then NULL. */
+/* The current state for 0, then each snapshot, oldest first, then NULL. */
 json_t *record_checkpoint(json_t *record, size_t index);
-json_t *record_snapshot(json_t *record, const char *name); /* or NULL */
+
+/* An object with the chain of each drive that has overlays. */
+json_t *checkpoint_chains(json_t *checkpoint);
 
 /* The names of a drive's overlays, newest first; NULL if it is written in place. */
 json_t *checkpoint_chain(json_t *checkpoint, const char *drive);
 
-/* The identities of what lies under a drive's overlays, for chain_reopen(). */
-json_t *record_drive_base(json_t *record, const char *drive);
-
-/* A file that a setting names, or the VM's own copy of it if it came with an import. */
-struct path record_resolve(json_t *record, const char *folder, const char *path);
+/* See daemon/store/states.h. NULL if there is none. Setting consumes `state`. */
+json_t *checkpoint_state(json_t *checkpoint);
+void checkpoint_set_state(json_t *checkpoint, json_t *state);
 
 /* A deep copy of the members that make a checkpoint, with all the settings. */
 json_t *checkpoint_copy(json_t *checkpoint);
 
-/* NULL if there is no such file. */
+/* The names of the cloud-init seed and of UEFI's variables, or NULL if there is no such file. */
 const char *checkpoint_seed(json_t *checkpoint, const char *folder);
 const char *checkpoint_variables(json_t *checkpoint, const char *folder);
 
-/* These add names to a set: the overlays, state and seed, and the files under every checkpoint. */
+/* Gives a new checkpoint a seed and variables of its own, as the next boot replaces the current
+ * seed and the guest goes on writing its variables. */
+bool checkpoint_freeze_small_files(json_t *checkpoint, const char *folder, struct error *error);
+
+/* Makes the saved state of a checkpoint just taken the one that the next save builds on. */
+void record_build_on(json_t *record, json_t *checkpoint);
+
+/* Adds the names of the overlays, the saved state and the seed to a set. */
 void checkpoint_files(json_t *checkpoint, json_t *set);
+
+/* Adds the names of the VM's own files that lie under every checkpoint. */
 void record_base_files(json_t *record, json_t *set);
 
 /* A new set of every file that the record needs. */
 json_t *record_files(json_t *record, const char *folder);
 
-/* Gives every frozen file a checksum and an identity, and forgets those that have gone. */
-bool record_seal(json_t *record, const char *folder, struct error *error);
-
-/* Makes a frozen checkpoint the record's present, under new overlays. Its files must be in `folder`
- * already, but for the variables, which are copied from `from_folder`. */
+/* Makes a frozen checkpoint the record's current state, under new overlays and with `settings`. Its
+ * files must be in `folder` already, except the variables, which are copied from `from_folder`. */
 bool record_continue(json_t *record, const char *folder, json_t *checkpoint,
-                     const char *from_folder, struct error *error);
+                     const char *from_folder, json_t *settings, struct error *error);
 
-/* Says that the guest is to get a host name of its own, and if it boots, all other identities. */
-void record_mark_as_copy(json_t *record);
+struct fork_origin {
+    const char *vm, *snapshot; /* the snapshot is NULL for the current state */
+    const char *folder;
+    json_t *record, *checkpoint;
+};
+
+/* Makes a new record that of a fork, and links all that the fork shares into `folder`. */
+bool record_fork(json_t *record, const char *folder, const struct fork_origin *origin,
+                 struct error *error);

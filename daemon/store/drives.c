@@ -1,12 +1,54 @@
 #include "daemon/store/drives.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "common/members.h"
 #include "common/text.h"
-#include "daemon/store/checkpoint.h"
+#include "daemon/store/base.h"
+#include "daemon/store/identity.h"
+#include "daemon/store/record.h"
 #include "host/disk.h"
 #include "host/identity.h"
+
+unsigned drives_attached(json_t *checkpoint, struct attached_drive drives[static MACHINE_MAX_DISKS])
+{
+    json_t *settings = record_settings(checkpoint), *disks = json_object_get(settings, "disks");
+    unsigned count = 0;
+    if (checkpoint_chain(checkpoint, DRIVE_BOOT))
+        drives[count++] = (struct attached_drive){DRIVE_BOOT, settings};
+    for (size_t i = 0; i < json_array_size(disks) && count < MACHINE_MAX_DISKS; i++) {
+        json_t *disk = json_array_get(disks, i);
+        drives[count++] = (struct attached_drive){text_member(disk, "file", ""), disk};
+    }
+    return count;
+}
+
+static json_t *frozen_entry(json_t *record, const char *drive)
+{
+    return json_object_get(json_object_get(record, "frozen"), drive);
+}
+
+json_t *drive_base(json_t *record, const char *drive)
+{
+    bool is_boot = strcmp(drive, DRIVE_BOOT) == 0;
+    return json_object_get(is_boot ? record_base(record) : frozen_entry(record, drive), "layers");
+}
+
+static json_t *base_top(json_t *record, const char *drive)
+{
+    return json_array_get(drive_base(record, drive), 0);
+}
+
+const char *drive_base_file(json_t *record, const char *drive)
+{
+    return identity_file(base_top(record, drive));
+}
+
+const char *drive_base_format(json_t *record, const char *drive)
+{
+    return text_member(base_top(record, drive), "format", NULL);
+}
 
 bool drive_open(struct chain *chain, json_t *record, const char *folder, const char *drive,
                 json_t *names, size_t first, int written, struct error *error)
@@ -18,48 +60,22 @@ bool drive_open(struct chain *chain, json_t *record, const char *folder, const c
         if (!chain_open_alone(chain, &source, error))
             return false;
     }
-    json_t *base = record_drive_base(record, drive);
+    json_t *base = drive_base(record, drive);
     if (!json_array_size(base))
         return error_set(error, ERR_DAMAGED_RECORD, "the record has nothing under the disk %s",
                          drive);
     return chain_reopen(chain, base, folder, (int)json_array_size(names) == written, error);
 }
 
-bool drive_push_overlay(json_t *record, const char *folder, const char *drive, struct error *error)
+bool drive_open_in_place(struct chain *chain, json_t *checkpoint, json_t *disk, bool writable,
+                         struct error *error)
 {
-    json_t *names = checkpoint_chain(record, drive);
-    struct chain chain = {.is_in_use = true};
-    bool ok = drive_open(&chain, record, folder, drive, names, 0, DRIVE_READ_ONLY, error) &&
-              (chain.count < CHAIN_LIMIT ||
-               error_set(error, ERR_TOO_MANY_LAYERS,
-                         "a disk has %d layers that could not be merged; make room on the host's "
-                         "disk, or remove snapshots",
-                         CHAIN_LIMIT));
-    struct layer_name name = layer_name_new("qcow2");
-    uv_file file = ok ? layer_create(folder, name.text, error) : -1;
-    const char *below =
-        json_array_size(names)
-            ? item_text(names, 0)
-            : text_member(json_array_get(record_drive_base(record, drive), 0), "file", NULL);
-    ok = file >= 0 && block_overlay_create(file, chain.size, below, chain.layers[0].format, error);
-    file_close(file);
-    chain_close(&chain);
-    return ok && json_array_insert_new(names, 0, json_string(name.text)) == 0;
-}
-
-json_t *drives_attached(json_t *checkpoint)
-{
-    json_t *settings = json_object_get(checkpoint, "settings"), *attached = json_array();
-    json_t *disks = json_object_get(settings, "disks");
-    if (checkpoint_chain(checkpoint, DRIVE_BOOT))
-        json_array_append_new(attached,
-                              json_pack("{ss sO}", "drive", DRIVE_BOOT, "options", settings));
-    for (size_t i = 0; i < json_array_size(disks); i++) {
-        json_t *disk = json_array_get(disks, i);
-        json_array_append_new(attached, json_pack("{ss sO}", "drive", text_member(disk, "file", ""),
-                                                  "options", disk));
-    }
-    return attached;
+    struct chain_source source = {
+        .path = text_member(disk, "file", ""),
+        .format = text_member(disk, "format", "raw"),
+        .allow_backing = text_member(record_settings(checkpoint), "allow_backing", NULL),
+        .writable = writable};
+    return chain_open(chain, &source, error);
 }
 
 void drive_configure(struct machine_disk *disk, const struct chain *chain, json_t *options)
@@ -77,24 +93,16 @@ void drive_configure(struct machine_disk *disk, const struct chain *chain, json_
     }
 }
 
-static struct chain_source user_source(json_t *record, json_t *disk, bool writable)
-{
-    return (struct chain_source){
-        .path = text_member(disk, "file", ""),
-        .format = text_member(disk, "format", "raw"),
-        .allow_backing = text_member(json_object_get(record, "settings"), "allow_backing", NULL),
-        .writable = writable};
-}
-
-/* A file that the caller cannot delegate only keeps the VM from continuing by itself at boot. */
 static bool drive_prepare(const struct chain *chain, json_t *options, struct error *error)
 {
     for (unsigned i = 0; i < chain->count; i++) {
         uv_file file = chain->layers[i].file;
-        host_identity_delegate(file, i == 0 && !member_is_on(options, "readonly"),
-                               &(struct error){0});
+        struct error refusal;
+        if (!host_identity_delegate(file, i == 0 && !member_is_on(options, "readonly"), &refusal))
+            error_log(&refusal, "a VM with %s cannot continue by itself at boot",
+                      chain_path(chain, i));
         if (!file_check(host_disk_prepare(file, !member_is_on(options, "cache")), "open",
-                        text_member(json_array_get(chain->identities, i), "file", ""), error))
+                        chain_path(chain, i), error))
             return false;
     }
     return true;
@@ -103,71 +111,156 @@ static bool drive_prepare(const struct chain *chain, json_t *options, struct err
 bool drives_open(struct chain *chains, struct machine_config *config, json_t *record,
                  const char *folder, struct error *error)
 {
-    json_t *attached = drives_attached(record);
-    bool ok = json_array_size(attached) <= MACHINE_MAX_DISKS ||
-              error_set(error, ERR_INVALID_FIELD, "the VM has too many disks");
-    for (size_t i = 0; ok && i < json_array_size(attached); i++) {
-        const char *drive = text_member(json_array_get(attached, i), "drive", "");
-        json_t *options = json_object_get(json_array_get(attached, i), "options");
-        json_t *names = checkpoint_chain(record, drive);
-        struct chain_source source =
-            user_source(record, options, !member_is_on(options, "readonly"));
+    struct attached_drive drives[MACHINE_MAX_DISKS];
+    unsigned count = drives_attached(record, drives);
+    for (unsigned i = 0; i < count; i++) {
+        json_t *names = checkpoint_chain(record, drives[i].name), *options = drives[i].options;
+        bool writable = !member_is_on(options, "readonly");
         config->disk_count++;
-        ok = names ? drive_open(&chains[i], record, folder, drive, names, 0,
-                                source.writable ? 0 : DRIVE_READ_ONLY, error)
-                   : chain_open(&chains[i], &source, error);
-        ok = ok && drive_prepare(&chains[i], options, error);
-        if (ok)
-            drive_configure(&config->disks[i], &chains[i], options);
+        bool is_open = names ? drive_open(&chains[i], record, folder, drives[i].name, names, 0,
+                                          writable ? 0 : DRIVE_READ_ONLY, error)
+                             : drive_open_in_place(&chains[i], record, options, writable, error);
+        if (!is_open || !drive_prepare(&chains[i], options, error))
+            return false;
+        drive_configure(&config->disks[i], &chains[i], options);
     }
-    json_decref(attached);
+    return true;
+}
+
+static bool overlay_create(const struct chain *chain, const char *folder, const char *name,
+                           const char *below, struct error *error)
+{
+    if (chain->count == CHAIN_LIMIT)
+        return error_set(error, ERR_TOO_MANY_LAYERS,
+                         "a disk has %d layers that could not be merged; make room on the host's "
+                         "disk, or remove snapshots",
+                         CHAIN_LIMIT);
+    uv_file file = layer_create(folder, name, error);
+    if (strlen(below) > BLOCK_BACKING_NAME_MAX)
+        below = NULL;
+    bool ok =
+        file >= 0 && block_overlay_create(file, chain->size, below, chain->layers[0].format, error);
+    file_close(file);
     return ok;
 }
 
-void drive_forget_identity(json_t *record, const char *drive)
+bool drive_push_overlay(json_t *record, const char *folder, const char *drive, struct error *error)
 {
-    json_t *identity = json_array_get(record_drive_base(record, drive), 0);
-    json_object_del(identity, "size");
-    json_object_del(identity, "modified");
+    json_t *names = checkpoint_chain(record, drive);
+    const char *below =
+        json_array_size(names) ? item_text(names, 0) : drive_base_file(record, drive);
+    struct layer_name name = layer_name_new("qcow2");
+    struct chain chain = {.is_in_use = true};
+    bool ok = drive_open(&chain, record, folder, drive, names, 0, DRIVE_READ_ONLY, error) &&
+              overlay_create(&chain, folder, name.text, below, error);
+    chain_close(&chain);
+    if (ok)
+        json_array_insert_new(names, 0, json_string(name.text));
+    return ok;
+}
+
+void drive_forget(json_t *record, const char *drive)
+{
+    json_object_del(checkpoint_chains(record), drive);
+    json_object_del(json_object_get(record, "frozen"), drive);
+}
+
+void drive_drop_overlay(json_t *record, const char *drive, const char *name)
+{
+    json_t *checkpoint;
+    for (size_t c = 0; (checkpoint = record_checkpoint(record, c)); c++) {
+        json_t *names = checkpoint_chain(checkpoint, drive);
+        for (size_t i = json_array_size(names); i-- > 0;)
+            if (!strcmp(item_text(names, i), name))
+                json_array_remove(names, i);
+    }
+    if (json_array_size(checkpoint_chain(record, drive)) == 0)
+        drive_forget(record, drive);
+}
+
+/* Every chain that has the first overlay has the others below it. */
+void drive_replace_overlays(json_t *record, const char *drive, const char *first, size_t count,
+                            const char *copy)
+{
+    json_t *checkpoint;
+    for (size_t c = 0; (checkpoint = record_checkpoint(record, c)); c++) {
+        json_t *names = checkpoint_chain(checkpoint, drive);
+        for (size_t i = 0; i < json_array_size(names); i++) {
+            if (strcmp(item_text(names, i), first) != 0)
+                continue;
+            json_array_set_new(names, i, json_string(copy));
+            for (size_t removed = 1; removed < count; removed++)
+                json_array_remove(names, i + 1);
+        }
+    }
+}
+
+static bool drive_freeze(json_t *record, const struct attached_drive *drive, bool is_live,
+                         struct error *error)
+{
+    struct chain chain = {.is_in_use = is_live};
+    bool ok = drive_open_in_place(&chain, record, drive->options, false, error) &&
+              (is_live || chain_lock(&chain, false, error));
+    if (ok) {
+        json_object_set_new(member_object(record, "frozen"), drive->name,
+                            json_pack("{sO sb}", "layers", chain.identities, "is_owner", true));
+        member_array(member_object(record, "overlays"), drive->name);
+        json_object_del(json_object_get(record, "files"), drive->name);
+        drive_unpin(record, drive->name); /* the guest may still be writing */
+    }
+    chain_close(&chain);
+    return ok;
 }
 
 bool drives_freeze(json_t *record, bool is_live, struct error *error)
 {
-    json_t *disks = json_object_get(json_object_get(record, "settings"), "disks");
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(disks); i++) {
-        struct chain_source source = user_source(record, json_array_get(disks, i), false);
-        if (member_is_on(json_array_get(disks, i), "readonly") ||
-            checkpoint_chain(record, source.path))
+    struct attached_drive drives[MACHINE_MAX_DISKS];
+    unsigned count = drives_attached(record, drives);
+    for (unsigned i = 0; i < count; i++) {
+        if (member_is_on(drives[i].options, "readonly") || checkpoint_chain(record, drives[i].name))
             continue;
-        struct chain chain = {.is_in_use = is_live};
-        ok = chain_open(&chain, &source, error) && (is_live || chain_lock(&chain, false, error));
-        if (ok) {
-            json_object_set_new(member_object(record, "frozen"), source.path,
-                                json_pack("{sO sb}", "layers", chain.identities, "is_owner", true));
-            member_array(member_object(record, "overlays"), source.path);
-            drive_forget_identity(record, source.path); /* the guest may still be writing */
-        }
-        chain_close(&chain);
+        if (!drive_freeze(record, &drives[i], is_live, error))
+            return false;
     }
-    return ok;
+    return true;
 }
 
-bool drives_identify(json_t *record, struct error *error)
+size_t record_frozen_count(json_t *record)
 {
-    json_t *frozen = json_object_get(record, "frozen");
-    bool ok = true;
-    for (void *at = json_object_iter(frozen); ok && at; at = json_object_iter_next(frozen, at)) {
-        json_t *identity = json_array_get(record_drive_base(record, json_object_iter_key(at)), 0);
-        if (json_object_get(identity, "modified") ||
-            !member_is_on(json_object_iter_value(at), "is_owner"))
-            continue;
-        struct chain chain = {.is_in_use = true};
-        struct chain_source source = user_source(record, identity, false);
-        ok = chain_open_alone(&chain, &source, error);
-        if (ok)
-            json_object_update(identity, json_array_get(chain.identities, 0));
-        chain_close(&chain);
+    return json_object_size(json_object_get(record, "frozen"));
+}
+
+bool record_owns_file(json_t *record, const char *drive)
+{
+    return member_is_on(frozen_entry(record, drive), "is_owner");
+}
+
+bool record_owns_any_file(json_t *record)
+{
+    const char *drive;
+    json_t *names;
+    json_object_foreach (checkpoint_chains(record), drive, names) {
+        if (record_owns_file(record, drive))
+            return true;
     }
-    return ok;
+    return false;
+}
+
+bool drives_pin_frozen_files(json_t *record, struct error *error)
+{
+    const char *drive;
+    json_t *names;
+    json_object_foreach (checkpoint_chains(record), drive, names) {
+        json_t *identity = base_top(record, drive);
+        if (!record_owns_file(record, drive) || identity_is_pinned(identity))
+            continue;
+        if (!identity_pin(identity, error))
+            return false;
+    }
+    return true;
+}
+
+void drive_unpin(json_t *record, const char *drive)
+{
+    identity_unpin(base_top(record, drive));
 }

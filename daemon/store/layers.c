@@ -6,6 +6,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "common/members.h"
+#include "daemon/store/verified.h"
 #include "devices/bytes.h"
 #include "host/descriptor.h"
 #include "host/disk.h"
@@ -86,34 +88,49 @@ void layers_add(json_t *set, const char *name)
         json_object_set_new(set, name, json_true());
 }
 
+void layers_add_all(json_t *set, json_t *names, size_t first)
+{
+    for (size_t i = first; i < json_array_size(names); i++)
+        layers_add(set, item_text(names, i));
+}
+
+bool layer_link(const char *from_folder, const char *to_folder, const char *name,
+                struct error *error)
+{
+    return verified_link(path_join(from_folder, name).text, path_join(to_folder, name).text, error);
+}
+
 bool layers_link(const char *from_folder, const char *to_folder, json_t *set, struct error *error)
 {
-    for (void *at = json_object_iter(set); at; at = json_object_iter_next(set, at)) {
-        const char *name = json_object_iter_key(at);
-        if (!file_link(path_join(from_folder, name).text, path_join(to_folder, name).text, error))
+    const char *name;
+    json_t *value;
+    json_object_foreach (set, name, value) {
+        if (!layer_link(from_folder, to_folder, name, error))
             return false;
     }
     return true;
 }
 
-struct sweep {
+struct deletion {
     json_t *kept;
-    bool is_clean;
+    bool has_failed;
 };
 
-static bool sweep_one(void *context, const char *folder, const char *name, struct error *error)
+static bool delete_if_unreferenced(void *context, const char *folder, const char *name,
+                                   struct error *error)
 {
-    struct sweep *sweep = context;
-    if (layer_name_is_valid(name) && !json_object_get(sweep->kept, name) &&
-        !file_remove(path_join(folder, name).text, error))
-        sweep->is_clean = false;
+    struct deletion *deletion = context;
+    if (!layer_name_is_valid(name) || json_object_get(deletion->kept, name))
+        return true;
+    if (!verified_remove(path_join(folder, name).text, error))
+        deletion->has_failed = true;
     return true;
 }
 
-bool layers_delete_unreferenced(const char *folder, json_t *kept)
+bool layers_delete_unreferenced(const char *folder, json_t *kept, struct error *error)
 {
-    struct sweep sweep = {kept, true};
-    return folder_visit(folder, sweep_one, &sweep, &(struct error){0}) && sweep.is_clean;
+    struct deletion deletion = {kept, false};
+    return folder_visit(folder, delete_if_unreferenced, &deletion, error) && !deletion.has_failed;
 }
 
 static size_t unit_size(size_t at, size_t size)
@@ -121,16 +138,17 @@ static size_t unit_size(size_t at, size_t size)
     return size - at < UNIT ? size - at : UNIT;
 }
 
-bool layer_walk(uv_file file, const char *what, layer_visitor *visit, void *context,
-                struct error *error)
+static bool walk(uv_file file, const char *what, uint64_t limit, layer_visitor *visit,
+                 void *context, struct error *error)
 {
     int64_t end = host_disk_size(file);
     char *bytes = malloc(LAYER_PIECE_MAX);
     bool ok = file_check(bytes ? end : UV_ENOMEM, "read", what, error);
     for (uint64_t offset = 0; ok && bytes && offset < (uint64_t)end; offset += LAYER_PIECE_MAX) {
         uint64_t hole = host_disk_hole_size(file, offset);
-        if (hole >= (uint64_t)end - offset)
+        if (hole >= (uint64_t)end - offset || limit < LAYER_PIECE_MAX)
             break;
+        limit -= LAYER_PIECE_MAX;
         offset += hole - hole % LAYER_PIECE_MAX;
         size_t size = (uint64_t)end - offset < LAYER_PIECE_MAX ? end - offset : LAYER_PIECE_MAX;
         ok = descriptor_read(file, bytes, size, offset, what, error);
@@ -144,6 +162,12 @@ bool layer_walk(uv_file file, const char *what, layer_visitor *visit, void *cont
     return ok && visit(context, (uint64_t)end, "", 0, error);
 }
 
+bool layer_walk(uv_file file, const char *what, layer_visitor *visit, void *context,
+                struct error *error)
+{
+    return walk(file, what, UINT64_MAX, visit, context, error);
+}
+
 static bool piece_hash(void *sum, uint64_t offset, const void *data, size_t size,
                        struct error *error)
 {
@@ -153,15 +177,34 @@ static bool piece_hash(void *sum, uint64_t offset, const void *data, size_t size
     return true;
 }
 
-json_t *layer_checksum(const char *folder, const char *name, struct error *error)
+json_t *layer_sample(uv_file file, const char *what, uint64_t limit, struct error *error)
 {
     uint64_t sum = 0;
-    uv_file file = layer_open(folder, name, error);
-    bool ok = file >= 0 && layer_walk(file, name, piece_hash, &sum, error);
-    file_close(file);
+    if (!walk(file, what, limit, piece_hash, &sum, error))
+        return NULL;
     char text[17];
     snprintf(text, sizeof text, "%016" PRIx64, sum);
-    return ok ? json_string(text) : NULL;
+    return json_string(text);
+}
+
+/* The file counts as verified afterwards, unless it differs from an `expected` checksum. */
+static json_t *checksum_read(const char *folder, const char *name, json_t *expected,
+                             struct error *error)
+{
+    struct path path = path_join(folder, name);
+    uv_file file = layer_open(folder, name, error);
+    if (file < 0)
+        return NULL;
+    verified_begin(path.text);
+    json_t *found = layer_sample(file, name, UINT64_MAX, error);
+    verified_end(path.text, found && (!expected || json_equal(found, expected)));
+    file_close(file);
+    return found;
+}
+
+json_t *layer_checksum(const char *folder, const char *name, struct error *error)
+{
+    return checksum_read(folder, name, NULL, error);
 }
 
 bool layer_check(const char *folder, const char *name, json_t *checksum, struct error *error)
@@ -169,10 +212,11 @@ bool layer_check(const char *folder, const char *name, json_t *checksum, struct 
     uv_stat_t status;
     if (!checksum)
         return file_stat(path_join(folder, name).text, &status, error);
-    json_t *found = layer_checksum(folder, name, error);
-    bool ok = found && (json_equal(found, checksum) ||
-                        error_set(error, ERR_DAMAGED_IMAGE,
-                                  "%s is damaged: its checksum does not match", name));
+    json_t *found = checksum_read(folder, name, checksum, error);
+    if (!found)
+        return false;
+    bool matches = json_equal(found, checksum);
     json_decref(found);
-    return ok;
+    return matches ||
+           error_set(error, ERR_DAMAGED_IMAGE, "%s is damaged: its checksum does not match", name);
 }

@@ -34,7 +34,7 @@ struct layer_name layer_name_numbered(const char *stem, unsigned index);
 /* Whether it is a name that a record may have. Such a file goes once no record does. */
 bool layer_name_is_valid(const char *name);
 
-/* Both return -1 on failure. */
+/* These return -1 on failure. */
 uv_file layer_create(const char *folder, const char *name, struct error *error);
 uv_file layer_open(const char *folder, const char *name, struct error *error);
 
@@ -46,10 +46,14 @@ bool layer_is_private(const char *folder, const char *name); /* no other folder 
 uint64_t layer_space(const char *folder, const char *name);
 
 void layers_add(json_t *set, const char *name); /* ignores NULL and "" */
+void layers_add_all(json_t *set, json_t *names, size_t first);
+
+bool layer_link(const char *from_folder, const char *to_folder, const char *name,
+                struct error *error);
 bool layers_link(const char *from_folder, const char *to_folder, json_t *set, struct error *error);
 
-/* Removes every layer that is not in the set. False if one has to be tried again. */
-bool layers_delete_unreferenced(const char *folder, json_t *kept);
+/* Deletes every layer that is not in the set. It goes on after a failure, and reports the last. */
+bool layers_delete_unreferenced(const char *folder, json_t *kept, struct error *error);
 
 /* Visits all that is not zero, in order, and ends with a piece of size 0 at the file's size. The
  * pieces depend on the contents alone, not on where the file has holes. */
@@ -58,7 +62,11 @@ typedef bool layer_visitor(void *context, uint64_t offset, const void *data, siz
 bool layer_walk(uv_file file, const char *what, layer_visitor *visit, void *context,
                 struct error *error);
 
-/* A string of 16 hexadecimal digits, or NULL. */
+/* A checksum of the first `limit` bytes that are not in holes, as for layer_checksum(). */
+json_t *layer_sample(uv_file file, const char *what, uint64_t limit, struct error *error);
+
+/* Reads a frozen file, which then counts as verified. Returns a string of 16 hexadecimal digits, or
+ * NULL. */
 json_t *layer_checksum(const char *folder, const char *name, struct error *error);
 
 /* Fails unless the file is there and, if `checksum` is given, has it. */

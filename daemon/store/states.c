@@ -1,22 +1,29 @@
 #include "daemon/store/states.h"
 
-#include <string.h>
-
 #include "common/members.h"
 #include "common/text.h"
-#include "daemon/store/checkpoint.h"
-#include "daemon/vm/internal.h"
+#include "daemon/store/layers.h"
+#include "daemon/store/verified.h"
 #include "host/descriptor.h"
-#include "vmm/worker/worker.h"
+
+const char *state_file(json_t *state)
+{
+    return text_member(state, "file", "");
+}
+
+json_t *state_layers(json_t *state)
+{
+    return json_object_get(state, "memory");
+}
 
 bool state_open(const char *folder, json_t *state, struct machine_saved *saved,
                 struct host_files *files, struct error *error)
 {
-    json_t *memory = json_object_get(state, "memory");
+    json_t *memory = state_layers(state);
     if (!state || json_array_size(memory) > MACHINE_MAX_MEMORY_LAYERS)
         return error_set(error, ERR_DAMAGED_RECORD, "the record does not name a saved state");
     saved->new_generation = member_is_on(state, "is_copy");
-    saved->state = layer_open(folder, text_member(state, "file", ""), error);
+    saved->state = layer_open(folder, state_file(state), error);
     if (saved->state < 0)
         return false;
     files->files[files->count++] = saved->state;
@@ -38,20 +45,23 @@ bool state_describe(const char *folder, const char *file, struct saved_descripti
     return ok;
 }
 
-/* For each layer's id, its name and size. Files that are no layers are left out. */
-static json_t *layers_index(const char *folder, json_t *names)
+/* For each layer's id, its name and size. Files that are missing or damaged are left out. */
+static json_t *layers_index(const char *folder, json_t *names, struct error *error)
 {
     json_t *index = json_object();
     for (size_t i = 0; i < json_array_size(names); i++) {
-        struct error ignored;
+        const char *name = item_text(names, i);
         char id[SAVED_ID_TEXT];
         uint64_t size;
-        uv_file file = layer_open(folder, item_text(names, i), &ignored);
-        if (file >= 0 && saved_layer_id(file, id, &ignored) &&
-            descriptor_size(file, &size, "", &ignored))
-            json_object_set_new(
-                index, id,
-                json_pack("{ss sI}", "name", item_text(names, i), "size", (json_int_t)size));
+        uv_file file = layer_open(folder, name, error);
+        if (file < 0 && error->code != ERR_FILE_NOT_FOUND) {
+            json_decref(index);
+            return NULL;
+        }
+        if (file >= 0 && saved_layer_id(file, id, error) &&
+            descriptor_size(file, &size, name, error))
+            json_object_set_new(index, id,
+                                json_pack("{ss sI}", "name", name, "size", (json_int_t)size));
         file_close(file);
     }
     return index;
@@ -62,7 +72,10 @@ json_t *state_find_layers(const char *folder, const char *file, json_t *candidat
 {
     if (!state_describe(folder, file, description, error))
         return NULL;
-    json_t *index = layers_index(folder, candidates), *names = json_array();
+    json_t *index = layers_index(folder, candidates, error);
+    if (!index)
+        return NULL;
+    json_t *names = json_array();
     for (unsigned i = 0; names && i < description->layer_count; i++) {
         json_t *found = json_object_get(index, description->layers[i].id);
         if (found && (uint64_t)member_number(found, "size") >= description->layers[i].size) {
@@ -81,69 +94,58 @@ json_t *state_find_layers(const char *folder, const char *file, json_t *candidat
 bool state_check_files(const char *folder, json_t *state, struct error *error)
 {
     struct saved_description description;
-    json_t *names = state_find_layers(folder, text_member(state, "file", ""),
-                                      json_object_get(state, "memory"), &description, error);
+    json_t *names =
+        state_find_layers(folder, state_file(state), state_layers(state), &description, error);
     json_decref(names);
     return names != NULL;
 }
 
-/* Not if it is unfit, or if most of its layers is dead and no snapshot keeps them anyway. */
-static bool is_worth_building_on(struct vm *vm, json_t *state)
+json_t *state_create(const char *folder, const char *file, const char *memory, json_t *parent,
+                     int64_t pause_us, struct error *error)
 {
     struct saved_description description;
-    json_t *names =
-        state_find_layers(vm->folder.text, text_member(state, "file", ""),
-                          json_object_get(state, "memory"), &description, &(struct error){0});
-    uint64_t size = 0, used = 0;
-    for (unsigned i = 0; names && i < description.layer_count; i++) {
-        size += description.layers[i].size;
-        used += description.layers[i].used;
-    }
-    json_decref(names);
-    return names && (record_checkpoint(vm->record, 1) || size <= 2 * used);
-}
-
-static struct layer_name saved_name(struct vm *vm, const char *stem)
-{
-    unsigned index = 0;
-    while (file_exists(vm_path(vm, layer_name_numbered(stem, index).text).text))
-        index++;
-    return layer_name_numbered(stem, index);
-}
-
-static bool worker_write(struct vm *vm, const struct machine_snapshot *request,
-                         json_int_t *pause_us, struct error *error)
-{
-    json_t *status = worker_snapshot(vm->socket.text, request, error);
-    *pause_us = member_number(status, "pause_us");
-    return supervisor_catch_up(vm, status);
-}
-
-json_t *vm_write_state(struct vm *vm, struct machine_snapshot *request, struct error *error)
-{
-    const char *folder = vm->folder.text;
-    json_t *parent = json_object_get(vm->record, "state");
-    struct layer_name file =
-        request->suspend ? saved_name(vm, LAYER_SAVED_STATE) : layer_name_new("state");
-    struct layer_name memory =
-        request->suspend ? saved_name(vm, LAYER_SAVED_MEMORY) : layer_name_new("memory");
-    if (parent && is_worth_building_on(vm, parent))
-        request->parent = layer_open(folder, text_member(parent, "file", ""), error);
-    request->state = layer_create(folder, file.text, error);
-    request->memory = request->state < 0 ? -1 : layer_create(folder, memory.text, error);
-    json_int_t pause_us = 0;
-    bool ok = request->memory >= 0 && worker_write(vm, request, &pause_us, error);
-    file_close(request->parent);
-    file_close(request->state);
-    file_close(request->memory);
-
-    json_t *candidates = json_pack("[s]", memory.text);
-    json_array_extend(candidates, json_object_get(parent, "memory"));
-    struct saved_description description;
-    json_t *layers =
-        ok ? state_find_layers(folder, file.text, candidates, &description, error) : NULL;
+    json_t *candidates = json_pack("[s]", memory);
+    json_array_extend(candidates, state_layers(parent));
+    json_t *layers = state_find_layers(folder, file, candidates, &description, error);
     json_decref(candidates);
-    return layers
-               ? json_pack("{ss so sI}", "file", file.text, "memory", layers, "pause_us", pause_us)
-               : NULL;
+    if (!layers)
+        return NULL;
+    verified_add(path_join(folder, memory).text);
+    return json_pack("{ss so sI}", "file", file, "memory", layers, "pause_us",
+                     (json_int_t)pause_us);
+}
+
+bool state_check_layer(const char *folder, json_t *state, const char *name, struct error *error)
+{
+    struct path path = path_join(folder, name);
+    uv_file file = layer_open(folder, state_file(state), error);
+    uv_file layer = file < 0 ? -1 : layer_open(folder, name, error);
+    bool is_intact = false;
+    if (layer >= 0) {
+        verified_begin(path.text);
+        is_intact = saved_verify_layer(file, layer, error);
+        verified_end(path.text, is_intact);
+    }
+    file_close(layer);
+    file_close(file);
+    return is_intact;
+}
+
+bool state_check_changed_layers(const char *folder, json_t *state, struct error *error)
+{
+    json_t *names = state_layers(state);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = item_text(names, i);
+        if (!verified_has(path_join(folder, name).text) &&
+            !state_check_layer(folder, state, name, error))
+            return false;
+    }
+    return true;
+}
+
+void state_distrust(const char *folder, json_t *state)
+{
+    json_t *names = state_layers(state);
+    for (size_t i = 0; i < json_array_size(names); i++)
+        verified_forget(path_join(folder, item_text(names, i)).text);
 }

@@ -1,9 +1,17 @@
-/* A checkpoint's member `state`, {file, memory}: the names of a state file and its memory layers.
- */
+/* A checkpoint's saved state, {file, memory}: the names of a state file and its memory layers. */
 #pragma once
 
-#include "daemon/vm/vm.h"
+#include <jansson.h>
+
 #include "vmm/saved.h"
+
+const char *state_file(json_t *state);
+json_t *state_layers(json_t *state);
+
+/* For the files that a worker has just written over `parent`, which may be NULL. `pause_us` is the
+ * longest that the guest stood still. NULL on failure. */
+json_t *state_create(const char *folder, const char *file, const char *memory, json_t *parent,
+                     int64_t pause_us, struct error *error);
 
 /* Also lists the files in `files`, to be closed even after a failure. */
 bool state_open(const char *folder, json_t *state, struct machine_saved *saved,
@@ -20,7 +28,11 @@ json_t *state_find_layers(const char *folder, const char *file, json_t *candidat
 /* The quick checks: all but the contents of the memory. */
 bool state_check_files(const char *folder, json_t *state, struct error *error);
 
-/* During a turn. Has the worker write a state over the record's, which it descends from, and
- * returns it; or NULL. The caller fills in the request's overlays and flags. The state's
- * `pause_us` is the longest that the guest stood still. */
-json_t *vm_write_state(struct vm *vm, struct machine_snapshot *request, struct error *error);
+/* Reads one of the state's layers through. */
+bool state_check_layer(const char *folder, json_t *state, const char *name, struct error *error);
+
+/* Reads those of the state's layers that are not listed as verified. */
+bool state_check_changed_layers(const char *folder, json_t *state, struct error *error);
+
+/* Takes the layers off that list, once a worker has found damage in one. */
+void state_distrust(const char *folder, json_t *state);

@@ -6,6 +6,9 @@
 #include "common/text.h"
 #include "daemon/service/json_file.h"
 #include "daemon/store/checkpoint.h"
+#include "daemon/store/folders.h"
+#include "daemon/store/record.h"
+#include "daemon/store/verified.h"
 
 #define ENTRY_RECORD "warm.json"
 
@@ -26,66 +29,129 @@ static struct path entry_folder(const struct service *service, const char *key)
     return path_join(path_join(service->folder.text, "warm").text, key);
 }
 
+static struct path entry_file(const struct service *service, const char *key)
+{
+    return path_join(entry_folder(service, key).text, ENTRY_RECORD);
+}
+
+/* NULL if it is missing, or with a line in the log if it cannot be read. */
 static json_t *entry_read(const struct service *service, const char *key)
 {
-    return json_file_read(path_join(entry_folder(service, key).text, ENTRY_RECORD).text,
-                          &(struct error){0});
+    struct error error;
+    json_t *entry = json_file_read(entry_file(service, key).text, &error);
+    if (!entry && error.code != ERR_FILE_NOT_FOUND)
+        error_log(&error, "cannot read a cached boot");
+    return entry;
 }
 
 static void entry_discard(struct service *service, const char *key)
 {
-    service_discard(service, entry_folder(service, key).text, &(struct error){0});
+    struct error error;
+    if (!store_discard(service, entry_folder(service, key).text, &error) &&
+        error.code != ERR_FILE_NOT_FOUND)
+        error_log(&error, "cannot drop a cached boot");
 }
 
-json_t *warm_cache_link(struct service *service, const char *key, const char *folder)
+/* The order of use is kept in the modification times of the entries' files. They count uses rather
+ * than follow the clock, which may be set back. */
+struct usage {
+    unsigned count;
+    struct path oldest;
+    long oldest_use, newest_use;
+};
+
+static bool usage_add(void *context, const char *folder, const char *key, struct error *error)
 {
-    struct path from = entry_folder(service, key);
+    struct usage *usage = context;
+    uv_stat_t status;
+    if (!file_stat(path_join(path_join(folder, key).text, ENTRY_RECORD).text, &status, error))
+        return true;
+    long use = status.st_mtim.tv_sec;
+    if (usage->count++ == 0 || use < usage->oldest_use) {
+        usage->oldest = path_of(key);
+        usage->oldest_use = use;
+    }
+    if (use > usage->newest_use)
+        usage->newest_use = use;
+    return true;
+}
+
+static void entries_visit(struct service *service, folder_visitor *visit, void *context)
+{
+    struct error error;
+    if (!folder_visit(entry_folder(service, "").text, visit, context, &error) &&
+        error.code != ERR_FILE_NOT_FOUND)
+        error_log(&error, "cannot look through the cached boots");
+}
+
+static struct usage usage_read(struct service *service)
+{
+    struct usage usage = {0};
+    entries_visit(service, usage_add, &usage);
+    return usage;
+}
+
+static void entry_note_use(struct service *service, const char *key)
+{
+    struct path path = entry_file(service, key);
+    double use = (double)usage_read(service).newest_use + 1;
+    struct error error;
+    uv_fs_t request;
+    if (!file_check(uv_fs_utime(NULL, &request, path.text, use, use, NULL), "touch", path.text,
+                    &error))
+        error_log(&error, "cannot note the use of a cached boot");
+    uv_fs_req_cleanup(&request);
+}
+
+/* The VM's own overlay is still empty, and goes on top of the entry's. */
+static void record_adopt_entry(json_t *record, json_t *entry, const char *key)
+{
+    json_array_extend(checkpoint_chain(record, DRIVE_BOOT), checkpoint_chain(entry, DRIVE_BOOT));
+    json_object_update(member_object(record, "checksums"), json_object_get(entry, "checksums"));
+    record_build_on(record, entry);
+    member_copy(record, entry, "detected_firmware");
+    json_object_set_new(checkpoint_state(record), "is_copy", json_true());
+    json_object_set_new(record, "warm", json_string(key));
+    record_set_phase(record, PHASE_SAVED, NULL);
+    record_set_flag(record, RECORD_UNUSED, false);
+    record_set_needs_identity(record, true);
+}
+
+bool warm_cache_adopt(struct service *service, const char *key, json_t *draft, const char *folder)
+{
+    struct error error;
     json_t *files = json_object();
     uv_mutex_lock(&service->images_lock);
-    json_t *checkpoint = entry_read(service, key);
-    checkpoint_files(checkpoint, files);
-    bool ok = checkpoint && layers_link(from.text, folder, files, &(struct error){0});
-    if (ok) { /* its time of change is its time of use */
-        uv_timeval64_t now;
-        uv_fs_t request;
-        uv_gettimeofday(&now);
-        double seconds = (double)now.tv_sec + now.tv_usec / 1e6;
-        uv_fs_utime(NULL, &request, path_join(from.text, ENTRY_RECORD).text, seconds, seconds,
-                    NULL);
-        uv_fs_req_cleanup(&request);
+    json_t *entry = entry_read(service, key);
+    checkpoint_files(entry, files);
+    bool ok = entry && layers_link(entry_folder(service, key).text, folder, files, &error);
+    if (ok) {
+        entry_note_use(service, key);
+        record_adopt_entry(draft, entry, key);
+    } else if (entry) {
+        error_log(&error, "cannot use a cached boot");
     }
     uv_mutex_unlock(&service->images_lock);
     json_decref(files);
-    if (!ok)
-        json_decref(checkpoint);
-    return ok ? checkpoint : NULL;
+    json_decref(entry);
+    return ok;
 }
 
 struct census {
     struct service *service;
     const char *image; /* if set, its entries are dropped */
-    unsigned count;
     int64_t size;
-    struct path oldest;
-    double oldest_use;
 };
 
 static bool entry_count(void *context, const char *folder, const char *key, struct error *error)
 {
+    (void)folder, (void)error;
     struct census *census = context;
     json_t *entry = entry_read(census->service, key);
-    uv_stat_t status;
-    if (!entry || (census->image && !strcmp(text_member(entry, "image", ""), census->image)) ||
-        !file_stat(path_join(path_join(folder, key).text, ENTRY_RECORD).text, &status, error)) {
+    if (!entry || (census->image && !strcmp(text_member(entry, "image", ""), census->image)))
         entry_discard(census->service, key);
-    } else {
-        double use = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec / 1e9;
+    else
         census->size += member_number(entry, "size");
-        if (census->count++ == 0 || use < census->oldest_use) {
-            census->oldest = path_of(key);
-            census->oldest_use = use;
-        }
-    }
     json_decref(entry);
     return true;
 }
@@ -94,57 +160,78 @@ static void cache_prune(struct service *service, const char *image)
 {
     for (unsigned round = 0; round <= ENTRY_LIMIT; round++) {
         struct census census = {.service = service, .image = image};
-        folder_visit(entry_folder(service, "").text, entry_count, &census, &(struct error){0});
-        if (census.count <= ENTRY_LIMIT && census.size <= size_limit(service))
+        entries_visit(service, entry_count, &census);
+        struct usage usage = usage_read(service);
+        if (!usage.count || (usage.count <= ENTRY_LIMIT && census.size <= size_limit(service)))
             break;
-        entry_discard(service, census.oldest.text);
+        entry_discard(service, usage.oldest.text);
     }
 }
 
 /* The overlay gets another name, as each VM that starts from it has a first overlay of its own. */
-static bool entry_fill(json_t *checkpoint, const char *from, const char *to, struct error *error)
+static bool entry_link(json_t *entry, json_t *record, const char *from, const char *to,
+                       struct error *error)
 {
-    json_t *chain = checkpoint_chain(checkpoint, DRIVE_BOOT), *files = json_object();
+    json_t *chain = checkpoint_chain(entry, DRIVE_BOOT), *files = json_object(), *value;
+    json_t *known = json_object_get(record, "checksums"), *sums = member_object(entry, "checksums");
     struct layer_name overlay = layer_name_new("qcow2");
     struct path source = path_join(from, item_text(chain, 0));
-    json_t *sum = json_object_get(json_object_get(checkpoint, "checksums"), item_text(chain, 0));
-    json_object_set_new(checkpoint, "checksums", json_pack("{sO*}", overlay.text, sum));
+    json_object_set(sums, overlay.text, json_object_get(known, item_text(chain, 0)));
+    member_copy(sums, known, text_member(entry, "seed", ""));
     json_array_clear(chain);
-    checkpoint_files(checkpoint, files);
+    checkpoint_files(entry, files);
     json_array_append_new(chain, json_string(overlay.text));
     bool ok = layers_link(from, to, files, error) &&
-              file_link(source.text, path_join(to, overlay.text).text, error);
+              verified_link(source.text, path_join(to, overlay.text).text, error);
+
     uint64_t size = layer_space(to, overlay.text);
-    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
-        size += layer_space(to, json_object_iter_key(at));
+    const char *name;
+    json_object_foreach (files, name, value)
+        size += layer_space(to, name);
+    json_object_set_new(entry, "size", json_integer((json_int_t)size));
     json_decref(files);
-    member_copy(checkpoint, json_object_get(checkpoint, "settings"), "image");
-    json_object_del(checkpoint, "settings");
-    json_object_del(checkpoint, "variables"); /* the state has them */
-    json_object_set_new(checkpoint, "size", json_integer((json_int_t)size));
-    return ok && json_file_write(path_join(to, ENTRY_RECORD).text, checkpoint, error);
+    return ok;
 }
 
-bool warm_cache_store(struct service *service, const char *key, json_t *checkpoint,
+static bool entry_fill(struct service *service, json_t *entry, json_t *record, const char *from,
+                       const char *to, struct error *error)
+{
+    if (!entry_link(entry, record, from, to, error))
+        return false;
+    if (member_number(entry, "size") > size_limit(service))
+        return error_set(error, ERR_TOO_LARGE, "it is larger than warm_limit");
+    member_copy(entry, record_settings(entry), "image");
+    json_object_del(entry, "settings");
+    json_object_del(entry, "variables"); /* the state has them */
+    return json_file_write(path_join(to, ENTRY_RECORD).text, entry, error);
+}
+
+static bool entry_install(struct service *service, const char *key, const char *folder,
+                          struct error *error)
+{
+    if (!folder_create(path_join(service->folder.text, "warm").text, error))
+        return false;
+    uv_mutex_lock(&service->images_lock);
+    entry_discard(service, key);
+    bool ok = file_rename(folder, entry_folder(service, key).text, error);
+    if (ok)
+        entry_note_use(service, key);
+    cache_prune(service, NULL);
+    uv_mutex_unlock(&service->images_lock);
+    return ok;
+}
+
+bool warm_cache_store(struct service *service, const char *key, json_t *record, json_t *checkpoint,
                       const char *folder, struct error *error)
 {
-    struct path draft;
-    if (!service_scratch(service, &draft, error))
+    struct path scratch;
+    if (!service_scratch(service, &scratch, error))
         return false;
-    bool ok = entry_fill(checkpoint, folder, draft.text, error) &&
-              folder_create(path_join(service->folder.text, "warm").text, error) &&
-              (member_number(checkpoint, "size") <= size_limit(service) ||
-               error_set(error, ERR_TOO_LARGE, "it is larger than warm_limit"));
-    if (ok) {
-        uv_mutex_lock(&service->images_lock);
-        entry_discard(service, key);
-        ok = file_rename(draft.text, entry_folder(service, key).text, error);
-        cache_prune(service, NULL);
-        uv_mutex_unlock(&service->images_lock);
-    }
-    if (!ok)
-        file_remove(draft.text, &(struct error){0});
-    return ok;
+    if (entry_fill(service, checkpoint, record, folder, scratch.text, error) &&
+        entry_install(service, key, scratch.text, error))
+        return true;
+    store_discard_scratch(scratch.text);
+    return false;
 }
 
 void warm_cache_drop(struct service *service, const char *key)

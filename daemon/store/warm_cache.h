@@ -4,18 +4,15 @@
 
 #include "daemon/service/service.h"
 
-struct warm_key {
-    char text[33];
-};
-
 bool warm_cache_is_on(const struct service *service);
 
-/* Links an entry's files into a VM's folder and returns its checkpoint; NULL if there is none. */
-json_t *warm_cache_link(struct service *service, const char *key, const char *folder);
+/* Links an entry's files into an unused VM's folder, and makes the draft of its record that of a
+ * saved copy. False if there is no such entry. */
+bool warm_cache_adopt(struct service *service, const char *key, json_t *draft, const char *folder);
 
-/* `checkpoint` has one overlay and its checksums, and is changed. Replaces an entry with that key,
- * and drops those that were used longest ago if the cache is then too large. */
-bool warm_cache_store(struct service *service, const char *key, json_t *checkpoint,
+/* `checkpoint` is the record's latest, has one overlay, and is changed. This replaces an entry with
+ * that key, and drops those that were used longest ago if the cache is then too large. */
+bool warm_cache_store(struct service *service, const char *key, json_t *record, json_t *checkpoint,
                       const char *folder, struct error *error);
 void warm_cache_drop(struct service *service, const char *key);
 

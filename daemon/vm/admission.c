@@ -1,32 +1,17 @@
 /* Refuses a start that would promise guests more memory than the host has. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/members.h"
-#include "common/units.h"
 #include "daemon/vm/internal.h"
-
-bool admission_read_limit(struct service *service, struct error *error)
-{
-    const char *chosen = getenv("BERTH_MEMORY_LIMIT");
-    if ((service->memory_limit = member_number(service->configuration, "memory_limit")))
-        return true;
-    if (chosen && *chosen)
-        return size_parse(chosen, &service->memory_limit) ||
-               error_set(error, ERR_INVALID_FIELD,
-                         "BERTH_MEMORY_LIMIT must be a size such as 64G, not \"%s\"", chosen);
-    uint64_t total = uv_get_total_memory(), allowed = uv_get_constrained_memory();
-    service->memory_limit = (int64_t)(allowed && allowed < total ? allowed : total);
-    return true;
-}
 
 static int64_t memory_of(const struct vm *vm)
 {
-    return member_number(json_object_get(vm->record, "settings"), "memory");
+    return member_number(record_settings(vm->record), "memory");
 }
 
 bool vm_admit(struct vm *vm, struct error *error)
 {
+    vm_assert_locked(vm);
     struct service *service = vm->service;
     int64_t promised = 0;
     service_lock(service);

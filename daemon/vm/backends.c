@@ -1,166 +1,46 @@
-#include "daemon/vm/backends.h"
-
-#include <stdio.h>
-#include <string.h>
-#include <xxhash.h>
-
-#include "common/members.h"
-#include "common/text.h"
-#include "daemon/boot/profile.h"
+/* Gives a worker its published ports and shared folders. */
+#include "daemon/boot/backends.h"
 #include "daemon/vm/internal.h"
 #include "host/confine.h"
-#include "host/folder.h"
-#include "host/identity.h"
 #include "vmm/worker/worker.h"
 
-enum { STATUS_PATIENCE_MS = 1000 };
+enum { STATUS_TIMEOUT_MS = 1000 };
 
-const struct field publish_fields[] = {
-    {"protocol", FIELD_CHOICE, .choices = "tcp, udp", .fallback = "\"tcp\""},
-    {"host_address", FIELD_TEXT, .max = 64, .fallback = "\"127.0.0.1\""},
-    {"host_port", FIELD_INTEGER, .max = 65535, .fallback = "0"},
-    {"guest_port", FIELD_INTEGER, .min = 1, .max = 65535, .required = true},
-    {0},
-};
-
-const struct field share_fields[] = {
-    {"folder", FIELD_PATH, .required = true},
-    {"mount_point", FIELD_TEXT, .min = 1, .max = MACHINE_MAX_MOUNT_POINT - 1, .required = true},
-    {"readonly", FIELD_BOOLEAN, .fallback = "false"},
-    {0},
-};
-
-static bool forward_configure(json_t *given, struct machine_forward *forward, struct error *error)
+bool shares_proxy(const struct machine_links *links, struct error *error)
 {
-    const char *address = text_member(given, "host_address", "");
-    uint8_t parsed[4];
-    if (uv_inet_pton(AF_INET, address, parsed))
-        return error_set(error, ERR_INVALID_FIELD,
-                         "publish: host_address must be an IPv4 address, not \"%s\"", address);
-    *forward = (struct machine_forward){.udp = !strcmp(text_member(given, "protocol", ""), "udp"),
-                                        .host_port = (unsigned)member_number(given, "host_port"),
-                                        .guest_port = (unsigned)member_number(given, "guest_port")};
-    snprintf(forward->host_address, sizeof forward->host_address, "%s", address);
+    for (unsigned i = 0; i < links->share_count; i++)
+        if (!host_folder_proxy(links->shares[i].folder, links->shares[i].read_only, error))
+            return false;
     return true;
 }
 
-static bool share_configure(json_t *given, struct machine_share *share, struct error *error)
+/* Users are shown the status from the watch stream, so wait until that has the new ports. */
+static void ports_await(struct vm *vm, json_t *ports)
 {
-    const char *folder = text_member(given, "folder", "");
-    const char *mount_point = text_member(given, "mount_point", "");
-    if (mount_point[0] != '/' || !mount_point[strspn(mount_point, "/")])
-        return error_set(error, ERR_INVALID_FIELD,
-                         "shares: mount_point must be an absolute path below /, not \"%s\"",
-                         mount_point);
-    share->read_only = member_is_on(given, "readonly");
-    snprintf(share->mount_point, sizeof share->mount_point, "%s", mount_point);
-    uint64_t hash = XXH64(folder, strlen(folder), share->read_only);
-    share->id = XXH64(mount_point, strlen(mount_point), hash) >> 1 | 1; /* JSON's are signed */
-    share->folder = host_folder_open(folder, error);
-    return share->folder >= 0;
-}
-
-static bool shares_configure(json_t *shares, struct machine_links *links, struct host_files *files,
-                             struct error *error)
-{
-    for (links->share_count = 0; links->share_count < json_array_size(shares);) {
-        struct machine_share *share = &links->shares[links->share_count];
-        if (!share_configure(json_array_get(shares, links->share_count++), share, error))
-            return false;
-        files->files[files->count++] = share->folder;
-        if (!host_identity_delegate(share->folder, !share->read_only, error))
-            return error_prefix(
-                error, "%s",
-                text_member(json_array_get(shares, links->share_count - 1), "folder", ""));
-        for (const struct machine_share *other = links->shares; other < share; other++)
-            if (!strcmp(other->mount_point, share->mount_point))
-                return error_set(error, ERR_INVALID_FIELD, "two shares have the mount point %s",
-                                 share->mount_point);
-    }
-    return true;
-}
-
-bool backends_configure(json_t *settings, struct machine_links *links, struct host_files *files,
-                        struct error *error)
-{
-    json_t *forwards = json_object_get(settings, "publish");
-    json_t *host_ports = json_object_get(settings, "allow_host");
-    links->network = strcmp(text_member(settings, "network", ""), "nat") == 0;
-    links->forward_count = (unsigned)json_array_size(forwards);
-    links->host_port_count = (unsigned)json_array_size(host_ports);
-    if (!links->network && (links->forward_count || links->host_port_count))
-        return error_set(error, ERR_INVALID_FIELD, "publish and allow_host need the network nat");
-    if (profile_of(settings) != PROFILE_LINUX &&
-        json_array_size(json_object_get(settings, "shares")))
-        return error_set(error, ERR_INVALID_FIELD, "shares need virtio, and so the linux profile");
-    for (unsigned i = 0; i < links->host_port_count; i++)
-        links->host_ports[i] = (unsigned)json_integer_value(json_array_get(host_ports, i));
-    for (unsigned i = 0; i < links->forward_count; i++)
-        if (!forward_configure(json_array_get(forwards, i), &links->forwards[i], error))
-            return false;
-    return shares_configure(json_object_get(settings, "shares"), links, files, error);
-}
-
-bool vm_proxy_shares(struct vm *vm, const struct machine_links *links, struct error *error)
-{
+    uint64_t deadline = uv_hrtime() + STATUS_TIMEOUT_MS * NS_PER_MS;
     service_lock(vm->service);
-    bool is_confined = json_object_get(vm->status, "confinement"); /* an older worker is not */
+    while (ports && vm->watch && !json_equal(ports, json_object_get(vm->status, "ports")) &&
+           service_wait(vm->service, deadline))
+        continue;
     service_unlock(vm->service);
-    bool ok = true;
-    for (unsigned i = 0; ok && is_confined && i < links->share_count; i++)
-        ok = host_folder_proxy(links->shares[i].folder, links->shares[i].read_only, error);
-    return ok;
-}
-
-/* The status that is shown comes by way of the worker's watch stream. */
-static bool ports_await(struct vm *vm, json_t *reply)
-{
-    service_lock(vm->service);
-    for (json_t *ports = json_object_get(reply, "ports");
-         ports && vm->watch && !json_equal(ports, json_object_get(vm->status, "ports"));)
-        if (uv_cond_timedwait(&vm->service->changed, &vm->service->lock,
-                              STATUS_PATIENCE_MS * NS_PER_MS))
-            break;
-    service_unlock(vm->service);
-    json_decref(reply);
-    return reply != NULL;
 }
 
 bool vm_send_backends(struct vm *vm, const struct machine_links *links, struct error *error)
 {
-    struct machine_config config;
-    struct host_files sent = {0};
-    machine_config_init(&config);
-    config.links = *links;
-    json_t *packed = machine_config_pack(&config, &sent, error);
-    return packed &&
-           ports_await(vm, worker_call(vm->socket.text, "relink",
-                                       json_pack("{so}", "config", packed), &sent, error));
+    json_t *reply = worker_set_backends(vm->socket.text, links, error);
+    ports_await(vm, json_object_get(reply, "ports"));
+    return supervisor_take_reply(vm, reply, error);
 }
 
-bool vm_change_backends(struct vm *vm, json_t *settings, json_t *changes, struct error *error)
+bool vm_set_backends(struct vm *vm, json_t *settings, struct error *error)
 {
-    if (!json_object_get(changes, "publish") && !json_object_get(changes, "allow_host") &&
-        !json_object_get(changes, "shares"))
-        return true;
+    vm_assert_locked(vm);
     vm->is_touched = true;
     struct machine_links links = {0};
     struct host_files opened = {0};
-    bool ok = backends_configure(settings, &links, &opened, error) &&
-              (!(vm_current_state(vm) & VM_LIVE) ||
-               (vm_proxy_shares(vm, &links, error) && vm_send_backends(vm, &links, error)));
+    bool ok = backends_configure(settings, &links, &opened, error);
+    if (ok && vm_current_state(vm) & VM_LIVE)
+        ok = shares_proxy(&links, error) && vm_send_backends(vm, &links, error);
     host_files_close(&opened);
     return ok;
-}
-
-json_t *backends_describe_ports(json_t *settings, json_t *status)
-{
-    json_t *wanted = json_object_get(settings, "publish"),
-           *bound = json_object_get(status, "ports");
-    if (!bound || json_array_size(bound) != json_array_size(wanted))
-        return NULL;
-    json_t *ports = json_deep_copy(wanted);
-    for (size_t i = 0; i < json_array_size(ports); i++)
-        json_object_set(json_array_get(ports, i), "host_port", json_array_get(bound, i));
-    return ports;
 }

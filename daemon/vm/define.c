@@ -1,35 +1,22 @@
 /* Creates VMs and changes their settings. */
-#include <stdio.h>
 #include <string.h>
 
 #include "common/members.h"
 #include "common/text.h"
+#include "daemon/boot/backends.h"
 #include "daemon/boot/profile.h"
 #include "daemon/boot/seed.h"
 #include "daemon/boot/settings.h"
 #include "daemon/images/image.h"
-#include "daemon/service/json_file.h"
-#include "daemon/snapshots/internal.h"
-#include "daemon/store/chain.h"
-#include "daemon/vm/backends.h"
-
-static json_t *uuid_create(void)
-{
-    uint8_t bytes[16];
-    if (uv_random(NULL, NULL, bytes, sizeof bytes, 0, NULL) < 0)
-        return NULL;
-    bytes[6] = (bytes[6] & 0x0f) | 0x40;
-    bytes[8] = (bytes[8] & 0x3f) | 0x80;
-    char text[37], *at = text;
-    for (unsigned i = 0; i < sizeof bytes; i++)
-        at += sprintf(at, i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", bytes[i]);
-    return json_string(text);
-}
+#include "daemon/store/base.h"
+#include "daemon/store/drives.h"
+#include "daemon/store/folders.h"
+#include "daemon/vm/internal.h"
 
 static bool input_check(json_t *settings, const char *name, json_t *record, struct error *error)
 {
     const char *path = text_member(settings, name, NULL);
-    if (path && record_drive_base(record, path))
+    if (path && drive_base(record, path))
         return true;
     uv_stat_t status;
     uv_file file = path ? input_open(path, UV_FS_O_RDONLY, &status, error) : -1;
@@ -68,17 +55,16 @@ static bool disk_complete(json_t *disk, enum profile profile, struct error *erro
 
 static bool disks_inspect(json_t *settings, json_t *record, struct error *error)
 {
-    json_t *earlier_disks = json_object_get(json_object_get(record, "settings"), "disks");
+    json_t *earlier_disks = json_object_get(record_settings(record), "disks");
     json_t *disks = json_object_get(settings, "disks");
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(disks); i++) {
         json_t *disk = json_array_get(disks, i);
         if (!disk_complete(disk, profile_of(settings), error))
             return false;
-        json_t *frozen =
-            json_array_get(record_drive_base(record, text_member(disk, "file", "")), 0);
-        if (frozen) {
-            member_copy(disk, frozen, "format");
+        const char *frozen_format = drive_base_format(record, text_member(disk, "file", ""));
+        if (frozen_format) {
+            json_object_set_new(disk, "format", json_string(frozen_format));
             continue;
         }
         struct chain_source source = {text_member(disk, "file", ""),
@@ -103,66 +89,39 @@ static bool settings_inspect(json_t *settings, json_t *record, struct error *err
     machine_config_init(&config);
     bool has_links = backends_configure(settings, &config.links, &folders, error);
     host_files_close(&folders);
-    return has_links && settings_configure(settings, &config, error) &&
-           seed_check(settings, error) && input_check(settings, "kernel", record, error) &&
-           input_check(settings, "initrd", record, error) && disks_inspect(settings, record, error);
+    if (!has_links || !settings_configure(settings, &config, error) || !seed_check(settings, error))
+        return false;
+    if (!input_check(settings, "kernel", record, error) ||
+        !input_check(settings, "initrd", record, error))
+        return false;
+    return disks_inspect(settings, record, error);
 }
 
-static bool boot_source_check(json_t *settings, json_t *base, struct error *error)
+static bool boot_source_check(json_t *settings, json_t *record, struct error *error)
 {
     if (json_object_get(settings, "kernel") || json_object_get(settings, "firmware") ||
-        json_object_get(base, "layers") || json_array_size(json_object_get(settings, "disks")))
+        record_has_boot_disk(record) || json_array_size(json_object_get(settings, "disks")))
         return true;
     return error_set(error, ERR_MISSING_FIELD,
                      "the VM has nothing to boot: give --image, --disk or --kernel");
 }
 
-static bool disk_size_choose(json_t *settings, uint64_t present, uint64_t *size,
-                             struct error *error)
+static bool overlay_create(json_t *record, const char *folder, struct error *error)
 {
-    uint64_t wanted = (uint64_t)member_number(settings, "disk_size");
-    *size =
-        wanted ? (wanted + BLOCK_SECTOR_SIZE - 1) & ~(BLOCK_SECTOR_SIZE - UINT64_C(1)) : present;
-    return *size >= present ||
-           error_set(error, ERR_INVALID_FIELD,
-                     "disk_size can only grow the boot disk, which has %llu MiB",
-                     (unsigned long long)((present + 0xfffff) >> 20));
-}
-
-static bool overlay_create(const char *folder, json_t *settings, json_t *base, struct error *error)
-{
-    json_t *layers = json_object_get(base, "layers");
+    const char *below = drive_base_file(record, DRIVE_BOOT);
+    if (strlen(below) > BLOCK_BACKING_NAME_MAX)
+        below = NULL;
     struct chain chain = {0};
     uint64_t size;
-    uv_file file = -1;
-    bool ok = chain_reopen(&chain, layers, folder, false, error) &&
-              disk_size_choose(settings, chain.size, &size, error);
-    if (ok) {
-        const char *below = text_member(json_array_get(layers, 0), "file", "");
-        file = layer_create(folder, LAYER_FIRST_OVERLAY, error);
-        ok = file >= 0 && block_overlay_create(
-                              file, size, strlen(below) <= BLOCK_BACKING_NAME_MAX ? below : NULL,
-                              chain.layers[0].format, error);
-    }
+    bool ok = chain_reopen(&chain, drive_base(record, DRIVE_BOOT), folder, false, error) &&
+              boot_disk_size(record_settings(record), chain.size, &size, error);
+    uv_file file = ok ? layer_create(folder, LAYER_FIRST_OVERLAY, error) : -1;
+    ok = file >= 0 && block_overlay_create(file, size, below, chain.layers[0].format, error);
     file_close(file);
     chain_close(&chain);
     return ok;
 }
 
-static bool overlay_grow(struct vm *vm, json_t *settings, struct error *error)
-{
-    struct path top = vm_path(vm, item_text(checkpoint_chain(vm->record, DRIVE_BOOT), 0));
-    struct block_layer layer = {file_open(top.text, UV_FS_O_RDWR, error), BLOCK_QCOW2};
-    struct block_description description;
-    uint64_t size;
-    bool ok = layer.file >= 0 && block_layer_describe(layer, &description, error) &&
-              disk_size_choose(settings, description.size, &size, error) &&
-              block_layer_grow(layer, size, error);
-    file_close(layer.file);
-    return ok;
-}
-
-/* What lies under the boot disk: {layers, and for a stored image kernel, initrd and append}. */
 static json_t *base_create(struct service *service, const char *folder, json_t *settings,
                            struct error *error)
 {
@@ -174,58 +133,43 @@ static json_t *base_create(struct service *service, const char *folder, json_t *
     struct chain chain = {0};
     struct chain_source source = {.path = image,
                                   .allow_backing = text_member(settings, "allow_backing", NULL)};
-    json_t *base =
-        chain_open(&chain, &source, error) ? json_pack("{sO}", "layers", chain.identities) : NULL;
+    json_t *base = chain_open(&chain, &source, error) ? base_of_chain(&chain, error) : NULL;
     chain_close(&chain);
     return base;
 }
 
-static json_t *expiry_of(json_t *settings)
+static bool folder_fill(struct service *service, const char *folder, json_t *record,
+                        struct error *error)
 {
-    int64_t ttl = member_number(settings, "ttl");
-    return ttl ? json_integer(wall_clock_now() + ttl + 1)
-               : NULL; /* the present second is part gone */
-}
-
-json_t *vm_record_begin(json_t *settings)
-{
-    return json_pack("{si so* sI so* ss sO}", "version", RECORD_VERSION, "id", uuid_create(),
-                     "created", (json_int_t)wall_clock_now(), "expires", expiry_of(settings),
-                     "phase", vm_phase_name(PHASE_STOPPED), "settings", settings);
-}
-
-static json_t *record_create(struct service *service, const char *folder, json_t *settings,
-                             struct error *error)
-{
-    json_t *base = base_create(service, folder, settings, error), *record = NULL;
-    profile_add_keyboard(settings, member_is_on(base, "kernel"));
-    bool has_disk = json_object_get(base, "layers");
-    if (base && boot_source_check(settings, base, error) &&
-        (!has_disk || overlay_create(folder, settings, base, error))) {
-        record = vm_record_begin(settings);
-        member_copy(record, base, "checksums");
-        json_object_del(base, "checksums");
-        json_object_set(record, "base", base);
-        if (has_disk)
-            json_object_set_new(record, "overlays",
-                                json_pack("{s[s]}", DRIVE_BOOT, LAYER_FIRST_OVERLAY));
-    }
+    json_t *settings = record_settings(record);
+    json_t *base = base_create(service, folder, settings, error);
+    if (!base)
+        return false;
+    record_set_base(record, base);
     json_decref(base);
-    return record;
+    record_set_flag(record, RECORD_UNUSED, true);
+    profile_add_keyboard(settings, record_has_image_kernel(record));
+    if (!boot_source_check(settings, record, error))
+        return false;
+    return !record_has_boot_disk(record) || overlay_create(record, folder, error);
 }
 
-struct vm *vm_enter(struct service *service, const char *name, const char *folder, json_t *record,
-                    struct error *error)
+static struct vm *vm_create_with(struct service *service, const char *name, json_t *settings,
+                                 struct error *error)
 {
-    struct vm *vm = json_file_write(path_join(folder, VM_RECORD).text, record, error)
-                        ? vm_register(service, name, json_incref(record), error)
-                        : NULL;
-    if (!vm || file_rename(folder, vm->folder.text, error))
-        return vm;
-    vm_unregister(vm);
-    vm_unlock(vm);
-    vm_release(vm);
-    return NULL;
+    struct path folder;
+    if (!settings_inspect(settings, NULL, error) || !service_scratch(service, &folder, error))
+        return NULL;
+    json_t *record = record_create(settings, service->boot_id);
+    struct vm *vm = NULL;
+    if (folder_fill(service, folder.text, record, error))
+        vm = vm_install(service, name, folder.text, record, error);
+    json_decref(record);
+    if (vm)
+        vm_unlock(vm);
+    else
+        store_discard_scratch(folder.text);
+    return vm;
 }
 
 struct vm *vm_create(struct service *service, json_t *definition, struct error *error)
@@ -235,48 +179,122 @@ struct vm *vm_create(struct service *service, json_t *definition, struct error *
         error_set(error, ERR_MISSING_FIELD, "name is required, and must be a string");
         return NULL;
     }
+    if (!name_check("VM name", name, error))
+        return NULL;
     json_t *given = json_copy(definition);
     json_object_del(given, "name");
-    json_t *settings = name_check("VM name", name, error) ? settings_create(given, error) : NULL;
-    struct path folder;
-    struct vm *vm = NULL;
-    if (settings && settings_inspect(settings, NULL, error) &&
-        service_scratch(service, &folder, error)) {
-        json_t *record = record_create(service, folder.text, settings, error);
-        vm = record ? vm_enter(service, name, folder.text, record, error) : NULL;
-        json_decref(record);
-        if (vm)
-            vm_unlock(vm);
-        else
-            file_remove(folder.text, &(struct error){0});
-    }
+    json_t *settings = settings_create(given, error);
+    struct vm *vm = settings ? vm_create_with(service, name, settings, error) : NULL;
     json_decref(settings);
     json_decref(given);
     return vm;
 }
 
+static bool growth_check(struct vm *vm, json_t *settings, struct error *error)
+{
+    struct path top = vm_path(vm, item_text(checkpoint_chain(vm->record, DRIVE_BOOT), 0));
+    struct chain_source source = {.path = top.text, .format = "qcow2", .is_own = true};
+    struct chain chain = {0};
+    uint64_t size;
+    bool ok = chain_open_alone(&chain, &source, error) &&
+              boot_disk_size(settings, chain.size, &size, error);
+    chain_close(&chain);
+    return ok;
+}
+
+static json_t *draft_with(struct vm *vm, json_t *settings, json_t *changes)
+{
+    json_t *draft = vm_draft(vm);
+    record_set_settings(draft, settings);
+    if (json_object_get(changes, "disk_size"))
+        record_set_flag(draft, RECORD_UNUSED, false);
+    if (json_object_get(changes, "ttl")) {
+        record_renew_expiry(draft, vm->service->boot_id);
+        if (record_reason_is(draft, REASON_EXPIRED))
+            record_set_reason(draft, NULL);
+    }
+    return draft;
+}
+
+/* A disk cannot shrink again, so it grows last. After a crash before that, the next boot grows it.
+ */
+static bool settings_commit(struct vm *vm, json_t *settings, json_t *changes, struct error *error)
+{
+    bool grows = json_object_get(changes, "disk_size") && member_number(settings, "disk_size");
+    if (grows && !growth_check(vm, settings, error))
+        return false;
+    json_t *before = vm_record(vm);
+    bool ok = vm_commit(vm, draft_with(vm, settings, changes), error);
+    if (ok && grows && !vm_grow_boot_disk(vm, error)) {
+        vm_commit_anyway(vm, json_incref(before));
+        ok = false;
+    }
+    json_decref(before);
+    return ok;
+}
+
+static bool settings_apply(struct vm *vm, json_t *settings, json_t *changes, struct error *error)
+{
+    if (settings_need_stopped(changes) && !(settings_inspect(settings, vm->record, error) &&
+                                            boot_source_check(settings, vm->record, error)))
+        return false;
+    /* A full disk must not end a VM whose owner keeps renewing its time to live. */
+    if (json_equal(settings, record_settings(vm->record)) && json_object_size(changes) == 1 &&
+        json_object_get(changes, "ttl")) {
+        vm_commit_anyway(vm, draft_with(vm, settings, changes));
+        return true;
+    }
+    bool has_backends = json_object_get(changes, "publish") ||
+                        json_object_get(changes, "allow_host") ||
+                        json_object_get(changes, "shares");
+    if (has_backends && !vm_set_backends(vm, settings, error))
+        return false;
+    if (settings_commit(vm, settings, changes, error))
+        return true;
+    struct error again;
+    if (has_backends && !vm_set_backends(vm, record_settings(vm->record), &again))
+        error_log(&again, "cannot give VM %s its earlier ports and shares", vm->name);
+    return false;
+}
+
+static void renewals_add(struct vm *vm, int count)
+{
+    service_lock(vm->service);
+    vm->renewals += count;
+    service_unlock(vm->service);
+}
+
 bool vm_change(struct vm *vm, json_t *changes, struct error *error)
 {
-    bool is_deep = settings_need_stopped(changes);
-    if (!vm_lock(vm, is_deep ? VM_STOPPED : VM_USABLE, "change", error))
-        return false;
-    json_t *earlier = json_object_get(vm->record, "settings");
-    json_t *settings = settings_change(earlier, changes, error);
-    bool ok = settings != NULL;
-    if (ok && is_deep)
-        ok = settings_inspect(settings, vm->record, error) &&
-             boot_source_check(settings, json_object_get(vm->record, "base"), error);
-    if (ok && member_number(settings, "disk_size") && json_object_get(changes, "disk_size"))
-        ok = overlay_grow(vm, settings, error);
-    if (ok && (ok = vm_change_backends(vm, settings, changes, error))) {
-        json_t *expires = json_object_get(changes, "ttl")
-                              ? expiry_of(settings)
-                              : json_incref(json_object_get(vm->record, "expires"));
-        ok = vm_commit(vm, json_pack("{sO so?}", "settings", settings, "expires", expires), error);
-        if (!ok)
-            vm_change_backends(vm, earlier, changes, &(struct error){0});
+    /* The VM must not expire while its renewal waits for the lock. */
+    int renews = json_object_get(changes, "ttl") != NULL;
+    renewals_add(vm, renews);
+    bool ok = vm_lock(vm, settings_need_stopped(changes) ? VM_STOPPED : VM_USABLE, "change", error);
+    if (ok) {
+        json_t *settings = settings_change(record_settings(vm->record), changes, error);
+        ok = settings && settings_apply(vm, settings, changes, error);
+        json_decref(settings);
+        vm_unlock(vm);
     }
-    json_decref(settings);
+    renewals_add(vm, -renews);
+    return ok;
+}
+
+bool vm_set_idempotency_key(struct vm *vm, const char *key, struct error *error)
+{
+    if (!vm_lock(vm, VM_USABLE, "change", error))
+        return false;
+    json_t *draft = vm_draft(vm);
+    record_set_idempotency_key(draft, key);
+    bool ok = vm_commit(vm, draft, error);
     vm_unlock(vm);
     return ok;
+}
+
+bool vm_has_idempotency_key(struct vm *vm, const char *key)
+{
+    json_t *record = vm_record(vm);
+    bool is_same = strcmp(record_idempotency_key(record), key) == 0;
+    json_decref(record);
+    return is_same;
 }

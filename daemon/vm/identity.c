@@ -29,7 +29,7 @@ bool vm_needs_identity(struct vm *vm)
 bool vm_set_identity(struct vm *vm, uv_file stream, struct caller *caller, struct error *error)
 {
     json_t *record = vm_record(vm);
-    const char *id = record_id(record), *extent = text_member(record, "identity", "");
+    const char *id = record_id(record), *extent = "all";
     const char *arguments[] = {"/bin/sh", "-c", script, "sh", vm->name, id, extent, NULL};
     bool ok = guest_script_run(stream, arguments, caller, error);
     json_decref(record);

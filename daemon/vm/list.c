@@ -7,8 +7,7 @@
 
 static struct vm_facts facts_of(const struct vm *vm)
 {
-    return (struct vm_facts){vm->record, vm->status, vm->watch,
-                             vm->activity && *vm->activity ? vm->activity : NULL, vm->is_quiesced};
+    return (struct vm_facts){vm->record, vm->status, vm->watch, vm->activity, vm->is_quiesced};
 }
 
 static bool facts_hold(const struct vm *vm, const struct vm_facts *facts)
@@ -21,7 +20,7 @@ static json_t *entry_renew(struct vm *vm)
 {
     service_lock(vm->service);
     struct vm_facts facts = facts_of(vm);
-    /* The entry holds these two, so that an equal address means an equal value. */
+    /* The entry keeps the record and status alive, so that their addresses cannot be reused. */
     json_t *entry = json_pack("[nnOO?]", facts.record, facts.status);
     service_unlock(vm->service);
     json_t *description = vm_describe(vm);

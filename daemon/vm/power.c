@@ -1,22 +1,20 @@
-/* Starting, pausing and saving. The record changes while the guest stands still, so that after a
- * crash at any point a saved state is used only if the disks still match it. */
-#include <string.h>
-
-#include "common/text.h"
-#include "daemon/snapshots/internal.h"
+/* Starts, pauses and kills VMs. The record's phase changes only while the guest stands still, so
+ * that after a crash at any point a saved state is used only if the disks still match it. */
+#include "daemon/store/user_files.h"
+#include "daemon/vm/internal.h"
 #include "vmm/worker/worker.h"
 
 bool vm_tell_worker(struct vm *vm, const char *call, struct error *error)
 {
-    return supervisor_catch_up(vm, worker_call(vm->socket.text, call, NULL, NULL, error));
+    return supervisor_take_reply(vm, worker_call(vm->socket.text, call, NULL, NULL, error), error);
 }
 
 bool vm_resume_worker(struct vm *vm, struct error *error)
 {
-    return vm_sync_disks(vm, error) && vm_tell_worker(vm, "resume", error);
+    return vm_refresh_disks(vm, error) && vm_tell_worker(vm, "resume", error);
 }
 
-static void hold_note(struct vm *vm, bool is_quiesced)
+static void quiesced_set(struct vm *vm, bool is_quiesced)
 {
     service_lock(vm->service);
     vm->is_quiesced = is_quiesced;
@@ -25,15 +23,19 @@ static void hold_note(struct vm *vm, bool is_quiesced)
 
 bool vm_quiesce(struct vm *vm, struct error *error)
 {
-    hold_note(vm, true);
+    quiesced_set(vm, true);
     json_t *arguments = json_pack("{sb}", "transient", true);
-    return supervisor_catch_up(vm, worker_call(vm->socket.text, "pause", arguments, NULL, error));
+    return supervisor_take_reply(vm, worker_call(vm->socket.text, "pause", arguments, NULL, error),
+                                 error);
 }
 
+/* If the guest cannot be resumed now, the reconciler tries again. */
 void vm_unquiesce(struct vm *vm)
 {
-    vm_resume_worker(vm, &(struct error){0});
-    hold_note(vm, false);
+    struct error error;
+    if (!vm_resume_worker(vm, &error))
+        error_log(&error, "cannot resume VM %s", vm->name);
+    quiesced_set(vm, false);
 }
 
 bool vm_was_quiesced(struct vm *vm, const struct error *error)
@@ -41,35 +43,65 @@ bool vm_was_quiesced(struct vm *vm, const struct error *error)
     return error->code == ERR_WRONG_STATE && vm_current_state(vm) == VM_RUNNING;
 }
 
+static bool machine_start(struct vm *vm, struct error *error)
+{
+    json_t *draft = vm_draft(vm);
+    if (!vm_launch(vm, draft, error)) {
+        json_decref(draft);
+        return false;
+    }
+    json_t *before = vm_record(vm);
+    record_set_phase(draft, PHASE_STARTED, NULL);
+    bool ok = vm_commit(vm, draft, error) && vm_tell_worker(vm, "resume", error);
+    /* A worker that finds damage does not run the guest, so the disks still match the state. */
+    if (!ok && error->code == ERR_STATE_DAMAGED)
+        vm_commit_anyway(vm, json_incref(before));
+    json_decref(before);
+    return ok;
+}
+
 bool vm_run(struct vm *vm, struct error *error)
 {
-    bool restore = vm_phase(vm) == PHASE_SAVED;
-    if (!vm_admit(vm, error))
+    if (record_reason_is(vm->record, REASON_EXPIRED))
+        return error_set(
+            error, ERR_WRONG_STATE,
+            "its time to live has run out; give it more with `berth set %s --ttl TIME`", vm->name);
+    if (!vm_admit(vm, error) || !vm_refresh_disks(vm, error))
         return false;
-    bool ok = vm_sync_disks(vm, error) && vm_launch(vm, restore, error) &&
-              vm_commit_phase(vm, PHASE_STARTED, NULL, error);
-    if (ok && !vm_tell_worker(vm, "resume", error)) {
-        ok = false;
-        /* The guest has not run, so its disks still match the state. */
-        if (error->code == ERR_STATE_DAMAGED)
-            vm_commit_phase(vm, PHASE_SAVED, NULL, &(struct error){0});
+    if (machine_start(vm, error))
+        return true;
+    struct error again;
+    if (!supervisor_dismiss(vm, &again))
+        error_log(&again, "cannot end the worker of VM %s", vm->name);
+    return false;
+}
+
+/* Whether the VM could boot from its disks, were its saved state dropped. */
+static bool would_kill_help(struct vm *vm, const struct error *error)
+{
+    struct error changed;
+    switch (error->code) {
+    case ERR_IMAGE_CHANGED: return !checkpoint_check_user_files(vm->record, &changed);
+    case ERR_HOST_FULL:
+    case ERR_WRONG_STATE:
+    case ERR_FILE_IN_USE:
+    case ERR_DAMAGED_IMAGE: return false;
+    default: return true;
     }
-    if (!ok)
-        supervisor_dismiss(vm);
-    return ok;
 }
 
 bool vm_start_locked(struct vm *vm, const char *verb, struct error *error)
 {
     if (vm_run(vm, error))
         return true;
-    if (vm_phase(vm) != PHASE_SAVED || error->code == ERR_HOST_FULL)
+    if (vm_phase(vm) != PHASE_SAVED)
         return error_prefix(error, "cannot %s VM %s", verb, vm->name);
-    struct error cause = *error;
-    return error_set(error, cause.code,
-                     "cannot restore VM %s: %.700s. The saved state is kept; `berth kill %s` drops "
-                     "it, and the VM then boots from its disk",
-                     vm->name, cause.message, vm->name);
+    error_prefix(error, "cannot restore VM %s", vm->name);
+    error_append(error, ". The saved state is kept");
+    if (would_kill_help(vm, error))
+        error_append(error, "; `berth kill %s` drops it, and the VM then boots from its disk",
+                     vm->name);
+    return false;
 }
 
 static bool start_from(struct vm *vm, unsigned states, const char *verb, struct error *error)
@@ -91,83 +123,70 @@ bool vm_restore(struct vm *vm, struct error *error)
     return start_from(vm, VM_SAVED, "restore", error);
 }
 
-static bool tell_in_turn(struct vm *vm, unsigned states, const char *call, struct error *error)
-{
-    if (!vm_lock(vm, states, call, error))
-        return false;
-    bool ok =
-        (states == VM_PAUSED ? vm_resume_worker(vm, error) : vm_tell_worker(vm, call, error)) ||
-        error_prefix(error, "cannot %s VM %s", call, vm->name);
-    vm_unlock(vm);
-    return ok;
-}
-
 bool vm_pause(struct vm *vm, struct error *error)
 {
-    return tell_in_turn(vm, VM_RUNNING, "pause", error);
+    if (!vm_lock(vm, VM_RUNNING, "pause", error))
+        return false;
+    bool ok = vm_tell_worker(vm, "pause", error);
+    vm_unlock(vm);
+    return ok || error_prefix(error, "cannot pause VM %s", vm->name);
 }
 
 bool vm_resume(struct vm *vm, struct error *error)
 {
-    return tell_in_turn(vm, VM_PAUSED, "resume", error);
-}
-
-static bool is_suspended(struct vm *vm)
-{
-    service_lock(vm->service);
-    bool result = strcmp(text_member(vm->status, "reason", ""), "saved") == 0;
-    service_unlock(vm->service);
-    return result;
-}
-
-bool vm_save(struct vm *vm, struct error *error)
-{
-    if (!vm_lock(vm, VM_LIVE, "save", error))
+    if (!vm_lock(vm, VM_PAUSED, "resume", error))
         return false;
-    bool was_running = vm_current_state(vm) == VM_RUNNING;
-    vm_show_activity(vm, "saving");
-    struct machine_snapshot request;
-    machine_snapshot_init(&request);
-    request.suspend = true;
-    json_t *state = vm_write_state(vm, &request, error);
-    bool ok = state && vm_commit(vm,
-                                 json_pack("{ss sO sn sn}", "phase", vm_phase_name(PHASE_SAVED),
-                                           "state", state, "reason", "pid"),
-                                 error);
-    json_decref(state);
-    if (ok)
-        supervisor_dismiss(vm);
-    else if (was_running && is_suspended(vm))
-        vm_resume_worker(vm, &(struct error){0});
-    if (!ok)
-        error_prefix(error, "cannot save VM %s", vm->name);
+    bool ok = vm_resume_worker(vm, error);
+    vm_unlock(vm);
+    return ok || error_prefix(error, "cannot resume VM %s", vm->name);
+}
+
+/* A machine that has stopped needs no saved state, and its top overlays are free to merge. */
+static void leftovers_free(struct vm *vm)
+{
     vm_delete_unreferenced(vm);
+    service_lock(vm->service);
+    vm_schedule_compaction(vm);
+    service_unlock(vm->service);
+}
+
+bool vm_note_stopped(struct vm *vm, json_t *reason, struct error *error)
+{
+    json_t *draft = vm_draft(vm);
+    record_set_phase(draft, PHASE_STOPPED, reason);
+    vm_commit_anyway(vm, draft);
+    if (!supervisor_dismiss(vm, error))
+        return false;
+    leftovers_free(vm);
+    return true;
+}
+
+static bool saved_state_drop(struct vm *vm, json_t *reason, struct error *error)
+{
+    json_t *draft = vm_draft(vm);
+    record_set_phase(draft, PHASE_STOPPED, reason);
+    if (!vm_commit(vm, draft, error))
+        return false;
+    leftovers_free(vm);
+    return true;
+}
+
+bool vm_kill_locked(struct vm *vm, struct error *error)
+{
+    json_t *reason = json_pack("{ss ss}", "code", "killed", "message", "it was killed");
+    bool ok = vm_phase(vm) == PHASE_STARTED ? vm_note_stopped(vm, reason, error)
+                                            : supervisor_dismiss(vm, error);
+    if (ok && vm_phase(vm) == PHASE_SAVED)
+        ok = saved_state_drop(vm, reason, error);
+    json_decref(reason);
+    return ok || error_prefix(error, "cannot kill VM %s", vm->name);
+}
+
+bool vm_kill(struct vm *vm, struct error *error)
+{
+    if (!vm_lock_by_force(vm, error))
+        return false;
+    bool ok = vm_kill_locked(vm, error);
     vm_unlock(vm);
     return ok;
-}
-
-json_t *vm_call_worker(struct vm *vm, const char *verb, const char *call, json_t *arguments,
-                       struct error *error)
-{
-    if (vm_require(vm, VM_LIVE, verb, error))
-        return worker_call(vm->socket.text, call, arguments, NULL, error);
-    json_decref(arguments);
-    return NULL;
-}
-
-uv_file vm_open_stream(struct vm *vm, const char *verb, const char *call, json_t *arguments,
-                       struct error *error)
-{
-    if (!vm_require(vm, VM_LIVE, verb, error)) {
-        json_decref(arguments);
-        return -1;
-    }
-    if (strcmp(call, "console") == 0)
-        vm->is_touched = true;
-    uv_file stream;
-    json_t *reply = worker_open_stream(vm->socket.text, call, arguments, NULL, &stream, error);
-    if (!reply)
-        return -1;
-    json_decref(reply);
-    return stream;
 }

@@ -3,16 +3,15 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "daemon/boot/backends.h"
 #include "daemon/boot/settings.h"
 #include "daemon/service/engines.h"
 #include "daemon/service/events.h"
-#include "daemon/service/json_file.h"
-#include "daemon/vm/backends.h"
+#include "daemon/store/drives.h"
+#include "daemon/store/merge_memory.h"
 #include "daemon/vm/internal.h"
 
-enum { RECOVERY_PATIENCE_MS = 1000 };
-
-static const char *const phase_names[] = {"stopped", "started", "saved", "removing", "broken"};
+enum { RECOVERY_WAIT_MS = 1000 };
 
 /* In the order of their bits. */
 static const char *const state_names[] = {"stopped", "running",  "paused",
@@ -34,27 +33,19 @@ static const struct {
     {"host_failure", "the host failed it"},
 };
 
-const char *vm_phase_name(enum vm_phase phase)
-{
-    return phase_names[phase];
-}
-
 enum vm_phase vm_phase(const struct vm *vm)
 {
-    enum vm_phase phase = PHASE_STOPPED;
-    const char *name = text_member(vm->record, "phase", "");
-    while (phase < PHASE_BROKEN && strcmp(phase_names[phase], name) != 0)
-        phase++;
-    return phase;
+    return record_phase(vm->record);
 }
 
 enum vm_state vm_state(const struct vm *vm)
 {
     static const enum vm_state of_phase[] = {VM_STOPPED, VM_STOPPED, VM_SAVED, VM_REMOVING,
                                              VM_BROKEN};
+    service_assert_locked(vm->service);
     if (vm_phase(vm) != PHASE_STARTED)
         return of_phase[vm_phase(vm)];
-    if (vm->is_recovering) /* its worker is there, but has not answered yet */
+    if (vm->is_recovering && !vm->watch) /* nothing has proved yet that its worker is dead */
         return VM_RUNNING;
     const char *state = vm->watch ? text_member(vm->status, "state", "") : "";
     if (strcmp(state, "running") == 0)
@@ -64,12 +55,16 @@ enum vm_state vm_state(const struct vm *vm)
     return vm->is_quiesced ? VM_RUNNING : VM_PAUSED;
 }
 
-/* With the service's lock held. */
+bool vm_is_paused_for(const struct vm *vm, const char *reason)
+{
+    return vm_state(vm) == VM_PAUSED && strcmp(text_member(vm->status, "reason", ""), reason) == 0;
+}
+
 static void vm_await_recovery(struct vm *vm)
 {
-    uint64_t deadline = uv_hrtime() + RECOVERY_PATIENCE_MS * NS_PER_MS;
-    for (uint64_t now; vm->is_recovering && (now = uv_hrtime()) < deadline;)
-        (void)uv_cond_timedwait(&vm->service->changed, &vm->service->lock, deadline - now);
+    uint64_t deadline = uv_hrtime() + RECOVERY_WAIT_MS * NS_PER_MS;
+    while (vm->is_recovering && !vm->has_tried_recovery && service_wait(vm->service, deadline))
+        continue;
 }
 
 enum vm_state vm_current_state(struct vm *vm)
@@ -100,7 +95,7 @@ bool vm_require(struct vm *vm, unsigned allowed, const char *verb, struct error 
 json_t *vm_reason(const struct vm *vm)
 {
     if (vm_phase(vm) != PHASE_STARTED)
-        return json_incref(json_object_get(vm->record, "reason"));
+        return json_incref(record_reason(vm->record));
     if (vm_state(vm) == VM_RUNNING)
         return NULL;
     const char *code = vm->kill_deadline ? "killed" : "worker_lost", *detail = "";
@@ -119,22 +114,41 @@ json_t *vm_reason(const struct vm *vm)
 
 const char *vm_shown_state(const struct vm *vm)
 {
-    return vm->activity && *vm->activity ? vm->activity : state_names[__builtin_ctz(vm_state(vm))];
+    return vm->activity ? vm->activity : state_names[__builtin_ctz(vm_state(vm))];
 }
 
+/* The states that an operation passes through are not announced, unless it shows one. */
 void vm_announce(struct vm *vm)
 {
-    const char *state = vm->is_removed ? "removed" : vm->activity;
-    json_t *reason = NULL;
-    if (!state && !vm->is_recovering)
-        state = state_names[__builtin_ctz(vm_state(vm))];
-    if (!state || !*state || (vm->announced && strcmp(vm->announced, state) == 0))
+    service_assert_locked(vm->service);
+    bool is_steady = !vm->is_removed && !vm->is_locked && !vm->is_recovering;
+    const char *state = vm->is_removed ? "removed" : is_steady ? vm_shown_state(vm) : vm->activity;
+    if (!state || (vm->announced && strcmp(vm->announced, state) == 0))
         return;
-    if (!vm->is_removed && !vm->activity)
-        reason = vm_reason(vm);
     vm->announced = state;
     events_publish(vm->service->events, "state",
-                   json_pack("{ss ss so*}", "vm", vm->name, "state", state, "reason", reason));
+                   json_pack("{ss ss so*}", "vm", vm->name, "state", state, "reason",
+                             is_steady ? vm_reason(vm) : NULL));
+}
+
+void vm_mark_dirty(struct vm *vm)
+{
+    service_assert_locked(vm->service);
+    if (vm->is_dirty || vm->is_removed)
+        return;
+    vm->is_dirty = true;
+    vm->next_dirty = vm->service->dirty_vms;
+    vm->service->dirty_vms = vm;
+}
+
+void vm_schedule_compaction(struct vm *vm)
+{
+    service_assert_locked(vm->service);
+    json_t *record = vm->record;
+    if (json_array_size(checkpoint_chain(record, DRIVE_BOOT)) > 1 || record_checkpoint(record, 1) ||
+        record_frozen_count(record) || record_has_unreferenced_memory(record) ||
+        record_needs_identity(record) || record_has_flag(record, RECORD_DISKS_STALE))
+        vm->compaction_time = uv_hrtime();
 }
 
 static void set_if_present(json_t *object, const char *key, json_t *value)
@@ -143,18 +157,16 @@ static void set_if_present(json_t *object, const char *key, json_t *value)
         json_object_set_new(object, key, value);
 }
 
-/* The user's files that do not have the guest's latest writes. */
-static json_t *frozen_describe(json_t *record)
+static json_t *worker_describe(struct vm *vm, json_t *settings, json_t *status)
 {
-    json_t *frozen = json_object_get(record, "frozen"), *paths = NULL;
-    for (void *at = json_object_iter(frozen); at; at = json_object_iter_next(frozen, at)) {
-        json_t *top = json_array_get(json_object_get(json_object_iter_value(at), "layers"), 0);
-        if (!path_is_absolute(text_member(top, "file", "")))
-            continue;
-        paths = paths ? paths : json_array();
-        json_array_append(paths, json_object_get(top, "file"));
-    }
-    return paths;
+    static const char *const shown[] = {"pid", "engine", "reboots", "confinement", "gpu"};
+    json_t *worker = json_object();
+    for (size_t i = 0; i < sizeof shown / sizeof *shown; i++)
+        set_if_present(worker, shown[i], json_incref(json_object_get(status, shown[i])));
+    if (strcmp(text_member(settings, "engine", "auto"), "auto") == 0 &&
+        strcmp(text_member(status, "engine", ""), "soft") == 0)
+        set_if_present(worker, "engine_notice", engines_notice(vm->service));
+    return worker;
 }
 
 json_t *vm_describe(struct vm *vm)
@@ -168,34 +180,19 @@ json_t *vm_describe(struct vm *vm)
     json_t *reason = shown == vm->activity ? NULL : vm_reason(vm);
     service_unlock(vm->service);
 
-    json_t *description = json_pack("{ss ss sO*}", "name", vm->name, "state", shown, "id",
-                                    json_object_get(record, "id"));
+    json_t *description = json_pack("{ss ss}", "name", vm->name, "state", shown);
     if (reason) {
         json_t *told = json_copy(reason);
         if (state == VM_STOPPED)
             json_object_set_new(told, "console", vm_log_tail(vm));
         json_object_set_new(description, "reason", told);
     }
-    set_if_present(description, "created", time_text(json_object_get(record, "created")));
-    set_if_present(description, "expires", time_text(json_object_get(record, "expires")));
-    set_if_present(description, VM_FIRMWARE, json_incref(json_object_get(record, VM_FIRMWARE)));
-    set_if_present(description, "snapshot", json_incref(json_object_get(record, "snapshot")));
-    set_if_present(description, "forked_from", json_incref(json_object_get(record, "forked_from")));
-    set_if_present(description, "frozen_files", frozen_describe(record));
-    settings_describe(json_object_get(record, "settings"), description);
-    set_if_present(description, "ports",
-                   backends_describe_ports(json_object_get(record, "settings"), status));
+    json_t *settings = record_settings(record);
+    record_describe(record, description);
+    settings_describe(settings, description);
+    set_if_present(description, "ports", backends_describe_ports(settings, status));
     if (status)
-        set_if_present(description, "worker",
-                       json_pack("{sO* sO* sO* sO* sO*}", "pid", json_object_get(status, "pid"),
-                                 "engine", json_object_get(status, "engine"), "reboots",
-                                 json_object_get(status, "reboots"), "confinement",
-                                 json_object_get(status, "confinement"), "gpu",
-                                 json_object_get(status, "gpu")));
-    if (status && strcmp(text_member(description, "engine", "auto"), "auto") == 0 &&
-        strcmp(text_member(status, "engine", ""), "soft") == 0)
-        set_if_present(json_object_get(description, "worker"), "engine_notice",
-                       engines_notice(vm->service));
+        json_object_set_new(description, "worker", worker_describe(vm, settings, status));
     json_decref(reason);
     json_decref(status);
     json_decref(record);

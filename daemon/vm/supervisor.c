@@ -1,15 +1,14 @@
-/* Starts a VM's worker, follows its status, and sends it away. */
+/* Starts a VM's worker, follows its status, and ends it. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/text.h"
 #include "daemon/vm/internal.h"
-#include "host/confine.h"
 #include "host/spawn.h"
 #include "vmm/worker/worker.h"
 
-enum { STATUS_LIMIT = 16384, CATCH_UP_MS = 1000, EXIT_PATIENCE_MS = 5000 };
+enum { STATUS_LIMIT = 16384, CATCH_UP_MS = 1000, EXIT_TIMEOUT_MS = 5000, PROBE_PERIOD_MS = 10 };
 
 /* The worker's "watch" stream. It is the only source of vm->status, so that statuses keep their
  * order, and its end is how a worker's death is noticed. */
@@ -27,18 +26,29 @@ static void watch_free(uv_handle_t *handle)
     free(handle);
 }
 
-static void watch_end(struct watch *watch)
+static void recovery_request(struct vm *vm)
 {
-    service_lock(watch->service);
-    if (watch->vm) {
-        if (watch->vm->pid > 0) /* in case it has only hung up, and still holds the VM's files */
-            uv_kill(watch->vm->pid, SIGKILL);
-        watch->vm->watch = NULL;
-        watch->vm->pid = 0;
-        vm_mark_dirty(watch->vm);
+    vm->is_recovering = vm->has_tried_recovery = true;
+    vm_mark_dirty(vm);
+}
+
+/* Only a hang-up is the worker's doing. After a failure of our own, it is looked for again. */
+static void watch_end(struct watch *watch, bool has_hung_up)
+{
+    struct service *service = watch->service;
+    service_lock(service);
+    struct vm *vm = watch->vm;
+    if (vm) {
+        if (!has_hung_up)
+            recovery_request(vm);
+        else if (vm->pid > 0)
+            uv_kill(vm->pid, SIGKILL); /* it may still hold the VM's files */
+        vm->watch = NULL;
+        vm->pid = 0;
+        vm_mark_dirty(vm);
     }
-    service_notify(watch->service);
-    service_unlock(watch->service);
+    service_notify(service);
+    service_unlock(service);
     uv_close((uv_handle_t *)&watch->pipe, watch_free);
 }
 
@@ -70,7 +80,7 @@ static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer)
     (void)buffer;
     struct watch *watch = (struct watch *)stream;
     if (count < 0) {
-        watch_end(watch);
+        watch_end(watch, count == UV_EOF || count == UV_ECONNRESET || count == UV_EPIPE);
     } else {
         watch->used += (size_t)count;
         for (char *end; (end = memchr(watch->line, '\n', watch->used));)
@@ -78,7 +88,7 @@ static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer)
         if (watch->used == STATUS_LIMIT)
             watch->used = 0;
     }
-    vms_reconcile(watch->service, false);
+    watch->service->reconciler.scan(watch->service, false);
 }
 
 static void watch_start(void *argument)
@@ -87,10 +97,10 @@ static void watch_start(void *argument)
     uv_pipe_init(&watch->service->loop, &watch->pipe, 0);
     if (uv_pipe_open(&watch->pipe, watch->stream) < 0 ||
         uv_read_start((uv_stream_t *)&watch->pipe, on_allocate, on_read) < 0)
-        watch_end(watch);
+        watch_end(watch, false);
 }
 
-bool supervisor_attach(struct vm *vm, struct error *error)
+static bool watch_open(struct vm *vm, struct error *error)
 {
     struct watch *watch = calloc(1, sizeof *watch);
     if (!watch)
@@ -107,10 +117,70 @@ bool supervisor_attach(struct vm *vm, struct error *error)
     json_decref(vm->status);
     vm->status = status;
     vm->watch = watch;
-    vm->pid = host_channel_peer(watch->stream); /* which gets signals, so not the worker's word */
+    vm->pid = host_channel_peer(watch->stream); /* it gets signals, so the host must vouch for it */
     service_unlock(vm->service);
     service_call(vm->service, watch_start, watch);
     return true;
+}
+
+static bool is_watched(struct vm *vm)
+{
+    service_lock(vm->service);
+    bool result = vm->watch != NULL;
+    service_unlock(vm->service);
+    return result;
+}
+
+/* Finds the process behind the socket without its help, so that a hung one can be killed. */
+static bool worker_probe(struct vm *vm, int *pid, struct error *error)
+{
+    uv_file probe = host_channel_connect(vm->socket.text, error);
+    *pid = probe < 0 ? 0 : host_channel_peer(probe);
+    file_close(probe);
+    if (probe >= 0)
+        return true;
+    error->code = error->code == ERR_NO_LISTENER ? ERR_WORKER_GONE : ERR_WORKER_UNREACHABLE;
+    return error_prefix(error, "its process cannot be reached");
+}
+
+static void pid_set(struct vm *vm, int pid)
+{
+    service_lock(vm->service);
+    vm->pid = pid;
+    service_unlock(vm->service);
+}
+
+static bool absence_await(struct vm *vm, unsigned timeout_ms)
+{
+    struct error error;
+    uint64_t deadline = uv_hrtime() + timeout_ms * NS_PER_MS;
+    for (int pid; worker_probe(vm, &pid, &error); uv_sleep(PROBE_PERIOD_MS))
+        if (uv_hrtime() >= deadline)
+            return false;
+    return error.code == ERR_WORKER_GONE;
+}
+
+/* A worker that is just ending takes a connection and then drops it. */
+bool supervisor_is_gone(struct vm *vm)
+{
+    return absence_await(vm, 10 * PROBE_PERIOD_MS);
+}
+
+bool supervisor_attach(struct vm *vm, struct error *error)
+{
+    vm_assert_locked(vm);
+    if (is_watched(vm))
+        return true;
+    int pid;
+    if (!worker_probe(vm, &pid, error))
+        return false;
+    pid_set(vm, pid);
+    if (watch_open(vm, error))
+        return true;
+    pid_set(vm, 0);
+    if (supervisor_is_gone(vm))
+        error->code = ERR_WORKER_GONE;
+    return false;
 }
 
 struct spawn {
@@ -158,62 +228,89 @@ bool supervisor_spawn(struct vm *vm, bool has_gpu, struct error *error)
     if (strcmp(line, "ready") != 0)
         return error_set(error, ERR_SPAWN_FAILED, "its worker did not start: %s",
                          *line ? line : "it ended without a word");
-    return supervisor_attach(vm, error);
+    return watch_open(vm, error);
 }
 
-/* With the lock held. Returns false once the deadline has passed. */
-static bool wait_for_change(struct vm *vm, uint64_t deadline)
+bool supervisor_take_reply(struct vm *vm, json_t *reply, const struct error *error)
 {
-    uint64_t now = uv_hrtime();
-    return now < deadline &&
-           uv_cond_timedwait(&vm->service->changed, &vm->service->lock, deadline - now) == 0;
-}
-
-bool supervisor_catch_up(struct vm *vm, json_t *reply)
-{
-    if (!reply)
-        return false;
+    vm_assert_locked(vm);
     uint64_t deadline = uv_hrtime() + CATCH_UP_MS * NS_PER_MS;
     service_lock(vm->service);
-    do {
+    if (!reply && error->code == ERR_WORKER_UNREACHABLE)
+        recovery_request(vm);
+    while (reply && vm->watch) {
         const char *seen = text_member(vm->status, "state", "");
-        if (!vm->watch || !strcmp(seen, "stopped") ||
-            !strcmp(seen, text_member(reply, "state", "")))
+        if (!strcmp(seen, "stopped") || !strcmp(seen, text_member(reply, "state", "")) ||
+            !service_wait(vm->service, deadline))
             break;
-    } while (wait_for_change(vm, deadline));
+    }
     service_unlock(vm->service);
     json_decref(reply);
-    return true;
+    return reply != NULL;
 }
 
+/* The end of the watch stream proves that the process has ended. */
+static bool watched_worker_end(struct vm *vm, bool has_quit)
+{
+    service_lock(vm->service);
+    uint64_t deadline = uv_hrtime() + EXIT_TIMEOUT_MS * NS_PER_MS;
+    while (has_quit && vm->watch && service_wait(vm->service, deadline))
+        continue;
+    if (vm->watch && vm->pid > 0)
+        uv_kill(vm->pid, SIGKILL);
+    deadline = uv_hrtime() + EXIT_TIMEOUT_MS * NS_PER_MS;
+    while (vm->watch && service_wait(vm->service, deadline))
+        continue;
+    bool has_ended = !vm->watch;
+    service_unlock(vm->service);
+    return has_ended;
+}
+
+static bool unwatched_worker_kill(struct vm *vm)
+{
+    struct error unreachable;
+    int pid;
+    if (worker_probe(vm, &pid, &unreachable) && pid > 0)
+        uv_kill(pid, SIGKILL);
+    return absence_await(vm, EXIT_TIMEOUT_MS);
+}
+
+/* On Windows, a file that was removed while a worker had it open waits in the scratch folder. */
 static bool leftover_remove(void *context, const char *folder, const char *name,
                             struct error *error)
 {
     (void)context;
     if (strncmp(name, FILE_SET_ASIDE, strlen(FILE_SET_ASIDE)) == 0)
-        file_remove(path_join(folder, name).text, error); /* unless another worker has it */
+        file_remove(path_join(folder, name).text, error); /* fails while another worker has it */
     return true;
 }
 
-void supervisor_dismiss(struct vm *vm)
+bool supervisor_dismiss(struct vm *vm, struct error *error)
 {
-    struct error ignored; /* a worker that does not answer has gone, or is killed below */
-    json_decref(worker_call(vm->socket.text, "quit", NULL, NULL, &ignored));
-    uint64_t deadline = uv_hrtime() + EXIT_PATIENCE_MS * NS_PER_MS;
+    vm_assert_locked(vm);
+    bool was_watched = is_watched(vm);
+    json_t *reply = worker_call(vm->socket.text, "quit", NULL, NULL, error);
+    bool has_quit = reply || error->code == ERR_WORKER_GONE;
+    json_decref(reply);
+    bool has_ended =
+        was_watched ? watched_worker_end(vm, has_quit) : has_quit || unwatched_worker_kill(vm);
+
     service_lock(vm->service);
-    while (vm->watch && wait_for_change(vm, deadline))
-        continue;
-    if (vm->watch) {
-        if (vm->pid > 0)
-            uv_kill(vm->pid, SIGKILL);
-        vm->watch->vm = NULL;
-        vm->watch = NULL;
+    if (has_ended) {
+        json_decref(vm->status);
+        vm->status = NULL;
+    } else {
+        recovery_request(vm);
     }
-    json_decref(vm->status);
-    vm->status = NULL;
-    vm->pid = 0;
     service_unlock(vm->service);
-    file_remove(vm->socket.text, &ignored);
-    folder_visit(path_join(vm->service->folder.text, "scratch").text, leftover_remove, NULL,
-                 &ignored);
+    if (!has_ended)
+        return error_set(error, ERR_WORKER_UNREACHABLE,
+                         "its process cannot be ended; try again later");
+
+    struct error failure;
+    struct path scratch = path_join(vm->service->folder.text, "scratch");
+    if (!file_remove(vm->socket.text, &failure) ||
+        !folder_visit(scratch.text, leftover_remove, NULL, &failure))
+        error_log(&failure, "cannot clean up after the worker of VM %s", vm->name);
+    return true;
 }

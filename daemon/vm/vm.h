@@ -1,5 +1,5 @@
-/* The VMs, and the calls that users make on them. Calls block and may come from any thread; those
- * that change one VM take turns. A call that fails has changed nothing. */
+/* The VMs, and the calls that users make on them. Calls block and may come from any thread. Those
+ * that change a VM hold its lock; docs/architecture.md has the rules. */
 #pragma once
 
 #include "daemon/service/fields.h"
@@ -21,22 +21,35 @@ struct vm {
     /* Under the service's lock. The JSON values are replaced, never changed. */
     struct vm *next;
     unsigned references;
-    json_t *record;       /* as on disk; see docs/api.md. Only changed during a turn */
-    json_t *status;       /* the worker's latest, or NULL if there is none */
-    struct watch *watch;  /* NULL once the worker has gone */
-    int pid;              /* the worker's, or 0 */
-    const char *activity; /* set while somebody has the turn: a state to show, or "" */
-    bool is_recovering;   /* not yet compared with a worker that an earlier daemon left */
+    json_t *record;      /* as on disk; replaced only by the holder of the VM's lock */
+    json_t *status;      /* the worker's latest, or NULL if there is none */
+    struct watch *watch; /* NULL once the worker has gone */
+    int pid;             /* the worker's, or 0 */
     bool is_removed;
-    bool is_quiesced; /* paused by the service for a moment, which users do not see */
-    bool is_dirty;    /* it may have changed since it was last tended */
+    bool is_quiesced; /* paused briefly by the service, which users do not see */
+
+    /* The VM's lock, which is held for the whole of an operation. */
+    bool is_locked;
+    uv_thread_t lock_owner;
+    unsigned waiters, urgent_waiters;
+    const char *activity; /* the state to show while the operation lasts, or NULL */
+
+    /* For the reconciler. The times are uv_hrtime()'s, and 0 is none. */
+    bool is_recovering;      /* it is not known whether a worker is there, or what it is doing */
+    bool has_tried_recovery; /* so calls no longer wait for the answer */
+    bool is_dirty;           /* it may have changed since the last scan */
+    bool is_reconciling;     /* a background thread is at work on it */
+    bool has_failed;         /* its last work in the background did, */
+    enum error_code failure; /* with this code */
     struct vm *next_dirty;
-    json_t *entry;            /* as it was last listed, */
-    struct vm_facts listed;   /* and what that followed from */
-    const char *announced;    /* the state that its latest event told */
-    uint64_t kill_deadline;   /* if not 0, a kill is under way; by then the process is ended */
+    unsigned renewals;        /* calls under way that set its time to live */
+    uint64_t kill_deadline;   /* a kill is under way, and then ends the process */
     uint64_t retry_time;      /* after a failure in the background */
-    uint64_t compaction_time; /* if not 0, when to look for layers to merge */
+    uint64_t compaction_time; /* when to look for layers to merge */
+
+    json_t *entry;          /* its entry in the latest listing */
+    struct vm_facts listed; /* what that entry was made from */
+    const char *announced;  /* the state in its latest event */
 
     _Atomic bool has_identity; /* its guest has been given the identity that the record says */
     _Atomic bool is_touched;   /* a user has reached into its guest */
@@ -58,11 +71,11 @@ json_t *vms_describe(struct service *service); /* the descriptions are shared: c
 enum { VM_ENTRY_DESCRIPTION, VM_ENTRY_TEXT };
 json_t *vms_list(struct service *service);
 
-bool vm_set_idempotency_key(struct vm *vm, const char *fingerprint, struct error *error);
-bool vm_has_idempotency_key(struct vm *vm, const char *fingerprint);
+/* The key of the call that made a VM tells the same call, sent again, from a new one. */
+bool vm_set_idempotency_key(struct vm *vm, const char *key, struct error *error);
+bool vm_has_idempotency_key(struct vm *vm, const char *key);
 
 bool vm_change(struct vm *vm, json_t *changes, struct error *error);
-bool vm_remove(struct vm *vm, bool force, struct error *error);
 
 bool vm_start(struct vm *vm, struct error *error); /* also continues a saved VM */
 bool vm_restore(struct vm *vm, struct error *error);
@@ -90,7 +103,7 @@ uv_file vm_open_agent(struct vm *vm, int64_t timeout_s, struct caller *caller, s
 bool vm_send_log(struct vm *vm, bool previous, bool follow, struct caller *caller,
                  struct error *error);
 
-/* Calls to the worker of a running or paused VM that need no turn; see vmm/worker/worker.h. `verb`
+/* Calls to the worker of a running or paused VM that need no lock; see vmm/worker/worker.h. `verb`
  * completes "cannot ... VM". `arguments` is consumed. */
 json_t *vm_call_worker(struct vm *vm, const char *verb, const char *call, json_t *arguments,
                        struct error *error);
@@ -103,9 +116,3 @@ char *vm_screenshot(struct vm *vm, size_t *size, struct error *error);
 /* Types on a running VM's keyboard, and returns once the guest has read it all. */
 bool vm_type_keys(struct vm *vm, const char *text, bool literal, struct caller *caller,
                   struct error *error);
-
-/* For the service: reads its limit and the records, and starts what is due in the background. */
-bool admission_read_limit(struct service *service, struct error *error);
-bool vms_load(struct service *service, struct error *error);
-void vms_reconcile(struct service *service,
-                   bool all); /* or only those that may just have changed */

@@ -4,7 +4,9 @@
 #include <zstd.h>
 
 #include "common/text.h"
+#include "daemon/reconcile.h"
 #include "daemon/service/configuration.h"
+#include "daemon/snapshots/snapshots.h"
 #include "daemon/store/archive.h"
 #include "devices/gpu/wire.h"
 #include "tests/fuzz/support/input.h"
@@ -78,6 +80,7 @@ static void import_try(struct input input)
         require(service_open(&service, folder.text,
                              configuration_read(folder.text, (char *[]){NULL}, &error), &error),
                 error.message);
+        require(reconciler_open(&service, &error), error.message);
     }
     uint8_t *archive = archive_make(input, &stream.size);
     archive[place % stream.size] ^= change;
@@ -90,7 +93,7 @@ static void import_try(struct input input)
     json_t *description = vm_describe(vm);
     host_stays_closed(vm, description);
     json_decref(description);
-    require(vm_remove(vm, true, &error), error.message);
+    require(vm_remove(vm, true, NULL, &error), error.message);
     vm_release(vm);
 }
 

@@ -160,8 +160,9 @@ def test_a_record_that_cannot_be_read_is_shown_and_kept(berth, text, code):
     berth.restart_daemon()
     assert (berth.show("a")["state"], berth.show("a")["reason"]["code"]) == ("broken", code)
     assert "broken" in berth.fails("start", "a")
+    assert "--force" in berth.fails("rm", "a")
     assert record.read_text() == text
-    berth("rm", "a")
+    berth("rm", "--force", "a")
     assert berth("ls", "-q") == "b\n"
 
 

@@ -131,7 +131,7 @@ def test_removing_a_vm_merges_its_writes_unless_a_fork_needs_the_file(berth, dis
     berth("fork", "a", "b")
     read(berth, "a", "b2")
     berth("kill", "a")
-    assert "VM b depends on that file" in berth.fails("rm", "a")
+    assert "frozen under VM b" in berth.fails("rm", "a")
     berth("rm", "--force", "b")
     eventually(lambda: digits_in(disk) == "12000000")
     berth("start", "a")

@@ -4,18 +4,18 @@
 
 #include "common/members.h"
 #include "common/text.h"
-#include "daemon/boot/settings.h"
-#include "daemon/images/image.h"
-#include "daemon/snapshots/internal.h"
+#include "daemon/service/fields.h"
 #include "daemon/store/archive.h"
+#include "daemon/store/drives.h"
+#include "daemon/store/record.h"
+#include "daemon/store/tree.h"
 
 enum { FILE_LIMIT = 64 * SNAPSHOT_LIMIT, PATH_COUNT_LIMIT = 1024 };
 
 struct translation {
     json_t *theirs, *ours;
     json_t *files; /* a set */
-    const char *folder;
-    bool is_privileged;
+    const struct manifest_import *import;
     struct error *error;
 };
 
@@ -71,7 +71,7 @@ static bool layers_translate(struct translation *translation, json_t *from, json
     return true;
 }
 
-/* What stands here for a path of the other host: that of the copy. NULL if there is no copy. */
+/* Replaces a path of the other host by the path of its copy here. NULL if there is no copy. */
 static json_t *path_translate(struct translation *translation, const char *path)
 {
     json_t *frozen = json_object_get(json_object_get(translation->theirs, "frozen"), path);
@@ -79,7 +79,7 @@ static json_t *path_translate(struct translation *translation, const char *path)
         text_member(json_array_get(json_object_get(frozen, "layers"), 0), "file", "");
     if (!is_listed(translation, copy))
         return NULL;
-    json_t *label = text_from(path_join(translation->folder, copy).text);
+    json_t *label = text_from(path_join(translation->import->folder, copy).text);
     json_t *entry =
         member_object(member_object(translation->ours, "frozen"), json_string_value(label));
     if (json_object_size(entry) || layers_translate(translation, frozen, entry))
@@ -95,39 +95,16 @@ static bool member_translate(struct translation *translation, json_t *holder, co
                                 path_translate(translation, text_member(holder, key, "")));
 }
 
-static bool field_names_paths(const struct field *field)
-{
-    for (const struct field *member = field->members; member && member->name; member++)
-        if (field_names_paths(member))
-            return true;
-    return field->kind == FIELD_PATH || field->kind == FIELD_NAME_OR_PATH;
-}
-
-/* Nothing in an archive opens this host to the guest, or the guest to other hosts. */
 static json_t *settings_translate(struct translation *translation, json_t *theirs)
 {
     json_t *given = json_is_object(theirs) ? json_deep_copy(theirs) : json_object();
-    json_t *disks = json_object_get(given, "disks"), *ports = json_object_get(given, "publish");
+    json_t *disks = json_object_get(given, "disks");
     bool ok = member_translate(translation, given, "kernel") &&
               member_translate(translation, given, "initrd");
     for (size_t i = 0; ok && i < json_array_size(disks); i++)
         ok = member_translate(translation, json_array_get(disks, i), "file");
-    for (size_t i = 0; i < json_array_size(ports); i++)
-        json_object_del(json_array_get(ports, i), "host_address");
-    /* It is only shown, as the image itself has come along. */
-    if (json_object_get(given, "image") &&
-        !name_check("", text_member(given, "image", ""), &(struct error){0}))
-        json_object_set_new(given, "image", json_string("imported"));
-    for (const struct field *field = settings_fields; field->name; field++) {
-        const char *name = field->name;
-        bool is_translated = !strcmp(name, "kernel") || !strcmp(name, "initrd") ||
-                             !strcmp(name, "disks") || !strcmp(name, "image");
-        if ((field_names_paths(field) && !is_translated) ||
-            (field->is_privileged && !translation->is_privileged) || !strcmp(name, "allow_host") ||
-            !strcmp(name, "ttl") || !strcmp(name, "autostart"))
-            json_object_del(given, name);
-    }
-    json_t *settings = ok ? settings_create(given, translation->error) : NULL;
+    const struct manifest_import *import = translation->import;
+    json_t *settings = ok ? import->check(import->context, given, translation->error) : NULL;
     json_decref(given);
     return settings;
 }
@@ -149,11 +126,11 @@ static bool overlays_translate(struct translation *translation, json_t *from, js
         }
         json_decref(drive);
     }
-    json_t *attached = drives_attached(to);
-    for (size_t i = 0; ok && i < json_array_size(attached); i++)
-        ok = checkpoint_chain(to, text_member(json_array_get(attached, i), "drive", "")) ||
-             malformed(translation, "a disk without layers");
-    json_decref(attached);
+    struct attached_drive drives[MACHINE_MAX_DISKS];
+    unsigned count = drives_attached(to, drives);
+    for (unsigned i = 0; ok && i < count; i++)
+        ok =
+            checkpoint_chain(to, drives[i].name) || malformed(translation, "a disk without layers");
     return ok;
 }
 
@@ -169,19 +146,24 @@ static bool checkpoint_translate(struct translation *translation, json_t *from, 
     json_t *state = json_object_get(from, "state"), *memory = json_object_get(state, "memory");
     const char *seed = text_member(from, "seed", ""),
                *variables = text_member(from, "variables", "");
-    if (json_object_set_new(to, "settings",
-                            settings_translate(translation, json_object_get(from, "settings"))) ||
-        !overlays_translate(translation, from, to) || (*seed && !is_listed(translation, seed)) ||
-        (*variables && !is_listed(translation, variables)) ||
-        (state && !(is_listed(translation, text_member(state, "file", "")) &&
-                    are_listed(translation, memory, MACHINE_MAX_MEMORY_LAYERS))))
+    json_t *settings = settings_translate(translation, record_settings(from));
+    if (!settings)
+        return false;
+    json_object_set_new(to, "settings", settings);
+    if (!overlays_translate(translation, from, to))
+        return false;
+    if ((*seed && !is_listed(translation, seed)) ||
+        (*variables && !is_listed(translation, variables)))
+        return false;
+    if (state && !(is_listed(translation, text_member(state, "file", "")) &&
+                   are_listed(translation, memory, MACHINE_MAX_MEMORY_LAYERS)))
         return false;
     json_object_update_new(to, json_pack("{ss ss}", "seed", seed, "variables", variables));
     if (state)
         json_object_set_new(to, "state",
                             json_pack("{ss so}", "file", text_member(state, "file", ""), "memory",
                                       json_deep_copy(memory)));
-    choice_translate(from, to, VM_FIRMWARE, "bios", "uefi");
+    choice_translate(from, to, "detected_firmware", "bios", "uefi");
     choice_translate(from, to, "identity", "host_name", "all");
     return true;
 }
@@ -190,8 +172,7 @@ static bool checkpoint_translate(struct translation *translation, json_t *from, 
 static bool reference_translate(struct translation *translation, json_t *from, json_t *to,
                                 const char *key)
 {
-    if (json_object_get(from, key) &&
-        !record_snapshot(translation->ours, text_member(from, key, "")))
+    if (json_object_get(from, key) && !tree_find(translation->ours, text_member(from, key, "")))
         return malformed(translation, "a snapshot that descends from none");
     member_copy(to, from, key);
     return true;
@@ -200,14 +181,15 @@ static bool reference_translate(struct translation *translation, json_t *from, j
 static bool snapshot_translate(struct translation *translation, json_t *from)
 {
     const char *name = text_member(from, "name", "");
-    if (!name_check("", name, translation->error) || record_snapshot(translation->ours, name) ||
+    if (!name_check("", name, translation->error) || tree_find(translation->ours, name) ||
         record_checkpoint(translation->ours, SNAPSHOT_LIMIT))
         return malformed(translation, "a bad list of snapshots");
     json_t *to = json_pack("{ss sI}", "name", name, "created",
                            (json_int_t)(uint32_t)member_number(from, "created"));
     bool ok = reference_translate(translation, from, to, "parent") &&
               checkpoint_translate(translation, from, to);
-    json_object_set_new(to, "settings", settings_of_machine(json_object_get(to, "settings")));
+    json_object_set_new(to, "settings",
+                        translation->import->of_snapshot(json_object_get(to, "settings")));
     json_array_append_new(member_array(translation->ours, "snapshots"), to);
     return ok;
 }
@@ -224,16 +206,31 @@ static bool base_translate(struct translation *translation)
            (!has_initrd || is_listed(translation, IMAGE_INITRD));
 }
 
-json_t *manifest_to_record(json_t *manifest, const char *folder, bool is_privileged,
+const char *manifest_name(json_t *manifest)
+{
+    return text_member(manifest, "name", "");
+}
+
+json_t *manifest_files(json_t *manifest)
+{
+    return json_object_get(manifest, "files");
+}
+
+const char *manifest_id(json_t *manifest)
+{
+    return record_id(json_object_get(manifest, "record"));
+}
+
+json_t *manifest_to_record(json_t *manifest, const struct manifest_import *import,
                            struct error *error)
 {
     json_t *theirs = json_object_get(manifest, "record"), *ours = json_object(), *snapshot;
-    struct translation translation = {theirs, ours, json_object(), folder, is_privileged, error};
+    struct translation translation = {theirs, ours, json_object(), import, error};
     bool ok = (json_is_object(theirs) || malformed(&translation, "no record")) &&
               (json_object_size(json_object_get(theirs, "frozen")) <= PATH_COUNT_LIMIT ||
                malformed(&translation, "too many disks")) &&
-              files_list(&translation, json_object_get(manifest, "files")) &&
-              base_translate(&translation) && checkpoint_translate(&translation, theirs, ours);
+              files_list(&translation, manifest_files(manifest)) && base_translate(&translation) &&
+              checkpoint_translate(&translation, theirs, ours);
     for (size_t m = 1; ok && (snapshot = record_checkpoint(theirs, m)); m++)
         ok = snapshot_translate(&translation, snapshot);
     ok = ok && reference_translate(&translation, theirs, ours, "snapshot");

@@ -1,9 +1,12 @@
-/* Reads all that a record names. Each file is read once, and its damage is told with the snapshots
- * that it spoils. */
+#include "daemon/store/verify.h"
 
 #include "common/members.h"
 #include "common/text.h"
-#include "daemon/snapshots/internal.h"
+#include "daemon/store/checksums.h"
+#include "daemon/store/drives.h"
+#include "daemon/store/identity.h"
+#include "daemon/store/record.h"
+#include "daemon/store/states.h"
 
 struct check {
     json_t *record;
@@ -14,7 +17,8 @@ struct check {
     uint64_t size;
 };
 
-static void blame(struct check *check, json_t *entry)
+/* Notes that the checkpoint being checked needs a damaged file. */
+static void damage_attribute(struct check *check, json_t *entry)
 {
     json_t *name = json_object_get(check->checkpoint, "name");
     json_t *snapshots = json_object_get(entry, "snapshots");
@@ -24,16 +28,16 @@ static void blame(struct check *check, json_t *entry)
         json_array_append(snapshots, name);
 }
 
-static bool is_known(struct check *check, const char *name)
+static bool was_checked(struct check *check, const char *name)
 {
     json_t *verdict = json_object_get(check->verdicts, name);
     if (json_is_object(verdict))
-        blame(check, verdict);
+        damage_attribute(check, verdict);
     return verdict != NULL;
 }
 
-static void conclude(struct check *check, const char *name, bool is_intact,
-                     const struct error *error)
+static void verdict_add(struct check *check, const char *name, bool is_intact,
+                        const struct error *error)
 {
     struct path path = path_is_absolute(name) ? path_of(name) : path_join(check->folder, name);
     check->size += layer_space(path_parent(path.text).text, path_leaf(path.text));
@@ -45,43 +49,39 @@ static void conclude(struct check *check, const char *name, bool is_intact,
     json_object_set_new(check->verdicts, name, verdict);
     if (!is_intact) {
         json_array_append(check->damage, verdict);
-        blame(check, verdict);
+        damage_attribute(check, verdict);
     }
-}
-
-static bool sum_check(struct check *check, const char *name, struct error *error)
-{
-    return layer_check(check->folder, name,
-                       json_object_get(json_object_get(check->record, "checksums"), name), error);
 }
 
 static void plain_check(struct check *check, const char *name)
 {
     struct error error;
-    if (name && *name && !is_known(check, name))
-        conclude(check, name, sum_check(check, name, &error), &error);
+    if (name && *name && !was_checked(check, name))
+        verdict_add(check, name, record_check_layer(check->record, check->folder, name, &error),
+                    &error);
 }
 
 /* `identity` is as for chain_reopen(). */
 static void disk_check(struct check *check, json_t *identity, bool is_in_use)
 {
     const char *name = text_member(identity, "file", "");
-    if (is_known(check, name))
+    if (was_checked(check, name))
         return;
     struct error error;
     struct chain chain = {.is_in_use = is_in_use};
     json_t *list = json_pack("[O]", identity);
-    bool ok = (path_is_absolute(name) || sum_check(check, name, &error)) &&
+    bool ok = (path_is_absolute(name) ||
+               record_check_layer(check->record, check->folder, name, &error)) &&
               chain_reopen(&chain, list, check->folder, false, &error);
     json_decref(list);
     chain_close(&chain);
-    conclude(check, name, ok, &error);
+    verdict_add(check, name, ok, &error);
 }
 
 static void drive_check(struct check *check, const char *drive, bool is_live)
 {
     json_t *names = checkpoint_chain(check->checkpoint, drive);
-    json_t *base = record_drive_base(check->record, drive);
+    json_t *base = drive_base(check->record, drive);
     for (size_t i = 0; i < json_array_size(names); i++) {
         json_t *identity = json_pack("{ss ss}", "file", item_text(names, i), "format", "qcow2");
         disk_check(check, identity, is_live && i == 0);
@@ -95,42 +95,55 @@ static void state_check_through(struct check *check, json_t *state)
 {
     struct error error;
     struct saved_description description;
-    const char *name = text_member(state, "file", "");
-    json_t *memory = json_object_get(state, "memory");
+    const char *name = state_file(state);
+    json_t *memory = state_layers(state);
     bool is_readable = state_describe(check->folder, name, &description, &error);
-    if (!is_known(check, name))
-        conclude(check, name,
-                 is_readable && (description.layer_count == json_array_size(memory) ||
-                                 state_check_files(check->folder, state, &error)),
-                 &error);
-    uv_file file = is_readable ? layer_open(check->folder, name, &error) : -1;
-    for (size_t i = 0; file >= 0 && i < json_array_size(memory); i++) {
-        if (is_known(check, item_text(memory, i)))
-            continue;
-        uv_file layer = layer_open(check->folder, item_text(memory, i), &error);
-        conclude(check, item_text(memory, i), layer >= 0 && saved_verify_layer(file, layer, &error),
-                 &error);
-        file_close(layer);
+    if (!was_checked(check, name)) {
+        bool is_whole = is_readable && (description.layer_count == json_array_size(memory) ||
+                                        state_check_files(check->folder, state, &error));
+        verdict_add(check, name, is_whole, &error);
     }
-    file_close(file);
+    for (size_t i = 0; is_readable && i < json_array_size(memory); i++) {
+        const char *layer = item_text(memory, i);
+        if (!was_checked(check, layer))
+            verdict_add(check, layer, state_check_layer(check->folder, state, layer, &error),
+                        &error);
+    }
+}
+
+/* Each checkpoint has its own identity for a user's file, so no verdict is shared. */
+static void user_files_check(struct check *check)
+{
+    const char *drive;
+    json_t *identities;
+    json_object_foreach (json_object_get(check->checkpoint, "files"), drive, identities) {
+        for (size_t i = 0; i < json_array_size(identities); i++) {
+            struct error error;
+            json_t *identity = json_array_get(identities, i);
+            if (!identity_check(identity, &error))
+                verdict_add(check, identity_file(identity), false, &error);
+        }
+    }
 }
 
 static void checkpoint_check(struct check *check, bool is_live)
 {
-    json_t *overlays = json_object_get(check->checkpoint, "overlays"), *base = json_object();
-    for (void *at = json_object_iter(overlays); at; at = json_object_iter_next(overlays, at))
-        drive_check(check, json_object_iter_key(at), is_live);
-    if (json_object_get(check->checkpoint, "state"))
-        state_check_through(check, json_object_get(check->checkpoint, "state"));
+    const char *name;
+    json_t *base = json_object(), *value;
+    json_object_foreach (checkpoint_chains(check->checkpoint), name, value)
+        drive_check(check, name, is_live);
+    if (checkpoint_state(check->checkpoint))
+        state_check_through(check, checkpoint_state(check->checkpoint));
+    user_files_check(check);
     plain_check(check, text_member(check->checkpoint, "seed", NULL));
     plain_check(check, text_member(check->checkpoint, "variables", NULL));
     record_base_files(check->record, base);
-    for (void *at = json_object_iter(base); at; at = json_object_iter_next(base, at))
-        plain_check(check, json_object_iter_key(at));
+    json_object_foreach (base, name, value)
+        plain_check(check, name);
     json_decref(base);
 }
 
-static json_t *record_verify(json_t *record, const char *folder, bool is_live)
+json_t *record_verify(json_t *record, const char *folder, bool is_live)
 {
     struct check check = {record, folder, .verdicts = json_object(), .damage = json_array()};
     for (size_t m = 0; (check.checkpoint = record_checkpoint(record, m)); m++)
@@ -152,11 +165,20 @@ bool record_check(json_t *record, const char *folder, struct error *error)
     return ok;
 }
 
-json_t *vm_verify(struct vm *vm, struct error *error)
+bool record_check_present(json_t *record, const char *folder, struct error *error)
 {
-    if (!vm_lock(vm, VM_USABLE, "verify", error))
-        return NULL;
-    json_t *report = record_verify(vm->record, vm->folder.text, vm_phase(vm) == PHASE_STARTED);
-    vm_unlock(vm);
-    return report;
+    json_t *set = json_object(), *names = json_array(), *value;
+    const char *name;
+    record_base_files(record, set);
+    checkpoint_files(record, set);
+    json_object_foreach (set, name, value)
+        json_array_append_new(names, json_string(name));
+    bool ok = record_check_changed_layers(record, folder, names, error);
+    json_decref(names);
+    json_decref(set);
+    if (!ok && error->code == ERR_DAMAGED_IMAGE)
+        return error_append(
+            error, "; put a good copy back, or see `berth verify` for a snapshot that is whole");
+    return ok && (record_phase(record) != PHASE_SAVED ||
+                  state_check_changed_layers(folder, checkpoint_state(record), error));
 }

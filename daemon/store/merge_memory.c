@@ -1,36 +1,39 @@
-/* Frees the pages that only removed snapshots used. The record lists those snapshots' memory layers
- * as loose. Where enough of one is dead, the rest is copied into a new layer, and each state that
- * needs it is written anew; the record then changes over to all of them at once. */
+#include "daemon/store/merge_memory.h"
+
 #include <stdlib.h>
 
 #include "common/members.h"
 #include "common/text.h"
-#include "daemon/snapshots/internal.h"
+#include "daemon/store/checkpoint.h"
+#include "daemon/store/states.h"
+#include "daemon/store/verified.h"
 
-/* Less than this part of a layer is not worth copying the rest for. */
+/* A layer is rewritten once an eighth of it is dead. */
 enum { DEAD_PART = 8, HEADER_SIZE = 64 << 10 };
 
 static bool state_needs_any(json_t *state, json_t *set)
 {
-    json_t *memory = json_object_get(state, "memory");
+    json_t *memory = state_layers(state);
     for (size_t i = 0; i < json_array_size(memory); i++)
         if (json_object_get(set, item_text(memory, i)))
             return true;
     return false;
 }
 
-/* For each loose layer that is in use and private, the fewest bytes that a state has no use for. A
- * descendant uses no more of a layer than its ancestor, so on a line of them that is exact. */
-static bool dead_measure(struct vm *vm, json_t *loose, json_t *dead, struct error *error)
+/* Gives each unreferenced layer that a state still needs its dead bytes: the fewest that any state
+ * leaves unused. That is exact on a line of snapshots, as a descendant uses no more of a layer than
+ * its ancestor does. */
+static bool dead_measure(json_t *record, const char *folder, json_t *unreferenced, json_t *dead,
+                         struct error *error)
 {
     json_t *checkpoint;
-    for (size_t m = 0; (checkpoint = record_checkpoint(vm->record, m)); m++) {
-        json_t *state = json_object_get(checkpoint, "state");
-        if (!state_needs_any(state, loose))
+    for (size_t m = 0; (checkpoint = record_checkpoint(record, m)); m++) {
+        json_t *state = checkpoint_state(checkpoint);
+        if (!state_needs_any(state, unreferenced))
             continue;
         struct saved_description description;
-        json_t *names = state_find_layers(vm->folder.text, text_member(state, "file", ""),
-                                          json_object_get(state, "memory"), &description, error);
+        json_t *names =
+            state_find_layers(folder, state_file(state), state_layers(state), &description, error);
         if (!names)
             return false;
         for (size_t i = 0; i < json_array_size(names); i++) {
@@ -39,7 +42,7 @@ static bool dead_measure(struct vm *vm, json_t *loose, json_t *dead, struct erro
             int64_t unused = (int64_t)layer->size - (int64_t)layer->used - HEADER_SIZE;
             if (unused < (int64_t)layer->size / DEAD_PART)
                 unused = 0;
-            if (json_object_get(loose, name) &&
+            if (json_object_get(unreferenced, name) &&
                 (!json_object_get(dead, name) || unused < member_number(dead, name)))
                 json_object_set_new(dead, name, json_integer(unused));
         }
@@ -86,53 +89,59 @@ static bool state_follow(const char *folder, json_t *state, const char *successo
                          const char *merged, struct error *error)
 {
     struct saved_description description;
-    json_t *memory = json_object_get(state, "memory");
+    json_t *memory = state_layers(state);
     json_array_append_new(memory, json_string(merged));
     json_object_set_new(state, "file", json_string(successor));
-    return !json_object_set_new(state, "memory",
-                                state_find_layers(folder, successor, memory, &description, error));
+    json_t *needed = state_find_layers(folder, successor, memory, &description, error);
+    if (!needed)
+        return false;
+    json_object_set_new(state, "memory", needed);
+    return true;
 }
 
 static bool layers_merge(json_t *draft, const char *folder, json_t *chosen, struct error *error)
 {
     json_t *renamed = json_object(), *checkpoint;
     for (size_t m = 0; (checkpoint = record_checkpoint(draft, m)); m++) {
-        json_t *state = json_object_get(checkpoint, "state");
+        json_t *state = checkpoint_state(checkpoint);
         if (state_needs_any(state, chosen))
-            json_object_set_new(renamed, text_member(state, "file", ""),
+            json_object_set_new(renamed, state_file(state),
                                 json_string(layer_name_new("state").text));
     }
     struct layer_name merged = layer_name_new("memory");
     bool ok = files_merge(folder, chosen, renamed, merged.text, error);
+    if (ok)
+        verified_add(path_join(folder, merged.text).text);
     for (size_t m = 0; ok && (checkpoint = record_checkpoint(draft, m)); m++) {
-        json_t *state = json_object_get(checkpoint, "state");
-        const char *successor = text_member(renamed, text_member(state, "file", ""), NULL);
+        json_t *state = checkpoint_state(checkpoint);
+        const char *successor = text_member(renamed, state_file(state), NULL);
         ok = !successor || state_follow(folder, state, successor, merged.text, error);
     }
     json_decref(renamed);
     return ok;
 }
 
-bool vm_merge_memory(struct vm *vm, struct error *error)
+bool record_has_unreferenced_memory(json_t *record)
 {
-    json_t *loose = json_object_get(vm->record, "loose");
-    if (!loose)
-        return true;
-    json_t *dead = json_object(), *chosen = json_object(), *draft = json_deep_copy(vm->record);
+    return json_object_get(record, "loose");
+}
+
+bool record_merge_memory(json_t *draft, const char *folder, struct error *error)
+{
+    json_t *dead = json_object(), *chosen = json_object(), *bytes;
+    bool ok = dead_measure(draft, folder, json_object_get(draft, "loose"), dead, error);
     json_object_del(draft, "loose");
-    bool ok = dead_measure(vm, loose, dead, error);
-    for (void *at = json_object_iter(dead); at; at = json_object_iter_next(dead, at)) {
-        const char *name = json_object_iter_key(at);
-        if (json_integer_value(json_object_iter_value(at)) == 0)
+    const char *name;
+    json_object_foreach (dead, name, bytes) {
+        if (json_integer_value(bytes) == 0)
             continue;
-        /* One that a fork has too would only be there twice, so it waits. */
-        bool is_due = layer_is_private(vm->folder.text, name) &&
-                      json_object_size(chosen) < MACHINE_MAX_MEMORY_LAYERS;
+        /* Copying a layer that a fork also has would free nothing, so that one stays listed. */
+        bool is_due =
+            layer_is_private(folder, name) && json_object_size(chosen) < MACHINE_MAX_MEMORY_LAYERS;
         layers_add(is_due ? chosen : member_object(draft, "loose"), name);
     }
-    ok = ok && (!json_object_size(chosen) || layers_merge(draft, vm->folder.text, chosen, error)) &&
-         (json_equal(draft, vm->record) || vm_store(vm, draft, error));
-    json_decref(draft);
+    if (ok && json_object_size(chosen))
+        ok = layers_merge(draft, folder, chosen, error);
     json_decref(chosen);
     json_decref(dead);
     return ok;

@@ -1,0 +1,26 @@
+/* The checksums that a record keeps of its frozen files. Saved states carry their own. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/error.h"
+
+/* Gives each frozen file that lacks one a checksum, or an identity if it is a user's. Forgets the
+ * checksums of files that have gone. */
+bool record_seal(json_t *record, const char *folder, struct error *error);
+
+/* For an import: computes the checksums of the files under every checkpoint. */
+bool record_seal_base(json_t *record, const char *folder, struct error *error);
+
+/* Forgets the checksum of a layer that a merge is about to write. */
+void record_unseal(json_t *record, const char *name);
+
+/* Reads a layer through, and compares it with its checksum if it has one. */
+bool record_check_layer(json_t *record, const char *folder, const char *name, struct error *error);
+
+/* The same for each of the `names`, but only those that are not listed as verified are read. */
+bool record_check_changed_layers(json_t *record, const char *folder, json_t *names,
+                                 struct error *error);
+
+/* Whether two VMs have a frozen layer in common. */
+bool records_share_layers(json_t *one, json_t *other);

@@ -1,0 +1,143 @@
+/* The list of VMs. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/store/checksums.h"
+#include "daemon/store/drives.h"
+#include "daemon/store/merge_memory.h"
+#include "daemon/vm/internal.h"
+
+struct path vm_path(const struct vm *vm, const char *name)
+{
+    return path_join(vm->folder.text, name);
+}
+
+struct path vm_folder_of(const struct service *service, const char *name)
+{
+    return path_join(path_join(service->folder.text, "vms").text, name);
+}
+
+static bool name_taken(const char *name, struct error *error)
+{
+    return error_set(error, ERR_VM_EXISTS, "a VM named %s exists; choose another name or remove it",
+                     name);
+}
+
+bool vm_name_is_free(struct service *service, const char *name, struct error *error)
+{
+    bool ok = name_check("VM name", name, error);
+    service_lock(service);
+    for (const struct vm *vm = service->vms; ok && vm; vm = vm->next)
+        ok = strcasecmp(vm->name, name) != 0 || name_taken(vm->name, error);
+    service_unlock(service);
+    return ok;
+}
+
+bool vm_not_found(const char *name, struct error *error)
+{
+    return error_set(error, ERR_VM_NOT_FOUND, "there is no VM named %s; `berth ls` lists them",
+                     name);
+}
+
+struct vm *vm_register(struct service *service, const char *name, json_t *record,
+                       struct error *error)
+{
+    service_lock(service);
+    /* Letter case alone does not tell names apart, as it does not on every file system. */
+    struct vm **link = &service->vms;
+    while (*link && strcasecmp((*link)->name, name) < 0)
+        link = &(*link)->next;
+    struct vm *vm = NULL;
+    if (*link && strcasecmp((*link)->name, name) == 0) {
+        name_taken((*link)->name, error);
+    } else if (!(vm = malloc(sizeof *vm))) {
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    } else {
+        *vm = (struct vm){.service = service,
+                          .next = *link,
+                          .references = 2,
+                          .is_locked = true,
+                          .lock_owner = uv_thread_self()};
+        snprintf(vm->name, sizeof vm->name, "%s", name);
+        vm->folder = vm_folder_of(service, name);
+        vm->socket = vm_path(vm, "worker.sock");
+        vm->record = json_incref(record);
+        *link = vm;
+    }
+    service_unlock(service);
+    return vm;
+}
+
+/* A removed VM's layers, and the user's files that it depended on, may now be another's alone. */
+static void others_wake(const struct vm *removed)
+{
+    for (struct vm *other = removed->service->vms; other; other = other->next) {
+        if (!records_share_layers(removed->record, other->record) &&
+            !record_frozen_count(other->record) && !record_has_unreferenced_memory(other->record))
+            continue;
+        other->retry_time = 0;
+        vm_schedule_compaction(other);
+    }
+}
+
+void vm_unregister(struct vm *vm)
+{
+    vm_assert_locked(vm);
+    service_lock(vm->service);
+    struct vm **link = &vm->service->vms;
+    while (*link != vm)
+        link = &(*link)->next;
+    *link = vm->next;
+    for (link = &vm->service->dirty_vms; *link && *link != vm;)
+        link = &(*link)->next_dirty;
+    if (*link)
+        *link = vm->next_dirty;
+    vm->is_removed = true;
+    vm->references--; /* the caller has another */
+    others_wake(vm);
+    service_unlock(vm->service);
+}
+
+struct vm *vm_install(struct service *service, const char *name, const char *folder, json_t *record,
+                      struct error *error)
+{
+    if (!record_save(folder, record, error))
+        return NULL;
+    struct vm *vm = vm_register(service, name, record, error);
+    if (!vm || file_rename(folder, vm->folder.text, error))
+        return vm;
+    vm_unregister(vm);
+    vm_unlock(vm);
+    vm_release(vm);
+    return NULL;
+}
+
+struct vm *vm_find(struct service *service, const char *name, struct error *error)
+{
+    if (!name_check("VM name", name, error))
+        return NULL;
+    service_lock(service);
+    struct vm *vm = service->vms;
+    while (vm && strcmp(vm->name, name) != 0)
+        vm = vm->next;
+    if (vm)
+        vm->references++;
+    service_unlock(service);
+    if (!vm)
+        vm_not_found(name, error);
+    return vm;
+}
+
+void vm_release(struct vm *vm)
+{
+    service_lock(vm->service);
+    bool was_last = --vm->references == 0;
+    service_unlock(vm->service);
+    if (was_last) {
+        json_decref(vm->record);
+        json_decref(vm->status);
+        json_decref(vm->entry);
+        free(vm);
+    }
+}

@@ -1,0 +1,31 @@
+#include "host/clock.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "host/files.h"
+
+bool host_boot_id(char id[static HOST_BOOT_ID_SIZE], struct error *error)
+{
+    size_t size;
+    char *text = file_load("/proc/sys/kernel/random/boot_id", HOST_BOOT_ID_SIZE, &size, error);
+    if (!text)
+        return false;
+    snprintf(id, HOST_BOOT_ID_SIZE, "%.*s", (int)strcspn(text, "\n"), text);
+    free(text);
+    return true;
+}
+
+int64_t host_awake_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int64_t host_file_change_time(const uv_stat_t *status)
+{
+    return (int64_t)status->st_ctim.tv_sec * 1000000000 + status->st_ctim.tv_nsec;
+}
