@@ -34,6 +34,8 @@ static bool layer_add(struct chain *chain, const struct chain_source *source,
     if (source->format && !block_format_parse(source->format, &layer->format))
         return error_set(error, ERR_UNSUPPORTED_IMAGE, "%s: unknown format \"%s\"", source->path,
                          source->format);
+    if (!source->format && !block_name_check(source->path, error))
+        return error_prefix(error, "%s", source->path);
     if ((!source->format && !block_format_detect(layer->file, &layer->format, error)) ||
         !(chain->is_in_use ? block_layer_glance : block_layer_describe)(*layer, description, error))
         return error_prefix(error, "%s", source->path);

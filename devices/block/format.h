@@ -19,8 +19,12 @@ const char *block_format_name(enum block_format format);
 bool block_format_parse(const char *name, enum block_format *format);
 bool block_format_is_writable(enum block_format format);
 
-/* Detect once and record the answer: a guest can write any header into a raw disk. */
+/* Refuses, by name, a file that is no disk, such as an archive or a web page. Detect once and
+ * record the answer: a guest can write any header into a raw disk. */
 bool block_format_detect(uv_file file, enum block_format *format, struct error *error);
+
+/* Refuses a piece of a split VMDK, which only its name tells from a raw disk. */
+bool block_name_check(const char *path, struct error *error);
 
 /* A disk is a chain of these, newest first. What a layer lacks is read from the next. */
 struct block_layer {

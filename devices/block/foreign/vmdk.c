@@ -31,15 +31,44 @@ static uint64_t to_bytes(uint64_t sectors)
     return min_u64(sectors, UINT64_MAX / SECTOR) * SECTOR;
 }
 
+/* What follows `key =` and any opening quote, or "". */
+static const char *value_of(const char *text, const char *key)
+{
+    for (const char *at = text; (at = strstr(at, key)); at++) {
+        const char *after = at + strlen(key);
+        after += strspn(after, " \t");
+        if (*after == '=')
+            return after + strspn(after, "= \t\"");
+    }
+    return "";
+}
+
+/* VMware names the parent's file and content id. VirtualBox names only its UUID. */
+static bool has_parent(const char *text)
+{
+    const char *content = value_of(text, "parentCID"), *uuid = value_of(text, "ddb.uuid.parent");
+    return strstr(text, "parentFileNameHint") ||
+           (*content && strtoull(content, NULL, 16) != UINT32_MAX) ||
+           strspn(uuid, "0- ") != strcspn(uuid, "\"\r\n");
+}
+
+static bool has_several_extents(const char *text)
+{
+    unsigned count = 0;
+    for (const char *line = text; (line = strchr(line, '\n')); line++)
+        count += strncmp(line, "\nRW ", 4) == 0 || strncmp(line, "\nRDONLY ", 8) == 0;
+    return count > 1;
+}
+
 static bool check_descriptor(struct block_image *image, const uint8_t *header, struct error *error)
 {
     uint64_t sectors = min_u64(load_le64(header + AT_DESCRIPTOR_SECTORS), DESCRIPTOR_SECTORS_MAX);
     char *text = block_image_load(image, to_bytes(load_le64(header + AT_DESCRIPTOR_SECTOR)),
                                   sectors * SECTOR, "the descriptor", error);
     bool ok = text != NULL;
-    if (ok && !strstr(text, "createType"))
+    if (ok && (!strstr(text, "createType") || has_several_extents(text)))
         ok = block_unsupported(error, "one piece of a split VMDK; convert the disk to one file");
-    if (ok && strstr(text, "parentFileNameHint"))
+    if (ok && has_parent(text))
         ok = block_unsupported(error, BLOCK_DIFFERENCING);
     free(text);
     return ok;
