@@ -25,6 +25,7 @@ struct transfer {
     const struct download_options *options;
     struct error *error;
     bool has_error, has_begun;
+    bool was_secure; /* a request of this attempt has used HTTPS */
     char reason[CURL_ERROR_SIZE];
 
     uv_file file;
@@ -49,6 +50,25 @@ static int on_progress(void *context, curl_off_t total, curl_off_t done, curl_of
     return !caller->progress(caller, report);
 }
 
+/* Runs before each request, so also after each redirect. */
+static int on_request(void *context, char *remote, char *local, int remote_port, int local_port)
+{
+    (void)remote, (void)local, (void)remote_port, (void)local_port;
+    struct transfer *transfer = context;
+    char *url = NULL;
+    curl_easy_getinfo(transfer->curl, CURLINFO_EFFECTIVE_URL, &url);
+    bool is_secure = url && strncasecmp(url, "https:", strlen("https:")) == 0;
+    if (transfer->was_secure && !is_secure) {
+        transfer->has_error = true;
+        error_set(transfer->error, ERR_DOWNLOAD_FAILED,
+                  "the server redirects from HTTPS to plain HTTP, where anybody on the way could "
+                  "change the file");
+        return CURL_PREREQFUNC_ABORT;
+    }
+    transfer->was_secure = is_secure;
+    return CURL_PREREQFUNC_OK;
+}
+
 static long response_code(const struct transfer *transfer)
 {
     long code = 0;
@@ -68,6 +88,8 @@ static bool transfer_open(struct transfer *transfer, const char *url, curl_write
                      (long)CURLSSLOPT_NATIVE_CA); /* Windows' store too */
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+    curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, on_request);
+    curl_easy_setopt(curl, CURLOPT_PREREQDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "berth/" BERTH_VERSION);
@@ -121,7 +143,7 @@ char *download_text(const char *url, const struct download_options *options, str
     return NULL;
 }
 
-/* What If-Range can take: a strong ETag or a date. */
+/* If-Range takes only a strong ETag or a date. */
 static const char *version_of(CURL *curl)
 {
     struct curl_header *header;
@@ -141,9 +163,10 @@ static bool body_begin(struct transfer *transfer)
         return true;
     transfer->start = transfer->size = 0;
     const char *version = version_of(transfer->curl);
-    return file_check(host_disk_resize(transfer->file, 0), "empty", "the earlier download",
-                      transfer->error) &&
-           file_replace(transfer->version_path, version, strlen(version), transfer->error);
+    if (!file_check(host_disk_resize(transfer->file, 0), "empty", "the earlier download",
+                    transfer->error))
+        return false;
+    return file_replace(transfer->version_path, version, strlen(version), transfer->error);
 }
 
 static size_t on_body(char *data, size_t one, size_t size, void *context)
@@ -157,11 +180,23 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
     return transfer->has_error ? 0 : size;
 }
 
+/* Returns NULL if there is none on record, and the download then starts again. */
+static char *version_load(const char *path, size_t *length)
+{
+    if (!file_exists(path))
+        return NULL;
+    struct error error;
+    char *version = file_load(path, MAX_VERSION, length, &error);
+    if (!version)
+        error_log(&error, "cannot resume a download");
+    return version;
+}
+
 static CURLcode attempt(struct transfer *transfer)
 {
     char range[32], condition[MAX_VERSION + 16];
     size_t length = 0;
-    char *version = file_load(transfer->version_path, MAX_VERSION, &length, &(struct error){0});
+    char *version = version_load(transfer->version_path, &length);
     bool resumes = transfer->size > 0 && version && length > 0;
     snprintf(range, sizeof range, "%llu-", (unsigned long long)transfer->size);
     snprintf(condition, sizeof condition, "If-Range: %s", resumes ? version : "");
@@ -170,7 +205,7 @@ static CURLcode attempt(struct transfer *transfer)
     curl_easy_setopt(transfer->curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(transfer->curl, CURLOPT_RANGE, headers ? range : NULL);
     transfer->start = transfer->size;
-    transfer->has_begun = false;
+    transfer->has_begun = transfer->was_secure = false;
     CURLcode result = curl_easy_perform(transfer->curl);
     curl_slist_free_all(headers);
     return result;
