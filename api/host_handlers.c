@@ -7,6 +7,7 @@
 #include "daemon/images/image.h"
 #include "daemon/service/engines.h"
 #include "daemon/shutdown.h"
+#include "daemon/snapshots/commit.h"
 
 const struct field image_upload_query[] = {
     {"format", FIELD_CHOICE, .choices = FORMAT_CHOICES},
@@ -52,7 +53,8 @@ bool handle_image_create(struct request *request, struct error *error)
     bool wants_progress = lines && (!document || lines < document);
     if (wants_progress)
         reply_begin(request, TYPE_JSON_LINES);
-    json_t *image = image_create(request->service, request->body, &request->caller, error);
+    json_t *image =
+        image_create(request->service, request->body, image_commit, &request->caller, error);
     if (image && wants_progress)
         return reply_line(request, json_pack("{so}", "result", image));
     return reply_json(request, 201, image);

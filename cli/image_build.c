@@ -20,13 +20,19 @@ static const char guest_script[] =
     "elif command -v apk >/dev/null; then apk add --no-cache -- \"$@\"\n"
     "else echo 'the image has none of apt-get, dnf and apk' >&2; exit 1; fi\n"
     "if [ -n \"$script\" ]; then\n"
-    "    file=/.berth-build; printf %s \"$script\" >$file; chmod +x $file; $file; rm -f $file\n"
+    "    file=/.berth-build; printf %s \"$script\" >$file; chmod +x $file\n"
+    "    case $script in '#!'*) $file ;; *) sh -e $file ;; esac\n"
+    "    rm -f $file\n"
     "fi\n"
-    /* Emptied, so that each VM made from the image draws its own. */
+    /* The commit does the rest too, but only on the file systems that the host can read. */
     "if [ -s /etc/machine-id ]; then : >/etc/machine-id; fi\n"
-    "rm -f /var/lib/systemd/random-seed; sync\n";
+    "rm -f /var/lib/systemd/random-seed\n"
+    "if ! grep -q '^[^ ]* / ext[234] ' /proc/mounts; then\n"
+    "    rm -f /etc/ssh/ssh_host_*_key*; sync; sync; fstrim -a 2>/dev/null || :\n"
+    "fi\n"
+    "sync\n";
 
-/* As an editor on Windows may have saved it: with a byte-order mark and CRLF. */
+/* Drops the byte-order mark and the CRs that an editor on Windows may have added. */
 json_t *parse_script(const char *path, struct error *error)
 {
     size_t size, kept = 0;

@@ -1,4 +1,5 @@
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,8 +15,14 @@ bool image_create(struct invocation *invocation, const char *name, const char *f
     json_object_set_new(invocation->options, "name", text_from(name));
     json_object_set_new(invocation->options, field, source);
     struct call call = {"POST", path_of("/v1/images"), .body = invocation->options};
-    return invocation_finish(invocation,
-                             client_call_with_progress(invocation->client, &call, error));
+    json_t *image = client_call_with_progress(invocation->client, &call, error);
+    json_t *warnings = json_object_get(image, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        fputs("berth: warning: ", stderr);
+        print_text(stderr, json_string_value(json_array_get(warnings, i)) ?: "");
+        fputc('\n', stderr);
+    }
+    return invocation_finish(invocation, image);
 }
 
 /* The last part of a URL without its ending, made fit to be a name. */

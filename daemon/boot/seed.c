@@ -6,6 +6,8 @@
 #include "common/base64.h"
 #include "common/text.h"
 #include "daemon/boot/iso.h"
+#include "daemon/store/chain.h"
+#include "devices/block/fs/ext.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define GZIP_MAGIC "\x1f\x8b"
@@ -126,6 +128,85 @@ bool seed_check(json_t *settings, struct error *error)
     json_decref(keys);
     free(user_data.data);
     return ok;
+}
+
+bool seed_find_reader(const struct ext *root, bool *is_found, struct error *error)
+{
+    static const char *const signs[] = {"etc/cloud/cloud.cfg", "usr/bin/cloud-init",
+                                        "etc/tiny-cloud.conf", "etc/cirros-init"};
+    *is_found = false;
+    for (size_t i = 0; !*is_found && i < sizeof signs / sizeof *signs; i++) {
+        struct ext_inode inode;
+        if (!ext_find(root, signs[i], &inode, error))
+            return false;
+        *is_found = inode.number;
+    }
+    return true;
+}
+
+struct survey {
+    bool has_contents, has_system, has_reader;
+};
+
+/* Only a system with a usual package manager is judged: others keep their programs elsewhere. */
+static bool volume_survey(void *context, const struct volume *volume, enum volume_kind kind,
+                          struct error *error)
+{
+    static const char *const managers[] = {"usr/bin/dpkg", "usr/bin/rpm", "usr/bin/pacman",
+                                           "etc/apk"};
+    struct survey *survey = context;
+    struct ext ext;
+    bool has_reader = false;
+    survey->has_contents |= kind != VOLUME_BLANK;
+    if (kind != VOLUME_EXT)
+        return true;
+    if (!ext_open(&ext, volume, error))
+        return false;
+    for (size_t i = 0; i < sizeof managers / sizeof *managers; i++) {
+        struct ext_inode inode;
+        if (!ext_find(&ext, managers[i], &inode, error))
+            return false;
+        survey->has_system |= inode.number != 0;
+    }
+    if (!seed_find_reader(&ext, &has_reader, error))
+        return false;
+    survey->has_reader |= has_reader;
+    return true;
+}
+
+/* An installer on a CD-ROM may read the seed in place of the system on the disk. */
+static bool has_cdrom(json_t *settings)
+{
+    json_t *disks = json_object_get(settings, "disks");
+    for (size_t i = 0; i < json_array_size(disks); i++)
+        if (json_is_true(json_object_get(json_array_get(disks, i), "cdrom")))
+            return true;
+    return false;
+}
+
+bool seed_check_reader(json_t *settings, const struct chain *disk, bool boots_image_kernel,
+                       struct error *error)
+{
+    if (!has_user_input(settings) || json_is_true(json_object_get(settings, "cloud_init")) ||
+        has_cdrom(settings))
+        return true;
+    struct block_image *image = block_chain_open(disk->layers, disk->count, false, error);
+    if (!image)
+        return false;
+    struct survey survey = {0};
+    bool is_read = volumes_visit(image, volume_survey, &survey, error);
+    block_image_close(image);
+    if (!is_read) {
+        error_log(error, "cannot tell whether an image has cloud-init");
+        return true;
+    }
+    bool is_only_initrd = boots_image_kernel && !survey.has_contents;
+    if (survey.has_reader || !(survey.has_system || is_only_initrd))
+        return true;
+    return error_set(
+        error, ERR_INVALID_FIELD,
+        "the image has no cloud-init, so it would ignore user data and SSH keys; use "
+        "debian-cloud or a pulled image, or add --cloud-init on to attach them anyway");
 }
 
 bool seed_is_wanted(json_t *settings, bool boots_from_disk)

@@ -8,13 +8,26 @@
 
 extern const struct field image_request_fields[];
 
+/* An image that is being made. Its source fills `folder`, and adds "format", "append" and
+ * "warnings" to `record` where it has them. */
+struct image_draft {
+    struct service *service;
+    struct caller *caller;
+    json_t *request, *record;
+    struct path folder;
+};
+
+typedef bool image_filler(struct image_draft *draft, struct error *error);
+
 /* These return new references, or NULL. */
 json_t *images_describe(struct service *service, struct error *error);
 json_t *image_describe(struct service *service, const char *name, struct error *error);
-json_t *image_create(struct service *service, json_t *request, struct caller *caller,
-                     struct error *error);
 
-/* From the disk file that the caller sends. */
+/* The caller passes the source that copies a VM, since this folder knows no VMs. */
+json_t *image_create(struct service *service, json_t *given, image_filler *from_vm,
+                     struct caller *caller, struct error *error);
+
+/* Makes an image of the disk file that the caller sends. */
 json_t *image_upload(struct service *service, const char *name, const char *format,
                      struct caller *caller, struct error *error);
 
@@ -24,21 +37,31 @@ bool image_remove(struct service *service, const char *name, struct error *error
 json_t *image_link(struct service *service, const char *name, const char *folder,
                    struct error *error);
 
-/* For the sources of images. Each fills `folder` and adds "format", and "append" if it has one,
- * to `record`. */
-struct image_draft {
-    struct service *service;
-    struct caller *caller;
-    json_t *request, *record;
-    struct path folder;
-};
+/* The rest is for drafts and their sources. */
 
-bool image_build(struct image_draft *draft, struct error *error);
-bool image_commit(struct image_draft *draft, struct error *error);
-bool image_import(struct image_draft *draft, struct error *error);
-bool image_receive(struct image_draft *draft, struct error *error);
-bool image_pull(struct image_draft *draft, struct error *error);
+/* Fails if the name belongs to an image that the one with this record may not replace. */
+bool image_check_name(struct service *service, const char *name, json_t *record,
+                      struct error *error);
+
+/* Moves a scratch folder into the store. After a crash, the name has the old image or the new. */
+bool image_install(struct service *service, const char *name, const char *folder, json_t *record,
+                   struct error *error);
+
+image_filler image_build, image_import, image_receive, image_pull;
 
 /* Makes the draft's disk from what a guest would see through the chain. */
 struct chain;
 bool image_flatten(struct image_draft *draft, const struct chain *chain, struct error *error);
+
+struct image_capture {
+    const struct chain *disk;
+    unsigned overlay_count;               /* the layers under these are the VM's own image */
+    const char *kernel, *initrd, *append; /* `kernel` is NULL if the VM boots through firmware */
+};
+
+/* Fills the draft from a stopped VM, without the VM's identity and deleted files. */
+bool image_capture(struct image_draft *draft, const struct image_capture *capture,
+                   struct error *error);
+
+/* Where a message starts with the path of a temporary file, puts `name` there. Returns false. */
+bool image_error_rename(struct error *error, const char *path, const char *name);

@@ -25,10 +25,17 @@ static bool is_url(const char *text)
     return strncasecmp(text, "http://", 7) == 0 || strncasecmp(text, "https://", 8) == 0;
 }
 
-/* A name without a version, such as "ubuntu", is the first that has one. */
+/* A name without a version, such as "ubuntu", means the first entry of that name. */
 static json_t *catalogue_find(struct service *service, const char *name, struct error *error)
 {
-    json_t *catalogue = json_load_file(service_data_path(service, "images.json").text, 0, NULL);
+    struct path path = service_data_path(service, "images.json");
+    json_error_t fault;
+    json_t *catalogue = json_load_file(path.text, 0, &fault);
+    if (!catalogue) {
+        error_set(error, ERR_UNKNOWN_IMAGE, "cannot read the list of built-in names, %s: %s",
+                  path.text, fault.text);
+        return NULL;
+    }
     json_t *found = NULL;
     char names[512] = "";
     size_t length = strlen(name);
@@ -66,36 +73,23 @@ static bool checksum_get(struct pull *pull, const char *given, struct error *err
     return ok;
 }
 
-/* Any bytes would pass as a raw disk, and then fail to boot without a word. */
-static bool contents_check(uv_file file, struct error *error)
-{
-    static const char *const others[][2] = {
-        {"\x1f\x8b\x08", "a gzip file"},     {"\xfd\x37zXZ", "an xz file"},
-        {"\x28\xb5\x2f\xfd", "a zstd file"}, {"PK\3\4", "a zip file"},
-        {"<!doctype", "a web page"},         {"<html", "a web page"},
-    };
-    char start[16] = "";
-    if (file_read(file, start, sizeof start - 1, 0) <= 0)
-        return error_set(error, ERR_UNSUPPORTED_IMAGE, "the file is empty");
-    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
-        if (strncasecmp(start, others[i][0], strlen(others[i][0])) == 0)
-            return error_set(
-                error, ERR_UNSUPPORTED_IMAGE,
-                "it is %s, not a disk image; `berth image import` takes an unpacked one",
-                others[i][1]);
-    return true;
-}
-
 static bool part_use(struct pull *pull, uv_file file, struct error *error)
 {
+    if (*pull->checksum.text && !checksum_verify(file, &pull->checksum, error))
+        return false;
     struct chain_source source = {.path = pull->part.text,
                                   .format = text_member(pull->draft->request, "format", NULL)};
     struct chain chain = {0};
-    bool ok = (!*pull->checksum.text || checksum_verify(file, &pull->checksum, error)) &&
-              contents_check(file, error) && chain_open(&chain, &source, error) &&
-              image_flatten(pull->draft, &chain, error);
+    bool ok = chain_open(&chain, &source, error) && image_flatten(pull->draft, &chain, error);
     chain_close(&chain);
-    return ok;
+    return ok || image_error_rename(error, pull->part.text, "the file");
+}
+
+static void part_remove(const char *path)
+{
+    struct error error;
+    if (!file_remove(path, &error))
+        error_log(&error, "cannot remove a download");
 }
 
 /* A download that broke off stays in the state folder, for the next pull of that URL. */
@@ -120,11 +114,10 @@ static bool part_fetch(struct pull *pull, struct error *error)
     bool is_whole = download_file(pull->url, file, pull->version.text, &pull->options, error);
     bool ok = is_whole && part_use(pull, file, error);
     if (is_whole || file_read(file, name, 1, 0) <= 0) {
-        file_remove(pull->version.text, &(struct error){0});
-        file_remove(pull->part.text, &(struct error){0});
+        part_remove(pull->version.text);
+        part_remove(pull->part.text);
     } else {
-        struct error cause = *error;
-        error_set(error, cause.code, "%.900s; pull again to resume", cause.message);
+        error_append(error, "; pull again to resume");
     }
     file_close(file);
     return ok;
@@ -140,8 +133,11 @@ bool image_pull(struct image_draft *draft, struct error *error)
                         .options = {text_member(request, "proxy", NULL),
                                     text_member(request, "no_proxy", NULL), draft->caller}};
     const char *checksum = text_member(request, "checksum", text_member(entry, "checksum", NULL));
-    bool ok = is_url(pull.url) && (!checksum || checksum_get(&pull, checksum, error)) &&
-              part_fetch(&pull, error);
+    bool ok = is_url(pull.url);
+    if (ok && checksum)
+        ok = checksum_get(&pull, checksum, error);
+    if (ok)
+        ok = part_fetch(&pull, error);
     json_decref(entry);
     return ok || error_prefix(error, "cannot pull %.300s", reference);
 }

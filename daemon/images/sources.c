@@ -20,7 +20,7 @@ static bool add_name(void *context, const char *folder, const char *name, struct
     return true;
 }
 
-/* Passes each line on as progress and keeps the last. False if the caller has gone. */
+/* Passes each line on as progress and keeps the last. Returns false if the caller has gone. */
 static bool output_relay(uv_file output, struct caller *caller, char last[static LINE_LIMIT])
 {
     char chunk[4096], line[LINE_LIMIT];
@@ -102,6 +102,15 @@ bool image_flatten(struct image_draft *draft, const struct chain *chain, struct 
     return ok;
 }
 
+bool image_error_rename(struct error *error, const char *path, const char *name)
+{
+    struct error cause = *error;
+    size_t length = strlen(path);
+    if (strncmp(cause.message, path, length) == 0)
+        error_set(error, cause.code, "%s%s", name, cause.message + length);
+    return false;
+}
+
 bool image_import(struct image_draft *draft, struct error *error)
 {
     struct chain_source source = {.path = text_member(draft->request, "file", ""),
@@ -109,8 +118,9 @@ bool image_import(struct image_draft *draft, struct error *error)
                                   .allow_backing =
                                       text_member(draft->request, "allow_backing", NULL)};
     struct chain chain = {0};
-    bool ok = chain_open(&chain, &source, error) && chain_lock(&chain, false, error) &&
-              (image_flatten(draft, &chain, error) || error_prefix(error, "%s", source.path));
+    bool ok = chain_open(&chain, &source, error) && chain_lock(&chain, false, error);
+    if (ok && !image_flatten(draft, &chain, error))
+        ok = error_prefix(error, "%s", source.path);
     chain_close(&chain);
     return ok;
 }

@@ -35,21 +35,32 @@ static bool upload_store(struct image_draft *draft, uv_file file, struct error *
     return file_check(host_disk_resize(file, (uint64_t)size), "write", what, error);
 }
 
-/* It is checked as an imported file is, and may name no backing file. */
+/* A raw upload becomes the image's disk as it is. Any other is copied, and may name no backing
+ * file. */
+static bool upload_use(struct image_draft *draft, const char *path, struct error *error)
+{
+    struct chain_source source = {path, .format = text_member(draft->request, "format", NULL)};
+    struct chain chain = {0};
+    bool ok = chain_open(&chain, &source, error);
+    bool is_raw = ok && chain.layers[0].format == BLOCK_RAW;
+    if (ok && !is_raw)
+        ok = image_flatten(draft, &chain, error);
+    chain_close(&chain);
+    if (!ok)
+        return image_error_rename(error, path, what);
+    if (!is_raw)
+        return file_remove(path, error);
+    json_object_set_new(draft->record, "format", json_string(block_format_name(BLOCK_RAW)));
+    return file_rename(path, path_join(draft->folder.text, IMAGE_DISK).text, error);
+}
+
 bool image_receive(struct image_draft *draft, struct error *error)
 {
     struct path path = path_join(draft->folder.text, "upload");
     uv_file file = file_open(path.text, UV_FS_O_WRONLY | UV_FS_O_CREAT, error);
-    bool ok = file >= 0 && upload_store(draft, file, error);
+    if (file < 0)
+        return false;
+    bool ok = upload_store(draft, file, error);
     file_close(file);
-    struct chain_source source = {path.text, .format = text_member(draft->request, "format", NULL)};
-    struct chain chain = {0};
-    ok = ok && chain_open(&chain, &source, error);
-    bool is_raw = ok && chain.layers[0].format == BLOCK_RAW;
-    ok = ok && (is_raw || image_flatten(draft, &chain, error));
-    chain_close(&chain);
-    if (!is_raw)
-        return ok && file_remove(path.text, error);
-    json_object_set_new(draft->record, "format", json_string(block_format_name(BLOCK_RAW)));
-    return file_rename(path.text, path_join(draft->folder.text, IMAGE_DISK).text, error);
+    return ok && upload_use(draft, path.text, error);
 }

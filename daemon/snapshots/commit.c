@@ -1,17 +1,12 @@
 /* An image made from a stopped VM: its boot disk as it is now, and the kernel that it boots. */
+#include "daemon/snapshots/commit.h"
+
 #include "common/text.h"
-#include "daemon/images/image.h"
 #include "daemon/snapshots/internal.h"
 #include "daemon/store/base.h"
 #include "daemon/store/chain.h"
 #include "daemon/store/drives.h"
 #include "daemon/store/verify.h"
-
-static bool boot_file_copy(const char *from, const char *folder, const char *name,
-                           struct error *error)
-{
-    return !*from || file_copy(from, path_join(folder, name).text, error);
-}
 
 static bool vm_copy(struct vm *vm, struct image_draft *draft, struct error *error)
 {
@@ -21,16 +16,19 @@ static bool vm_copy(struct vm *vm, struct image_draft *draft, struct error *erro
     if (!record_check_present(vm->record, vm->folder.text, error))
         return false;
     struct chain chain = {0};
-    bool ok = drive_open(&chain, vm->record, vm->folder.text, DRIVE_BOOT, overlays, 0,
-                         DRIVE_READ_ONLY, error) &&
-              image_flatten(draft, &chain, error);
-    chain_close(&chain);
     struct direct_boot boot;
-    if (!ok || !record_direct_boot(vm->record, vm->folder.text, &boot))
-        return ok;
-    json_object_set_new(draft->record, "append", json_string(boot.append));
-    return boot_file_copy(boot.kernel.text, draft->folder.text, IMAGE_KERNEL, error) &&
-           boot_file_copy(boot.initrd.text, draft->folder.text, IMAGE_INITRD, error);
+    struct image_capture capture = {&chain, .overlay_count = (unsigned)json_array_size(overlays)};
+    if (record_direct_boot(vm->record, vm->folder.text, &boot)) {
+        capture.kernel = boot.kernel.text;
+        capture.initrd = boot.initrd.text;
+        capture.append = boot.append;
+    }
+    bool ok = drive_open(&chain, vm->record, vm->folder.text, DRIVE_BOOT, overlays, 0,
+                         DRIVE_READ_ONLY, error);
+    if (ok)
+        ok = image_capture(draft, &capture, error);
+    chain_close(&chain);
+    return ok;
 }
 
 bool image_commit(struct image_draft *draft, struct error *error)

@@ -115,6 +115,9 @@ static bool overlay_create(json_t *record, const char *folder, struct error *err
     uint64_t size;
     bool ok = chain_reopen(&chain, drive_base(record, DRIVE_BOOT), folder, false, error) &&
               boot_disk_size(record_settings(record), chain.size, &size, error);
+    if (ok)
+        ok = seed_check_reader(record_settings(record), &chain, record_has_image_kernel(record),
+                               error);
     uv_file file = ok ? layer_create(folder, LAYER_FIRST_OVERLAY, error) : -1;
     ok = file >= 0 && block_overlay_create(file, size, below, chain.layers[0].format, error);
     file_close(file);

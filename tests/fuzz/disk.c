@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "daemon/boot/firmware.h"
+#include "daemon/images/guest_kernel.h"
+#include "daemon/images/sysprep.h"
 #include "devices/block/image.h"
 #include "host/pages.h"
 #include "tests/fuzz/support/input.h"
@@ -81,14 +83,28 @@ static void try_as_kernel(uv_file file)
     host_pages_free(boot.ram, RAM_SIZE);
 }
 
+static void try_as_guest_disk(struct block_layer layer)
+{
+    struct error error;
+    struct guest_kernel kernel;
+    json_t *warnings = json_array();
+
+    guest_kernel_load(&layer, 1, &kernel, &error);
+    guest_kernel_free(&kernel);
+    sysprep_run(layer, warnings, &error);
+    json_decref(warnings);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     struct block_layer layer = {file_make((struct input){bytes, size}), BLOCK_RAW};
 
     if (block_format_detect(layer.file, &layer.format, &(struct error){0}))
         try_as_disk(layer);
-    if (layer.format == BLOCK_RAW)
+    if (layer.format == BLOCK_RAW) {
         try_as_kernel(layer.file);
+        try_as_guest_disk(layer);
+    }
     close(layer.file);
     return 0;
 }

@@ -175,6 +175,14 @@ def disk() -> Iterator[bytes]:
                 ["qemu-img", "convert", "-O", *options.split(), source, image], check=True
             )
             yield sparse(image)
+        for name in "etc/ssh/ssh_host_rsa_key", "etc/machine-id", "vmlinuz-1", "initrd.img-1":
+            Path(folder, "tree", name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, "tree", name).write_bytes(b"data")
+        for features in "extent,has_journal", "inline_data", "^filetype":
+            image.unlink()
+            make = ["/sbin/mke2fs", "-q", "-N", "32", "-O", features, "-d", f"{folder}/tree"]
+            subprocess.run([*make, image, "3M"], check=True, stdout=subprocess.DEVNULL)
+            yield sparse(image)
         linux = bytearray(0x1000)
         linux[0x1F1], linux[0x1FE:0x208], linux[0x211] = 1, b"\x55\xaa\0\0HdrS\x0f\2", 1
         struct.pack_into("<IIBBHI", linux, 0x22C, 0x7FFFFFFF, 1 << 21, 1, 21, 3, 255)

@@ -71,7 +71,7 @@ def test_a_written_disk_is_not_shared(berth, disk):
     berth("kill", "writer")
     for name in ("reader", "layered"):
         berth("start", name)
-    assert "in use" in berth.fails("start", "writer")
+    assert "VM layered" in berth.fails("start", "writer")
 
 
 def test_a_format_is_detected_once(berth, disk, tmp_path):
@@ -125,19 +125,29 @@ def test_a_script_and_packages_are_applied_inside_a_vm(berth, tmp_path):
     (tmp_path / "package/DEBIAN/control").write_text(control)
     (tmp_path / "package/from-package").write_text("installed\n")
     subprocess.run(["dpkg-deb", "-b", tmp_path / "package", tmp_path / "extra.deb"], check=True)
-    script = "#!/bin/sh\ncat /from-package >/from-script\necho 'it ran' \"$0\"\n"
+    script = """#!/bin/sh
+        cat /from-package >/from-script
+        mkdir -p /etc/ssh; echo key >/etc/ssh/ssh_host_rsa_key
+        printf '\\0\\0\\0\\0' >>/initrd.img\n"""
     (tmp_path / "script").write_text(script, encoding="utf-8-sig", newline="\r\n")
     (tmp_path / "lists").mkdir()
     flags = ["--package", "/given/extra.deb", "--script", "script", "--network", "none"]
     shares = ["--share", ".:/given:ro", "--share", "lists:/etc/apt/sources.list.d:ro"]
     image = berth("image", "build", "debian", "mine", "--json", *flags, *shares, cwd=tmp_path)
     assert json.loads(image)["has_kernel"] and berth("ls", "-q") == ""
-    read = ["/sbin/debugfs", "-R", "cat /from-script", berth.state / "images/mine/disk"]
-    assert subprocess.check_output(read) == b"installed\n"
+
+    def ask(request):
+        return subprocess.check_output(["/sbin/debugfs", "-R", request, stored / "mine/disk"])
+
+    stored = berth.state / "images"
+    assert ask("cat /from-script") == b"installed\n"
+    assert ask("cat /etc/machine-id") == b"" and b"ssh_host" not in ask("ls /etc/ssh")
+    initrds = [(stored / name / "initrd").read_bytes() for name in ("debian", "mine")]
+    assert initrds[0] + bytes(4) == initrds[1]
 
 
 def test_a_build_that_fails_leaves_nothing(berth, tmp_path):
-    (tmp_path / "script").write_text("echo no luck; exit 3")
+    (tmp_path / "script").write_text("echo no luck; (exit 3); echo carried on")
     build = ["image", "build", "busybox", "mine", "--memory", "256M", "--script", "script"]
     result = berth.run(*build, cwd=tmp_path)
     assert (

@@ -1,13 +1,19 @@
 """`berth image pull`, against a server of the test's own."""
 
+import contextlib
 import hashlib
 import http.server
 import json
+import mmap
 import os
 import random
+import re
 import shutil
+import signal
+import ssl
 import subprocess
 import threading
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -46,16 +52,43 @@ class Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def site():
+@contextlib.contextmanager
+def serving(tls=None):
     """`cuts` lists where the next replies break off; a file that is text is a redirect."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.requests, server.cuts = {"/disk.img": DISK}, [], []
         server.has_ranges = True
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def site():
+    with serving() as server:
         yield server
-        server.shutdown()
+
+
+@pytest.fixture
+def secure_site(berth, tmp_path):
+    """The daemon trusts it, in a mount namespace of its own."""
+    certificate, key = tmp_path / "ca-certificates.crt", tmp_path / "key"
+    make = (
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run([*make.split(), "-out", certificate, "-keyout", key], check=True)
+    trust = 'mount --bind "$0" /etc/ssl/certs && exec "$@"'
+    berth.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", trust, tmp_path]
+    berth.restart_daemon()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with serving(tls) as server:
+        yield server
 
 
 @pytest.fixture(autouse=True)
@@ -160,10 +193,11 @@ def test_what_is_no_image_is_refused_and_leaves_nothing(berth, site, body, flags
 
 def test_built_in_names_lead_to_a_url_and_its_checksum(site, tmp_path):
     catalogue = json.loads((BIN.parent / "share/berth/images.json").read_text())
-    assert all(
-        entry[key].startswith("https://") for entry in catalogue for key in ("url", "checksum")
-    )
     for entry in catalogue:
+        assert entry["url"].startswith("https://")
+        assert re.fullmatch(
+            "https://.*|sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}", entry["checksum"]
+        )
         entry.update(url=f"{site.url}/disk.img", checksum=f"{site.url}/{entry['name']}")
     site.files["/ubuntu-26.04"] = SHA256.encode()
     (tmp_path / "share/berth").mkdir(parents=True)
@@ -181,3 +215,52 @@ def test_built_in_names_lead_to_a_url_and_its_checksum(site, tmp_path):
             assert "one of debian-13, " in berth.fails("image", "pull", "ubu")
         finally:
             berth.close()
+
+
+def test_https_is_never_left_for_http(berth, site, secure_site):
+    site.files |= {"/SUMS": SHA256.encode(), "/up": f"{secure_site.url}/down"}
+    secure_site.files |= {"/down": f"{site.url}/disk.img", "/SUMS": f"{site.url}/SUMS"}
+    for flags in (
+        [f"{secure_site.url}/down"],
+        [f"{site.url}/up"],
+        [f"{secure_site.url}/disk.img", "--checksum", f"{secure_site.url}/SUMS"],
+    ):
+        assert "from HTTPS to plain HTTP" in berth.fails("image", "pull", *flags)
+    assert [path for path, _ in site.requests] == ["/up"]
+
+    secure_site.files["/down"] = "/disk.img"
+    secure_site.cuts = [1000]
+    berth("image", "pull", f"{site.url}/up")
+    assert stored(berth, "up") == DISK
+
+
+def test_a_crash_at_any_step_of_an_update_leaves_the_old_image_or_the_new(berth, site, tmp_path):
+    library, source = tmp_path / "faults.so", Path(__file__).with_name("faults.c")
+    subprocess.run(["gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library], check=True)
+    (tmp_path / "plan").write_bytes(bytes(16))
+    with (tmp_path / "plan").open("r+b") as file:
+        plan = memoryview(mmap.mmap(file.fileno(), 0)).cast("i")
+    steps, chosen, is_struck = 0, 1, 3  # the indexes of what faults.c shares
+    berth.environment |= {"LD_PRELOAD": str(library), "BERTH_TEST_FAULTS": str(tmp_path / "plan")}
+    berth.restart_daemon()
+    pull, outcomes = ["image", "pull", f"{site.url}/disk.img"], []
+    site.files["/disk.img"] = DISK[:512]
+    berth(*pull)
+    for step in range(1, 200):
+        old, new = stored(berth, "disk"), DISK[step * 512 :][:512]
+        site.files["/disk.img"] = new
+        plan[chosen] = plan[steps] + step
+        with berth.popen(*pull, stderr=subprocess.DEVNULL) as command:
+            eventually(lambda: plan[is_struck] or command.poll() is not None)  # noqa: B023
+            if not plan[is_struck]:
+                break
+            command.kill()
+            berth.stop_daemon(signal.SIGKILL)
+        plan[is_struck] = plan[chosen] = 0
+        berth.start_daemon()
+        assert berth("image", "ls", "-q") == "disk\n"
+        outcomes.append([old, new].index(stored(berth, "disk")))
+    plan[chosen] = 0
+    assert command.returncode == 0 and set(outcomes) == {0, 1}
+    berth("image", "rm", "disk")
+    assert berth("image", "ls", "-q") == ""

@@ -28,6 +28,7 @@ REASONS = {
     ],
     "it starts Linux's berthd itself": [
         "test_pull.py::test_built_in_names_*",
+        "test_pull.py::test_https_is_never_*",
         "test_recovery.py::test_a_second_daemon_*",
         "test_upgrade.py*",
     ],
@@ -53,6 +54,7 @@ REASONS = {
     ],
     "QEMU's tools for Linux cannot follow a Windows path": [
         "test_disk_images.py::test_every_format_imports_*",
+        "test_image_commit.py::test_the_image_boots_what_*",
         "test_images.py::test_a_stopped_vm_becomes_*",
     ],
     "Wine only pretends to make a symbolic link": ["test_guest_links.py::*elsewhere?members2?"],
@@ -64,6 +66,7 @@ REASONS = {
     "it injects faults by preloading a library for Linux": [
         "test_host_trouble.py::test_setting_the_clock_*",
         "test_nothing_lost.py*",
+        "test_pull.py::test_a_crash_at_any_step_*",
         "test_worker_deadlines.py::test_a_long_save_*",
     ],
 }
