@@ -37,7 +37,8 @@ static const char usage[] =
 
 static void service_save(void *service)
 {
-    vms_save_all(service, &(struct error){0}); /* which logs its failures */
+    struct error logged;
+    vms_save_all(service, &logged);
 }
 
 static void loop_stop(void *service)

@@ -29,7 +29,7 @@ struct host_needs {
 bool host_confine_calls(const struct host_needs *needs, unsigned *measures, struct error *error);
 
 /* A confined process can open nothing in a folder that it is sent. This replaces an open folder by
- * a stand-in that suits every call in host/folder.h, from one thread at a time: a connection to a
+ * a file proxy that suits every call in host/folder.h, from one thread at a time: a connection to a
  * process that can reach that folder alone, and ends when the last copy is closed. */
 bool host_folder_proxy(uv_file folder, bool read_only, struct error *error);
 

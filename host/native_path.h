@@ -1,4 +1,4 @@
-/* How host/files.h reaches a path: in the system's spelling, and as the right user. */
+/* How host/files.h passes a path to the system: in the system's spelling, and as the right user. */
 #pragma once
 
 #include "host/files.h"

@@ -83,7 +83,7 @@ json_t *engines_notice(struct service *service)
 }
 
 /* One caller runs the trial, and the others wait for it. One that cannot be run proves nothing. */
-static void trial_hold(struct service *service, const char *engine)
+static void trial_run(struct service *service, const char *engine)
 {
     service_lock(service);
     while (service->is_trying_engine)
@@ -92,10 +92,12 @@ static void trial_hold(struct service *service, const char *engine)
     service_unlock(service);
     if (!is_ours)
         return;
-    struct error ignored;
-    json_t *results = guests_run(service, engine, 1, &ignored);
+    struct error error;
+    json_t *results = guests_run(service, engine, 1, &error);
     if (results)
         verdict_keep(service, engine, results);
+    else
+        error_log(&error, "cannot try the engine %s", engine);
     json_decref(results);
     service_lock(service);
     service->is_trying_engine = false;
@@ -111,7 +113,7 @@ static json_t *problem_of(struct service *service, const struct engine_ops *engi
         return text_from(why_not.message);
     if (!needs_trial(engine))
         return NULL;
-    trial_hold(service, engine->name);
+    trial_run(service, engine->name);
     return engines_notice(service);
 }
 
@@ -132,10 +134,10 @@ json_t *engines_describe(struct service *service)
 
 void engines_resolve(struct service *service, char *name, size_t size)
 {
-    struct error ignored;
-    if (strcmp(name, "auto") != 0 || !needs_trial(engine_at(0)) || !engine_at(0)->probe(&ignored))
+    struct error why_not;
+    if (strcmp(name, "auto") != 0 || !needs_trial(engine_at(0)) || !engine_at(0)->probe(&why_not))
         return;
-    trial_hold(service, engine_at(0)->name);
+    trial_run(service, engine_at(0)->name);
     json_t *notice = engines_notice(service);
     if (notice)
         snprintf(name, size, "%s", engine_at(1)->name);

@@ -55,10 +55,10 @@ int64_t wall_clock_now(void)
 
 json_t *time_text_at(int64_t seconds)
 {
-    time_t moment = (time_t)seconds;
+    time_t instant = (time_t)seconds;
     struct tm parts;
     char text[32];
-    if (!OPENSSL_gmtime(&moment, &parts) ||
+    if (!OPENSSL_gmtime(&instant, &parts) ||
         !strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", &parts))
         return NULL;
     return json_string(text);

@@ -10,5 +10,5 @@
 /* Writers may keep the file open, if they append. */
 void log_bound(const struct service *service, const char *name);
 
-/* One line of JSON. Callers take turns. A failure is reported on standard error. */
+/* One line of JSON. Callers must not overlap. A failure is reported on standard error. */
 void log_append(const struct service *service, const char *name, json_t *entry);

@@ -100,7 +100,7 @@ struct caller {
     bool (*write)(struct caller *caller, const void *data, size_t size); /* false once gone */
     bool (*progress)(struct caller *caller, json_t *report);             /* consumes it */
     bool (*is_gone)(struct caller *caller);
-    /* Waits a moment at most. True if a write of CALLER_PIECE_SIZE would not block. */
+    /* Waits only briefly. True if a write of CALLER_PIECE_SIZE would not block. */
     bool (*is_ready)(struct caller *caller);
     /* The next piece of what it uploads: a count, 0 at the end, or -1 if that is cut off. */
     int64_t (*read)(struct caller *caller, void *data, size_t size);

@@ -69,17 +69,16 @@ json_t *layer_copy(const char *from_folder, const char *name, const char *to_fol
 
 bool layer_is_private(const char *folder, const char *name)
 {
+    struct error missing;
     uv_stat_t status;
-    return file_stat(path_join(folder, name).text, &status, &(struct error){0}) &&
-           status.st_nlink == 1;
+    return file_stat(path_join(folder, name).text, &status, &missing) && status.st_nlink == 1;
 }
 
 uint64_t layer_space(const char *folder, const char *name)
 {
+    struct error missing;
     uv_stat_t status;
-    return file_stat(path_join(folder, name).text, &status, &(struct error){0})
-               ? status.st_blocks * 512
-               : 0;
+    return file_stat(path_join(folder, name).text, &status, &missing) ? status.st_blocks * 512 : 0;
 }
 
 void layers_add(json_t *set, const char *name)

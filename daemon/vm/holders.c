@@ -59,11 +59,10 @@ static bool refuse(const char *path, json_t *hold, struct error *error)
                          "readonly, or use a copy",
                          path, holder);
     default:
-        return error_set(
-            error, ERR_FILE_IN_USE,
-            "%s is frozen under VM %s, which depends on it as its image or for snapshots and "
-            "forks; remove that VM first, or give the file as --image or readonly",
-            path, holder);
+        return error_set(error, ERR_FILE_IN_USE,
+                         "%s is frozen under VM %s, which depends on that file as its image or as "
+                         "a base for snapshots; remove that VM first",
+                         path, holder);
     }
 }
 

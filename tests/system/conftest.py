@@ -11,6 +11,11 @@ import pytest
 pytest.register_assert_rewrite("contract", "harness")
 
 from harness import BIN, Berth, LinuxGuest  # noqa: E402
+from seed import seed  # noqa: E402
+
+
+def pytest_report_header():
+    return f"BERTH_TEST_SEED={seed()}"
 
 
 def serve(tmp_path_factory):
