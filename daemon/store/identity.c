@@ -10,8 +10,9 @@
 #include "daemon/store/layers.h"
 #include "host/clock.h"
 
-/* The start of a disk holds its partition table and first superblock, which any mount rewrites. */
-enum { SAMPLE_SIZE = 32 << 20, NS_PER_SECOND = 1000000000 };
+/* Reading more would slow every save. The start of a disk also holds its partition table and first
+ * superblock, which any mount rewrites. */
+enum { SAMPLE_SIZE = 256 << 20, NS_PER_SECOND = 1000000000 };
 
 /* These numbers are stored as text, as many JSON readers round large ones. */
 static json_t *number_text(int64_t number)
@@ -26,9 +27,9 @@ static int64_t number_read(json_t *identity, const char *key)
     return strtoll(text_member(identity, key, "0"), NULL, 10);
 }
 
-static int64_t modified_time(const uv_stat_t *status)
+static int64_t nanoseconds(uv_timespec_t time)
 {
-    return (int64_t)status->st_mtim.tv_sec * NS_PER_SECOND + status->st_mtim.tv_nsec;
+    return (int64_t)time.tv_sec * NS_PER_SECOND + time.tv_nsec;
 }
 
 const char *identity_file(json_t *identity)
@@ -39,7 +40,37 @@ const char *identity_file(json_t *identity)
 json_t *identity_create(const char *path, const char *format, const uv_stat_t *status)
 {
     return json_pack("{so ss sI so}", "file", text_from(path), "format", format, "size",
-                     (json_int_t)status->st_size, "modified", number_text(modified_time(status)));
+                     (json_int_t)status->st_size, "modified",
+                     number_text(nanoseconds(status->st_mtim)));
+}
+
+static void file_note(json_t *identity, const uv_stat_t *status)
+{
+    json_object_set_new(identity, "inode", number_text((int64_t)status->st_ino));
+    json_object_set_new(identity, "born", number_text(nanoseconds(status->st_birthtim)));
+}
+
+/* Some file systems number their files anew at each mount, but keep their times of birth. */
+static bool is_same_file(json_t *identity, const uv_stat_t *status)
+{
+    int64_t born = nanoseconds(status->st_birthtim);
+    return number_read(identity, "inode") == (int64_t)status->st_ino ||
+           (born && born == number_read(identity, "born"));
+}
+
+/* What moves a file's change time without a write. */
+static json_t *attributes_of(const uv_stat_t *status)
+{
+    return json_pack("[IIII]", (json_int_t)status->st_mode, (json_int_t)status->st_uid,
+                     (json_int_t)status->st_gid, (json_int_t)status->st_nlink);
+}
+
+/* 0 if it cannot show a write: for a device, or where times are whole seconds. */
+static int64_t change_time(const uv_stat_t *status)
+{
+    return (status->st_mode & S_IFMT) == S_IFREG && status->st_ctim.tv_nsec
+               ? host_file_change_time(status)
+               : 0;
 }
 
 json_t *identity_of_open_file(const char *path, struct error *error)
@@ -47,31 +78,36 @@ json_t *identity_of_open_file(const char *path, struct error *error)
     uv_stat_t status;
     if (!file_stat(path, &status, error))
         return NULL;
-    return json_pack("{so so}", "file", text_from(path), "inode",
-                     number_text((int64_t)status.st_ino));
+    json_t *identity = json_pack("{so}", "file", text_from(path));
+    file_note(identity, &status);
+    return identity;
 }
 
-static json_t *sample_read(const char *path, struct error *error)
+static json_t *sample_read(const char *path, bool *is_whole, struct error *error)
 {
+    uint64_t left = SAMPLE_SIZE;
     uv_file file = file_open(path, UV_FS_O_RDONLY, error);
-    json_t *sample = file < 0 ? NULL : layer_sample(file, path, SAMPLE_SIZE, error);
+    json_t *sample = file < 0 ? NULL : layer_sample(file, path, &left, error);
     file_close(file);
+    *is_whole = left > 0;
     return sample;
 }
 
 bool identity_pin(json_t *identity, struct error *error)
 {
     uv_stat_t status;
+    bool is_whole;
     if (!file_stat(identity_file(identity), &status, error))
         return false;
-    json_t *sample = sample_read(identity_file(identity), error);
+    json_t *sample = sample_read(identity_file(identity), &is_whole, error);
     if (!sample)
         return false;
-    json_object_del(identity, "inode"); /* a copy with the same contents and time will do */
-    json_object_update_new(
-        identity, json_pack("{sI so so so}", "size", (json_int_t)status.st_size, "modified",
-                            number_text(modified_time(&status)), "changed",
-                            number_text(host_file_change_time(&status)), "sample", sample));
+    file_note(identity, &status);
+    json_object_update_new(identity,
+                           json_pack("{sI so so so so}", "size", (json_int_t)status.st_size,
+                                     "modified", number_text(nanoseconds(status.st_mtim)),
+                                     "changed", number_text(change_time(&status)), "attributes",
+                                     attributes_of(&status), "sample", sample));
     return true;
 }
 
@@ -82,9 +118,13 @@ bool identity_is_pinned(json_t *identity)
 
 void identity_unpin(json_t *identity)
 {
-    static const char *const keys[] = {"size", "modified", "changed", "sample"};
+    static const char *const keys[] = {"size", "modified", "changed", "attributes", "sample"};
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
         json_object_del(identity, keys[i]);
+    struct error missing; /* the write then fails too */
+    uv_stat_t status;
+    if (file_stat(identity_file(identity), &status, &missing))
+        file_note(identity, &status);
 }
 
 static bool has_changed(json_t *identity, struct error *error)
@@ -97,14 +137,36 @@ static bool has_changed(json_t *identity, struct error *error)
         identity_file(identity), modified / NS_PER_SECOND, (int)(modified % NS_PER_SECOND));
 }
 
-static bool sample_check(json_t *identity, struct error *error)
+/* Whether the file's change time has moved, and nothing but a write would explain that. A copy that
+ * was put in its place has a new one anyway. */
+static bool may_have_been_written(json_t *identity, const uv_stat_t *status)
 {
-    json_t *sample = sample_read(identity_file(identity), error);
+    json_t *attributes = attributes_of(status);
+    bool is_unexplained = change_time(status) && number_read(identity, "changed") &&
+                          number_read(identity, "inode") == (int64_t)status->st_ino &&
+                          number_read(identity, "born") == nanoseconds(status->st_birthtim) &&
+                          json_equal(attributes, json_object_get(identity, "attributes"));
+    json_decref(attributes);
+    return is_unexplained;
+}
+
+static bool contents_check(json_t *identity, const uv_stat_t *status, struct error *error)
+{
+    const char *path = identity_file(identity);
+    bool is_whole;
+    json_t *sample = sample_read(path, &is_whole, error);
     if (!sample)
         return false;
     bool matches = json_equal(sample, json_object_get(identity, "sample"));
     json_decref(sample);
-    return matches || has_changed(identity, error);
+    if (!matches)
+        return has_changed(identity, error);
+    return is_whole || !may_have_been_written(identity, status) ||
+           error_set(
+               error, ERR_IMAGE_CHANGED,
+               "%s may have changed since the VM came to depend on it, although its time stamp "
+               "has not; if its contents are the same, put a copy made with `cp -p` in its place",
+               path);
 }
 
 bool identity_check(json_t *identity, struct error *error)
@@ -113,21 +175,20 @@ bool identity_check(json_t *identity, struct error *error)
     uv_stat_t status;
     if (!file_stat(path, &status, error))
         return false;
-    if (json_object_get(identity, "inode") &&
-        number_read(identity, "inode") != (int64_t)status.st_ino)
-        return error_set(error, ERR_IMAGE_CHANGED,
-                         "%s was replaced while the VM had it open; put the original back", path);
+    /* A device's number and times are those of its node, which each boot of the host makes anew. */
+    bool is_device = (status.st_mode & S_IFMT) == S_IFBLK,
+         has_sample = json_object_get(identity, "sample");
     if (!identity_is_pinned(identity))
-        return true;
-
-    /* A device's times are those of its node, and say nothing of its contents. */
-    bool has_sample = json_object_get(identity, "sample");
-    if (has_sample && (status.st_mode & S_IFMT) == S_IFBLK)
-        return sample_check(identity, error);
+        return is_device || !json_object_get(identity, "inode") ||
+               is_same_file(identity, &status) ||
+               error_set(error, ERR_IMAGE_CHANGED,
+                         "%s was replaced while the VM was using it; put the original back", path);
+    if (is_device && has_sample)
+        return contents_check(identity, &status, error);
     if (member_number(identity, "size") != (int64_t)status.st_size ||
-        number_read(identity, "modified") != modified_time(&status))
+        number_read(identity, "modified") != nanoseconds(status.st_mtim))
         return has_changed(identity, error);
-    int64_t changed = host_file_change_time(&status);
-    bool is_untouched = changed && changed == number_read(identity, "changed");
-    return is_untouched || !has_sample || sample_check(identity, error);
+    bool is_untouched =
+        change_time(&status) && change_time(&status) == number_read(identity, "changed");
+    return is_untouched || !has_sample || contents_check(identity, &status, error);
 }

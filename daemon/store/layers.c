@@ -137,7 +137,8 @@ static size_t unit_size(size_t at, size_t size)
     return size - at < UNIT ? size - at : UNIT;
 }
 
-static bool walk(uv_file file, const char *what, uint64_t limit, layer_visitor *visit,
+/* Stops early once it has read `*limit` bytes, which counts down. */
+static bool walk(uv_file file, const char *what, uint64_t *limit, layer_visitor *visit,
                  void *context, struct error *error)
 {
     int64_t end = host_disk_size(file);
@@ -145,9 +146,9 @@ static bool walk(uv_file file, const char *what, uint64_t limit, layer_visitor *
     bool ok = file_check(bytes ? end : UV_ENOMEM, "read", what, error);
     for (uint64_t offset = 0; ok && bytes && offset < (uint64_t)end; offset += LAYER_PIECE_MAX) {
         uint64_t hole = host_disk_hole_size(file, offset);
-        if (hole >= (uint64_t)end - offset || limit < LAYER_PIECE_MAX)
+        if (hole >= (uint64_t)end - offset || *limit < LAYER_PIECE_MAX)
             break;
-        limit -= LAYER_PIECE_MAX;
+        *limit -= LAYER_PIECE_MAX;
         offset += hole - hole % LAYER_PIECE_MAX;
         size_t size = (uint64_t)end - offset < LAYER_PIECE_MAX ? end - offset : LAYER_PIECE_MAX;
         ok = descriptor_read(file, bytes, size, offset, what, error);
@@ -164,7 +165,7 @@ static bool walk(uv_file file, const char *what, uint64_t limit, layer_visitor *
 bool layer_walk(uv_file file, const char *what, layer_visitor *visit, void *context,
                 struct error *error)
 {
-    return walk(file, what, UINT64_MAX, visit, context, error);
+    return walk(file, what, &(uint64_t){UINT64_MAX}, visit, context, error);
 }
 
 static bool piece_hash(void *sum, uint64_t offset, const void *data, size_t size,
@@ -176,7 +177,7 @@ static bool piece_hash(void *sum, uint64_t offset, const void *data, size_t size
     return true;
 }
 
-json_t *layer_sample(uv_file file, const char *what, uint64_t limit, struct error *error)
+json_t *layer_sample(uv_file file, const char *what, uint64_t *limit, struct error *error)
 {
     uint64_t sum = 0;
     if (!walk(file, what, limit, piece_hash, &sum, error))
@@ -195,7 +196,7 @@ static json_t *checksum_read(const char *folder, const char *name, json_t *expec
     if (file < 0)
         return NULL;
     verified_begin(path.text);
-    json_t *found = layer_sample(file, name, UINT64_MAX, error);
+    json_t *found = layer_sample(file, name, &(uint64_t){UINT64_MAX}, error);
     verified_end(path.text, found && (!expected || json_equal(found, expected)));
     file_close(file);
     return found;

@@ -62,8 +62,9 @@ typedef bool layer_visitor(void *context, uint64_t offset, const void *data, siz
 bool layer_walk(uv_file file, const char *what, layer_visitor *visit, void *context,
                 struct error *error);
 
-/* A checksum of the first `limit` bytes that are not in holes, as for layer_checksum(). */
-json_t *layer_sample(uv_file file, const char *what, uint64_t limit, struct error *error);
+/* As layer_checksum(), but of the first `*limit` bytes that are not in holes. What is left of the
+ * limit afterwards is 0 if there may be more. */
+json_t *layer_sample(uv_file file, const char *what, uint64_t *limit, struct error *error);
 
 /* Reads a frozen file, which then counts as verified. Returns a string of 16 hexadecimal digits, or
  * NULL. */
