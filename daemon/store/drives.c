@@ -64,7 +64,9 @@ bool drive_open(struct chain *chain, json_t *record, const char *folder, const c
     if (!json_array_size(base))
         return error_set(error, ERR_DAMAGED_RECORD, "the record has nothing under the disk %s",
                          drive);
-    return chain_reopen(chain, base, folder, (int)json_array_size(names) == written, error);
+    if (chain_reopen(chain, base, folder, (int)json_array_size(names) == written, error))
+        return true;
+    return error->code == ERR_IMAGE_CHANGED && error_append(error, ", or create the VM again");
 }
 
 bool drive_open_in_place(struct chain *chain, json_t *checkpoint, json_t *disk, bool writable,
@@ -201,6 +203,8 @@ static bool drive_freeze(json_t *record, const struct attached_drive *drive, boo
     struct chain chain = {.is_in_use = is_live};
     bool ok = drive_open_in_place(&chain, record, drive->options, false, error) &&
               (is_live || chain_lock(&chain, false, error));
+    for (unsigned backing = 1; ok && backing < chain.count; backing++)
+        ok = identity_pin(json_array_get(chain.identities, backing), error);
     if (ok) {
         json_object_set_new(member_object(record, "frozen"), drive->name,
                             json_pack("{sO sb}", "layers", chain.identities, "is_owner", true));

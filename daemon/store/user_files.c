@@ -88,7 +88,10 @@ bool checkpoint_check_user_files(json_t *checkpoint, struct error *error)
     json_object_foreach (files_of(checkpoint), drive, identities) {
         for (size_t i = 0; i < json_array_size(identities); i++)
             if (!identity_check(json_array_get(identities, i), error))
-                return false;
+                return error->code == ERR_IMAGE_CHANGED &&
+                       error_append(
+                           error,
+                           ", or give up that guest with `berth kill` or `berth snapshot rm`");
     }
     return true;
 }

@@ -1,6 +1,5 @@
 /* Starts, pauses and kills VMs. The record's phase changes only while the guest stands still, so
  * that after a crash at any point a saved state is used only if the disks still match it. */
-#include "daemon/store/user_files.h"
 #include "daemon/vm/internal.h"
 #include "vmm/worker/worker.h"
 
@@ -76,18 +75,11 @@ bool vm_run(struct vm *vm, struct error *error)
     return false;
 }
 
-/* Whether the VM could boot from its disks, were its saved state dropped. */
-static bool would_kill_help(struct vm *vm, const struct error *error)
+/* The other failures have a remedy of their own, or would meet a boot from the disks as well. */
+static bool would_kill_help(enum error_code code)
 {
-    struct error changed;
-    switch (error->code) {
-    case ERR_IMAGE_CHANGED: return !checkpoint_check_user_files(vm->record, &changed);
-    case ERR_HOST_FULL:
-    case ERR_WRONG_STATE:
-    case ERR_FILE_IN_USE:
-    case ERR_DAMAGED_IMAGE: return false;
-    default: return true;
-    }
+    return code != ERR_IMAGE_CHANGED && code != ERR_HOST_FULL && code != ERR_WRONG_STATE &&
+           code != ERR_FILE_IN_USE && code != ERR_DAMAGED_IMAGE;
 }
 
 bool vm_start_locked(struct vm *vm, const char *verb, struct error *error)
@@ -98,7 +90,7 @@ bool vm_start_locked(struct vm *vm, const char *verb, struct error *error)
         return error_prefix(error, "cannot %s VM %s", verb, vm->name);
     error_prefix(error, "cannot restore VM %s", vm->name);
     error_append(error, ". The saved state is kept");
-    if (would_kill_help(vm, error))
+    if (would_kill_help(error->code))
         error_append(error, "; `berth kill %s` drops it, and the VM then boots from its disk",
                      vm->name);
     return false;
