@@ -84,8 +84,6 @@ static bool current_replace(struct vm *vm, const char *name, json_t *snapshot, s
         json_decref(draft);
         return false;
     }
-    if (record_reason_is(vm->record, REASON_EXPIRED))
-        record_set_reason(draft, record_reason(vm->record));
     if (!vm_commit(vm, draft, error))
         return false;
     vm->has_identity = false;
@@ -97,7 +95,7 @@ static bool snapshot_restore(struct vm *vm, const char *name, struct error *erro
     json_t *snapshot = vm_require_snapshot(vm, vm->record, name, error);
     if (!snapshot)
         return false;
-    if (!current_replace(vm, name, snapshot, error))
+    if (!vm_check_unexpired(vm, error) || !current_replace(vm, name, snapshot, error))
         return error_prefix(error, "cannot restore snapshot %s", name);
     return vm_phase(vm) != PHASE_SAVED || vm_start_locked(vm, "restore", error);
 }

@@ -100,6 +100,9 @@ bool vm_was_quiesced(struct vm *vm, const struct error *error);
 
 /* power.c */
 
+/* An expired VM would be killed again as soon as it ran. */
+bool vm_check_unexpired(struct vm *vm, struct error *error);
+
 /* Boots a stopped VM or continues a saved one. */
 bool vm_run(struct vm *vm, struct error *error);
 

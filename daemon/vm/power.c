@@ -59,12 +59,18 @@ static bool machine_start(struct vm *vm, struct error *error)
     return ok;
 }
 
+bool vm_check_unexpired(struct vm *vm, struct error *error)
+{
+    return !record_reason_is(vm->record, REASON_EXPIRED) ||
+           error_set(error, ERR_WRONG_STATE,
+                     "its time to live has run out; give it more with `berth set %s --ttl TIME`",
+                     vm->name);
+}
+
 bool vm_run(struct vm *vm, struct error *error)
 {
-    if (record_reason_is(vm->record, REASON_EXPIRED))
-        return error_set(
-            error, ERR_WRONG_STATE,
-            "its time to live has run out; give it more with `berth set %s --ttl TIME`", vm->name);
+    if (!vm_check_unexpired(vm, error))
+        return false;
     if (!vm_admit(vm, error) || !vm_refresh_disks(vm, error))
         return false;
     if (machine_start(vm, error))
