@@ -19,11 +19,22 @@ jobs:
   kvm:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        debian: [12, 13]
     container:
-      image: debian:12
+      image: debian:${{ matrix.debian }}
       options: --privileged --init # for /dev/kvm, and to build guests
     steps:
+      - name: Install Git, without which the checkout has no history
+        run: |
+          apt-get update
+          apt-get install -y --no-install-recommends ca-certificates git
+          git config --global --add safe.directory '*'
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade tests build the last release
       - uses: ./.github/actions/prepare
       - name: Check that KVM works, as the tests would skip it otherwise
         run: |
