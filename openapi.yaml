@@ -2,7 +2,7 @@
 # - A generated client sends every `default`. So a field has one only if sending it always means the
 #   same as leaving it out. Other defaults end the description, as "Default: X."
 # - Schemas are combined with `allOf`. Generators drop `properties` that stand beside a `$ref`.
-# - Every body has a schema, every enum has a type, and counts of bytes are `int64`.
+# - Every body has a type with a schema, every enum has a type, and byte counts are `int64`.
 openapi: 3.1.0
 info:
   title: Berth
@@ -10,8 +10,9 @@ info:
   summary: Runs x86-64 virtual machines.
   description: |
     A call returns when its work is done. One that fails has changed nothing, and answers with an
-    RFC 9457 problem document. Unknown fields and query parameters are refused. Replies may gain
-    fields within this version, so clients should ignore those they do not know.
+    RFC 9457 problem document. Unknown fields and query parameters are refused, and a switch in the
+    query is on if it has no value. Replies may gain fields within this version, so clients should
+    ignore those they do not know.
   license: {name: MIT, identifier: MIT}
 servers:
   - url: http://localhost
@@ -130,10 +131,10 @@ paths:
       summary: This file
       responses:
         "200":
-          description: This file. It has the second type if `Accept` names only that.
+          description: This file, as YAML unless `Accept` names only the other type.
           content:
-            application/yaml: {schema: {type: string, format: binary}}
             application/octet-stream: {schema: {type: string, format: binary}}
+            application/yaml: {}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/vms:
@@ -203,10 +204,12 @@ paths:
           description: |
             Kill it first, and drop a saved guest and writes that cannot be merged. If only room is
             lacking for the merge, the call fails and the VM stays `removing` until there is some.
+          allowEmptyValue: true
           schema: {type: boolean, default: false}
         - name: report
           in: query
           description: Answer 200 with what was dropped, rather than 204.
+          allowEmptyValue: true
           schema: {type: boolean, default: false}
       responses:
         "200":
@@ -322,10 +325,12 @@ paths:
         - name: follow
           in: query
           description: Go on until the VM is stopped or saved.
+          allowEmptyValue: true
           schema: {type: boolean, default: false}
         - name: previous
           in: query
           description: The log that the latest start replaced.
+          allowEmptyValue: true
           schema: {type: boolean, default: false}
       responses:
         "200":

@@ -125,7 +125,8 @@ def snapshot_calls(api, name):
     assert api("verifyVm", name).damage == []
     copy = api("importVm", name="copy", body=api("exportVm", name))
     assert (copy.name, copy.state) == ("copy", m.State.SAVED)
-    api("removeVm", "copy", force=True)
+    assert api.attempt("removeVm", "copy").status == 409
+    assert api("removeVm", "copy", force=True, report=True).dropped
     assert api("removeVm", "fork", force=True) is None
 
 

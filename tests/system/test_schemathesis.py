@@ -26,11 +26,16 @@ CHECKS = [
     "unsupported_method",
 ]
 
-# The first wait by design, and are left out. The second wait, or stop speaking HTTP, unless
+EXAMPLES = 100 if "BERTH_LONG_TESTS" in os.environ else 25  # for each operation
+
+# ENDLESS routes wait by design, and are left out. WAITING ones wait, or stop speaking HTTP, unless
 # the VM is off.
 ENDLESS = "/(events|start)$"
 WAITING = "/(wait|console|exec|files|stop|logs|keys)$"
 ADMINS = "^/v1/(tokens|host/save)"
+
+# Schemathesis' own list lacks 413.
+REFUSALS = '[checks.negative_data_rejection]\nexpected-statuses = ["4xx"]\n'
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +56,6 @@ def served(tmp_path_factory):
         shutil.rmtree(folder)
 
 
-@pytest.mark.skipif("BERTH_LONG_TESTS" not in os.environ, reason="takes minutes; see building.md")
 @pytest.mark.parametrize(
     ("vm", "role", "selection"),
     [
@@ -76,11 +80,11 @@ def test_generated_requests(served, vm, role, selection):
         if path.startswith("/v1/vms/") and method != "DELETE"
         for ends_it in [method == "PATCH" or path.endswith(("kill", "save", "pause"))]
     ]
-    (folder / "schemathesis.toml").write_text("".join(choices))
+    (folder / "schemathesis.toml").write_text(REFUSALS + "".join(choices))
     command = [*island.enter, Path(sys.executable).with_name("st"), "run", SPECIFICATION_PATH]
     command += ["--url", remote.url, "--tls-verify", remote.certificate, *selection]
     command += ["--header", f"Authorization: Bearer {remote.token(vm, role)}"]
-    command += ["--checks", ",".join(CHECKS), "--max-examples", "100", "--seed", "1"]
+    command += ["--checks", ",".join(CHECKS), "--max-examples", str(EXAMPLES), "--seed", "1"]
     command += ["--phases", "coverage,fuzzing"]
     command += ["--request-timeout", "120", "--suppress-health-check", "all"]
     in_folder = ["sh", "-c", 'cd "$0" && exec "$@"', folder]
