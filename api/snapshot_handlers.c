@@ -74,10 +74,16 @@ static int64_t body_read(void *request, void *data, size_t size)
     return request_read(request, data, size);
 }
 
+static bool memory_count(void *request, size_t size, struct error *error)
+{
+    return request_reserve(request, size, error);
+}
+
 bool handle_vm_import(struct request *request, struct error *error)
 {
     struct import_request import = {text_member(request->query, "name", NULL),
-                                    request->principal.role == ROLE_ADMIN, body_read, request};
+                                    request->principal.role == ROLE_ADMIN, body_read, request,
+                                    memory_count};
     request->vm = vm_import(request->service, &import, error);
     return request->vm && reply_json(request, 201, vm_describe(request->vm));
 }

@@ -117,7 +117,7 @@ struct vm *vm_import(struct service *service, const struct import_request *reque
     if (request->name && !vm_name_is_free(service, request->name, error))
         return NULL;
     json_t *manifest = NULL;
-    struct archive_source source = {request->read, request->context};
+    struct archive_source source = {request->read, request->context, request->reserve};
     struct archive_reader *reader = archive_reader_open(&source, &manifest, error);
     struct vm *vm = reader ? vm_unpack(service, request, reader, manifest, error) : NULL;
     archive_reader_close(reader);

@@ -22,6 +22,8 @@ struct archive_source {
     /* The next piece of the archive: its size, 0 at the end, or -1. */
     int64_t (*read)(void *context, void *data, size_t size);
     void *context;
+    /* Counts memory against the caller, and may refuse. It may be NULL. */
+    bool (*reserve)(void *context, size_t size, struct error *error);
 };
 
 struct archive_writer;

@@ -5,12 +5,16 @@
 #include <xxhash.h>
 #include <zstd.h>
 
+#include "common/json_cost.h"
 #include "daemon/store/layers.h"
 #include "devices/block/format.h"
 #include "host/descriptor.h"
 #include "host/disk.h"
 
 enum { INPUT_SIZE = 256 << 10, WINDOW_BITS_LIMIT = 24 };
+
+/* A manifest of tiny values would grow a hundredfold when it is parsed. */
+enum { MANIFEST_NODES_LIMIT = 128 << 20 };
 
 #define FILE_SIZE_LIMIT (2 * BLOCK_SIZE_MAX)
 
@@ -20,6 +24,7 @@ struct archive_reader {
     ZSTD_inBuffer input;
     bool has_ended; /* the frame has, and its checksum was right */
     char *piece;    /* room for the largest, which is the manifest */
+    size_t zstd_reserved, piece_reserved;
     char bytes[INPUT_SIZE];
 };
 
@@ -27,6 +32,19 @@ bool archive_damaged(const char *fault, struct error *error)
 {
     return error_set(error, ERR_DAMAGED_ARCHIVE, "the archive is damaged: %s; export it again",
                      fault);
+}
+
+/* Raises what is counted against the caller from `*reserved` to `size`. */
+static bool memory_count(struct archive_reader *reader, size_t *reserved, size_t size,
+                         struct error *error)
+{
+    const struct archive_source *source = reader->source;
+    if (size <= *reserved || !source->reserve)
+        return true;
+    if (!source->reserve(source->context, size - *reserved, error))
+        return false;
+    *reserved = size;
+    return true;
 }
 
 static bool input_fill(struct archive_reader *reader)
@@ -45,6 +63,8 @@ static bool unpack_some(struct archive_reader *reader, ZSTD_outBuffer *output, s
     size_t left = ZSTD_decompressStream(reader->zstd, output, &reader->input);
     if (ZSTD_isError(left))
         return archive_damaged(ZSTD_getErrorName(left), error);
+    if (!memory_count(reader, &reader->zstd_reserved, ZSTD_sizeof_DCtx(reader->zstd), error))
+        return false;
     reader->has_ended = left == 0;
     return has_input || reader->has_ended || output->pos > before ||
            archive_damaged("it is cut short", error);
@@ -65,12 +85,15 @@ static bool bytes_unpack(struct archive_reader *reader, void *data, size_t size,
 static bool piece_read(struct archive_reader *reader, struct archive_piece *piece, size_t limit,
                        struct error *error)
 {
-    return bytes_unpack(reader, piece, sizeof *piece, error) &&
-           ((piece->size <= limit && piece->offset <= FILE_SIZE_LIMIT) ||
-            archive_damaged("a part of it is too large", error)) &&
-           bytes_unpack(reader, reader->piece, piece->size, error) &&
-           (XXH3_64bits_withSeed(reader->piece, piece->size, piece->offset) == piece->checksum ||
-            archive_damaged("a checksum does not match", error));
+    if (!bytes_unpack(reader, piece, sizeof *piece, error))
+        return false;
+    if (piece->size > limit || piece->offset > FILE_SIZE_LIMIT)
+        return archive_damaged("a part of it is too large", error);
+    if (!memory_count(reader, &reader->piece_reserved, piece->size, error) ||
+        !bytes_unpack(reader, reader->piece, piece->size, error))
+        return false;
+    return XXH3_64bits_withSeed(reader->piece, piece->size, piece->offset) == piece->checksum ||
+           archive_damaged("a checksum does not match", error);
 }
 
 static bool header_read(struct archive_reader *reader, struct error *error)
@@ -88,20 +111,30 @@ static bool header_read(struct archive_reader *reader, struct error *error)
     return (header.version && !header.reserved) || archive_damaged("bad header", error);
 }
 
+static bool manifest_read(struct archive_reader *reader, json_t **manifest, struct error *error)
+{
+    struct archive_piece piece;
+    if (!piece_read(reader, &piece, ARCHIVE_MANIFEST_LIMIT, error))
+        return false;
+    size_t nodes = json_cost_of(reader->piece, piece.size).nodes;
+    if (nodes > MANIFEST_NODES_LIMIT)
+        return archive_damaged("its manifest has too many values", error);
+    if (!memory_count(reader, &(size_t){0}, nodes + piece.size, error))
+        return false;
+    *manifest = json_loadb(reader->piece, piece.size, JSON_REJECT_DUPLICATES, NULL);
+    return *manifest || archive_damaged("its manifest is not JSON", error);
+}
+
 struct archive_reader *archive_reader_open(const struct archive_source *source, json_t **manifest,
                                            struct error *error)
 {
     struct archive_reader *reader = calloc(1, sizeof *reader);
-    struct archive_piece piece;
     bool ok = reader && (reader->zstd = ZSTD_createDCtx()) &&
               (reader->piece = malloc(ARCHIVE_MANIFEST_LIMIT));
     if (ok) {
         reader->source = source;
         ZSTD_DCtx_setParameter(reader->zstd, ZSTD_d_windowLogMax, WINDOW_BITS_LIMIT);
-        ok = header_read(reader, error) &&
-             piece_read(reader, &piece, ARCHIVE_MANIFEST_LIMIT, error) &&
-             ((*manifest = json_loadb(reader->piece, piece.size, JSON_REJECT_DUPLICATES, NULL)) ||
-              archive_damaged("its manifest is not JSON", error));
+        ok = header_read(reader, error) && manifest_read(reader, manifest, error);
     } else {
         error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     }

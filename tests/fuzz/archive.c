@@ -85,8 +85,8 @@ static void import_try(struct input input)
     uint8_t *archive = archive_make(input, &stream.size);
     archive[place % stream.size] ^= change;
     stream.bytes = archive;
-    struct vm *vm =
-        vm_import(&service, &(struct import_request){NULL, false, archive_read, &stream}, &error);
+    struct vm *vm = vm_import(
+        &service, &(struct import_request){NULL, false, archive_read, &stream, NULL}, &error);
     free(archive);
     if (!vm)
         return;
