@@ -14,6 +14,9 @@ bool host_boot_id(char id[static HOST_BOOT_ID_SIZE], struct error *error);
 /* Milliseconds since the host booted, without the time that it slept. */
 int64_t host_awake_ms(void);
 
+/* Milliseconds since the host booted, with the time that it slept. */
+int64_t host_uptime_ms(void);
+
 /* When a file or its attributes last changed, in nanoseconds. Unlike the time of modification, no
  * program can put it back. It is 0 on a host that has no such time. */
 int64_t host_file_change_time(const uv_stat_t *status);

@@ -40,7 +40,7 @@ bool server_open(struct server *server, struct service *service, const struct ro
     idempotency_init(&server->idempotency);
     connections_init(&server->connections);
     memory_budget_init(&server->memory);
-    return tokens_open(&server->tokens, service->folder.text, error) &&
+    return tokens_open(&server->tokens, service->folder.text, service->boot_id, error) &&
            listener_open(&server->local, server, false, error) &&
            listener_open(&server->network, server, true, error);
 }

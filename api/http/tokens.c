@@ -9,6 +9,7 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/service/json_file.h"
+#include "host/clock.h"
 
 /* A secret is 256 random bits, so a fast hash without salt is as hard to reverse as any. */
 enum { SECRET_BYTES = 32 };
@@ -17,7 +18,10 @@ struct token {
     struct token *next;
     struct principal principal;
     char hash[TOKEN_HASH_SIZE];
-    int64_t created, expires;
+    int64_t created;
+    /* Both are 0 for a token that does not expire. The uptime decides, since nobody can set it. The
+     * date is for people, and for after the host has restarted. */
+    int64_t expires, expires_uptime_ms;
     char local_secret[TOKEN_SECRET_SIZE]; /* empty for a stored token */
 };
 
@@ -65,42 +69,69 @@ static bool secret_create(struct token *token, char secret[static TOKEN_SECRET_S
     return true;
 }
 
+/* The date of expiry, by the clock as it is set now. */
+static int64_t expiry_date(const struct token *token)
+{
+    enum { ROUNDING_S = 2 };
+    if (!token->expires)
+        return 0;
+    int64_t date = wall_clock_now() + (token->expires_uptime_ms - host_uptime_ms()) / 1000;
+    return llabs(date - token->expires) <= ROUNDING_S ? token->expires : date;
+}
+
 static bool tokens_write(struct tokens *tokens, const struct token *except, struct error *error)
 {
     json_t *list = json_array();
     for (const struct token *token = tokens->list; token; token = token->next) {
         if (token != except && is_stored(token))
             json_array_append_new(
-                list, json_pack("{ss ss ss sI sI}", "name", token->principal.name, "role",
-                                role_name(token->principal.role), "sha256", token->hash, "created",
-                                (json_int_t)token->created, "expires", (json_int_t)token->expires));
+                list,
+                json_pack("{ss ss ss sI sI sI}", "name", token->principal.name, "role",
+                          role_name(token->principal.role), "sha256", token->hash, "created",
+                          (json_int_t)token->created, "expires", (json_int_t)expiry_date(token),
+                          "expires_uptime_ms", (json_int_t)token->expires_uptime_ms));
     }
-    json_t *record = json_pack("{so}", "tokens", list);
+    json_t *record = json_pack("{ss so}", "boot_id", tokens->boot_id, "tokens", list);
     bool ok = json_file_write(tokens->path.text, record, error);
     json_decref(record);
     return ok;
 }
 
-bool tokens_open(struct tokens *tokens, const char *state_folder, struct error *error)
+static struct token token_read(json_t *entry, bool is_same_boot)
 {
-    *tokens = (struct tokens){.path = path_join(state_folder, "tokens.json")};
+    struct token token = {.principal.role = role_named(text_member(entry, "role", "")),
+                          .created = member_number(entry, "created"),
+                          .expires = member_number(entry, "expires"),
+                          .expires_uptime_ms = member_number(entry, "expires_uptime_ms")};
+    if (token.expires && !is_same_boot)
+        token.expires_uptime_ms = host_uptime_ms() + (token.expires - wall_clock_now()) * 1000;
+    snprintf(token.principal.name, NAME_LIMIT + 1, "%s", text_member(entry, "name", ""));
+    snprintf(token.hash, sizeof token.hash, "%s", text_member(entry, "sha256", ""));
+    return token;
+}
+
+bool tokens_open(struct tokens *tokens, const char *state_folder, const char *boot_id,
+                 struct error *error)
+{
+    *tokens = (struct tokens){.path = path_join(state_folder, "tokens.json"), .boot_id = boot_id};
     uv_mutex_init(&tokens->lock);
     if (!file_exists(tokens->path.text))
         return true;
     json_t *record = json_file_read(tokens->path.text, error);
+    if (!record)
+        return error_prefix(error, "cannot read the tokens (delete the file to revoke all)");
     json_t *list = json_object_get(record, "tokens");
-    bool ok =
-        record || error_prefix(error, "cannot read the tokens (delete the file to revoke all)");
+    bool is_same_boot = strcmp(text_member(record, "boot_id", ""), boot_id) == 0;
+    bool ok = true, is_outdated = false;
     for (size_t i = 0; ok && i < json_array_size(list); i++) {
-        json_t *entry = json_array_get(list, i);
-        struct token token = {.principal.role = role_named(text_member(entry, "role", "")),
-                              .created = member_number(entry, "created"),
-                              .expires = member_number(entry, "expires")};
-        snprintf(token.principal.name, NAME_LIMIT + 1, "%s", text_member(entry, "name", ""));
-        snprintf(token.hash, sizeof token.hash, "%s", text_member(entry, "sha256", ""));
+        struct token token = token_read(json_array_get(list, i), is_same_boot);
+        is_outdated |= token.expires && (!is_same_boot || expiry_date(&token) != token.expires);
         ok = token_add(tokens, &token, error) != NULL;
     }
     json_decref(record);
+    struct error failure;
+    if (ok && is_outdated && !tokens_write(tokens, NULL, &failure))
+        error_log(&failure, "cannot note when the tokens expire");
     return ok;
 }
 
@@ -108,7 +139,7 @@ static json_t *token_describe(const struct token *token)
 {
     return json_pack("{ss ss so* so*}", "name", token->principal.name, "role",
                      role_name(token->principal.role), "created", time_text_at(token->created),
-                     "expires", token->expires ? time_text_at(token->expires) : NULL);
+                     "expires", token->expires ? time_text_at(expiry_date(token)) : NULL);
 }
 
 static struct token **stored_find(struct tokens *tokens, const char *name)
@@ -126,22 +157,35 @@ static void token_drop(struct token **at)
     free(token);
 }
 
+/* With the lock held. */
+static bool token_store(struct tokens *tokens, struct token *token,
+                        char secret[static TOKEN_SECRET_SIZE], struct error *error)
+{
+    const char *name = token->principal.name;
+    struct token **end = stored_find(tokens, name);
+    if (*end)
+        return error_set(error, ERR_TOKEN_EXISTS,
+                         "a token named %s exists; revoke it with `berth token rm %s`", name, name);
+    if (!secret_create(token, secret, error) || !token_add(tokens, token, error))
+        return false;
+    bool ok = tokens_write(tokens, NULL, error);
+    if (!ok)
+        token_drop(end);
+    return ok;
+}
+
 json_t *token_create(struct tokens *tokens, const char *name, enum role role, int64_t ttl_s,
                      struct error *error)
 {
     int64_t now = wall_clock_now();
-    struct token token = {
-        .principal.role = role, .created = now, .expires = ttl_s ? now + ttl_s : 0};
+    struct token token = {.principal.role = role,
+                          .created = now,
+                          .expires = ttl_s ? now + ttl_s : 0,
+                          .expires_uptime_ms = ttl_s ? host_uptime_ms() + ttl_s * 1000 : 0};
     snprintf(token.principal.name, sizeof token.principal.name, "%s", name);
     char secret[TOKEN_SECRET_SIZE];
     uv_mutex_lock(&tokens->lock);
-    struct token **at = stored_find(tokens, name);
-    bool ok = (!*at || error_set(error, ERR_TOKEN_EXISTS,
-                                 "a token named %s exists; revoke it with `berth token rm %s`",
-                                 name, name)) &&
-              secret_create(&token, secret, error) && token_add(tokens, &token, error);
-    if (ok && *at && !(ok = tokens_write(tokens, NULL, error)))
-        token_drop(at);
+    bool ok = token_store(tokens, &token, secret, error);
     uv_mutex_unlock(&tokens->lock);
     json_t *description = ok ? token_describe(&token) : NULL;
     if (description)
@@ -204,7 +248,7 @@ bool token_check(struct tokens *tokens, const char *secret, struct principal *pr
     while (token && CRYPTO_memcmp(token->hash, hash, TOKEN_HASH_SIZE) != 0)
         token = token->next;
     bool is_known = token != NULL;
-    bool is_valid = token && (!token->expires || wall_clock_now() < token->expires);
+    bool is_valid = token && (!token->expires || host_uptime_ms() < token->expires_uptime_ms);
     if (is_valid)
         *principal = token->principal;
     uv_mutex_unlock(&tokens->lock);

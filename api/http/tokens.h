@@ -10,11 +10,14 @@ struct token;
 
 struct tokens {
     struct path path;
+    const char *boot_id;
     uv_mutex_t lock;
     struct token *list;
 };
 
-bool tokens_open(struct tokens *tokens, const char *state_folder, struct error *error);
+/* `boot_id` is that of the host's current boot, and has to outlast `tokens`. */
+bool tokens_open(struct tokens *tokens, const char *state_folder, const char *boot_id,
+                 struct error *error);
 
 /* The description with its "secret", which cannot be had again; or NULL. `ttl_s` may be 0. */
 json_t *token_create(struct tokens *tokens, const char *name, enum role role, int64_t ttl_s,

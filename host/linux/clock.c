@@ -18,11 +18,21 @@ bool host_boot_id(char id[static HOST_BOOT_ID_SIZE], struct error *error)
     return true;
 }
 
-int64_t host_awake_ms(void)
+static int64_t clock_ms(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int64_t host_awake_ms(void)
+{
+    return clock_ms(CLOCK_MONOTONIC);
+}
+
+int64_t host_uptime_ms(void)
+{
+    return clock_ms(CLOCK_BOOTTIME);
 }
 
 int64_t host_file_change_time(const uv_stat_t *status)

@@ -29,6 +29,11 @@ int64_t host_awake_ms(void)
     return (int64_t)(units / UNITS_PER_MS);
 }
 
+int64_t host_uptime_ms(void)
+{
+    return (int64_t)GetTickCount64();
+}
+
 /* Programs may set NTFS's change time, and it moves when the last handle is closed. */
 int64_t host_file_change_time(const uv_stat_t *status)
 {

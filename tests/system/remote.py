@@ -24,11 +24,18 @@ class Remote:
     def __init__(self, berth: Berth, **settings: object) -> None:
         configure(berth, listen="127.0.0.1:0", **settings)
         self.berth = berth
-        listen = berth.call("GET", "/v1/host")["listen"]
-        self.url, self.pin = listen["url"], listen["pin"]
-        self.address = ("127.0.0.1", int(self.url.rpartition(":")[2]))
+        self._locate()
         self.certificate = berth.state / "certificate.pem"
         self.tokens = {role: self.token(role, role) for role in ("read-only", "operator", "admin")}
+
+    def _locate(self) -> None:
+        listen = self.berth.call("GET", "/v1/host")["listen"]
+        self.url, self.pin = listen["url"], listen["pin"]
+        self.address = ("127.0.0.1", int(self.url.rpartition(":")[2]))
+
+    def restart(self) -> None:
+        self.berth.restart_daemon()
+        self._locate()
 
     def token(self, name: str, role: str = "operator", *flags: object) -> str:
         return self.berth("token", "create", name, "--role", role, *flags).strip()

@@ -1,14 +1,19 @@
 """Revoking a token ends all that it opened, and a token can hold only so much memory."""
 
 import contextlib
+import json
 import re
 import select
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 from harness import GUESTS, eventually
+from preload import preload
 from remote import Remote, reply_of
+from test_archives import HEADER, piece, zstd
 
 MIB = 1 << 20
 BUDGET = 64 * MIB
@@ -81,6 +86,45 @@ def test_another_token_is_no_way_past_the_limit_of_connections(remote):
         for status in [200] * 256 + [429]:
             connection = connect_as(remote, "read-only", token, "GET /v1/images")
             assert reply_of(held.enter_context(connection)).status == status
+
+
+def test_setting_the_clock_neither_expires_nor_revives_a_token(berth, tmp_path):
+    step = preload("wall_clock", berth.environment, tmp_path)
+    remote = Remote(berth)
+    hour, brief = (remote.token(ttl, "admin", "--ttl", ttl) for ttl in ("1h", "1s"))
+    eventually(lambda: remote.request(brief, "GET", "/v1/vms").status == 401)
+    for step[0] in (86400, -86400):
+        for _ in ("this daemon", "the next"):
+            assert remote.request(brief, "GET", "/v1/vms").status == 401
+            listed = remote.request(hour, "GET", "/v1/tokens").json["tokens"]
+            date = next(token["expires"] for token in listed if token["name"] == "1h")
+            assert 0 < datetime.fromisoformat(date).timestamp() - time.time() - step[0] < 3603
+            remote.restart()
+
+
+@pytest.mark.parametrize("boot", [{}, {"boot_id": "earlier"}], ids=["released", "restarted"])
+def test_dates_decide_for_the_tokens_of_another_boot(berth, boot):
+    remote = Remote(berth)
+    tokens = [remote.token(name, "admin", "--ttl", "1h") for name in ("valid", "expired")]
+    stored = json.loads((berth.state / "tokens.json").read_text())
+    del stored["boot_id"]
+    stored["tokens"][-1]["expires"] -= 7200
+    for token in stored["tokens"]:
+        del token["expires_uptime_ms"]
+    (berth.state / "tokens.json").write_text(json.dumps(stored | boot))
+    for _ in range(2):
+        remote.restart()
+        statuses = [remote.request(one, "GET", "/v1/vms").status for one in ("admin", *tokens)]
+        assert statuses == [200, 200, 401]
+
+
+def test_small_values_do_not_multiply_a_manifest(berth):
+    remote = Remote(berth)
+    before = peak_memory(berth)
+    archive = HEADER + zstd(piece(0, b"[" + b"{}," * (5 * MIB) + b"{}]"))
+    reply = remote.request("operator", "POST", "/v1/import", archive)
+    assert "too many values" in reply.json["detail"]
+    assert peak_memory(berth) - before < 32 * MIB
 
 
 def test_small_values_do_not_multiply_a_body(berth):

@@ -8,6 +8,7 @@ REASONS = {
     "it runs no service": [
         "test_agent_session.py*",
         "test_chipset.py::test_a_copy_reseeds_*",
+        "test_declarations.py*",
         "test_nested_kvm.py*",
         "test_whp.py*",
         "test_windows.py*",
@@ -16,10 +17,12 @@ REASONS = {
     "it tests what Linux alone has": [
         "test_clones.py::test_the_manuals_commands_work",
         "test_confinement.py*",
+        "test_environment.py*",
         "test_manual.py*",
         "test_package.py*",
         "test_runners.py*",
         "test_schemathesis.py*",
+        "test_tokens.py::test_setting_the_clock_*",
     ],
     "it runs a recipe, which needs Linux": [
         "test_images.py::test_a_script_and_packages_*",
