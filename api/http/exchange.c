@@ -135,7 +135,8 @@ static enum MHD_Result body_received(struct exchange *exchange, const char *data
         return !exchange->listener->needs_token || exchange->body_size <= DRAIN_LIMIT;
     }
     exchange->upload_size += size;
-    if (!size_check(exchange, exchange->upload_size, &(struct error){0}))
+    struct error too_large; /* no reply can be sent in the middle of a body */
+    if (!size_check(exchange, exchange->upload_size, &too_large))
         return MHD_NO;
     byte_pipe_write(exchange->upload, data, size); /* dropped once the handler has finished */
     return MHD_YES;

@@ -183,8 +183,8 @@ static bool is_revoked_or_idle(struct client *client, uint64_t now)
 {
     const struct frontend_options *options = &client->frontend->options;
     struct connection_state state = connections_state(options->connections, &client->connection);
-    struct error expected;
-    if (!token_check(options->tokens, state.secret, &(struct principal){0}, &expected))
+    struct error revoked;
+    if (!token_check(options->tokens, state.secret, &(struct principal){0}, &revoked))
         return true;
     if (client->relay.has_moved || state.is_waiting)
         client->idle_since = now;

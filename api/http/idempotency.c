@@ -31,7 +31,8 @@ static bool serve_once(struct request *request, const struct route *route, const
                        struct error *error)
 {
     const char *name = text_member(request->body, "name", "");
-    struct vm *vm = vm_find(request->service, name, &(struct error){0});
+    struct error missing;
+    struct vm *vm = vm_find(request->service, name, &missing);
     bool is_retry = vm && vm_has_idempotency_key(vm, fingerprint);
     bool ok = is_retry ? reply_json(request, 201, vm_describe(vm)) : route->handle(request, error);
     if (vm)

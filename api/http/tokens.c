@@ -169,7 +169,7 @@ static bool token_store(struct tokens *tokens, struct token *token,
     if (!secret_create(token, secret, error) || !token_add(tokens, token, error))
         return false;
     bool ok = tokens_write(tokens, NULL, error);
-    if (!ok)
+    if (!ok && *end)
         token_drop(end);
     return ok;
 }
