@@ -34,7 +34,7 @@ static bool daemon_failed(const char *log_path, struct error *error)
 
 static bool local_find(struct client *client, struct error *error)
 {
-    struct host_local_way way;
+    struct host_local_address way;
     return host_local_find(client->folder.text, &way, error) &&
            (!*way.url || remote_init(&client->remote, way.url, way.token, NULL, error));
 }

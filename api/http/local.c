@@ -25,23 +25,23 @@ static bool loopback_listen(void *context, int *port, struct error *error)
     return true;
 }
 
-static bool user_admit(void *context, struct host_visitor *visitor, char token[HOST_TOKEN_SIZE],
-                       struct error *error)
+static bool token_issue(void *context, struct host_client *client, char token[HOST_TOKEN_SIZE],
+                        struct error *error)
 {
     struct server *server = context;
-    struct principal principal = {visitor->is_admin ? ROLE_ADMIN : ROLE_OPERATOR,
-                                  .identity = visitor->identity};
-    snprintf(principal.name, sizeof principal.name, "%s", visitor->name);
+    struct principal principal = {client->is_admin ? ROLE_ADMIN : ROLE_OPERATOR,
+                                  .identity = client->identity};
+    snprintf(principal.name, sizeof principal.name, "%s", client->name);
     bool is_new = false, ok = token_issue_local(&server->tokens, &principal, token, &is_new, error);
     if (is_new)
-        visitor->identity = NULL;
+        client->identity = NULL;
     return ok;
 }
 
 bool server_listen_local(struct server *server, struct error *error)
 {
     const char *folder = server->service->folder.text;
-    struct host_local_calls calls = {server, connection_adopt, loopback_listen, user_admit};
+    struct host_local_calls calls = {server, connection_adopt, loopback_listen, token_issue};
     server->local_address = server->socket = path_join(folder, BERTH_SOCKET_NAME);
     return host_local_serve(folder, &calls, error);
 }

@@ -29,5 +29,5 @@ void event_log_report(WORD type, const char *line);
 PSECURITY_DESCRIPTOR service_pipe_security(const char *owner, const char *group);
 
 /* Fills in all but the identity, or refuses. */
-bool visitor_judge(HANDLE token, const char *group, struct host_visitor *visitor,
-                   struct error *error);
+bool local_client_authorize(HANDLE token, const char *group, struct host_client *client,
+                            struct error *error);

@@ -15,9 +15,9 @@
     "only administrators and the group \"Berth Users\" may use the service; join that group and "  \
     "sign in again, or use an elevated prompt"
 
-enum { GREETING_PATIENCE_MS = 2000, ANSWER_SIZE = 1200 };
+enum { REQUEST_TIMEOUT_MS = 2000, ANSWER_SIZE = 1200 };
 
-struct porter {
+struct token_pipe {
     struct host_local_calls calls;
     struct host_listener *listener;
     bool is_service;
@@ -34,41 +34,42 @@ static bool is_member(HANDLE token, const char *group)
     return is_known && is_in;
 }
 
-static void visitor_name(struct host_visitor *visitor, HANDLE token)
+static void client_name(struct host_client *client, HANDLE token)
 {
-    struct sid_text user = token_user(token);
-    PSID sid = sid_parse(user.text);
+    struct sid_text account = token_user(token);
+    PSID sid = sid_parse(account.text);
     WCHAR name[UNLEN + 1], domain[UNLEN + 1];
-    /* The number stays in, as the name decides whose token a visitor gets and may be used again. */
+    /* The name picks the client's token, and an account's name can be reused, so it includes the
+     * SID. */
     if (sid && LookupAccountSidW(NULL, sid, name, &(DWORD){UNLEN}, domain, &(DWORD){UNLEN},
                                  &(SID_NAME_USE){0}))
-        snprintf(visitor->name, sizeof visitor->name, "%s (%.60s)", user.text,
+        snprintf(client->name, sizeof client->name, "%s (%.60s)", account.text,
                  path_of_wide(name).text);
     else
-        snprintf(visitor->name, sizeof visitor->name, "%s", user.text);
+        snprintf(client->name, sizeof client->name, "%s", account.text);
     LocalFree(sid);
 }
 
-bool visitor_judge(HANDLE token, const char *group, struct host_visitor *visitor,
-                   struct error *error)
+bool local_client_authorize(HANDLE token, const char *group, struct host_client *client,
+                            struct error *error)
 {
     SECURITY_IMPERSONATION_LEVEL level;
-    *visitor = (struct host_visitor){.is_admin = is_member(token, "BA")};
-    if (IsTokenRestricted(token) || !(visitor->is_admin || is_member(token, group)))
+    *client = (struct host_client){.is_admin = is_member(token, "BA")};
+    if (IsTokenRestricted(token) || !(client->is_admin || is_member(token, group)))
         return error_set(error, ERR_FORBIDDEN, NOT_A_MEMBER);
     if (!GetTokenInformation(token, TokenImpersonationLevel, &level, sizeof level, &(DWORD){0}) ||
         level < SecurityImpersonation)
         return error_set(error, ERR_FORBIDDEN,
                          "the service has to open files in the caller's name");
-    visitor_name(visitor, token);
+    client_name(client, token);
     return true;
 }
 
-static bool visitor_identify(const struct porter *porter, uv_file pipe,
-                             struct host_visitor *visitor, struct error *error)
+static bool client_identify(const struct token_pipe *token_pipe, uv_file pipe,
+                            struct host_client *client, struct error *error)
 {
-    if (!porter->is_service) { /* then the pipe lets in nobody but the daemon's own user */
-        *visitor = (struct host_visitor){"(local)", .is_admin = true};
+    if (!token_pipe->is_service) { /* then the pipe lets in nobody but the daemon's own user */
+        *client = (struct host_client){"(local)", .is_admin = true};
         return true;
     }
     HANDLE token = NULL;
@@ -78,35 +79,35 @@ static bool visitor_identify(const struct porter *porter, uv_file pipe,
         system_failed(error, ERR_FORBIDDEN, "tell who is calling");
     if (!RevertToSelf())
         abort();
-    if (ok && !(ok = visitor_judge(token, porter->group.text, visitor, error)))
+    if (ok && !(ok = local_client_authorize(token, token_pipe->group.text, client, error)))
         CloseHandle(token);
-    visitor->identity = ok ? token : NULL;
+    client->identity = ok ? token : NULL;
     return ok;
 }
 
-static void visitor_serve(const struct porter *porter, uv_file pipe)
+static void client_serve(const struct token_pipe *token_pipe, uv_file pipe)
 {
-    struct host_visitor visitor = {0};
+    struct host_client client = {0};
     struct error error;
     char version, token[HOST_TOKEN_SIZE], answer[ANSWER_SIZE];
-    if (!host_channel_receive(pipe, &version, 1, NULL, GREETING_PATIENCE_MS, &error))
+    if (!host_channel_receive(pipe, &version, 1, NULL, REQUEST_TIMEOUT_MS, &error))
         return;
     if ((version == '1' || error_set(&error, ERR_USAGE, "the service is older than its client")) &&
-        visitor_identify(porter, pipe, &visitor, &error) &&
-        porter->calls.lend(porter->calls.context, &visitor, token, &error))
-        snprintf(answer, sizeof answer, "http://127.0.0.1:%d %s", porter->port, token);
+        client_identify(token_pipe, pipe, &client, &error) &&
+        token_pipe->calls.issue_token(token_pipe->calls.context, &client, token, &error))
+        snprintf(answer, sizeof answer, "http://127.0.0.1:%d %s", token_pipe->port, token);
     else
         snprintf(answer, sizeof answer, "!%s", error.message);
     host_channel_send(pipe, answer, strlen(answer), NULL, &error);
-    if (visitor.identity)
-        CloseHandle(visitor.identity);
+    if (client.identity)
+        CloseHandle(client.identity);
 }
 
-static void porter_run(void *argument)
+static void token_pipe_run(void *argument)
 {
-    const struct porter *porter = argument;
-    for (uv_file pipe; (pipe = host_channel_accept(porter->listener)) >= 0; file_close(pipe))
-        visitor_serve(porter, pipe);
+    const struct token_pipe *token_pipe = argument;
+    for (uv_file pipe; (pipe = host_channel_accept(token_pipe->listener)) >= 0; file_close(pipe))
+        client_serve(token_pipe, pipe);
 }
 
 /* Clients may read and write, but not serve the pipe too. */
@@ -125,22 +126,23 @@ static bool is_service_folder(const char *folder)
 bool host_local_serve(const char *state_folder, const struct host_local_calls *calls,
                       struct error *error)
 {
-    struct porter *porter = malloc(sizeof *porter);
-    if (!porter)
+    struct token_pipe *token_pipe = malloc(sizeof *token_pipe);
+    if (!token_pipe)
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
-    *porter = (struct porter){*calls, .is_service = manager_is_in_charge(), .group = users_group()};
+    *token_pipe =
+        (struct token_pipe){*calls, .is_service = manager_is_in_charge(), .group = users_group()};
     uv_thread_t thread;
-    if (calls->listen(calls->context, &porter->port, error))
-        porter->listener =
-            porter->is_service
+    if (calls->listen(calls->context, &token_pipe->port, error))
+        token_pipe->listener =
+            token_pipe->is_service
                 ? pipe_listen(SERVICE_PIPE,
-                              service_pipe_security(token_user(NULL).text, porter->group.text),
+                              service_pipe_security(token_user(NULL).text, token_pipe->group.text),
                               error)
                 : host_channel_listen(path_join(state_folder, BERTH_SOCKET_NAME).text, error);
-    if (porter->listener &&
-        file_check(uv_thread_create(&thread, porter_run, porter), "serve", "a named pipe", error))
+    if (token_pipe->listener && file_check(uv_thread_create(&thread, token_pipe_run, token_pipe),
+                                           "serve", "a named pipe", error))
         return true;
-    free(porter);
+    free(token_pipe);
     return false;
 }
 
@@ -156,7 +158,7 @@ static uv_file service_connect(struct error *error)
     return pipe;
 }
 
-bool host_local_find(const char *state_folder, struct host_local_way *way, struct error *error)
+bool host_local_find(const char *state_folder, struct host_local_address *way, struct error *error)
 {
     uv_file pipe =
         is_service_folder(state_folder)

@@ -77,17 +77,17 @@ static void long_paths_get_the_prefix(void **state)
 static void only_members_and_administrators_get_a_token(void **state)
 {
     (void)state;
-    struct host_visitor visitor;
+    struct host_client client;
     HANDLE user = token_without_admin(SecurityImpersonation);
-    assert_true(visitor_judge(user, A_GROUP, &visitor, &error));
-    assert_false(visitor.is_admin);
-    assert_non_null(strstr(visitor.name, token_user(NULL).text));
-    assert_false(visitor_judge(user, OTHER_GROUP, &visitor, &error));
-    assert_false(visitor_judge(user, "", &visitor, &error));
+    assert_true(local_client_authorize(user, A_GROUP, &client, &error));
+    assert_false(client.is_admin);
+    assert_non_null(strstr(client.name, token_user(NULL).text));
+    assert_false(local_client_authorize(user, OTHER_GROUP, &client, &error));
+    assert_false(local_client_authorize(user, "", &client, &error));
     assert_int_equal(error.code, ERR_FORBIDDEN);
     /* Its files could not be opened in its name. */
-    assert_false(
-        visitor_judge(token_without_admin(SecurityIdentification), A_GROUP, &visitor, &error));
+    assert_false(local_client_authorize(token_without_admin(SecurityIdentification), A_GROUP,
+                                        &client, &error));
 }
 
 /* Wine does not apply a pipe's rules to its clients, so they are put to the access check itself. */
