@@ -14,7 +14,7 @@ IS_WINE = os.name != "nt"
 
 class Windows:
     def __init__(self, folder: Path) -> None:
-        foreign = ("BERTH_", "WINE")
+        foreign = ("BERTH_", "WINE", "TMPDIR")  # Debian 13's Wine aborts if the last is set
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
         self.launcher = ["setarch", "-R", "wine"] if IS_WINE else []  # for tests/wine's reason
         self.drive = folder / "drive_c" if IS_WINE else Path("C:/")
