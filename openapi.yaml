@@ -835,6 +835,7 @@ components:
         - recipe_failed
         - recipe_not_found
         - recipe_unavailable
+        - identity_failed
         - reseed_failed
         - route_not_found
         - selftest_failed

@@ -1,15 +1,16 @@
 /* The routes that go through the guest's agent. */
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/exec_filter.h"
+#include "api/exec_output.h"
 #include "api/handlers.h"
 #include "common/base64.h"
 #include "common/members.h"
-#include "common/streams/agent_client.h"
 #include "common/text.h"
+#include "daemon/vm/agent.h"
 
-enum { OUTPUT_LIMIT = 16 << 20, TEXT_LIMIT = 128 << 10, TEXTS_LIMIT = 4096 };
+enum { TEXT_LIMIT = 128 << 10, TEXTS_LIMIT = 4096 };
 
 #define WAIT "wait", FIELD_DURATION, .min = 1, .max = A_WEEK, .fallback = "120"
 
@@ -39,8 +40,8 @@ struct captured {
 
 struct job {
     struct request *request;
-    struct captured outputs[2];
-    bool is_truncated, is_download;
+    struct exec_output output;
+    bool is_download;
     struct error complaint;
 };
 
@@ -52,7 +53,19 @@ static uv_file agent_open(struct request *request, struct error *error)
 
 bool handle_vm_exec_stream(struct request *request, struct error *error)
 {
-    return reply_tunnel(request, "berth-exec", agent_open(request, error), error);
+    static const char protocol[] = "berth-exec";
+    if (!request_check_upgrade(request, protocol, error))
+        return false;
+    uv_file stream = agent_open(request, error);
+    if (stream < 0)
+        return false;
+    struct host_relay_filter *filter = exec_filter_create(request->vm);
+    if (!filter) {
+        file_close(stream);
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    }
+    reply_set_tunnel_filter(request, filter);
+    return reply_tunnel(request, protocol, stream, error);
 }
 
 static bool job_is_abandoned(void *context)
@@ -61,38 +74,21 @@ static bool job_is_abandoned(void *context)
     return caller->is_gone(caller);
 }
 
-static bool job_start(struct agent_client *client, const struct agent_request *command,
+static bool job_start(struct agent_session *session, const struct agent_request *command,
                       struct error *error)
 {
-    client->gives_up = job_is_abandoned;
-    client->stream = agent_open(((struct job *)client->context)->request, error);
-    return client->stream >= 0 && agent_start(client, command, error);
+    struct request *request = ((struct job *)session->client.context)->request;
+    uv_file stream = agent_open(request, error);
+    agent_session_init(session, request->vm, stream, &request->caller);
+    return stream >= 0 && agent_session_start(session, command, error);
 }
 
 static bool output_capture(void *context, uint8_t type, const void *data, size_t size,
                            struct error *error)
 {
     struct job *job = context;
-    struct captured *output = &job->outputs[type == AGENT_STDERR];
-    size_t kept = size < OUTPUT_LIMIT - output->size ? size : OUTPUT_LIMIT - output->size;
-    job->is_truncated |= kept < size;
-    if (!output->bytes && !(output->bytes = malloc(OUTPUT_LIMIT)))
-        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
-    memcpy(output->bytes + output->size, data, kept);
-    output->size += kept;
+    exec_output_append(&job->output, job->request, type == AGENT_STDERR, data, size);
     return !job_is_abandoned(job) || error_set(error, ERR_TIMED_OUT, "the caller has gone");
-}
-
-static json_t *output_encode(const struct captured *output, bool is_base64)
-{
-    if (!is_base64 || !output->size)
-        return text_from_bytes(output->size ? output->bytes : "", output->size);
-    unsigned char *text = malloc(output->size / 3 * 4 + 5);
-    if (text)
-        EVP_EncodeBlock(text, (const unsigned char *)output->bytes, (int)output->size);
-    json_t *encoded = json_string((const char *)text);
-    free(text);
-    return encoded;
 }
 
 static bool input_decode(json_t *body, bool is_base64, struct captured *input, struct error *error)
@@ -105,7 +101,7 @@ static bool input_decode(json_t *body, bool is_base64, struct captured *input, s
            error_set(error, ERR_INVALID_FIELD, "stdin is not base64");
 }
 
-static bool command_run(struct agent_client *client, json_t *body, const struct captured *input,
+static bool command_run(struct agent_session *session, json_t *body, const struct captured *input,
                         struct error *error)
 {
     const char *arguments[TEXTS_LIMIT + 1] = {0}, *variables[TEXTS_LIMIT + 1] = {0};
@@ -124,30 +120,31 @@ static bool command_run(struct agent_client *client, json_t *body, const struct 
     struct agent_request request = {arguments, variables, text_member(body, "user", NULL),
                                     text_member(body, "directory", NULL),
                                     .timeout_s = (uint32_t)member_number(body, "timeout")};
-    bool ok = job_start(client, &request, error) &&
-              agent_write(client, input->bytes, input->size, error) && agent_finish(client, error);
+    bool ok = job_start(session, &request, error);
     json_decref(pairs);
-    return ok;
+    ok = ok && agent_write(&session->client, input->bytes, input->size, error);
+    ok = ok && agent_finish(&session->client, error);
+    return ok || agent_session_explain(session, error);
 }
 
 bool handle_vm_exec(struct request *request, struct error *error)
 {
     struct job job = {.request = request};
-    struct agent_client client = {.stream = -1, .output = output_capture, .context = &job};
+    struct agent_session session = {.client = {-1, output_capture, &job}};
+    const struct agent_client *client = &session.client;
     struct captured input;
     bool is_base64 = strcmp(text_member(request->body, "encoding", ""), "base64") == 0;
-    bool ok = input_decode(request->body, is_base64, &input, error) &&
-              command_run(&client, request->body, &input, error) &&
-              reply_json(request, 200,
-                         json_pack("{si so* sb sb so so}", "exit_code", (int)client.exit_code,
-                                   "signal", client.signal ? json_integer(client.signal) : NULL,
-                                   "timed_out", client.has_timed_out, "truncated", job.is_truncated,
-                                   "stdout", output_encode(&job.outputs[0], is_base64), "stderr",
-                                   output_encode(&job.outputs[1], is_base64)));
-    file_close(client.stream);
+    bool ok = input_decode(request->body, is_base64, &input, error);
+    ok = ok && command_run(&session, request->body, &input, error);
+    file_close(client->stream);
     free(input.bytes);
-    free(job.outputs[0].bytes);
-    free(job.outputs[1].bytes);
+    if (ok) {
+        json_t *outcome = json_pack("{si so* sb}", "exit_code", (int)client->exit_code, "signal",
+                                    client->signal ? json_integer(client->signal) : NULL,
+                                    "timed_out", client->has_timed_out);
+        ok = exec_output_reply(&job.output, request, outcome, is_base64, error);
+    }
+    exec_output_free(&job.output);
     return ok;
 }
 
@@ -174,19 +171,22 @@ static bool body_pass_on(struct agent_client *client, struct request *request, s
 static bool file_transfer(struct request *request, bool is_download, struct error *error)
 {
     struct job job = {.request = request, .is_download = is_download};
-    struct agent_client client = {.output = output_forward, .context = &job};
+    struct agent_session session = {.client = {-1, output_forward, &job}};
+    struct agent_client *client = &session.client;
     const char *arguments[] = {"sh",
                                "-c",
                                is_download ? "exec cat <\"$1\"" : "exec cat >\"$1\"",
                                "guest",
                                text_member(request->query, "path", ""),
                                NULL};
-    bool ok = job_start(&client, &(struct agent_request){.arguments = arguments}, error) &&
-              (is_download || body_pass_on(&client, request, error)) &&
-              agent_finish(&client, error);
-    file_close(client.stream);
-    return ok && (!client.exit_code ||
-                  error_set(error, ERR_GUEST_FILE_UNAVAILABLE, "%s", job.complaint.message));
+    bool ok = job_start(&session, &(struct agent_request){.arguments = arguments}, error);
+    ok = ok && (is_download || body_pass_on(client, request, error));
+    ok = ok && agent_finish(client, error);
+    file_close(client->stream);
+    if (!ok)
+        return agent_session_explain(&session, error);
+    return !client->exit_code ||
+           error_set(error, ERR_GUEST_FILE_UNAVAILABLE, "%s", job.complaint.message);
 }
 
 bool handle_vm_file_get(struct request *request, struct error *error)

@@ -4,7 +4,7 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/snapshots/snapshots.h"
-#include "host/channel.h"
+#include "daemon/vm/input.h"
 
 static bool reply_vm(struct request *request)
 {
@@ -106,17 +106,7 @@ bool handle_vm_console(struct request *request, struct error *error)
 
 bool handle_vm_type(struct request *request, struct error *error)
 {
-    uv_file stream = vm_open_stream(request->vm, "type into", "console", NULL, error);
-    bool ok = stream >= 0;
-    char chunk[4096];
-    for (int64_t count; ok && (count = request_read(request, chunk, sizeof chunk)) > 0;)
-        ok = host_channel_send(stream, chunk, (size_t)count, NULL, error);
-    if (ok) /* the worker hangs up once the serial port has taken it all */
-        host_channel_finish_sending(stream);
-    while (ok && host_channel_read(stream, chunk, sizeof chunk) > 0)
-        continue;
-    file_close(stream);
-    return ok && reply_empty(request);
+    return vm_type_on_console(request->vm, &request->caller, error) && reply_empty(request);
 }
 
 bool handle_vm_keys(struct request *request, struct error *error)

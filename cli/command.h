@@ -95,6 +95,10 @@ bool exec_in_vm(struct invocation *invocation, const char *name, struct error *e
 /* A stream to a VM's agent, or -1. */
 uv_file exec_open(struct invocation *invocation, const char *name, struct error *error);
 
+/* The service ends such a stream with a frame that says why, so one that merely breaks has lost
+ * the service. This makes the error say so, and returns false. */
+bool exec_explain(struct error *error);
+
 /* The command's flags are the rest of the request. Consumes `source`. */
 bool image_create(struct invocation *invocation, const char *name, const char *field,
                   json_t *source, struct error *error);

@@ -213,6 +213,7 @@ bool run_copy(struct invocation *invocation, struct error *error)
     if (!from_guest == !to_guest)
         return error_set(error, ERR_USAGE,
                          "exactly one side must be NAME:PATH; write ./a:b for a local a:b");
+    *error = (struct error){0};
     struct copy copy = {.agent = {.stream = exec_open(invocation, name.text, error),
                                   .output = agent_keep_complaint,
                                   .context = &copy.complaint},
@@ -225,6 +226,10 @@ bool run_copy(struct invocation *invocation, struct error *error)
     archive_read_free(copy.reader);
     archive_write_free(copy.writer);
     file_close(copy.agent.stream);
+    if (!ok && (error->code == ERR_EXEC_FAILED || error->code == ERR_AGENT_LOST)) {
+        exec_explain(error);
+        return error_prefix(error, "cannot copy %s", source);
+    }
     if (copy.agent.exit_code && *copy.complaint.message)
         return error_set(error, ERR_COPY_FAILED, "cannot copy %s: %s", source,
                          copy.complaint.message);

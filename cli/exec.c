@@ -37,6 +37,15 @@ uv_file exec_open(struct invocation *invocation, const char *name, struct error 
     return client_open_tunnel(invocation->client, path.text, "berth-exec", error);
 }
 
+bool exec_explain(struct error *error)
+{
+    if (error->code != ERR_AGENT_LOST)
+        return false;
+    return error_set(error, ERR_NO_SERVICE,
+                     "the command was cut off: the service was stopped or restarted, or the "
+                     "connection to it broke");
+}
+
 static void input_copy(void *argument)
 {
     struct session *session = argument;
@@ -49,7 +58,7 @@ static void input_copy(void *argument)
         while (session->agent.input_in_flight + size > AGENT_INPUT_WINDOW)
             uv_cond_wait(&session->input_taken, &session->sending);
         session->agent.input_in_flight += size;
-        goes_on = agent_send(session->agent.stream, AGENT_STDIN, chunk, size, &error) && size;
+        goes_on = agent_send(&session->agent, AGENT_STDIN, chunk, size, &error) && size;
         uv_mutex_unlock(&session->sending);
     }
 }
@@ -100,8 +109,9 @@ static void on_signal(uv_signal_t *handle, int number)
         session->last_signal = number;
     }
     uv_mutex_lock(&session->sending);
-    agent_send_numbers(session->agent.stream, number == SIGWINCH ? AGENT_TERMINAL : AGENT_SIGNAL,
-                       first, second, &(struct error){0});
+    /* If the stream has ended, the thread that reads it reports that. */
+    agent_send_numbers(&session->agent, number == SIGWINCH ? AGENT_TERMINAL : AGENT_SIGNAL, first,
+                       second, &(struct error){0});
     uv_mutex_unlock(&session->sending);
 }
 
@@ -179,17 +189,17 @@ bool exec_in_vm(struct invocation *invocation, const char *name, struct error *e
     uv_cond_init(&session->input_taken);
     uv_async_init(&session->loop, &session->ended, on_ended);
     if (!session_run(session, invocation, error))
-        return false;
+        return exec_explain(error);
     if (session->gave_up_on) {
         invocation->exit_code = EXIT_SIGNAL_BASE + session->gave_up_on;
         return true;
     }
     if (session->ok || session->agent.exit_code)
         invocation->exit_code = (int)session->agent.exit_code;
+    if (session->agent.has_timed_out)
+        return error_set(error, ERR_TIMED_OUT, "the command ran out of time and was killed");
     *error = session->error;
-    return session->agent.has_timed_out
-               ? error_set(error, ERR_TIMED_OUT, "the command ran out of time and was killed")
-               : session->ok;
+    return session->ok || exec_explain(error);
 }
 
 bool run_exec(struct invocation *invocation, struct error *error)

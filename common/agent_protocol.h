@@ -15,6 +15,10 @@
 /* A client that never has more input than this unacknowledged gets its signals through at once. */
 #define AGENT_INPUT_WINDOW (256 * 1024)
 
+/* The exit codes of a command that ran out of time, and of one that Berth failed. */
+#define AGENT_EXIT_TIMED_OUT 124
+#define AGENT_EXIT_FAILED 125
+
 #define AGENT_SHARES_TAG "berth"
 
 #define AGENT_ENTROPY_SIZE 32
@@ -26,7 +30,7 @@ enum agent_frame_type {
     AGENT_STDOUT = 1,
     AGENT_STDERR = 2,
     AGENT_EXIT = 3,     /* exit code, signal or 0, timed out or 0; the last frame */
-    AGENT_ERROR = 4,    /* exit code, then text: the command did not start; the last frame */
+    AGENT_ERROR = 4,    /* exit code, then why the command did not start or end; the last frame */
     AGENT_SIGNAL = 5,   /* Linux's number, for the command's process group */
     AGENT_TERMINAL = 6, /* rows, columns; before AGENT_START it also asks for a terminal */
     AGENT_TAKEN = 7,    /* how many more bytes of input have been passed on */

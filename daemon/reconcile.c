@@ -236,6 +236,7 @@ static bool has_work(const struct vm *vm)
 static void vm_scan(struct vm *vm, uint64_t now)
 {
     vm_announce(vm);
+    vm_identity_reconcile(vm);
     if (vm->pid && vm->kill_deadline && now >= vm->kill_deadline)
         uv_kill(vm->pid, SIGKILL);
     /* An expired VM waits for the lock like any caller, so that a stalled export gives way to it.

@@ -41,7 +41,3 @@ bool host_socket_has_hung_up(uv_os_sock_t socket);
 
 /* The other end reads what was sent and then an end, and can still answer. */
 void host_socket_finish_sending(uv_os_sock_t socket);
-
-/* Copies both ways between a stream socket and a channel's connection, passing on the end of
- * `near`'s data, until `far` has no more to say or `near` has gone. Closes neither. */
-void host_sockets_relay(uv_os_sock_t near, uv_file far);

@@ -199,6 +199,8 @@ void exchange_complete(void *unused, struct MHD_Connection *connection, void **c
     if (exchange->request.vm)
         vm_release(exchange->request.vm);
     file_close(exchange->tunnel);
+    if (exchange->tunnel_filter)
+        exchange->tunnel_filter->destroy(exchange->tunnel_filter);
     byte_pipe_destroy(exchange->upload);
     byte_pipe_destroy(exchange->download);
     json_decref(exchange->request.query);

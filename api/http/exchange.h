@@ -31,6 +31,7 @@ struct exchange {
     char allowed[64];              /* the path's methods, if the request has another */
     struct MHD_Response *response; /* not yet queued */
     uv_file tunnel;
+    struct host_relay_filter *tunnel_filter; /* may be NULL */
 
     /* While a route streams, the connection's thread moves bytes and a second runs the handler. */
     bool has_thread;

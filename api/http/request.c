@@ -9,6 +9,7 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "host/channel.h"
+#include "host/relay.h"
 #include "host/service.h"
 
 enum { HANG_UP_CHECK_MS = 200, STREAM_BLOCK_SIZE = 64 << 10 };
@@ -191,12 +192,25 @@ static void tunnel_run(void *context, struct MHD_Connection *connection, void *r
 {
     (void)connection, (void)request_context;
     struct exchange *exchange = context;
+    if (exchange->tunnel_filter)
+        exchange->tunnel_filter->observe(exchange->tunnel_filter, early, early_size);
     if (!early_size ||
         host_channel_send(exchange->tunnel, early, early_size, NULL, &(struct error){0}))
-        host_sockets_relay(socket, exchange->tunnel);
+        host_sockets_relay(socket, exchange->tunnel, exchange->tunnel_filter);
     file_close(exchange->tunnel);
     exchange->tunnel = -1;
     MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
+}
+
+bool request_check_upgrade(struct request *request, const char *protocol, struct error *error)
+{
+    return strcasecmp(request_header(request, "Upgrade"), protocol) == 0 ||
+           error_set(error, ERR_UPGRADE_REQUIRED, "send the header \"Upgrade: %s\"", protocol);
+}
+
+void reply_set_tunnel_filter(struct request *request, struct host_relay_filter *filter)
+{
+    exchange_of(request)->tunnel_filter = filter;
 }
 
 bool reply_tunnel(struct request *request, const char *protocol, uv_file stream,
@@ -206,8 +220,8 @@ bool reply_tunnel(struct request *request, const char *protocol, uv_file stream,
     exchange->tunnel = stream;
     if (stream < 0)
         return false;
-    if (strcasecmp(request_header(request, "Upgrade"), protocol) != 0)
-        return error_set(error, ERR_UPGRADE_REQUIRED, "send the header \"Upgrade: %s\"", protocol);
+    if (!request_check_upgrade(request, protocol, error))
+        return false;
     return reply_set(exchange, MHD_HTTP_SWITCHING_PROTOCOLS, "Upgrade", protocol,
                      MHD_create_response_for_upgrade(tunnel_run, exchange));
 }

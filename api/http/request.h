@@ -4,6 +4,7 @@
 
 #include "api/http/access.h"
 #include "daemon/vm/vm.h"
+#include "host/relay.h"
 
 #define TYPE_BYTES "application/octet-stream"
 #define TYPE_JSON "application/json"
@@ -68,3 +69,9 @@ bool reply_line(struct request *request, json_t *json); /* consumes it */
  * Fails if `stream` is -1, or if the client did not ask for that upgrade. */
 bool reply_tunnel(struct request *request, const char *protocol, uv_file stream,
                   struct error *error);
+
+/* That last check alone, for a handler that has to wait for its stream. */
+bool request_check_upgrade(struct request *request, const char *protocol, struct error *error);
+
+/* Has the tunnel's bytes go through `filter`, which is destroyed with the request. */
+void reply_set_tunnel_filter(struct request *request, struct host_relay_filter *filter);

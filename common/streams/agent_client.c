@@ -2,86 +2,127 @@
 
 #include <string.h>
 
-#include "host/channel.h"
+#include "host/relay.h"
 
-enum { SILENCE_CHECK_MS = 200, MID_FRAME_PATIENCE_MS = 600000, INPUT_CHUNK = 65536 };
+enum { INPUT_CHUNK = 65536 };
 
-static bool lost(struct error *error)
+struct stalled_send {
+    struct agent_client *client;
+    struct error *error;
+};
+
+static bool stream_ended(struct error *error)
 {
-    return error_set(error, ERR_AGENT_LOST,
-                     "lost the guest's agent; the VM was stopped, saved or restarted meanwhile");
+    return error_set(error, ERR_AGENT_LOST, "the connection to the guest's agent ended");
 }
 
-bool agent_send(uv_file stream, enum agent_frame_type type, const void *data, size_t size,
-                struct error *error)
+static bool keeps_waiting(struct agent_client *client, struct error *error)
+{
+    return !client->check || client->check(client, error);
+}
+
+static bool send_keeps_waiting(void *context)
+{
+    const struct stalled_send *send = context;
+    return keeps_waiting(send->client, send->error);
+}
+
+static bool bytes_send(struct agent_client *client, const void *data, size_t size,
+                       struct error *error)
+{
+    struct stalled_send send = {client, error};
+    int result = host_channel_send_patiently(client->stream, data, size, send_keeps_waiting, &send);
+    return result == UV_EPIPE ? stream_ended(error) : result == 0;
+}
+
+static bool bytes_receive(struct agent_client *client, uint8_t *data, size_t size,
+                          struct error *error)
+{
+    for (size_t done = 0; done < size;) {
+        int64_t count = host_channel_read_some(client->stream, data + done, size - done);
+        if (count == 0)
+            return stream_ended(error);
+        if (count > 0)
+            done += (size_t)count;
+        else if (!keeps_waiting(client, error))
+            return false;
+    }
+    return true;
+}
+
+bool agent_send(struct agent_client *client, enum agent_frame_type type, const void *data,
+                size_t size, struct error *error)
 {
     uint8_t header[AGENT_HEADER_SIZE];
     if (size > AGENT_PAYLOAD_MAX)
         return error_set(error, ERR_TOO_LARGE, "an argument or variable may have at most %d KiB",
                          AGENT_PAYLOAD_MAX >> 10);
     agent_header_store(header, type, (uint32_t)size);
-    return (host_channel_send(stream, header, sizeof header, NULL, error) &&
-            (!size || host_channel_send(stream, data, size, NULL, error))) ||
-           lost(error);
+    return bytes_send(client, header, sizeof header, error) &&
+           bytes_send(client, data, size, error);
 }
 
-bool agent_send_numbers(uv_file stream, enum agent_frame_type type, uint32_t first, uint32_t second,
-                        struct error *error)
+bool agent_send_numbers(struct agent_client *client, enum agent_frame_type type, uint32_t first,
+                        uint32_t second, struct error *error)
 {
     uint8_t payload[8];
     agent_number_store(payload, first);
     agent_number_store(payload + 4, second);
-    return agent_send(stream, type, payload, type == AGENT_TERMINAL ? 8 : 4, error);
+    return agent_send(client, type, payload, type == AGENT_TERMINAL ? 8 : 4, error);
 }
 
-static bool texts_send(uv_file stream, enum agent_frame_type type, const char *const *texts,
-                       struct error *error)
+static bool texts_send(struct agent_client *client, enum agent_frame_type type,
+                       const char *const *texts, struct error *error)
 {
     for (; texts && *texts; texts++)
-        if (!agent_send(stream, type, *texts, strlen(*texts), error))
+        if (!agent_send(client, type, *texts, strlen(*texts), error))
             return false;
     return true;
+}
+
+static bool request_send(struct agent_client *client, const struct agent_request *request,
+                         struct error *error)
+{
+    if (!texts_send(client, AGENT_ARGUMENT, request->arguments, error))
+        return false;
+    if (!texts_send(client, AGENT_VARIABLE, request->variables, error))
+        return false;
+    if (!texts_send(client, AGENT_USER, (const char *[]){request->user, NULL}, error))
+        return false;
+    if (!texts_send(client, AGENT_DIRECTORY, (const char *[]){request->directory, NULL}, error))
+        return false;
+    if (request->timeout_s &&
+        !agent_send_numbers(client, AGENT_TIMEOUT, request->timeout_s * 1000, 0, error))
+        return false;
+    if (request->rows &&
+        !agent_send_numbers(client, AGENT_TERMINAL, request->rows, request->columns, error))
+        return false;
+    return agent_send(client, AGENT_START, NULL, 0, error);
 }
 
 bool agent_start(struct agent_client *client, const struct agent_request *request,
                  struct error *error)
 {
-    uv_file stream = client->stream;
-    return texts_send(stream, AGENT_ARGUMENT, request->arguments, error) &&
-           texts_send(stream, AGENT_VARIABLE, request->variables, error) &&
-           texts_send(stream, AGENT_USER, (const char *[]){request->user, NULL}, error) &&
-           texts_send(stream, AGENT_DIRECTORY, (const char *[]){request->directory, NULL}, error) &&
-           (!request->timeout_s ||
-            agent_send_numbers(stream, AGENT_TIMEOUT, request->timeout_s * 1000, 0, error)) &&
-           (!request->rows ||
-            agent_send_numbers(stream, AGENT_TERMINAL, request->rows, request->columns, error)) &&
-           agent_send(stream, AGENT_START, NULL, 0, error);
+    if (request_send(client, request, error))
+        return true;
+    /* The other end may have said why before it hung up. */
+    if (error->code == ERR_AGENT_LOST)
+        agent_step(client, error);
+    return false;
 }
 
 static bool frame_receive(struct agent_client *client, struct error *error)
 {
     uint8_t header[AGENT_HEADER_SIZE];
-    /* One byte comes whole or not at all, so a timeout loses nothing. */
-    while (!host_channel_receive(client->stream, header, 1, NULL,
-                                 client->gives_up ? SILENCE_CHECK_MS : 0, error)) {
-        if (!client->gives_up || error->code != ERR_CHANNEL_SILENT)
-            return lost(error);
-        if (client->gives_up(client->context))
-            return error_set(error, ERR_TIMED_OUT, "gave up waiting for the guest's agent");
-    }
-    unsigned patience_ms = client->gives_up ? MID_FRAME_PATIENCE_MS : 0;
-    if (!host_channel_receive(client->stream, header + 1, sizeof header - 1, NULL, patience_ms,
-                              error))
-        return lost(error);
+    if (!bytes_receive(client, header, sizeof header, error))
+        return false;
     client->type = header[0];
     client->size = agent_header_size(header);
     if (client->size > AGENT_PAYLOAD_MAX)
         return error_set(error, ERR_AGENT_LOST, "the guest's agent sent a frame that is too large");
     memset(client->payload, 0, 12); /* numbers that a short frame lacks */
     client->payload[client->size] = 0;
-    return host_channel_receive(client->stream, client->payload, client->size, NULL, patience_ms,
-                                error) ||
-           lost(error);
+    return bytes_receive(client, client->payload, client->size, error);
 }
 
 bool agent_step(struct agent_client *client, struct error *error)
@@ -114,21 +155,25 @@ bool agent_write(struct agent_client *client, const void *data, size_t size, str
 {
     for (size_t done = 0; done < size && !client->has_ended;) {
         size_t piece = size - done < INPUT_CHUNK ? size - done : INPUT_CHUNK;
-        /* After a failed send, what the guest said last is the better explanation. */
-        if (client->input_in_flight + piece <= AGENT_INPUT_WINDOW &&
-            agent_send(client->stream, AGENT_STDIN, (const char *)data + done, piece, error)) {
+        bool has_room = client->input_in_flight + piece <= AGENT_INPUT_WINDOW;
+        if (has_room && agent_send(client, AGENT_STDIN, (const char *)data + done, piece, error)) {
             client->input_in_flight += (uint32_t)piece;
             done += piece;
-        } else if (!agent_step(client, error)) {
-            return false;
+            continue;
         }
+        /* After a hang-up, the frames that are left tell how the command ended. */
+        if (has_room && error->code != ERR_AGENT_LOST)
+            return false;
+        if (!agent_step(client, error))
+            return false;
     }
     return true;
 }
 
 bool agent_finish(struct agent_client *client, struct error *error)
 {
-    agent_send(client->stream, AGENT_STDIN, NULL, 0, error);
+    if (!agent_send(client, AGENT_STDIN, NULL, 0, error) && error->code != ERR_AGENT_LOST)
+        return false;
     while (!client->has_ended)
         if (!agent_step(client, error))
             return false;

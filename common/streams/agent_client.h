@@ -18,9 +18,10 @@ struct agent_client {
     uv_file stream;
     /* Gets AGENT_STDOUT and AGENT_STDERR, and may be NULL. */
     bool (*output)(void *context, uint8_t type, const void *data, size_t size, struct error *error);
-    /* If set, it is asked a few times a second while the guest is silent. */
-    bool (*gives_up)(void *context);
     void *context;
+    /* If set, it is called a few times a second while the guest neither speaks nor listens. Its
+     * failure becomes that of the call. */
+    bool (*check)(struct agent_client *client, struct error *error);
 
     _Atomic uint32_t input_in_flight;
     bool has_ended, has_timed_out;
@@ -32,15 +33,15 @@ struct agent_client {
     uint8_t payload[AGENT_PAYLOAD_MAX + 1];
 };
 
-bool agent_send(uv_file stream, enum agent_frame_type type, const void *data, size_t size,
-                struct error *error);
-bool agent_send_numbers(uv_file stream, enum agent_frame_type type, uint32_t first, uint32_t second,
-                        struct error *error);
+bool agent_send(struct agent_client *client, enum agent_frame_type type, const void *data,
+                size_t size, struct error *error);
+bool agent_send_numbers(struct agent_client *client, enum agent_frame_type type, uint32_t first,
+                        uint32_t second, struct error *error);
 bool agent_start(struct agent_client *client, const struct agent_request *request,
                  struct error *error);
 
-/* Receives one frame and acts on it. A command that could not start fails with the code
- * "exec_failed" and an exit code, a broken stream with "agent_lost". */
+/* Receives one frame and acts on it. An AGENT_ERROR frame fails with ERR_EXEC_FAILED and sets the
+ * exit code. A broken stream fails with ERR_AGENT_LOST, whose cause is for the caller to find. */
 bool agent_step(struct agent_client *client, struct error *error);
 
 /* For a client with one thread. Input that the command does not wait for is dropped. */

@@ -4,10 +4,7 @@
 #include "daemon/snapshots/internal.h"
 #include "daemon/store/checkpoint.h"
 #include "daemon/store/folders.h"
-#include "daemon/vm/agent.h"
-
-/* A guest whose agent takes longer is introduced before its first command instead. */
-enum { INTRODUCTION_PATIENCE_S = 2 };
+#include "daemon/vm/identity.h"
 
 /* The parent's settings, with ports that the host chooses, and then the caller's changes. */
 static json_t *settings_derive(struct vm *parent, json_t *source, json_t *request,
@@ -83,6 +80,26 @@ static bool request_check(struct service *service, json_t *request, struct error
     return vm_name_is_free(service, name, error);
 }
 
+static void child_remove(struct vm *child)
+{
+    struct error error;
+    if (!vm_remove_locked(child, true, NULL, &error))
+        error_log(&error, "a fork that could not start is left over");
+}
+
+/* A fork that may share its parent's secrets is not handed out. */
+static bool child_await_identity(struct vm *child, struct caller *caller, struct error *error)
+{
+    if (vm_await_identity(child, caller, error))
+        return true;
+    struct error removed;
+    if (vm_lock_by_force(child, &removed)) {
+        child_remove(child);
+        vm_unlock(child);
+    }
+    return false;
+}
+
 struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct error *error)
 {
     if (!request_check(vm->service, request, error) || !vm_lock(vm, VM_USABLE, "fork", error))
@@ -91,20 +108,13 @@ struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct
     vm_unlock(vm);
     if (!child)
         return NULL;
-    bool has_memory = vm_phase(child) == PHASE_SAVED;
-    bool ok = vm_run(child, error) || error_prefix(error, "cannot start the fork %s", child->name);
-    struct error again;
-    if (!ok && !vm_remove_locked(child, true, NULL, &again))
-        error_log(&again, "a fork that could not start is left over");
+    bool ok = vm_run(child, error);
+    if (!ok)
+        child_remove(child);
     vm_unlock(child);
-    if (!ok) {
-        vm_release(child);
-        return NULL;
-    }
-    struct error unanswered;
-    uint64_t deadline = uv_hrtime() + INTRODUCTION_PATIENCE_S * NS_PER_S;
-    uv_file agent = has_memory ? vm_try_agent(child, deadline, caller, &unanswered) : -1;
-    if (agent >= 0)
-        vm_set_identity(child, agent, caller, &unanswered);
-    return child;
+    if (ok && child_await_identity(child, caller, error))
+        return child;
+    error_prefix(error, "cannot start the fork %s", child->name);
+    vm_release(child);
+    return NULL;
 }

@@ -13,23 +13,11 @@
 #include "daemon/store/base.h"
 #include "daemon/store/checkpoint.h"
 #include "daemon/store/warm_cache.h"
-#include "daemon/vm/agent.h"
+#include "daemon/vm/wait.h"
 
 struct warm_key {
     char text[33];
 };
-
-enum { AGENT_PATIENCE_S = 10 };
-
-/* The agent answers before a boot has ended, and every job would have to do the rest of it again.
- * This waits, for about five seconds at most, until the guest is nearly idle. */
-static const char settling_script[] =
-    "busy() { read -r _ user nice system _ </proc/stat; ticks=$((user + nice + system)); }\n"
-    "round=0; busy\n"
-    "while [ $((round += 1)) -le 25 ] && before=$ticks && sleep 0.2; do\n"
-    "    busy; [ $((ticks - before)) -gt 2 ] || break\n"
-    "done\n"
-    "sync\n";
 
 /* User data is meant to run in each new VM, and a --disk holds what the last one left. */
 static bool is_eligible(struct vm *vm)
@@ -149,19 +137,6 @@ static bool is_fit_to_cache(struct vm *vm, const struct warm_key *key)
            !checkpoint_state(vm->record) && !strcmp(key_of(vm).text, key->text);
 }
 
-static bool idle_await(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error)
-{
-    struct vm_condition ready = {.until = "ready", .timeout_s = timeout_s};
-    if (!vm_wait(vm, &ready, caller, error))
-        return false;
-    struct error later;
-    uv_file agent = vm_try_agent(vm, uv_hrtime() + AGENT_PATIENCE_S * NS_PER_S, caller, &later);
-    if (agent >= 0)
-        guest_script_run(agent, (const char *[]){"/bin/sh", "-c", settling_script, NULL}, caller,
-                         &later);
-    return true;
-}
-
 /* A start that cannot give the VM its ports and shares has failed, as a plain one would have. */
 static bool backends_hand_over(struct vm *vm, struct error *error)
 {
@@ -177,11 +152,12 @@ static bool backends_hand_over(struct vm *vm, struct error *error)
 static bool boot_finish(struct vm *vm, const struct warm_key *key, int64_t timeout_s,
                         struct caller *caller, struct error *error)
 {
-    bool is_ready = idle_await(vm, timeout_s, caller, error);
+    bool is_idle;
+    bool is_ready = vm_await_idle(vm, timeout_s, caller, &is_idle, error);
     struct error later;
     bool ok = vm_lock(vm, VM_ANY, "start", &later);
     if (ok) {
-        if (is_ready && is_fit_to_cache(vm, key))
+        if (is_ready && is_idle && is_fit_to_cache(vm, key))
             boot_cache(vm, key->text);
         ok = backends_hand_over(vm, &later);
         vm_unlock(vm);

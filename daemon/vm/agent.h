@@ -1,20 +1,53 @@
-/* The service's own use of a guest's agent. */
+/* Commands in a guest, through its agent. Nothing here needs the VM's lock. */
 #pragma once
 
-#include "daemon/vm/vm.h"
+#include "common/streams/agent_client.h"
+#include "daemon/vm/cause.h"
 
-/* One attempt of vm_open_agent(). It fails with "agent_lost" if no agent listens, and with
- * "timed_out" if the caller goes or the time, if not 0, reaches `deadline`. */
+/* One attempt of vm_open_agent(), which does not wait for the guest's identity. It fails with
+ * ERR_AGENT_LOST if no agent listens, and with ERR_TIMED_OUT at the deadline or if the caller, who
+ * may be NULL, goes. */
 uv_file vm_try_agent(struct vm *vm, uint64_t deadline, struct caller *caller, struct error *error);
 
-/* Neither needs the VM's lock. A copy's guest is told who it is, through its agent, before any
- * command. vm_set_identity() consumes `stream`. */
-bool vm_needs_identity(struct vm *vm);
-bool vm_set_identity(struct vm *vm, uv_file stream, struct caller *caller, struct error *error);
+/* The same for the service's own commands, which can do without the guest's shares. */
+uv_file vm_try_agent_unprepared(struct vm *vm, uint64_t deadline, struct error *error);
 
-/* Runs a command to its end, and consumes `stream`. A guest that cannot is no failure. */
-bool guest_script_run(uv_file stream, const char *const arguments[], struct caller *caller,
-                      struct error *error);
+/* The host's view of one command. The guest enforces a timeout too, but only while it runs. */
+struct agent_watch {
+    struct vm *vm;
+    struct caller *caller; /* may be NULL */
+    struct vm_boot boot;
+    _Atomic uint64_t deadline; /* 0 for none */
+    unsigned overdue_ms;       /* how long the guest has been silent since then */
+};
+
+void agent_watch_init(struct agent_watch *watch, struct vm *vm, struct caller *caller);
+void agent_watch_set_timeout(struct agent_watch *watch, uint32_t timeout_ms);
+
+/* To be called after each HOST_STALL_MS of silence. Fails if waiting on is in vain. */
+bool agent_watch_check(struct agent_watch *watch, struct error *error);
+
+/* For a stream that ended before its command: finds out why, which may take seconds. Fails. */
+bool agent_watch_explain_loss(struct agent_watch *watch, struct error *error);
+
+/* A client whose waits are watched. The caller sets its `output` and `context`. */
+struct agent_session {
+    struct agent_client client;
+    struct agent_watch watch;
+};
+
+void agent_session_init(struct agent_session *session, struct vm *vm, uv_file stream,
+                        struct caller *caller);
+bool agent_session_start(struct agent_session *session, const struct agent_request *request,
+                         struct error *error);
+
+/* After any call on the session has failed: adds the cause, if it was lost. Returns false. */
+bool agent_session_explain(struct agent_session *session, struct error *error);
+
+/* Runs a command of the service's own to its end, and consumes `stream`. Returns its exit code,
+ * with its complaint as the error unless that is 0; or -1 if it was cut off. */
+int vm_run_command(struct vm *vm, uv_file stream, const struct agent_request *request,
+                   struct caller *caller, struct error *error);
 
 /* Has a running guest flush its file systems, within a minute. It fails with ERR_NO_AGENT if no
  * agent listens, and with ERR_EXEC_FAILED if the guest's `sync` is missing or fails. */

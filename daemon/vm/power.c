@@ -49,6 +49,7 @@ static bool machine_start(struct vm *vm, struct error *error)
         json_decref(draft);
         return false;
     }
+    vm_identity_note_start(vm, vm_phase(vm) == PHASE_SAVED);
     json_t *before = vm_record(vm);
     record_set_phase(draft, PHASE_STARTED, NULL);
     bool ok = vm_commit(vm, draft, error) && vm_tell_worker(vm, "resume", error);

@@ -15,7 +15,6 @@
 
 /* How long output is awaited from processes that outlive the command. */
 #define STRAGGLER_PATIENCE_MS 1000
-#define TIMED_OUT_EXIT_CODE 124
 #define END_OF_TERMINAL_INPUT 4
 #define INPUT_CAPACITY (AGENT_INPUT_WINDOW + AGENT_PAYLOAD_MAX + 1)
 
@@ -46,7 +45,7 @@ static struct winsize window_of(const struct frame *frame)
 
 static bool refuse(const struct session *session, const char *text)
 {
-    frame_write_text(session->stream, AGENT_ERROR, 125, text);
+    frame_write_text(session->stream, AGENT_ERROR, AGENT_EXIT_FAILED, text);
     return false;
 }
 
@@ -195,7 +194,7 @@ static void exit_report(const struct session *session)
 {
     uint32_t number = WIFSIGNALED(session->status) ? (uint32_t)WTERMSIG(session->status) : 0;
     uint32_t code = number ? 128 + number : (uint32_t)WEXITSTATUS(session->status);
-    uint32_t report[] = {session->timed_out ? TIMED_OUT_EXIT_CODE : code, number,
+    uint32_t report[] = {session->timed_out ? AGENT_EXIT_TIMED_OUT : code, number,
                          session->timed_out};
     frame_write_numbers(session->stream, AGENT_EXIT, report, 3);
 }

@@ -110,6 +110,11 @@ bool overlapped_init(OVERLAPPED *call, uint64_t offset)
     return event != NULL;
 }
 
+bool overlapped_await(OVERLAPPED *call, DWORD timeout_ms)
+{
+    return WaitForSingleObject(event_of(call), timeout_ms) == WAIT_OBJECT_0;
+}
+
 int64_t overlapped_finish(HANDLE file, OVERLAPPED *call, BOOL done, DWORD timeout_ms)
 {
     DWORD count = 0, failure = done ? 0 : GetLastError();

@@ -45,6 +45,9 @@ PSECURITY_DESCRIPTOR security_parse(const char *format, ...)
 /* For a call that is waited for at once. The low bit of its event keeps it from a loop's port. */
 bool overlapped_init(OVERLAPPED *call, uint64_t offset);
 
+/* Whether a pending call has ended within the time. It is left pending otherwise. */
+bool overlapped_await(OVERLAPPED *call, DWORD timeout_ms);
+
 /* Waits for a call that returned `done`, and frees its event. The count, or libuv's error: UV_EOF
  * at the end, UV_ETIMEDOUT with nothing moved. */
 int64_t overlapped_finish(HANDLE file, OVERLAPPED *call, BOOL done, DWORD timeout_ms);
