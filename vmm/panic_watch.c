@@ -40,8 +40,11 @@ bool panic_watch_confirm(struct panic_watch *watch, struct board *board)
     watch->has_ended = false;
     for (unsigned i = 0; watch->message[0] && i < board->setup->config->cpus; i++) {
         struct x86_cpu_state cpu;
-        if (!board->engine->ops->get_cpu(board->engine, i, &cpu, &(struct error){0}) ||
-            cpu.apic.registers[APIC_SVR] & APIC_SVR_ENABLED)
+        struct error error;
+        bool is_known = board->engine->ops->get_cpu(board->engine, i, &cpu, &error);
+        if (!is_known)
+            error_log(&error, "cannot tell whether the guest has panicked");
+        if (!is_known || cpu.apic.registers[APIC_SVR] & APIC_SVR_ENABLED)
             watch->message[0] = '\0';
     }
     return watch->message[0];

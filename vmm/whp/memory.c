@@ -103,10 +103,11 @@ static bool tracking_change(struct whp *whp, struct whp_slot *slot, bool on, str
         return error_set(error, ERR_OUT_OF_MEMORY, "no memory to track the guest's writes");
     if (slot_map(whp, slot, error))
         return true;
-    struct error ignored;
+    struct error failure;
     free(slot->written);
     slot->written = NULL;
-    slot_map(whp, slot, &ignored);
+    if (!slot_map(whp, slot, &failure))
+        error_log(&failure, "cannot map the guest's memory again");
     return false;
 }
 

@@ -68,27 +68,38 @@ static void on_changed(void *context)
     }
 }
 
-/* The log has a limit, so that a guest cannot fill the host's disk. A failed write is ignored,
- * so that the guest runs on and the daemon's log is not flooded. */
-static void serial_log_append(uv_file log, const uint8_t *bytes, size_t size)
+/* The log has a limit, so that a guest cannot fill the host's disk. */
+static bool serial_log_append(uv_file log, const uint8_t *bytes, size_t size, struct error *error)
 {
     enum { LOG_LIMIT = 1 << 30 };
     static const char notice[] = "\r\n[berth: the serial log has reached 1 GiB and ends here]\r\n";
     static const char what[] = "the serial log";
-    struct error ignored;
     uint64_t used;
-    if (!descriptor_size(log, &used, what, &ignored) || used >= LOG_LIMIT)
-        return;
-    descriptor_write(log, bytes, size, DESCRIPTOR_POSITION, what, &ignored);
-    if (used + size >= LOG_LIMIT)
-        descriptor_write(log, notice, strlen(notice), DESCRIPTOR_POSITION, what, &ignored);
+    if (!descriptor_size(log, &used, what, error))
+        return false;
+    if (used >= LOG_LIMIT)
+        return true;
+    if (!descriptor_write(log, bytes, size, DESCRIPTOR_POSITION, what, error))
+        return false;
+    return used + size < LOG_LIMIT ||
+           descriptor_write(log, notice, strlen(notice), DESCRIPTOR_POSITION, what, error);
+}
+
+/* The guest runs on when its log cannot be written. Only the first failure in a row is logged. */
+static void serial_log_write(struct worker *worker, const uint8_t *bytes, size_t size)
+{
+    struct error error;
+    bool written = serial_log_append(worker->config.serial_log, bytes, size, &error);
+    if (!written && !worker->is_log_failing)
+        error_log(&error, "worker %d loses its guest's output", (int)uv_os_getpid());
+    worker->is_log_failing = !written;
 }
 
 static void on_serial_output(void *context, const uint8_t *bytes, size_t size)
 {
     struct worker *worker = context;
     if (worker->config.serial_log != MACHINE_NO_FILE)
-        serial_log_append(worker->config.serial_log, bytes, size);
+        serial_log_write(worker, bytes, size);
     worker_streams_send(&worker->consoles, bytes, size);
 }
 
@@ -282,7 +293,8 @@ bool worker_reply(uv_file connection, json_t *result, const struct error *error)
                         ? json_pack("{s:o}", "result", result)
                         : json_pack("{s:{s:s,s:o}}", "error", "code", error_code_name(error->code),
                                     "message", text_from(error->message));
-    bool sent = connection >= 0 && worker_message_send(connection, reply, NULL, &(struct error){0});
+    struct error caller_gone;
+    bool sent = connection >= 0 && worker_message_send(connection, reply, NULL, &caller_gone);
     json_decref(reply);
     return sent;
 }

@@ -13,7 +13,7 @@ struct worker {
     struct machine *machine; /* NULL before start */
     struct worker_streams watchers, consoles;
     unsigned confinement; /* HOST_CONFINED_ bits */
-    bool ending;
+    bool is_log_failing, ending;
 };
 
 struct worker_request {
