@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,21 +9,20 @@ from pathlib import Path
 import ledger
 import pytest
 from harness import GUESTS, Berth, eventually
-from ledger import EMPTY, SLOTS, Contents, assert_whole, digits_in, read, snapshots
+from ledger import (
+    EMPTY,
+    SLOTS,
+    Contents,
+    assert_whole,
+    digits_in,
+    read,
+    remove,
+    restore,
+    snapshots,
+    take,
+)
 
 RELEASED = Path(__file__).with_name("released_folders")
-
-
-def take(berth, name, snapshot, **options):
-    return berth.call("POST", f"/v1/vms/{name}/snapshots", {"name": snapshot, **options})
-
-
-def restore(berth, name, snapshot):
-    return berth.call("POST", f"/v1/vms/{name}/snapshots/{snapshot}/restore")
-
-
-def remove(berth, name, snapshot):
-    berth.call("DELETE", f"/v1/vms/{name}/snapshots/{snapshot}")
 
 
 @pytest.fixture
@@ -276,106 +274,6 @@ def test_folders_may_have_any_letters_and_long_paths(tmp_path):
         assert read(berth, "b") == read(berth, "a") == Contents("10000000", "10000000")
         disk.touch()
         assert str(disk) in berth.fails("snapshot", "restore", "a", "s")
-
-
-class Model:
-    """What each VM and each of its snapshots should hold, through random operations."""
-
-    def __init__(self, berth, seed):
-        self.berth, self.choice, self.names = berth, random.Random(seed), iter(range(10**6))
-        self.present, self.saved = {"a": Contents()}, set()
-        self.kept, self.parents, self.current = {"a": {}}, {"a": {}}, {"a": None}
-
-    def run(self, vm):
-        if vm in self.saved or self.present[vm].memory is None:
-            self.berth.call("POST", f"/v1/vms/{vm}/start")
-        self.saved.discard(vm)
-        self.present[vm] = self.present[vm].started()
-
-    def write(self, vm):
-        self.run(vm)
-        slot, digit = self.choice.choice(SLOTS), self.choice.choice([0, *range(10)])
-        self.present[vm] = self.present[vm].written(slot, digit)
-        assert read(self.berth, vm, f"{slot}{digit}") == self.present[vm]
-
-    def take(self, vm):
-        name = f"s{next(self.names)}"
-        take(self.berth, vm, name, live=self.choice.random() < 0.5)
-        self.kept[vm][name], self.parents[vm][name] = self.present[vm], self.current[vm]
-        self.current[vm] = name
-
-    def restore(self, vm, name=None):
-        if self.kept[vm]:
-            name = name or self.choice.choice(list(self.kept[vm]))
-            restore(self.berth, vm, name)
-            self.present[vm], self.current[vm] = self.kept[vm][name], name
-            self.saved.discard(vm)
-
-    def remove(self, vm):
-        if self.kept[vm]:
-            name = self.choice.choice(list(self.kept[vm]))
-            remove(self.berth, vm, name)
-            del self.kept[vm][name]
-            parent = self.parents[vm].pop(name)
-            self.parents[vm] = {k: parent if v == name else v for k, v in self.parents[vm].items()}
-            self.current[vm] = parent if self.current[vm] == name else self.current[vm]
-
-    def fork(self, vm):
-        if len(self.present) > 2:
-            return self.discard(self.choice.choice(list(self.present)))
-        name, source = f"v{next(self.names)}", self.choice.choice([None, *self.kept[vm]][-2:])
-        source = self.choice.choice([source, None])
-        self.berth("fork", vm, name, *(["--snapshot", source] if source else []))
-        self.present[name] = (self.kept[vm][source] if source else self.present[vm]).started()
-        self.kept[name], self.parents[name], self.current[name] = {}, {}, None
-
-    def move(self, vm):
-        archive = self.berth.request("GET", f"/v1/vms/{vm}/export").body
-        self.berth.call("DELETE", f"/v1/vms/{vm}?force")
-        if self.berth.call("POST", "/v1/import", archive)["state"] == "saved":
-            self.saved.add(vm)
-
-    def discard(self, vm):
-        self.berth.call("DELETE", f"/v1/vms/{vm}?force")
-        del self.present[vm]
-
-    def save(self, vm):
-        self.run(vm)
-        self.berth.call("POST", f"/v1/vms/{vm}/save")
-        self.saved.add(vm)
-
-    def kill(self, vm):
-        self.berth.call("POST", f"/v1/vms/{vm}/kill")
-        self.present[vm] = self.present[vm].stopped()
-        self.saved.discard(vm)
-
-    def step(self):
-        weights = {"write": 30, "take": 20, "restore": 8, "remove": 14, "fork": 7, "save": 4}
-        weights |= {"kill": 4, "move": 1}
-        [operation] = self.choice.choices(list(weights), list(weights.values()))
-        vm = self.choice.choice(list(self.present))
-        print(operation, vm)
-        getattr(self, operation)(vm)
-
-    def check(self):
-        assert_whole(self.berth)
-        for vm in self.present:
-            assert snapshots(self.berth, vm) == self.parents[vm]
-            assert self.berth.show(vm).get("snapshot") == self.current[vm]
-            self.write(vm)
-            for name in self.kept[vm]:
-                self.restore(vm, name)
-                self.write(vm)
-
-
-def test_random_operations_agree_with_a_model(berth, disk):
-    model = Model(berth, int(os.environ.get("BERTH_TEST_SEED", 1)))
-    for _ in range(int(os.environ.get("BERTH_ROUNDS", 2))):
-        for _ in range(50):
-            model.step()
-        model.check()
-    berth("rm", "--force", *model.present)
-    assert not list(berth.state.glob("vms/*"))
 
 
 def unpack_release(berth, name):
