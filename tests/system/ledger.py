@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import windows_host
 from harness import GUESTS, PATIENCE, Berth, eventually
 
 KERNEL = GUESTS / "ledger.elf"
@@ -90,6 +91,13 @@ def tamper(path: Path, offset: int, byte: int | None = None) -> None:
         file.seek(offset, whence)
         file.write(bytes([flipped if byte is None else byte]))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def damage(path: Path, offset: int) -> None:
+    """Flips a bit in one of Berth's own files. On Windows, only a new time stamp shows that."""
+    tamper(path, offset)
+    if windows_host.ENGINE:
+        path.touch()
 
 
 @dataclass(frozen=True)

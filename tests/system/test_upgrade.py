@@ -118,6 +118,29 @@ def test_vms_in_every_state_go_on_with_all_that_they_wrote(old, upgrade, tmp_pat
     assert [digits_in(disks[name]) for name in names] == expected
 
 
+def test_what_the_release_did_not_record_is_guarded_too(old, upgrade, tmp_path):
+    disk = ledger.boot(old, "saved", tmp_path)
+    old("save", "saved")
+    ledger.create(old, "used", image=str(ledger.blank(tmp_path / "image")), append="agent")
+    old("start", "used")
+    read(old, "used", "a7")
+    old("kill", "used")
+    (old.state / "vms/used/serial.log").unlink()
+    expiring = ledger.boot(old, "expiring", tmp_path)
+    take(old, "expiring", "s")
+    read(old, "expiring", "a1")
+    old("set", "expiring", "--ttl", "2s")
+    berth = upgrade(changes=["expiring"])
+
+    ledger.start_warm(berth, "used")
+    assert read(berth, "used").disk == "70000000" and not list(berth.state.glob("warm/*"))
+    berth("set", "saved", "--label", "a=b")  # waits until the VM is taken over
+    ledger.tamper(disk, -1)
+    assert ledger.refusal(berth, "POST", "saved/restore")[0] == "image_changed"
+    eventually(lambda: "expiring" not in ledger.states(berth))
+    assert digits_in(expiring) == "10000000"
+
+
 def test_a_released_worker_serves_the_small_calls(old, upgrade):
     old.boot_guest("a", "echo", "--keyboard", "on", until="ready")
     old.boot("firmware", "--firmware", "bios", "--memory", "64M")

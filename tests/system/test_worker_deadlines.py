@@ -39,7 +39,6 @@ def test_a_long_save_is_given_up_only_if_the_worker_does_nothing(berth, tmp_path
         assert (saving.result(PATIENCE).status == 200) == (mode == BUSY)
     if mode == BUSY:
         berth("restore", "a")
-    else:  # the worker finishes the save by itself, which leaves the guest paused
-        eventually(lambda: berth.run("resume", "a").returncode == 0)
+    eventually(lambda: berth.show("a")["state"] == "running")
     berth.type("a", "still here")
     berth.wait_for("a", "still here")

@@ -15,6 +15,7 @@ REASONS = {
         "test_worker.py*",
     ],
     "it tests what Linux alone has": [
+        "test_changed_files.py::test_files_that_have_not_changed_*",
         "test_clones.py::test_the_manuals_commands_work",
         "test_confinement.py*",
         "test_environment.py*",
