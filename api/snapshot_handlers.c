@@ -1,5 +1,6 @@
 /* Snapshots, forks and archives. */
 #include "api/handlers.h"
+#include "api/http/memory_budget.h"
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/snapshots/snapshots.h"
@@ -18,11 +19,21 @@ const struct field snapshot_body[] = {
 
 const struct field import_query[] = {{"name", FIELD_NAME, .traits = 0}, {0}};
 
+/* What these replies count against a token. The compressor's buffers grow with the host's CPUs, so
+ * an export's figure is only typical; it keeps one token to a few exports at a time. */
+enum { SNAPSHOT_DESCRIPTION_MEMORY = 1 << 10, EXPORT_MEMORY = 8 << 20 };
+
 bool handle_snapshot_list(struct request *request, struct error *error)
 {
-    (void)error;
-    return reply_json(request, 200,
-                      json_pack("{so}", "snapshots", vm_snapshots_describe(request->vm)));
+    json_t *snapshots = vm_snapshots_describe(request->vm);
+    size_t size = json_array_size(snapshots) * SNAPSHOT_DESCRIPTION_MEMORY;
+    if (size > MEMORY_FREE_FOR_EACH) {
+        json_decref(snapshots); /* it must not be held while waiting for room */
+        if (!request_reserve(request, size, error))
+            return false;
+        snapshots = vm_snapshots_describe(request->vm);
+    }
+    return reply_json(request, 200, json_pack("{so}", "snapshots", snapshots));
 }
 
 bool handle_snapshot_take(struct request *request, struct error *error)
@@ -65,6 +76,8 @@ bool handle_vm_verify(struct request *request, struct error *error)
 
 bool handle_vm_export(struct request *request, struct error *error)
 {
+    if (!request_reserve(request, EXPORT_MEMORY, error))
+        return false;
     reply_begin(request, TYPE_BYTES);
     return vm_export(request->vm, &request->caller, error);
 }

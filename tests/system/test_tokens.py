@@ -1,9 +1,10 @@
 """Revoking a token ends all that it opened, and a token can hold only so much memory."""
 
+import base64
 import contextlib
 import json
 import re
-import select
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -177,19 +178,18 @@ def test_a_request_that_waits_too_long_for_memory_is_refused(berth):
     remote = Remote(berth, idle_timeout="2s")
     berth.boot_guest("vm", "echo")
     # A wait holds the memory of its body until it ends.
-    head = remote.head("read-only", "GET /v1/vms/vm/wait?for=stopped", f"Content-Length: {MIB}")
+    head = remote.head("operator", "GET /v1/vms/vm/wait?for=stopped", f"Content-Length: {MIB}")
     with contextlib.ExitStack() as held:
-        connections = [held.enter_context(remote.connect()) for _ in range(BUDGET // MIB)]
-        with ThreadPoolExecutor(len(connections)) as pool:
-            list(pool.map(lambda one: one.sendall(head + padded(MIB)), connections))
 
-        def first_answer():
-            for connection in select.select(connections, [], [], 1)[0]:
-                connection.settimeout(0.01)  # it may have only a TLS ticket to read
-                with contextlib.suppress(TimeoutError):
-                    return connection.recv(65536)
+        def export_after_more_waits():
+            for _ in range(8):
+                with contextlib.suppress(OSError):  # on a busy host, it may be dropped as idle
+                    held.enter_context(remote.connect()).sendall(head + padded(MIB))
+            reply = remote.request("operator", "GET", "/v1/vms/vm/export")
+            return reply.status != 200 and reply.json["code"]
 
-        assert eventually(first_answer).startswith(b"HTTP/1.1 429")
+        assert eventually(export_after_more_waits) == "too_many_requests"
+        assert remote.request("admin", "GET", "/v1/vms/vm/export").status == 200
 
 
 def test_slow_readers_share_a_large_document(berth):
@@ -208,3 +208,58 @@ def test_slow_readers_share_a_large_document(berth):
             assert connection.recv(12) == b"HTTP/1.1 200"
         assert reply_of(connections[0]).json["labels"] == labels
     assert peak_memory(berth) - before < 24 * MIB
+
+
+def test_a_long_list_of_snapshots_is_whole(remote):
+    remote.berth("create", "many", "--kernel", GUESTS / "echo.elf")
+    names = [f"s{number}" for number in range(70)]
+    for name in names:
+        remote.berth.call("POST", "/v1/vms/many/snapshots", {"name": name})
+    listed = remote.request("read-only", "GET", "/v1/vms/many/snapshots").json["snapshots"]
+    assert [snapshot["name"] for snapshot in listed] == names
+
+
+@pytest.fixture(scope="module")
+def guest(remote, busybox):
+    remote.berth.boot("guest", *busybox.flags, "--memory", "192M", "--network", "none")
+    return lambda script: remote.berth("exec", "guest", "--", "sh", "-c", script)
+
+
+@pytest.mark.parametrize("way", ["stream", "call"])
+def test_revoking_a_token_kills_its_commands(remote, guest, way):
+    token, command = remote.token(way), ["sleep", "7654"]
+    with contextlib.ExitStack() as held:
+        if way == "stream":
+            client = remote.client(token)
+            held.enter_context(client.popen("exec", "guest", "--", *command, stdin=subprocess.PIPE))
+        else:
+            body = json.dumps({"command": command}).encode()
+            head = remote.head(token, "POST /v1/vms/guest/exec", f"Content-Length: {len(body)}")
+            held.enter_context(remote.connect()).sendall(head + body)
+        eventually(lambda: "7654" in guest("ps"))
+        remote.berth("token", "rm", way)
+        eventually(lambda: "7654" not in guest("ps"))
+
+
+def test_a_long_output_is_encoded_as_a_short_one_is(remote, guest):
+    data = ('€"\\\x01😀é\n' * 20000).encode() + b"\xff\x80\x80\x80\x80" * 6000 + b"\xe2\x82"
+    remote.berth.call("PUT", "/v1/vms/guest/files?path=/tmp/data", data)
+    command = {"command": ["sh", "-c", "cat /tmp/data; echo short >&2; exit 3"]}
+    text = remote.request("operator", "POST", "/v1/vms/guest/exec", command).json
+    assert text["stdout"] == data[:-30002].decode() + "\ufffd" * 30002
+    assert (text["stderr"], text["exit_code"], text["truncated"]) == ("short\n", 3, False)
+    command["encoding"] = "base64"
+    coded = remote.request("operator", "POST", "/v1/vms/guest/exec", command).json
+    assert base64.b64decode(coded["stdout"], validate=True) == data
+
+
+def test_an_output_is_not_multiplied(berth, busybox):
+    remote = Remote(berth)
+    berth.boot("vm", *busybox.flags, "--memory", "192M", "--network", "none")
+    before = peak_memory(berth)
+    line = "x" * 1023 + "\n"
+    script = f"yes {line.strip()} | head -c {MIB} >/tmp/x; for _ in $(seq 17); do cat /tmp/x; done"
+    command = {"command": ["sh", "-c", script]}
+    outcome = remote.request("operator", "POST", "/v1/vms/vm/exec", command).json
+    assert outcome["truncated"] and outcome["stdout"] == line * (16 * MIB // len(line))
+    assert peak_memory(berth) - before < 32 * MIB
