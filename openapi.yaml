@@ -245,7 +245,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/Name"}]
     post:
       operationId: stopVm
-      summary: Press the power button and wait until the guest is off
+      summary: Press the power button every two seconds until the guest is off
       description: A guest that does not obey in time is left running, and the code is timed_out.
       requestBody:
         content:

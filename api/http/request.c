@@ -194,9 +194,11 @@ static void tunnel_run(void *context, struct MHD_Connection *connection, void *r
     struct exchange *exchange = context;
     if (exchange->tunnel_filter)
         exchange->tunnel_filter->observe(exchange->tunnel_filter, early, early_size);
-    if (!early_size ||
-        host_channel_send(exchange->tunnel, early, early_size, NULL, &(struct error){0}))
+    struct error error;
+    if (!early_size || host_channel_send(exchange->tunnel, early, early_size, NULL, &error))
         host_sockets_relay(socket, exchange->tunnel, exchange->tunnel_filter);
+    else
+        error_log(&error, "cannot pass on the start of a stream");
     file_close(exchange->tunnel);
     exchange->tunnel = -1;
     MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
