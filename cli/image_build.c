@@ -7,7 +7,6 @@
 #include "common/text.h"
 
 enum { SCRIPT_LIMIT = 100 << 10 }; /* it travels as one argument */
-enum { STOP_ATTEMPTS = 30 };
 
 /* Its arguments are the user's script, which may be empty, and the packages. */
 static const char guest_script[] =
@@ -121,17 +120,9 @@ static bool result_keep(struct invocation *invocation, const char *vm, struct er
                          "the build ended with status %d; no image is made", invocation->exit_code);
     struct invocation step = {.client = invocation->client,
                               .operands = {vm, invocation->operands[1]},
-                              .options = json_pack("{ss}", "timeout", "20s"),
+                              .options = json_pack("{ss}", "timeout", "10m"),
                               .wants_json = invocation->wants_json};
-    /* After a short script, the guest may not yet be listening to its power button. */
-    json_t *stopped = NULL;
-    for (int press = 0; !stopped && press < STOP_ATTEMPTS; press++) {
-        stopped = invocation_call_vm(&step, "POST", "stop", NULL, step.options, error);
-        if (!stopped && error->code == ERR_WRONG_STATE && press > 0)
-            stopped = json_null(); /* it got there between two presses */
-        else if (!stopped && error->code != ERR_TIMED_OUT)
-            break;
-    }
+    json_t *stopped = invocation_call_vm(&step, "POST", "stop", NULL, step.options, error);
     json_object_clear(step.options);
     bool ok = stopped && run_image_commit(&step, error);
     json_decref(stopped);
