@@ -68,16 +68,18 @@ def test_a_read_only_token_changes_nothing_and_reaches_into_no_guest(remote):
     [
         {"kernel": KERNEL},
         {"initrd": KERNEL},
-        {"image": KERNEL},
+        {"image": "DISK"},
         {"allow_backing": str(GUESTS)},
-        {"disks": [{"file": KERNEL, "readonly": True}]},
+        {"disks": [{"file": "DISK", "readonly": True}]},
         {"shares": [{"folder": str(GUESTS), "mount_point": "/mnt"}]},
         {"publish": [{"guest_port": 22}]},
         {"allow_host": [22]},
     ],
     ids=lambda settings: next(iter(settings)),
 )
-def test_only_an_admin_names_host_paths_and_ports(remote, settings):
+def test_only_an_admin_names_host_paths_and_ports(remote, settings, tmp_path):
+    (tmp_path / "disk").write_bytes(bytes(1 << 20))
+    settings = json.loads(json.dumps(settings).replace("DISK", str(tmp_path / "disk")))
     definition = {"name": "new", "image": "blank", **settings}
     for reply in (
         remote.request("operator", "POST", "/v1/vms", definition),
