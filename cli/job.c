@@ -168,7 +168,9 @@ bool job_run(struct invocation *invocation, job_finisher *finish, struct error *
     uv_random(NULL, NULL, &number, sizeof number, 0, NULL);
     json_object_set_new(settings, "name", json_sprintf("run-%012llx", number >> 16));
     const char *name = text_member(settings, "name", "");
-    keeper.vm = (struct job_vm){name, .has_lease = !json_object_get(settings, "ttl")};
+    keeper.vm =
+        (struct job_vm){name, .has_disks = json_array_size(json_object_get(settings, "disks")) > 0,
+                        .has_lease = !json_object_get(settings, "ttl")};
     if (keeper.vm.has_lease)
         json_object_set_new(settings, "ttl", json_integer(LEASE_S));
     if (!keeper_start(&keeper, error))

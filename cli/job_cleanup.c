@@ -116,6 +116,21 @@ bool job_vm_keep(struct client *client, const struct job_vm *vm, struct error *e
     return error_append(error, ": %s", cause.message);
 }
 
+/* Without a user's disk, force drops nothing from a live VM that a kill would not, and is quicker.
+ */
+static bool vm_delete(struct client *client, const struct job_vm *vm, bool is_live,
+                      struct error *error)
+{
+    struct path path = client_path("vms", vm->name, NULL);
+    if (is_live && !vm->has_disks)
+        return call_discarding(client, "DELETE", path, json_pack("{sb}", "force", true), NULL,
+                               error);
+    struct path kill = client_path("vms", vm->name, "kill");
+    if (is_live && !call_discarding(client, "POST", kill, NULL, NULL, error))
+        return false;
+    return call_discarding(client, "DELETE", path, NULL, NULL, error);
+}
+
 bool job_vm_remove(struct client *client, const struct job_vm *vm, struct error *error)
 {
     /* Between two calls, the VM may be started or saved. */
@@ -127,11 +142,7 @@ bool job_vm_remove(struct client *client, const struct job_vm *vm, struct error 
             error_set(error, ERR_WRONG_STATE, "it is saved, and `berth restore` continues it");
             break;
         }
-        bool ok = state != JOB_LIVE ||
-                  call_discarding(client, "POST", client_path("vms", vm->name, "kill"), NULL, NULL,
-                                  error);
-        ok = ok && call_discarding(client, "DELETE", client_path("vms", vm->name, NULL), NULL, NULL,
-                                   error);
+        bool ok = vm_delete(client, vm, state == JOB_LIVE, error);
         if (ok || error->code == ERR_VM_NOT_FOUND)
             return true;
         if (error->code != ERR_WRONG_STATE)

@@ -5,6 +5,7 @@
 
 struct job_vm {
     const char *name;
+    bool has_disks;
     bool has_lease; /* its time to live is the command's own, and not the user's */
 };
 
