@@ -94,12 +94,11 @@ static void rsa_encode(const EVP_PKEY *key, struct blob *public, struct blob *pr
 
 /* An RSA key takes some tenths of a second even here, so the next one is made ahead of need. */
 static struct {
-    uv_once_t once;
     uv_mutex_t lock;
     uv_thread_t thread;
     bool has_thread;
     EVP_PKEY *key; /* the thread's, until it has been joined */
-} spare = {.once = UV_ONCE_INIT};
+} spare;
 
 static void spare_init(void)
 {
@@ -115,7 +114,8 @@ static void spare_generate(void *unused)
 /* A caller that finds another waiting for the spare makes its own key meanwhile. */
 static EVP_PKEY *rsa_generate(void)
 {
-    uv_once(&spare.once, spare_init);
+    static uv_once_t once = UV_ONCE_INIT;
+    uv_once(&once, spare_init);
     if (uv_mutex_trylock(&spare.lock) != 0)
         return EVP_RSA_gen(RSA_BITS);
     if (spare.has_thread)

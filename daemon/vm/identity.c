@@ -36,6 +36,7 @@ static void generation_begin(struct vm_identity *identity)
     identity->generation++;
     identity->is_tracked = true;
     identity->is_adopted = identity->is_copy_done = identity->is_unanswered = false;
+    identity->is_worker_stuck = false;
     identity->first_time = identity->next_time = 0;
 }
 
@@ -93,7 +94,10 @@ static void attempt_note_silence(struct vm *vm, bool is_copy, const struct error
     uint64_t now = uv_hrtime(), longest = ATTEMPT_INTERVAL_MAX_S * NS_PER_S;
     identity->first_time = identity->first_time ? identity->first_time : now;
     uint64_t waited = now - identity->first_time;
-    identity->next_time = now + (waited / 50 < longest ? waited / 50 : longest);
+    /* Many guests have no agent, but a copy serves its origin's keys until it is reached. */
+    uint64_t interval = waited / (is_copy ? 50 : 10);
+    identity->next_time = now + (interval < longest ? interval : longest);
+    identity->is_worker_stuck = error->code == ERR_WORKER_UNREACHABLE;
     identity->is_unanswered = error->code == ERR_AGENT_LOST;
     if (error->code == ERR_NO_AGENT) {
         script_finish(vm, is_copy, is_copy ? error : NULL);
@@ -132,7 +136,7 @@ static void script_attempt(struct vm *vm)
     }
 
     identity->is_under_way = true;
-    identity->is_unanswered = false;
+    identity->is_unanswered = identity->is_worker_stuck = false;
     service_unlock(vm->service);
     int status = identity_script_run(vm, stream, occasion, &error);
     service_lock(vm->service);
@@ -218,6 +222,8 @@ enum identity_progress vm_identity_poll(struct vm *vm, struct error *error)
                   identity->failure.message);
     } else if (is_script_due(vm) || !identity->is_tracked) {
         progress = identity->is_under_way ? IDENTITY_UNDER_WAY : IDENTITY_AWAITS_AGENT;
+        if (identity->is_worker_stuck)
+            progress = IDENTITY_AWAITS_WORKER;
         identity->awaited_until = uv_hrtime() + AWAITED_MS * NS_PER_MS;
         if (!identity->has_thread && is_running(vm)) {
             vm_mark_dirty(vm);
@@ -250,7 +256,7 @@ bool vm_await_identity(struct vm *vm, struct caller *caller, struct error *error
             return true;
         if (caller->is_gone(caller) || has_no_listener(vm))
             return true;
-        if (progress == IDENTITY_AWAITS_AGENT && deadline_has_passed(agent_deadline))
+        if (progress != IDENTITY_UNDER_WAY && deadline_has_passed(agent_deadline))
             return true;
         if (deadline_has_passed(deadline))
             break;

@@ -13,15 +13,16 @@ struct vm;
 
 /* Under the service's lock. A VM begins with zeros. */
 struct vm_identity {
-    bool is_tracked;     /* this daemon has seen the guest run */
-    bool is_adopted;     /* it was already running then */
-    bool is_boot_due;    /* the script has not run since the guest booted */
-    bool is_copy_done;   /* the copy has its identity, though perhaps not yet on its disk */
-    bool has_thread;     /* the background thread is at work */
-    bool is_under_way;   /* that has reached the agent */
-    bool is_unanswered;  /* no agent listened at the latest attempt */
-    bool has_failure;    /* nobody has been told of `failure` yet */
-    unsigned generation; /* counts starts and reboots, after which an attempt's result is void */
+    bool is_tracked;      /* this daemon has seen the guest run */
+    bool is_adopted;      /* it was already running then */
+    bool is_boot_due;     /* the script has not run since the guest booted */
+    bool is_copy_done;    /* the copy has its identity, though perhaps not yet on its disk */
+    bool has_thread;      /* the background thread is at work */
+    bool is_under_way;    /* that has reached the agent */
+    bool is_unanswered;   /* no agent listened at the latest attempt */
+    bool is_worker_stuck; /* the worker did not answer the latest attempt */
+    bool has_failure;     /* nobody has been told of `failure` yet */
+    unsigned generation;  /* counts starts and reboots, after which an attempt's result is void */
     int64_t reboots;
     uint64_t first_time, next_time; /* of attempts */
     uint64_t awaited_until;         /* until then, attempts follow each other quickly */
@@ -35,6 +36,7 @@ void vm_identity_note_start(struct vm *vm, bool is_restore);
 void vm_identity_reconcile(struct vm *vm);
 
 enum identity_progress {
+    IDENTITY_AWAITS_WORKER,
     IDENTITY_AWAITS_AGENT,
     IDENTITY_UNDER_WAY,
     IDENTITY_DONE,

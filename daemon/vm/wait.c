@@ -65,6 +65,14 @@ static bool is_transient(const struct error *error)
            error->code == ERR_WRONG_STATE || error->code == ERR_WORKER_GONE;
 }
 
+static bool worker_check(struct vm *vm, struct error *error)
+{
+    json_t *status = vm_call_worker(vm, "reach the agent of", "status", NULL, error);
+    bool answers = status;
+    json_decref(status);
+    return answers || is_transient(error);
+}
+
 /* Waits through a user's pause. */
 static uv_file agent_await(struct vm *vm, int64_t timeout_s, struct caller *caller,
                            struct error *error)
@@ -77,6 +85,8 @@ static uv_file agent_await(struct vm *vm, int64_t timeout_s, struct caller *call
                 return -1;
             progress = vm_identity_poll(vm, error);
             if (progress == IDENTITY_FAILED)
+                return -1;
+            if (progress == IDENTITY_AWAITS_WORKER && !worker_check(vm, error))
                 return -1;
             if (progress == IDENTITY_DONE) {
                 uv_file stream = vm_try_agent(vm, deadline, caller, error);

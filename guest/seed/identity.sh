@@ -102,6 +102,14 @@ write_keys() {
     [ ! -e $key ] || rm -f $key $key.pub 2>/dev/null || put $key ''
 }
 
+# A copy of memory is a new instance to cloud-init when it first starts from cold, perhaps weeks
+# later. This tells cloud-init that the instance has its keys already.
+protect_keys() {
+    [ -e /var/lib/cloud/instance/sem/config_ssh ] || return 0
+    semaphores=/var/lib/cloud/instances/$id/sem
+    mkdir -p "$semaphores" 2>/dev/null && printf '' >"$semaphores/config_ssh"
+}
+
 # On SIGHUP, sshd stops listening, starts anew and then writes its pid file again.
 reload_sshd() {
     if find_sshd; then
@@ -180,6 +188,7 @@ fi
 
 if [ -n "$types" ]; then
     write_keys
+    protect_keys
     reload_sshd
 fi
 if [ "$occasion" = copy ]; then

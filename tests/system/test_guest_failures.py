@@ -186,6 +186,13 @@ def test_a_stream_without_an_upgrade_is_refused_before_any_wait(berth):
     assert berth.request("GET", "/v1/vms/a/exec?wait=1").status == 426
 
 
+def test_a_stopped_worker_is_named_to_those_who_wait_for_the_agent(berth):
+    berth.boot_guest("a", "echo")
+    pid = berth.show("a")["worker"]["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    assert f"kill -CONT {pid}" in berth.fails("wait", "a")
+
+
 def test_stop_straight_after_start_stops_the_guest(service):
     service.boot("early", "--image", "busybox", *MACHINE)
     service("stop", "early", "--timeout", PATIENCE - 10)

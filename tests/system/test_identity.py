@@ -1,11 +1,14 @@
 """Each guest has its own host name, machine id and SSH host keys, once and in time."""
 
+import contextlib
+import os
 import resource
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import eventually
+from island import Island
 
 MACHINE = ["--memory", "256M", "--network", "none"]
 KEY_TYPES = ("ed25519", "ecdsa", "rsa")
@@ -165,3 +168,26 @@ def test_a_real_sshd_serves_each_guests_own_keys(berth, linux_guest):
     berth("wait", "second", "--timeout", 280)
     shell(berth, "second", "systemctl start ssh")
     assert shell(berth, "second", look).split() == [second[0], "mine", *second[2:]]
+
+
+@pytest.mark.skipif(
+    not os.environ.get("BERTH_LONG_TESTS"), reason="set BERTH_LONG_TESTS=1 to boot cloud-init twice"
+)
+def test_a_cloud_guests_fork_keeps_its_new_keys_from_cold(berth, linux_guest, tmp_path):
+    guest = linux_guest("debian-cloud")
+    look = """cloud-init status --wait >/dev/null || true; sudo true 2>&1; hostname
+        ssh-keyscan -T 100 -t ed25519 localhost 2>/dev/null | grep -v '^#' | cut -d' ' -f3"""
+    with contextlib.closing(Island(tmp_path)) as island:
+        berth.wrapper = island.enter
+        berth.restart_daemon()
+        berth.boot("first", *guest.flags, "--image", guest.disk, "--cloud-init=on")
+        berth("wait", "first", "--timeout", 280)
+        first = shell(berth, "first", look).split()
+        berth("fork", "first", "second")
+        berth("rm", "--force", "first")
+        second = shell(berth, "second", look).split()
+        assert (first[0], second[0]) == ("first", "second") and first[1:] != second[1:]
+        berth("stop", "second", "--timeout", 280)
+        berth("start", "second")
+        berth("wait", "second", "--timeout", 280)
+        assert shell(berth, "second", look).split() == second and len(second) == 2

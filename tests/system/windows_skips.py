@@ -47,6 +47,7 @@ REASONS = {
         "test_gpu.py::test_greedy_tokens_*",
         "test_gpu.py::test_llama_server_*",
         "test_guest_failures.py::test_a_full_host_disk_*",
+        "test_guest_failures.py::test_a_stopped_worker_*",
         "test_guest_links.py::test_cp_copies_*",
         "test_guest_links.py::test_shares_behave_*",
         "test_host_trouble.py::*descriptors*",
