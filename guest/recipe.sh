@@ -23,6 +23,7 @@ cached() {
         "$@" "$built.partial"
         rm -rf "$built.old"
         [ ! -d "$built" ] || mv "$built" "$built.old"
+        touch "$built.partial" # unpacking a package gives the folder the date of the package
         mv "$built.partial" "$built"
         rm -rf "$built.old"
     fi

@@ -12,7 +12,7 @@ from gpu_rig import unpack
 from harness import eventually, kernel_warnings
 from screen import lit_pixels
 
-PROMPT = "root@berth:~# "
+PROMPT = ":~# "
 CONTROLLERS = ["nvme", "scsi", "sata"]
 VARIABLE = "/sys/firmware/efi/efivars/Berth-11111111-2222-3333-4444-555555555555"
 
@@ -131,9 +131,12 @@ def check_platform(berth):
 
 
 def test_debian_under_the_bios_that_its_disk_calls_for(berth, grub_disk):
-    berth.boot("vm", "--image", grub_disk, "--cpus", 2, "--memory", "3G", until=PROMPT)
+    flags = ["--cpus", 2, "--memory", "3G", "--disk-size", "8G"]
+    berth.boot("vm", "--image", grub_disk, *flags, until=PROMPT)
     assert berth.show("vm")["detected_firmware"] == "bios"
     check_platform(berth)
+    berth.shell("vm", "systemctl is-system-running --wait")
+    assert berth.shell("vm", "df -BG --output=size /").split()[-1] == "8G"
 
 
 def test_debian_under_uefi_outlives_its_firmware_files(berth, grub_disk, tmp_path):
