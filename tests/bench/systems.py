@@ -61,7 +61,7 @@ class System(ABC):
     def _launch(self, machine: Machine) -> Shell: ...
 
     def _log_in(self, console: Shell) -> None:
-        console.expect(r"root@berth:~# ")
+        console.expect(r":~# ")
         console.run("systemctl is-system-running --wait || true")
 
     def start(self, machine: Machine) -> Shell:

@@ -55,7 +55,7 @@ def guest(shared_berth, linux_guest, tmp_path_factory):
     debian = linux_guest("bench")
     flags = [flag for *_, option in disks for flag in ("--disk", option)]
     flags += ["--image", debian.disk, "--cpus", 2, *debian.flags]
-    shared_berth.boot("vm", *flags, until="root@berth:~# ")
+    shared_berth.boot("vm", *flags, until=":~# ")
     listing = shared_berth.shell("vm", "udevadm settle; lsblk -bdnpro SIZE,NAME")
     by_size = dict(line.split() for line in listing.splitlines())
     return Guest(
