@@ -91,6 +91,8 @@ static bool request_send(struct agent_client *client, const struct agent_request
         return false;
     if (!texts_send(client, AGENT_DIRECTORY, (const char *[]){request->directory, NULL}, error))
         return false;
+    if (!texts_send(client, AGENT_IDENTITY, (const char *[]){request->identity, NULL}, error))
+        return false;
     if (request->timeout_s &&
         !agent_send_numbers(client, AGENT_TIMEOUT, request->timeout_s * 1000, 0, error))
         return false;

@@ -12,6 +12,7 @@ struct agent_request {
     const char *user, *directory;                    /* NULL for root, and for the user's home */
     uint32_t timeout_s;                              /* 0 for none */
     uint32_t rows, columns;                          /* 0 for no terminal */
+    const char *identity; /* see AGENT_IDENTITY; NULL for any other command */
 };
 
 struct agent_client {

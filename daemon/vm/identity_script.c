@@ -1,5 +1,6 @@
 #include "daemon/vm/identity_script.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "daemon/vm/agent.h"
@@ -62,6 +63,9 @@ int identity_script_run(struct vm *vm, uv_file stream, enum identity_occasion oc
         "/bin/sh",         "-c", script, "identity", occasions[occasion], vm->name,
         record_id(record), NULL};
     struct agent_request request = {arguments, .timeout_s = IDENTITY_SCRIPT_TIMEOUT_S};
+    char identity[2 * NAME_LIMIT];
+    snprintf(identity, sizeof identity, "%s %s", vm->name, record_id(record));
+    request.identity = occasion == OCCASION_COPY ? identity : NULL;
     int status = vm_run_command(vm, stream, &request, NULL, error);
     if (status == EXIT_WANTS_KEYS || status == EXIT_WANTS_KEYS_WITH_RSA)
         status = script_run_with_keys(vm, request, status == EXIT_WANTS_KEYS_WITH_RSA, error);

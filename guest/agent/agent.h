@@ -52,6 +52,7 @@ struct request {
     char **variables;
     char *user;
     char *directory;
+    char *identity;
     uint32_t timeout_ms;
     bool terminal;
     struct winsize window;
@@ -70,6 +71,9 @@ struct command_failure {
 
 bool command_start(const struct request *request, struct command *command,
                    struct command_failure *failure);
+
+/* Gives a copy its identity, from "NAME ID". False if that is left to the host's script. */
+bool identity_set(const char *text);
 
 /* Serves one request. It takes over the calling process, which should then exit. */
 void session_run(int stream, struct frame *frame);

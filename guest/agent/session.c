@@ -66,6 +66,7 @@ static bool request_read(struct session *session)
         case AGENT_VARIABLE: *variable++ = strdup(text); break;
         case AGENT_USER: request->user = strdup(text); break;
         case AGENT_DIRECTORY: request->directory = strdup(text); break;
+        case AGENT_IDENTITY: request->identity = strdup(text); break;
         case AGENT_TIMEOUT: request->timeout_ms = frame_number(frame, 0); break;
         case AGENT_TERMINAL:
             request->terminal = true;
@@ -214,6 +215,10 @@ static void session_serve(struct session *session)
 {
     struct command *command = &session->command;
     struct command_failure failure;
+    if (session->request.identity && identity_set(session->request.identity)) {
+        exit_report(session);
+        return;
+    }
     int children = children_watch();
     if (!command_start(&session->request, command, &failure)) {
         frame_write_text(session->stream, AGENT_ERROR, failure.exit_code, failure.text);

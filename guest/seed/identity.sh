@@ -5,7 +5,7 @@
 #
 # A copy's first command waits for it, so it starts as few programs as it can. If it needs SSH host
 # keys, it changes nothing and exits with 100, or 101 to include RSA. It is then run again with the
-# variables private_TYPE and public_TYPE.
+# variables private_TYPE and public_TYPE. guest/agent/identity.c does the plainest case without it.
 occasion=$1 name=$2 id=$3
 # Holds the host name that Berth gave and, once a copy has its identity, its VM's id.
 marker=/etc/.berth-identity

@@ -81,6 +81,23 @@ def test_forks_get_their_own_and_the_origin_keeps_its(service, tmp_path):
     assert shell(service, "origin", look) == "origin\nsecret\n"
 
 
+def test_the_agent_alone_does_what_the_script_would(service):
+    """Without keys and hooks it needs no shell, and so it works with /bin/sh gone."""
+    journal = "/var/log/journal/$(cat /etc/machine-id)"
+    shell(service, "origin", f"mkdir -p {journal}; echo entry >{journal}/file")
+    look = f"hostname; cd /etc; cat hostname hosts machine-id .berth-identity {journal}/file"
+    service("fork", "origin", "scripted")
+    shell(service, "origin", "rm -r /etc/ssh /etc/berth; mv /bin/sh /sbin/sh")
+    service("fork", "origin", "plain")
+    seen = []
+    for name in ("scripted", "plain"):
+        uuid, text = service.show(name)["id"], shell(service, name, look)
+        seen.append(
+            text.replace(name, "NAME").replace(uuid, "ID").replace(uuid.replace("-", ""), "M")
+        )
+    assert seen == ["NAME\nNAME\n::1 localhost\n127.0.1.1 NAME\nM\nNAME ID\nentry\n"] * 2
+
+
 def test_it_happens_unasked_and_once(service, tmp_path):
     service("export", "origin", tmp_path / "archive")
     for name in ("unasked", "raced"):
