@@ -64,7 +64,10 @@ static void registers_check(const uint64_t steps[32][LANES], uint64_t rounds)
 
 static void count_for_ever(void)
 {
-    unsigned cpu = cpuid(1, 0).ebx >> 24;
+    /* Any distinct number will do. CPUID gives none here: where KVM has no AMD-V, ring 3 reads the
+     * id of whichever host CPU it runs on. */
+    static _Atomic unsigned started;
+    unsigned cpu = started++;
     _Alignas(16) uint64_t steps[32][LANES];
     for (unsigned n = 0; n < 32; n++)
         for (unsigned lane = 0; lane < LANES; lane++)
