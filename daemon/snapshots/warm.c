@@ -32,6 +32,11 @@ static bool is_eligible(struct vm *vm)
            !json_object_get(settings, "user_data_base64");
 }
 
+static bool is_own(struct vm *vm, const char *path)
+{
+    return !strcmp(path_parent(path).text, vm->folder.text);
+}
+
 /* The change time of one of the VM's own files moves with each new link, so it is left out. */
 static void file_add(json_t *facts, struct vm *vm, const char *path)
 {
@@ -39,11 +44,22 @@ static void file_add(json_t *facts, struct vm *vm, const char *path)
     uv_stat_t status;
     if (!file_stat(path, &status, &missing))
         status = (uv_stat_t){0};
-    bool is_own = !strcmp(path_parent(path).text, vm->folder.text);
     json_array_append_new(
         facts, json_pack("[IIIII]", (json_int_t)status.st_ino, (json_int_t)status.st_size,
                          (json_int_t)status.st_mtim.tv_sec, (json_int_t)status.st_mtim.tv_nsec,
-                         (json_int_t)(is_own ? 0 : host_file_change_time(&status))));
+                         (json_int_t)(is_own(vm, path) ? 0 : host_file_change_time(&status))));
+}
+
+/* Where the host has no change time, only its contents show that a user's file was rewritten. */
+static void contents_add(json_t *facts, struct vm *vm, const char *path)
+{
+    struct error unreadable; /* the start then fails, if it needs the file */
+    uv_stat_t status;
+    uv_file file = is_own(vm, path) ? -1 : input_open(path, UV_FS_O_RDONLY, &status, &unreadable);
+    if (file >= 0 && !host_file_change_time(&status))
+        json_array_append_new(facts,
+                              layer_sample(file, path, &(uint64_t){UINT64_MAX}, &unreadable));
+    file_close(file);
 }
 
 static struct warm_key key_of(struct vm *vm)
@@ -54,6 +70,8 @@ static struct warm_key key_of(struct vm *vm)
     record_direct_boot(vm->record, vm->folder.text, &boot);
     file_add(facts, vm, boot.kernel.text);
     file_add(facts, vm, boot.initrd.text);
+    contents_add(facts, vm, boot.kernel.text);
+    contents_add(facts, vm, boot.initrd.text);
     file_add(facts, vm, vm_path(vm, IMAGE_DISK).text);
     file_add(facts, vm, vm->service->program.text);
     char *text = json_dumps(facts, JSON_COMPACT | JSON_SORT_KEYS);
