@@ -774,7 +774,6 @@ components:
         - engine_failed
         - engine_unavailable
         - exec_failed
-        - failed
         - file_in_use
         - file_not_found
         - file_unavailable

@@ -8,7 +8,6 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "common/version.h"
-#include "host/service.h"
 
 static void emit(struct request *request, const char *format, ...)
     __attribute__((format(gnu_printf, 2, 3)));

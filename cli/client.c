@@ -5,7 +5,8 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "host/service.h"
+#include "host/socket.h"
+#include "host/state_folder.h"
 
 struct transfer {
     struct client *client;

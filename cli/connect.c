@@ -6,7 +6,8 @@
 #include "host/channel.h"
 #include "host/environment.h"
 #include "host/local.h"
-#include "host/service.h"
+#include "host/process.h"
+#include "host/state_folder.h"
 
 enum { START_TIMEOUT_MS = 20000, RESPAWN_PAUSE_MS = 50, RUNNING = -1 };
 

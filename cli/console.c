@@ -5,7 +5,7 @@
 
 #include "cli/command.h"
 #include "host/channel.h"
-#include "host/service.h"
+#include "host/terminal.h"
 
 enum { LEAVE_KEY = ']' & 0x1f, LINGER_MS = 500 };
 

@@ -3,7 +3,7 @@
 
 #include "cli/command.h"
 #include "common/version.h"
-#include "host/service.h"
+#include "host/terminal.h"
 
 static void error_print(const struct error *error)
 {

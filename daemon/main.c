@@ -12,8 +12,9 @@
 #include "daemon/shutdown.h"
 #include "host/confine.h"
 #include "host/manager.h"
-#include "host/service.h"
+#include "host/process.h"
 #include "host/spawn.h"
+#include "host/state_folder.h"
 #include "vmm/selftest.h"
 #include "vmm/worker/worker.h"
 

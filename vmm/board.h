@@ -4,8 +4,8 @@
 #include "devices/chipset/chipset.h"
 #include "devices/firmware/firmware.h"
 #include "devices/serial.h"
+#include "vmm/backends.h"
 #include "vmm/bus.h"
-#include "vmm/links.h"
 #include "vmm/memory/history.h"
 #include "vmm/memory/save.h"
 #include "vmm/timers.h"
@@ -37,7 +37,7 @@ struct board_setup {
     const struct machine_config *config;
     const struct engine_ops *engine;
     struct block *disks[MACHINE_MAX_DISKS];
-    struct links *links;
+    struct backends *backends;
     struct serial_backend serial;
 
     /* From any thread: the vCPUs are parking and the machine has to act. */

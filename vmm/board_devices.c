@@ -66,26 +66,26 @@ static struct device *add_rng(struct board *board, const struct row *row, struct
 
 static struct device *add_card(struct board *board, const struct row *row, struct error *error)
 {
-    return links_add_card(board->setup->links, board, chipset_pci_bus(board->chipset), row->slot,
-                          board->setup->config, error);
+    return backends_add_card(board->setup->backends, board, chipset_pci_bus(board->chipset),
+                             row->slot, board->setup->config, error);
 }
 
 static struct device *add_vsock(struct board *board, const struct row *row, struct error *error)
 {
-    return links_add_vsock(board->setup->links, board, chipset_pci_bus(board->chipset), row->slot,
-                           error);
+    return backends_add_vsock(board->setup->backends, board, chipset_pci_bus(board->chipset),
+                              row->slot, error);
 }
 
 static struct device *add_fs(struct board *board, const struct row *row, struct error *error)
 {
-    return links_add_fs(board->setup->links, board, chipset_pci_bus(board->chipset), row->slot,
-                        error);
+    return backends_add_fs(board->setup->backends, board, chipset_pci_bus(board->chipset),
+                           row->slot, error);
 }
 
 static bool has_network(const struct machine_config *config, const struct row *row)
 {
     (void)row;
-    return config->links.network;
+    return config->backends.network;
 }
 
 static struct device *add_balloon(struct board *board, const struct row *row, struct error *error)

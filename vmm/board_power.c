@@ -158,7 +158,7 @@ bool board_resume(struct board *board, struct error *error)
     for (unsigned i = 0; i < BOARD_MAX_DEVICES; i++)
         if (board->devices[i] && board->devices[i]->ops->resume)
             board->devices[i]->ops->resume(board->devices[i]);
-    links_refresh_guest(board->setup->links);
+    backends_refresh_guest(board->setup->backends);
     timers_enable(&board->timers, true);
     vcpus_run(board->vcpus);
     return true;
@@ -183,7 +183,7 @@ void board_destroy(struct board *board)
     if (!board)
         return;
     board_pause(board);
-    links_unplug(board->setup->links);
+    backends_unplug(board->setup->backends);
     for (unsigned i = BOARD_MAX_DEVICES; i-- > 0;)
         if (board->devices[i])
             board->devices[i]->ops->destroy(board->devices[i]);

@@ -79,11 +79,11 @@ static const struct field share_fields[] = {
     {0},
 };
 
-static const struct field links_fields[] = {
-    FIELD(machine_links, network, FLAG),
-    LIST_FIELD(machine_links, forwards, forward_count, forward_fields),
-    LIST_FIELD(machine_links, host_ports, host_port_count, bare_port),
-    LIST_FIELD(machine_links, shares, share_count, share_fields),
+static const struct field backends_fields[] = {
+    FIELD(machine_backends, network, FLAG),
+    LIST_FIELD(machine_backends, forwards, forward_count, forward_fields),
+    LIST_FIELD(machine_backends, host_ports, host_port_count, bare_port),
+    LIST_FIELD(machine_backends, shares, share_count, share_fields),
     {0},
 };
 
@@ -119,7 +119,12 @@ static const struct field config_fields[] = {
     FIELD(machine_config, append, STRING),
     FIELD(machine_config, firmware, OBJECT, .members = firmware_fields),
     LIST_FIELD(machine_config, disks, disk_count, disk_fields),
-    FIELD(machine_config, links, OBJECT, .members = links_fields),
+    /* Workers of earlier releases know the back ends by this name. */
+    {.name = "links",
+     .kind = OBJECT,
+     .offset = offsetof(struct machine_config, backends),
+     .size = sizeof(struct machine_backends),
+     .members = backends_fields},
     FIELD(machine_config, gpu, OBJECT, .members = gpu_fields),
     FIELD(machine_config, serial_log, DESCRIPTOR),
     FIELD(machine_config, saved, OBJECT, .members = saved_fields),

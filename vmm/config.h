@@ -88,7 +88,7 @@ struct machine_share {
     char mount_point[MACHINE_MAX_MOUNT_POINT];
 };
 
-struct machine_links {
+struct machine_backends {
     bool network;
     unsigned forward_count, host_port_count, share_count;
     struct machine_forward forwards[MACHINE_MAX_FORWARDS];
@@ -122,7 +122,7 @@ struct machine_config {
     unsigned disk_count;
     struct machine_disk disks[MACHINE_MAX_DISKS];
 
-    struct machine_links links;
+    struct machine_backends backends;
     struct machine_gpu gpu;
     uv_file serial_log; /* opened for appending */
     struct machine_saved saved;

@@ -31,9 +31,9 @@ const struct machine_status *machine_status(const struct machine *machine)
     return &machine->status;
 }
 
-struct links *machine_links(struct machine *machine)
+struct backends *machine_backends(struct machine *machine)
 {
-    return &machine->links;
+    return &machine->backends;
 }
 
 json_t *gpu_card_describe(const struct gpu_card *card)
@@ -200,10 +200,10 @@ static bool machine_build(struct machine *machine, struct error *error)
         return false;
     setup->engine = engine_choose(setup->config->engine, error);
     if (!setup->engine || !disks_open(setup->disks, setup->config, error) ||
-        !links_open(setup->links, &setup->config->links, error))
+        !backends_open(setup->backends, &setup->config->backends, error))
         return false;
     bool restoring = setup->config->saved.state != MACHINE_NO_FILE;
-    machine->links.is_copy = setup->config->saved.new_generation;
+    machine->backends.is_copy = setup->config->saved.new_generation;
     machine->status = (struct machine_status){
         .reason = MACHINE_SAVED, /* a boot too: no user paused it, so a new daemon resumes it */
         .engine = setup->engine->name,
@@ -231,7 +231,7 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
     machine->setup = (struct board_setup){
         .loop = loop,
         .config = config,
-        .links = &machine->links,
+        .backends = &machine->backends,
         .serial = {machine, machine_on_serial_output, machine_on_serial_ready},
         .halted = machine_on_halt,
         .machine = machine,
@@ -254,6 +254,6 @@ void machine_destroy(struct machine *machine)
 {
     machine_power_down(machine);
     disks_close(machine->setup.disks);
-    links_close(&machine->links);
+    backends_close(&machine->backends);
     uv_close((uv_handle_t *)&machine->wake, on_closed);
 }

@@ -29,7 +29,7 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
 void machine_destroy(struct machine *machine);
 
 const struct machine_status *machine_status(const struct machine *machine);
-struct links *machine_links(struct machine *machine);
+struct backends *machine_backends(struct machine *machine);
 json_t *machine_gpu(const struct machine *machine); /* its card, or NULL */
 bool machine_has_stopped(const struct machine *machine);
 const char *machine_reason_name(enum machine_reason reason);

@@ -60,7 +60,7 @@ void machine_stop(struct machine *machine, enum machine_reason reason, const cha
 {
     machine_power_down(machine);
     disks_close(machine->setup.disks);
-    links_close(&machine->links);
+    backends_close(&machine->backends);
     machine_set_status(machine, reason, detail);
 }
 

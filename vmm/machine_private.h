@@ -10,7 +10,7 @@ struct machine {
     struct machine_observer observer;
     struct machine_status status;
     struct board *board; /* NULL once stopped */
-    struct links links;
+    struct backends backends;
     struct memory_check check;
     struct snapshot_job *snapshot; /* the one being taken */
     struct panic_watch panic;

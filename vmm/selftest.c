@@ -9,7 +9,7 @@
 #include "host/event.h"
 #include "vmm/machine.h"
 
-enum { CPUS = 2, MEMORY = 64 << 20, PATIENCE_S = 10 };
+enum { CPUS = 2, MEMORY = 64 << 20, TIMEOUT_S = 10 };
 
 struct trial {
     struct machine_config config;
@@ -36,10 +36,10 @@ static json_t *failure(const char *detail)
 static void watch(void *argument)
 {
     const struct trial *trial = argument;
-    if (host_event_wait(trial->ended, uv_hrtime() + PATIENCE_S * 1000000000ull))
+    if (host_event_wait(trial->ended, uv_hrtime() + TIMEOUT_S * 1000000000ull))
         return;
     result_print(json_pack("{sb so}", "passed", false, "detail",
-                           json_sprintf("the guest was stuck after %d seconds", PATIENCE_S)));
+                           json_sprintf("the guest was stuck after %d seconds", TIMEOUT_S)));
     _Exit(SELFTEST_EXIT_STUCK);
 }
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "api/http/server.h"
-#include "host/service.h"
+#include "host/state_folder.h"
 
 _Static_assert((int)TOKEN_SECRET_SIZE <= (int)HOST_TOKEN_SIZE, "a local token has to fit");
 

@@ -10,7 +10,7 @@
 #include "common/text.h"
 #include "host/channel.h"
 #include "host/relay.h"
-#include "host/service.h"
+#include "host/socket.h"
 
 enum { HANG_UP_CHECK_MS = 200, STREAM_BLOCK_SIZE = 64 << 10 };
 

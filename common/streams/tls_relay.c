@@ -3,7 +3,7 @@
 #include <openssl/err.h>
 #include <stdio.h>
 
-#include "host/service.h"
+#include "host/socket.h"
 
 /* A read has room for a whole TLS record, so that none waits inside OpenSSL, unseen by polling. */
 enum { RECORD_SIZE = SSL3_RT_MAX_PLAIN_LENGTH };

@@ -55,19 +55,19 @@ static bool share_configure(json_t *given, struct machine_share *share, struct e
     return share->folder >= 0;
 }
 
-static bool shares_configure(json_t *shares, struct machine_links *links, struct host_files *files,
-                             struct error *error)
+static bool shares_configure(json_t *shares, struct machine_backends *backends,
+                             struct host_files *files, struct error *error)
 {
-    for (links->share_count = 0; links->share_count < json_array_size(shares);) {
-        struct machine_share *share = &links->shares[links->share_count];
-        if (!share_configure(json_array_get(shares, links->share_count++), share, error))
+    for (backends->share_count = 0; backends->share_count < json_array_size(shares);) {
+        struct machine_share *share = &backends->shares[backends->share_count];
+        if (!share_configure(json_array_get(shares, backends->share_count++), share, error))
             return false;
         files->files[files->count++] = share->folder;
         if (!host_identity_delegate(share->folder, !share->read_only, error))
             return error_prefix(
                 error, "%s",
-                text_member(json_array_get(shares, links->share_count - 1), "folder", ""));
-        for (const struct machine_share *other = links->shares; other < share; other++)
+                text_member(json_array_get(shares, backends->share_count - 1), "folder", ""));
+        for (const struct machine_share *other = backends->shares; other < share; other++)
             if (!strcmp(other->mount_point, share->mount_point))
                 return error_set(error, ERR_INVALID_FIELD, "two shares have the mount point %s",
                                  share->mount_point);
@@ -75,25 +75,25 @@ static bool shares_configure(json_t *shares, struct machine_links *links, struct
     return true;
 }
 
-bool backends_configure(json_t *settings, struct machine_links *links, struct host_files *files,
-                        struct error *error)
+bool backends_configure(json_t *settings, struct machine_backends *backends,
+                        struct host_files *files, struct error *error)
 {
     json_t *forwards = json_object_get(settings, "publish");
     json_t *host_ports = json_object_get(settings, "allow_host");
-    links->network = strcmp(text_member(settings, "network", ""), "nat") == 0;
-    links->forward_count = (unsigned)json_array_size(forwards);
-    links->host_port_count = (unsigned)json_array_size(host_ports);
-    if (!links->network && (links->forward_count || links->host_port_count))
+    backends->network = strcmp(text_member(settings, "network", ""), "nat") == 0;
+    backends->forward_count = (unsigned)json_array_size(forwards);
+    backends->host_port_count = (unsigned)json_array_size(host_ports);
+    if (!backends->network && (backends->forward_count || backends->host_port_count))
         return error_set(error, ERR_INVALID_FIELD, "publish and allow_host need the network nat");
     if (profile_of(settings) != PROFILE_LINUX &&
         json_array_size(json_object_get(settings, "shares")))
         return error_set(error, ERR_INVALID_FIELD, "shares need virtio, and so the linux profile");
-    for (unsigned i = 0; i < links->host_port_count; i++)
-        links->host_ports[i] = (unsigned)json_integer_value(json_array_get(host_ports, i));
-    for (unsigned i = 0; i < links->forward_count; i++)
-        if (!forward_configure(json_array_get(forwards, i), &links->forwards[i], error))
+    for (unsigned i = 0; i < backends->host_port_count; i++)
+        backends->host_ports[i] = (unsigned)json_integer_value(json_array_get(host_ports, i));
+    for (unsigned i = 0; i < backends->forward_count; i++)
+        if (!forward_configure(json_array_get(forwards, i), &backends->forwards[i], error))
             return false;
-    return shares_configure(json_object_get(settings, "shares"), links, files, error);
+    return shares_configure(json_object_get(settings, "shares"), backends, files, error);
 }
 
 json_t *backends_describe_ports(json_t *settings, json_t *status)

@@ -7,9 +7,9 @@
 /* Members of the settings `publish` and `shares`. */
 extern const struct field publish_fields[], share_fields[];
 
-/* Checks the settings, opens the shared folders into `files`, and fills in `links`. */
-bool backends_configure(json_t *settings, struct machine_links *links, struct host_files *files,
-                        struct error *error);
+/* Checks the settings, opens the shared folders into `files`, and fills in `backends`. */
+bool backends_configure(json_t *settings, struct machine_backends *backends,
+                        struct host_files *files, struct error *error);
 
 /* The setting `publish` with the host's actual ports, from a worker's status; or NULL. */
 json_t *backends_describe_ports(json_t *settings, json_t *status);

@@ -8,13 +8,12 @@
 #include "common/version.h"
 #include "host/descriptor.h"
 #include "host/disk.h"
-#include "host/service.h"
 
 enum {
     MAX_TEXT = 1 << 20,
     MAX_VERSION = 256,
     MAX_ATTEMPTS = 20,
-    PATIENCE_S = 60,
+    TIMEOUT_S = 60,
     REPORT_INTERVAL_NS = 200000000,
     HTTP_PARTIAL = 206,
     HTTP_BAD_RANGE = 416,
@@ -95,8 +94,8 @@ static bool transfer_open(struct transfer *transfer, const char *url, curl_write
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "berth/" BERTH_VERSION);
     curl_easy_setopt(curl, CURLOPT_PROXY, transfer->options->proxy);
     curl_easy_setopt(curl, CURLOPT_NOPROXY, transfer->options->no_proxy);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)PATIENCE_S);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)PATIENCE_S);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)TIMEOUT_S);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->reason);

@@ -10,7 +10,7 @@
 #include "daemon/images/download.h"
 #include "daemon/images/image.h"
 #include "daemon/store/chain.h"
-#include "host/service.h"
+#include "host/lock.h"
 
 struct pull {
     struct image_draft *draft;

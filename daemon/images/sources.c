@@ -7,7 +7,7 @@
 #include "daemon/images/image.h"
 #include "daemon/service/process.h"
 #include "daemon/store/chain.h"
-#include "host/service.h"
+#include "host/state_folder.h"
 
 enum { LINE_LIMIT = 400 };
 

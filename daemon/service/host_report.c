@@ -4,7 +4,6 @@
 #include "daemon/service/engines.h"
 #include "daemon/service/gpus.h"
 #include "daemon/service/service.h"
-#include "host/service.h"
 #include "vmm/x86/model.h"
 
 static json_t *cpu_describe(void)

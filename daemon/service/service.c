@@ -11,7 +11,8 @@
 #include "daemon/service/log.h"
 #include "daemon/service/process.h"
 #include "host/disk.h"
-#include "host/service.h"
+#include "host/lock.h"
+#include "host/state_folder.h"
 
 enum { CLOCK_PERIOD_MS = 500 };
 

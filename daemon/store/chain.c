@@ -5,7 +5,7 @@
 #include "common/text.h"
 #include "daemon/store/identity.h"
 #include "host/identity.h"
-#include "host/service.h"
+#include "host/lock.h"
 
 uv_file input_open(const char *path, int flags, uv_stat_t *status, struct error *error)
 {

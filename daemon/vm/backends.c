@@ -6,10 +6,10 @@
 
 enum { STATUS_TIMEOUT_MS = 1000 };
 
-bool shares_proxy(const struct machine_links *links, struct error *error)
+bool shares_proxy(const struct machine_backends *backends, struct error *error)
 {
-    for (unsigned i = 0; i < links->share_count; i++)
-        if (!host_folder_proxy(links->shares[i].folder, links->shares[i].read_only, error))
+    for (unsigned i = 0; i < backends->share_count; i++)
+        if (!host_folder_proxy(backends->shares[i].folder, backends->shares[i].read_only, error))
             return false;
     return true;
 }
@@ -25,9 +25,9 @@ static void ports_await(struct vm *vm, json_t *ports)
     service_unlock(vm->service);
 }
 
-bool vm_send_backends(struct vm *vm, const struct machine_links *links, struct error *error)
+bool vm_send_backends(struct vm *vm, const struct machine_backends *backends, struct error *error)
 {
-    json_t *reply = worker_set_backends(vm->socket.text, links, error);
+    json_t *reply = worker_set_backends(vm->socket.text, backends, error);
     ports_await(vm, json_object_get(reply, "ports"));
     return supervisor_take_reply(vm, reply, error);
 }
@@ -36,11 +36,11 @@ bool vm_set_backends(struct vm *vm, json_t *settings, struct error *error)
 {
     vm_assert_locked(vm);
     vm->is_touched = true;
-    struct machine_links links = {0};
+    struct machine_backends backends = {0};
     struct host_files opened = {0};
-    bool ok = backends_configure(settings, &links, &opened, error);
+    bool ok = backends_configure(settings, &backends, &opened, error);
     if (ok && vm_current_state(vm) & VM_LIVE)
-        ok = shares_proxy(&links, error) && vm_send_backends(vm, &links, error);
+        ok = shares_proxy(&backends, error) && vm_send_backends(vm, &backends, error);
     host_files_close(&opened);
     return ok;
 }

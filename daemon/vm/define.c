@@ -87,9 +87,10 @@ static bool settings_inspect(json_t *settings, json_t *record, struct error *err
     struct machine_config config;
     struct host_files folders = {0};
     machine_config_init(&config);
-    bool has_links = backends_configure(settings, &config.links, &folders, error);
+    bool has_backends = backends_configure(settings, &config.backends, &folders, error);
     host_files_close(&folders);
-    if (!has_links || !settings_configure(settings, &config, error) || !seed_check(settings, error))
+    if (!has_backends || !settings_configure(settings, &config, error) ||
+        !seed_check(settings, error))
         return false;
     if (!input_check(settings, "kernel", record, error) ||
         !input_check(settings, "initrd", record, error))

@@ -159,10 +159,10 @@ bool vm_may_use_file(struct vm *vm, const char *path, bool writes, struct error 
 
 /* Checks the settings' ports and shares, and applies them to a live VM. */
 bool vm_set_backends(struct vm *vm, json_t *settings, struct error *error);
-bool vm_send_backends(struct vm *vm, const struct machine_links *links, struct error *error);
+bool vm_send_backends(struct vm *vm, const struct machine_backends *backends, struct error *error);
 
 /* Just before the shares go to a worker; see host/confine.h. */
-bool shares_proxy(const struct machine_links *links, struct error *error);
+bool shares_proxy(const struct machine_backends *backends, struct error *error);
 
 /* supervisor.c: the worker process. */
 

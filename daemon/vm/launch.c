@@ -155,11 +155,11 @@ static bool log_rotate(struct vm *vm, struct error *error)
 /* A machine that boots for the warm cache is kept apart from the host until it has been cached. */
 static bool backends_add(struct launch *launch, struct error *error)
 {
-    struct machine_links *links = &launch->config.links;
-    if (!backends_configure(launch->settings, links, &launch->files, error))
+    struct machine_backends *backends = &launch->config.backends;
+    if (!backends_configure(launch->settings, backends, &launch->files, error))
         return false;
     if (record_has_flag(launch->vm->record, RECORD_WARMING))
-        links->share_count = links->forward_count = links->host_port_count = 0;
+        backends->share_count = backends->forward_count = backends->host_port_count = 0;
     return true;
 }
 
@@ -173,7 +173,7 @@ static bool state_add(struct launch *launch, struct error *error)
 static bool worker_add(struct launch *launch, struct error *error)
 {
     return supervisor_spawn(launch->vm, launch->config.gpu.enabled, error) &&
-           shares_proxy(&launch->config.links, error);
+           shares_proxy(&launch->config.backends, error);
 }
 
 /* A fork gets its ports after its state, or it would take the saved ports of a parent that is off.
@@ -181,14 +181,15 @@ static bool worker_add(struct launch *launch, struct error *error)
 static bool machine_load(struct launch *launch, struct error *error)
 {
     struct vm *vm = launch->vm;
-    struct machine_links *links = &launch->config.links;
-    unsigned deferred = record_has_flag(vm->record, RECORD_INCOMPLETE) ? links->forward_count : 0;
+    struct machine_backends *backends = &launch->config.backends;
+    unsigned deferred =
+        record_has_flag(vm->record, RECORD_INCOMPLETE) ? backends->forward_count : 0;
     engines_resolve(vm->service, launch->config.engine, sizeof launch->config.engine);
-    links->forward_count -= deferred;
+    backends->forward_count -= deferred;
     bool ok =
         supervisor_take_reply(vm, worker_start(vm->socket.text, &launch->config, error), error);
-    links->forward_count += deferred;
-    return ok && (!deferred || vm_send_backends(vm, links, error));
+    backends->forward_count += deferred;
+    return ok && (!deferred || vm_send_backends(vm, backends, error));
 }
 
 bool vm_launch(struct vm *vm, json_t *draft, struct error *error)

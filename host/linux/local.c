@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "host/channel.h"
-#include "host/service.h"
+#include "host/state_folder.h"
 
 struct acceptor {
     struct host_local_calls calls;

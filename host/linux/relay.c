@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "host/service.h"
+#include "host/socket.h"
 
 /* One direction. Nothing more is read until what was read has been passed on. */
 struct flow {

@@ -10,8 +10,8 @@
 #define FOLDER_VALUE L"StateFolder"
 
 enum {
-    SAVE_PATIENCE_MS = 600000,
-    STOP_PATIENCE_MS = 60000,
+    SAVE_TIMEOUT_MS = 600000,
+    STOP_TIMEOUT_MS = 60000,
     RESTART_PAUSE_MS = 2000,
     A_DAY_S = 86400
 };
@@ -108,7 +108,7 @@ static bool service_configure(struct error *error)
 {
     SC_ACTION restart = {SC_ACTION_RESTART, RESTART_PAUSE_MS};
     SERVICE_FAILURE_ACTIONSW recovery = {A_DAY_S, .cActions = 1, .lpsaActions = &restart};
-    SERVICE_PRESHUTDOWN_INFO patience = {SAVE_PATIENCE_MS};
+    SERVICE_PRESHUTDOWN_INFO timeouts = {SAVE_TIMEOUT_MS};
     SERVICE_REQUIRED_PRIVILEGES_INFOW privileges = {
         L"SeChangeNotifyPrivilege\0SeImpersonatePrivilege\0"};
     PSECURITY_DESCRIPTOR security =
@@ -116,7 +116,7 @@ static bool service_configure(struct error *error)
     SC_HANDLE service = service_open_for(SERVICE_CHANGE_CONFIG | SERVICE_START | WRITE_DAC);
     bool ok =
         (service && ChangeServiceConfig2W(service, SERVICE_CONFIG_FAILURE_ACTIONS, &recovery) &&
-         ChangeServiceConfig2W(service, SERVICE_CONFIG_PRESHUTDOWN_INFO, &patience) &&
+         ChangeServiceConfig2W(service, SERVICE_CONFIG_PRESHUTDOWN_INFO, &timeouts) &&
          (ChangeServiceConfig2W(service, SERVICE_CONFIG_REQUIRED_PRIVILEGES_INFO, &privileges) ||
           GetLastError() == ERROR_INVALID_LEVEL /* Wine */) &&
          SetServiceObjectSecurity(service, DACL_SECURITY_INFORMATION, security)) ||
@@ -142,7 +142,7 @@ static void service_await_stop(void)
         return;
     SERVICE_STATUS status;
     ControlService(service, SERVICE_CONTROL_STOP, &status);
-    ULONGLONG deadline = GetTickCount64() + STOP_PATIENCE_MS;
+    ULONGLONG deadline = GetTickCount64() + STOP_TIMEOUT_MS;
     while (QueryServiceStatus(service, &status) && status.dwCurrentState != SERVICE_STOPPED &&
            GetTickCount64() < deadline)
         Sleep(20);

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "host/channel.h"
-#include "host/service.h"
+#include "host/state_folder.h"
 #include "host/windows/installed.h"
 
 #define NOT_A_MEMBER                                                                               \

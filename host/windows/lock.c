@@ -1,7 +1,8 @@
 /* Windows' locks keep others from reading and writing, and are not passed on with a handle. So two
  * bytes far past any end stand for a file's writer and its readers, and each is held shared: a
  * worker can then join the daemon before that lets go. */
-#include "host/service.h"
+#include "host/lock.h"
+#include "host/files.h"
 #include "host/windows/system.h"
 
 #define WRITER_BYTE (UINT64_C(1) << 62)

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "host/service.h"
+#include "host/state_folder.h"
 #include "host/windows/system.h"
 
 /* A folder's path must leave room for a short name within MAX_PATH. */
-enum { SHORT_PATH_LIMIT = MAX_PATH - 20, BUSY_PATIENCE_MS = 3000, BUSY_PAUSE_MS = 10 };
+enum { SHORT_PATH_LIMIT = MAX_PATH - 20, BUSY_TIMEOUT_MS = 3000, BUSY_PAUSE_MS = 10 };
 
 bool host_path_is_separator(char letter)
 {
@@ -72,7 +72,7 @@ static bool is_busy(DWORD failure)
 int host_path_rename(const char *from, const char *to)
 {
     struct wide source = wide_of(from), target = wide_of(to);
-    ULONGLONG deadline = GetTickCount64() + BUSY_PATIENCE_MS;
+    ULONGLONG deadline = GetTickCount64() + BUSY_TIMEOUT_MS;
     while (!MoveFileExW(source.text, target.text,
                         MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH)) {
         if (!is_busy(GetLastError()) || GetTickCount64() > deadline)

@@ -10,7 +10,7 @@
 
 #define PIPE_PREFIX SERVICE_PIPE "-"
 
-enum { BUFFER_SIZE = 128 << 10, NAME_LIMIT = 100, BUSY_PATIENCE_MS = 20000 };
+enum { BUFFER_SIZE = 128 << 10, NAME_LIMIT = 100, BUSY_TIMEOUT_MS = 20000 };
 
 struct host_listener {
     struct wide name;
@@ -119,9 +119,9 @@ void host_channel_unlisten(struct host_listener *listener)
     free(listener);
 }
 
-static bool is_interrupted(struct host_listener *listener, DWORD patience_ms)
+static bool is_interrupted(struct host_listener *listener, DWORD timeout_ms)
 {
-    return WaitForSingleObject(listener->interrupted, patience_ms) == WAIT_OBJECT_0;
+    return WaitForSingleObject(listener->interrupted, timeout_ms) == WAIT_OBJECT_0;
 }
 
 static void client_await(struct host_listener *listener)
@@ -179,7 +179,7 @@ uv_file pipe_connect(const char *name, DWORD level, struct error *error)
         pipe = CreateFileW(wide.text, PIPE_CLIENT_ACCESS, 0, NULL, OPEN_EXISTING,
                            FILE_FLAG_OVERLAPPED | SECURITY_SQOS_PRESENT | level, NULL);
     while (pipe == INVALID_HANDLE_VALUE && GetLastError() == ERROR_PIPE_BUSY &&
-           WaitNamedPipeW(wide.text, BUSY_PATIENCE_MS));
+           WaitNamedPipeW(wide.text, BUSY_TIMEOUT_MS));
     if (pipe == INVALID_HANDLE_VALUE) {
         DWORD cause = GetLastError();
         system_failed(error,

@@ -2,7 +2,7 @@
 #include "host/relay.h"
 
 #include "host/channel.h"
-#include "host/service.h"
+#include "host/socket.h"
 #include "host/windows/system.h"
 
 enum { CHUNK = 64 << 10, CHECK_MS = 200, LINGER_MS = 2000, MAX_TRANSFER = 1 << 20 };

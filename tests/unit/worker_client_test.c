@@ -82,7 +82,7 @@ static void reopening_disks_sends_only_their_layers(void **state)
     struct error error;
     machine_config_init(&config);
     config.cpus = 4;
-    config.links.network = true;
+    config.backends.network = true;
     config.disk_count = 1;
     config.disks[0] = (struct machine_disk){"nvme", .cache = true, .layer_count = 1,
                                             .layers = {{temporary_file("", 0), "raw"}}};
@@ -96,15 +96,15 @@ static void reopening_disks_sends_only_their_layers(void **state)
 static void settings_at_their_default_are_left_out(void **state)
 {
     (void)state;
-    static const struct machine_links links = {
+    static const struct machine_backends backends = {
         .network = true, .forward_count = 1, .forwards = {{.guest_port = 80}}};
     static struct machine_config config;
     struct mock mock;
     struct error error;
     mock_start(&mock, success, success);
-    json_decref(worker_set_backends(mock.socket.text, &links, &error));
+    json_decref(worker_set_backends(mock.socket.text, &backends, &error));
     mock_end(&mock, "{'protocol':1,'call':'relink','arguments':{'config':"
-                    "{'links':{'network':true,'forwards':[{'guest_port':80}]}}}}");
+                    "{'backends':{'network':true,'forwards':[{'guest_port':80}]}}}}");
 
     machine_config_init(&config);
     config.cpus = 0;
@@ -115,11 +115,11 @@ static void settings_at_their_default_are_left_out(void **state)
 
 static enum error_code refusal_by(const char *status)
 {
-    static const struct machine_links links;
+    static const struct machine_backends backends;
     struct mock mock;
     struct error error;
     mock_start(&mock, status, "{\"error\": {\"code\": \"invalid_config\", \"message\": \"no\"}}");
-    assert_null(worker_set_backends(mock.socket.text, &links, &error));
+    assert_null(worker_set_backends(mock.socket.text, &backends, &error));
     mock_end(&mock, "{'protocol':1,'call':'relink','arguments':{'config':{}}}");
     return error.code;
 }

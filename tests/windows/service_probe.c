@@ -59,7 +59,7 @@ int main(int count, char **arguments)
     struct error error;
     if (count > 1 && command_run(arguments[1], arguments[2]))
         return EXIT_SUCCESS;
-    system_failed(&error, ERR_FAILED, count > 1 ? arguments[1] : "guess what to do");
+    system_failed(&error, ERR_HOST_FAILURE, count > 1 ? arguments[1] : "guess what to do");
     fprintf(stderr, "%s\n", error.message);
     return EXIT_FAILURE;
 }

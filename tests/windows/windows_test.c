@@ -7,9 +7,10 @@
 #include <cmocka.h>
 
 #include "host/disk.h"
+#include "host/files.h"
 #include "host/identity.h"
+#include "host/lock.h"
 #include "host/native_path.h"
-#include "host/service.h"
 #include "host/windows/installed.h"
 
 #define A_GROUP "AU" /* any that this process is in, to stand for Berth Users */

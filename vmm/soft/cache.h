@@ -25,7 +25,7 @@ struct soft_page {
     const uint8_t *bytes;
     struct soft_page *next_suspect;
 
-    struct soft_link *links;             /* that lead here from other pages */
+    struct soft_link *backends;          /* that lead here from other pages */
     uint64_t code[X86_PAGE_SIZE / 64];   /* the bytes that blocks depend on */
     uint64_t starts[X86_PAGE_SIZE / 64]; /* of blocks */
 };

@@ -164,8 +164,8 @@ const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link)
         /* A block that crosses pages may be replaced while its own page lives on. */
         emit_retarget(link->distance, target->second_id ? cache->thunks.dispatch : target->code);
         link->linked = true;
-        link->next = page->links;
-        page->links = link;
+        link->next = page->backends;
+        page->backends = link;
     } else if (alive && !link->leaves_page && !target->second_id &&
                soft_page_has_id(page, link->source / X86_PAGE_SIZE)) {
         /* The last check fails if the guest has mapped another page at this address. */

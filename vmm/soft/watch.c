@@ -134,11 +134,11 @@ static void invalidate(struct soft *soft, struct soft_page *page)
     for (const struct soft_page_id *id = page->ids; id; id = id->next)
         __atomic_store_n(&soft->cache.retired[id->id], true, __ATOMIC_RELAXED);
     __atomic_store_n(&page->ids, NULL, __ATOMIC_RELEASE);
-    for (struct soft_link *link = page->links; link; link = link->next) {
+    for (struct soft_link *link = page->backends; link; link = link->next) {
         emit_retarget(link->distance, link->stub);
         link->linked = false;
     }
-    page->links = NULL;
+    page->backends = NULL;
     memset(page->code, 0, sizeof page->code);
     memset(page->starts, 0, sizeof page->starts);
     if (page->writes < page->write_limit)

@@ -30,7 +30,7 @@ static json_t *machine_status_pack(const struct worker *worker)
                      "memory_layers", (int)status->memory_layers, "verifying", status->verifying,
                      "reason", machine_reason_name(status->reason), "detail",
                      status->detail[0] ? text_from(status->detail) : NULL, "ports",
-                     links_ports(machine_links(worker->machine)), "gpu",
+                     backends_ports(machine_backends(worker->machine)), "gpu",
                      machine_gpu(worker->machine), "snapshot", progress_pack(worker->machine));
 }
 
@@ -60,7 +60,7 @@ static void on_changed(void *context)
     if (machine_has_stopped(worker->machine)) {
         worker_streams_finish(&worker->consoles);
         host_files_close(&worker->files);
-        host_files_close(&worker->link_files);
+        host_files_close(&worker->backend_files);
         for (unsigned i = 0; i < MACHINE_MAX_DISKS; i++)
             host_files_close(&worker->disk_files[i]);
     } else {
@@ -132,15 +132,16 @@ static bool call_start(struct worker_call *call)
     if (machine_config_unpack(&worker->config, json_object_get(call->request->arguments, "config"),
                               &worker->files, call->error) &&
         host_confine_calls(
-            &(struct host_needs){config->gpu.enabled, config->links.network, config->disk_count},
+            &(struct host_needs){config->gpu.enabled, config->backends.network, config->disk_count},
             &worker->confinement, call->error))
         worker->machine = machine_create(&worker->loop, &worker->config, &observer, call->error);
     if (worker->machine &&
         (worker->config.start_paused || machine_resume(worker->machine, call->error))) {
         for (unsigned i = 0; i < worker->config.disk_count; i++)
             worker_keep_disk_files(worker, &worker->config.disks[i], i, &worker->files);
-        for (unsigned i = 0; i < config->links.share_count; i++)
-            host_files_move(&worker->files, &worker->link_files, config->links.shares[i].folder);
+        for (unsigned i = 0; i < config->backends.share_count; i++)
+            host_files_move(&worker->files, &worker->backend_files,
+                            config->backends.shares[i].folder);
         on_changed(worker);
         return true;
     }
@@ -223,10 +224,10 @@ static bool call_relink(struct worker_call *call)
         return error_set(call->error, ERR_WRONG_STATE, "the VM has stopped");
     if (!machine_config_unpack(&config, json_object_get(call->request->arguments, "config"),
                                &call->request->files, call->error) ||
-        !links_change(machine_links(worker->machine), &config.links, call->error))
+        !backends_change(machine_backends(worker->machine), &config.backends, call->error))
         return false;
-    host_files_close(&worker->link_files);
-    worker->link_files = call->request->files;
+    host_files_close(&worker->backend_files);
+    worker->backend_files = call->request->files;
     call->request->files.count = 0;
     on_changed(worker);
     return true;

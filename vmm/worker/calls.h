@@ -7,8 +7,8 @@
 struct worker {
     uv_loop_t loop;
     struct machine_config config;
-    struct host_files files;      /* the files that `config` names */
-    struct host_files link_files; /* the shared folders, until the next relink */
+    struct host_files files;         /* the files that `config` names */
+    struct host_files backend_files; /* the shared folders, until the next relink */
     struct host_files disk_files[MACHINE_MAX_DISKS];
     struct machine *machine; /* NULL before start */
     struct worker_streams watchers, consoles;

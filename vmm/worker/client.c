@@ -5,7 +5,7 @@
 
 #include "host/descriptor.h"
 #include "vmm/worker/message.h"
-#include "vmm/worker/patience.h"
+#include "vmm/worker/timeout.h"
 
 /* A worker of version 1 refuses every request that names a higher one, even `quit`. */
 enum { REQUEST_PROTOCOL = 1 };
@@ -23,7 +23,7 @@ static json_t *reply_open(json_t *message, struct error *error)
 
 /* Sends one request on a new connection, which stays open only if the call succeeds. */
 static json_t *exchange(const char *socket_path, const char *call, json_t *arguments,
-                        const struct host_files *files, const struct patience *patience,
+                        const struct host_files *files, const struct worker_timeouts *timeouts,
                         uv_file *stream, struct error *error)
 {
     json_t *request = json_pack("{s:i,s:s,s:o}", "protocol", REQUEST_PROTOCOL, "call", call,
@@ -32,7 +32,7 @@ static json_t *exchange(const char *socket_path, const char *call, json_t *argum
     json_t *message = NULL, *result = NULL;
     *stream = host_channel_connect(socket_path, &cause);
     if (*stream >= 0 && worker_message_send(*stream, request, files, &cause))
-        message = patience_await_reply(patience, *stream, call, &cause);
+        message = worker_await_reply(timeouts, *stream, call, &cause);
     if (message)
         result = reply_open(message, error);
     else
@@ -63,7 +63,7 @@ static json_int_t version_ask(const char *socket_path, struct error *error)
 {
     uv_file connection;
     json_t *status =
-        exchange(socket_path, "status", NULL, NULL, &patience_for_queries, &connection, error);
+        exchange(socket_path, "status", NULL, NULL, &query_timeouts, &connection, error);
     if (!status)
         return 0;
     descriptor_close(connection);
@@ -76,7 +76,7 @@ json_t *worker_open_stream(const char *socket_path, const char *call, json_t *ar
                            const struct host_files *files, uv_file *stream, struct error *error)
 {
     if (is_query(call))
-        return exchange(socket_path, call, arguments, files, &patience_for_queries, stream, error);
+        return exchange(socket_path, call, arguments, files, &query_timeouts, stream, error);
 
     /* A change goes only to a worker that has just answered. One that is stopped would keep the
      * request, and act on it long after the user was told that it had failed. */
@@ -86,8 +86,7 @@ json_t *worker_open_stream(const char *socket_path, const char *call, json_t *ar
         *stream = -1;
         return NULL;
     }
-    json_t *result =
-        exchange(socket_path, call, arguments, files, &patience_for_changes, stream, error);
+    json_t *result = exchange(socket_path, call, arguments, files, &change_timeouts, stream, error);
     if (!result && error->code == ERR_INVALID_CONFIG && version < WORKER_PROTOCOL) {
         error->code = ERR_WORKER_TOO_OLD;
         error_append(error, "; the VM runs on an older Berth, so save and restore it first");
@@ -133,12 +132,12 @@ json_t *worker_reopen_disks(const char *socket_path, const struct machine_config
     return call_with_config(socket_path, "restack", &part, error);
 }
 
-json_t *worker_set_backends(const char *socket_path, const struct machine_links *links,
+json_t *worker_set_backends(const char *socket_path, const struct machine_backends *backends,
                             struct error *error)
 {
     struct machine_config part;
     machine_config_init(&part);
-    part.links = *links;
+    part.backends = *backends;
     return call_with_config(socket_path, "relink", &part, error);
 }
 

@@ -74,7 +74,7 @@ static void on_request(uv_async_t *arrived)
         worker_streams_add(request->stream, request->connection);
         request->connection = -1;
     } else if (sent && request->to_agent) {
-        links_connect_agent(machine_links(process->worker.machine), request->connection);
+        backends_connect_agent(machine_backends(process->worker.machine), request->connection);
         request->connection = -1;
     }
     if (process->worker.ending)

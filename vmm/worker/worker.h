@@ -48,7 +48,7 @@ enum { WORKER_PROTOCOL = 2 };
  * It confines itself (host/confine.h), and its status lists the measures as `confinement`. */
 int worker_main(const char *socket_path, bool has_gpu);
 
-/* Calls block, up to the limits in patience.h. `arguments` is consumed; it and `files` may be NULL.
+/* Calls block, up to the limits in timeout.h. `arguments` is consumed; it and `files` may be NULL.
  * They return the reply, or NULL with the worker's own error or one of these:
  *   ERR_WORKER_GONE         Nothing listens at the socket. Only this proves that the worker is
  * dead. ERR_WORKER_UNREACHABLE  Any other failure to get a reply. The worker may be alive, and may
@@ -69,7 +69,7 @@ json_t *worker_reopen_disks(const char *socket_path, const struct machine_config
                             struct error *error);
 
 /* Replaces the worker's published ports, allowed host ports and shares. */
-json_t *worker_set_backends(const char *socket_path, const struct machine_links *links,
+json_t *worker_set_backends(const char *socket_path, const struct machine_backends *backends,
                             struct error *error);
 
 /* The files are synced when it returns. vmm/saved.h tells which layers the new state needs. */

@@ -1,8 +1,6 @@
-#include "host/service.h"
+#include "host/state_folder.h"
 
 #include <aclapi.h>
-#include <fcntl.h>
-#include <io.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -93,66 +91,4 @@ bool host_state_folder_create(const char *folder, struct error *error)
     return process_protect(error) && folder_create(folder, error) &&
            (manager_is_in_charge() || !folder_is_unused(folder) ||
             folder_protect(folder, token_user(NULL).text, error));
-}
-
-/* The console outlasts the process, so it gets back what it had. */
-static struct {
-    UINT input_page, output_page;
-    DWORD input_mode;
-    bool is_raw;
-} console;
-
-static void console_restore(void)
-{
-    SetConsoleCP(console.input_page);
-    SetConsoleOutputCP(console.output_page);
-    if (console.is_raw)
-        SetConsoleMode(uv_get_osfhandle(0), console.input_mode);
-}
-
-/* Arguments and the environment are UTF-8 already, by the program's manifest. */
-void host_streams_prepare(void)
-{
-    for (int stream = 0; stream < 3; stream++) {
-        DWORD mode;
-        _setmode(stream, _O_BINARY);
-        if (stream && GetConsoleMode(uv_get_osfhandle(stream), &mode))
-            SetConsoleMode(uv_get_osfhandle(stream), mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
-    }
-    console.input_page = GetConsoleCP();
-    console.output_page = GetConsoleOutputCP();
-    if (console.output_page && SetConsoleOutputCP(CP_UTF8) && SetConsoleCP(CP_UTF8))
-        atexit(console_restore);
-}
-
-void host_process_prepare(void)
-{
-    SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX | SEM_NOOPENFILEERRORBOX);
-    SetDllDirectoryW(L""); /* no library from the working folder */
-    host_streams_prepare();
-}
-
-void host_terminal_make_raw(uv_tty_t *terminal)
-{
-    (void)terminal;
-    console.is_raw = console.is_raw || GetConsoleMode(uv_get_osfhandle(0), &console.input_mode);
-    SetConsoleMode(uv_get_osfhandle(0), ENABLE_VIRTUAL_TERMINAL_INPUT);
-}
-
-/* Unless a socket is overlapped, a read that waits holds up every write. */
-int host_socket_pair(uv_os_sock_t pair[2])
-{
-    return uv_socketpair(SOCK_STREAM, 0, pair, UV_NONBLOCK_PIPE, UV_NONBLOCK_PIPE);
-}
-
-void host_process_seal_files(void)
-{
-    uv_disable_stdio_inheritance();
-}
-
-/* Nothing here listens on such a socket; see host/local.h. */
-struct path host_short_path(uv_file folder, const char *name)
-{
-    (void)folder;
-    return path_of(name);
 }

@@ -1,4 +1,4 @@
-#include "vmm/links.h"
+#include "vmm/backends.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -34,66 +34,67 @@ static void wide_number_store(uint8_t *bytes, uint64_t number)
     agent_number_store(bytes + 4, (uint32_t)number);
 }
 
-static void greeting_write(struct greeting *greeting, const struct links *links)
+static void greeting_write(struct greeting *greeting, const struct backends *backends)
 {
     uv_timeval64_t now;
     uv_gettimeofday(&now);
     uint8_t *clock = greeting_add(greeting, AGENT_CLOCK, 12);
     wide_number_store(clock, (uint64_t)now.tv_sec);
     agent_number_store(clock + 8, (uint32_t)now.tv_usec * 1000);
-    if (links->nat)
+    if (backends->nat)
         greeting_add(greeting, AGENT_NETWORK, 0);
-    for (unsigned i = 0; i < links->config.share_count; i++) {
-        const struct machine_share *share = &links->config.shares[i];
+    for (unsigned i = 0; i < backends->config.share_count; i++) {
+        const struct machine_share *share = &backends->config.shares[i];
         size_t length = strlen(share->mount_point);
         uint8_t *payload = greeting_add(greeting, AGENT_SHARE, 4 + FS_SHARE_NAME_SIZE + length);
         agent_number_store(payload, share->read_only);
         snprintf((char *)payload + 4, FS_SHARE_NAME_SIZE, FS_SHARE_NAME_FORMAT, share->id);
         memcpy(payload + 4 + FS_SHARE_NAME_SIZE, share->mount_point, length);
     }
-    if (links->is_copy)
+    if (backends->is_copy)
         uv_random(NULL, NULL, greeting_add(greeting, AGENT_ENTROPY, AGENT_ENTROPY_SIZE),
                   AGENT_ENTROPY_SIZE, 0, NULL);
-    wide_number_store(greeting_add(greeting, AGENT_EPOCH, 8), links->epoch);
+    wide_number_store(greeting_add(greeting, AGENT_EPOCH, 8), backends->epoch);
 }
 
-void links_connect_agent(struct links *links, uv_file connection)
+void backends_connect_agent(struct backends *backends, uv_file connection)
 {
-    if (!links->vsock) {
+    if (!backends->vsock) {
         descriptor_close(connection);
         return;
     }
     struct greeting greeting;
     greeting.size = 0;
-    greeting_write(&greeting, links);
-    virtio_vsock_connect(links->vsock, AGENT_PORT, connection, greeting.bytes, greeting.size);
+    greeting_write(&greeting, backends);
+    virtio_vsock_connect(backends->vsock, AGENT_PORT, connection, greeting.bytes, greeting.size);
 }
 
-void links_refresh_guest(struct links *links)
+void backends_refresh_guest(struct backends *backends)
 {
     /* Random, as a restored guest remembers the epoch of another process. */
-    uv_random(NULL, NULL, &links->epoch, sizeof links->epoch, 0, NULL);
-    links_connect_agent(links, -1);
+    uv_random(NULL, NULL, &backends->epoch, sizeof backends->epoch, 0, NULL);
+    backends_connect_agent(backends, -1);
 }
 
-static void on_knock(void *links, uint32_t port)
+static void on_knock(void *backends, uint32_t port)
 {
     if (port == AGENT_PORT)
-        links_connect_agent(links, -1);
+        backends_connect_agent(backends, -1);
 }
 
-static void shares_offer(const struct links *links)
+static void shares_offer(const struct backends *backends)
 {
     struct fs_share shares[MACHINE_MAX_SHARES];
-    for (unsigned i = 0; i < links->config.share_count; i++) {
-        const struct machine_share *share = &links->config.shares[i];
+    for (unsigned i = 0; i < backends->config.share_count; i++) {
+        const struct machine_share *share = &backends->config.shares[i];
         shares[i] = (struct fs_share){share->id, share->folder, share->read_only};
     }
-    if (links->fs)
-        virtio_fs_set_shares(links->fs, shares, links->config.share_count);
+    if (backends->fs)
+        virtio_fs_set_shares(backends->fs, shares, backends->config.share_count);
 }
 
-static bool network_change(struct nat *nat, const struct machine_links *config, struct error *error)
+static bool network_change(struct nat *nat, const struct machine_backends *config,
+                           struct error *error)
 {
     struct forwards forwards = {.count = config->forward_count};
     for (unsigned i = 0; i < config->forward_count; i++) {
@@ -112,65 +113,68 @@ static bool network_change(struct nat *nat, const struct machine_links *config, 
     return true;
 }
 
-bool links_change(struct links *links, const struct machine_links *config, struct error *error)
+bool backends_change(struct backends *backends, const struct machine_backends *config,
+                     struct error *error)
 {
-    if (links->nat && !network_change(links->nat, config, error))
+    if (backends->nat && !network_change(backends->nat, config, error))
         return false;
-    links->config = *config;
-    shares_offer(links);
-    links_refresh_guest(links);
+    backends->config = *config;
+    shares_offer(backends);
+    backends_refresh_guest(backends);
     return true;
 }
 
-bool links_open(struct links *links, const struct machine_links *config, struct error *error)
+bool backends_open(struct backends *backends, const struct machine_backends *config,
+                   struct error *error)
 {
-    if (config->network && !(links->nat = nat_create(&dns_host_resolver, error)))
+    if (config->network && !(backends->nat = nat_create(&dns_host_resolver, error)))
         return false;
-    return links_change(links, config, error);
+    return backends_change(backends, config, error);
 }
 
-void links_close(struct links *links)
+void backends_close(struct backends *backends)
 {
-    if (links->nat)
-        nat_destroy(links->nat);
-    links->nat = NULL;
+    if (backends->nat)
+        nat_destroy(backends->nat);
+    backends->nat = NULL;
 }
 
-struct device *links_add_card(struct links *links, struct board *board, struct pci_bus *bus,
-                              unsigned slot, const struct machine_config *config,
-                              struct error *error)
+struct device *backends_add_card(struct backends *backends, struct board *board,
+                                 struct pci_bus *bus, unsigned slot,
+                                 const struct machine_config *config, struct error *error)
 {
     enum { LOCALLY_ADMINISTERED = 2 };
     uint8_t mac[MAC_SIZE] = {LOCALLY_ADMINISTERED};
     memcpy(mac + 1, &(uint64_t){XXH64(config->uuid, strlen(config->uuid), 0)}, MAC_SIZE - 1);
     if (profile_named(config->profile) != PROFILE_LINUX)
-        return e1000_create(board, bus, slot, links->nat, mac, error);
-    return virtio_net_create(board, bus, slot, links->nat, mac, error);
+        return e1000_create(board, bus, slot, backends->nat, mac, error);
+    return virtio_net_create(board, bus, slot, backends->nat, mac, error);
 }
 
-struct device *links_add_vsock(struct links *links, struct board *board, struct pci_bus *bus,
+struct device *backends_add_vsock(struct backends *backends, struct board *board,
+                                  struct pci_bus *bus, unsigned slot, struct error *error)
+{
+    return backends->vsock = virtio_vsock_create(board, bus, slot, on_knock, backends, error);
+}
+
+struct device *backends_add_fs(struct backends *backends, struct board *board, struct pci_bus *bus,
                                unsigned slot, struct error *error)
 {
-    return links->vsock = virtio_vsock_create(board, bus, slot, on_knock, links, error);
+    backends->fs = virtio_fs_create(board, bus, slot, AGENT_SHARES_TAG, error);
+    shares_offer(backends);
+    return backends->fs;
 }
 
-struct device *links_add_fs(struct links *links, struct board *board, struct pci_bus *bus,
-                            unsigned slot, struct error *error)
+void backends_unplug(struct backends *backends)
 {
-    links->fs = virtio_fs_create(board, bus, slot, AGENT_SHARES_TAG, error);
-    shares_offer(links);
-    return links->fs;
+    backends->vsock = backends->fs = NULL;
 }
 
-void links_unplug(struct links *links)
+json_t *backends_ports(const struct backends *backends)
 {
-    links->vsock = links->fs = NULL;
-}
-
-json_t *links_ports(const struct links *links)
-{
-    json_t *ports = links->nat ? json_array() : NULL;
-    for (unsigned i = 0; ports && i < nat_published(links->nat)->count; i++)
-        json_array_append_new(ports, json_integer(nat_published(links->nat)->list[i].bound_port));
+    json_t *ports = backends->nat ? json_array() : NULL;
+    for (unsigned i = 0; ports && i < nat_published(backends->nat)->count; i++)
+        json_array_append_new(ports,
+                              json_integer(nat_published(backends->nat)->list[i].bound_port));
     return ports;
 }

@@ -7,18 +7,18 @@
 #include "host/channel.h"
 
 /* Limits in seconds. A worker is idle while it uses next to no processor time. */
-struct patience {
+struct worker_timeouts {
     unsigned stopped_s; /* idle, and stopped by a signal or a debugger */
     unsigned idle_s, total_s;
 };
 
 /* For a call that does no harm if the worker serves it after the daemon has given up. It may have
  * to wait behind a long call. */
-extern const struct patience patience_for_queries;
+extern const struct worker_timeouts query_timeouts;
 
 /* For a call that changes the machine, and may have to move all of its memory. */
-extern const struct patience patience_for_changes;
+extern const struct worker_timeouts change_timeouts;
 
 /* Returns the reply's message. The error says what the worker was doing instead of answering. */
-json_t *patience_await_reply(const struct patience *patience, uv_file connection, const char *call,
-                             struct error *error);
+json_t *worker_await_reply(const struct worker_timeouts *timeouts, uv_file connection,
+                           const char *call, struct error *error);

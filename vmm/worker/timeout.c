@@ -1,22 +1,23 @@
-#include "vmm/worker/patience.h"
+#include "vmm/worker/timeout.h"
 
 #include "vmm/worker/message.h"
 
 /* Idle timers use less than this within any of the limits, and the slowest save uses more. */
 enum { PROGRESS_CPU_NS = 20000000 };
 
-const struct patience patience_for_queries = {.stopped_s = 3, .idle_s = 30, .total_s = 600};
-const struct patience patience_for_changes = {.stopped_s = 120, .idle_s = 120, .total_s = 6 * 3600};
+const struct worker_timeouts query_timeouts = {.stopped_s = 3, .idle_s = 30, .total_s = 600};
+const struct worker_timeouts change_timeouts = {
+    .stopped_s = 120, .idle_s = 120, .total_s = 6 * 3600};
 
 /* Seconds are counted and not read from a clock, so that a host that sleeps does not use them up.
  */
-json_t *patience_await_reply(const struct patience *patience, uv_file connection, const char *call,
-                             struct error *error)
+json_t *worker_await_reply(const struct worker_timeouts *timeouts, uv_file connection,
+                           const char *call, struct error *error)
 {
     int pid = host_channel_peer(connection);
     uint64_t cpu_ns_at_progress = 0;
     unsigned idle_s = 0;
-    for (unsigned total_s = 0; total_s < patience->total_s; total_s++) {
+    for (unsigned total_s = 0; total_s < timeouts->total_s; total_s++) {
         json_t *message = worker_message_receive(connection, NULL, 1000, error);
         if (message || error->code != ERR_CHANNEL_SILENT)
             return message;
@@ -29,12 +30,12 @@ json_t *patience_await_reply(const struct patience *patience, uv_file connection
             cpu_ns_at_progress = activity.cpu_ns;
             idle_s = 0;
         }
-        if (activity.is_stopped && idle_s >= patience->stopped_s) {
+        if (activity.is_stopped && idle_s >= timeouts->stopped_s) {
             error_set(error, ERR_CHANNEL_SILENT,
                       "it is stopped by a signal or a debugger; `kill -CONT %d` continues it", pid);
             return NULL;
         }
-        if (idle_s >= patience->idle_s) {
+        if (idle_s >= timeouts->idle_s) {
             error_set(error, ERR_CHANNEL_SILENT,
                       "process %d has done no work on \"%s\" for %u s; it may be suspended, or "
                       "waiting for a disk that does not answer",
@@ -43,6 +44,6 @@ json_t *patience_await_reply(const struct patience *patience, uv_file connection
         }
     }
     error_set(error, ERR_CHANNEL_SILENT, "process %d is busy, and has not served \"%s\" in %u min",
-              pid, call, patience->total_s / 60);
+              pid, call, timeouts->total_s / 60);
     return NULL;
 }

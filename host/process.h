@@ -1,0 +1,9 @@
+/* Sets this process up. */
+#pragma once
+
+/* Calls host_streams_prepare(). A broken pipe or a size limit becomes a failed write, and the limit
+ * on open files is lifted. */
+void host_process_prepare(void);
+
+/* Keeps the files that this process inherited, standard streams apart, from its children. */
+void host_process_seal_files(void);

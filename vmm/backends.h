@@ -1,0 +1,44 @@
+/* What joins a guest to its host: the network, shared folders and the agent. They outlive a
+ * reboot, and all but the presence of the card can change while the machine runs. */
+#pragma once
+
+#include "devices/device.h"
+#include "vmm/config.h"
+
+struct pci_bus;
+
+struct backends {
+    struct machine_backends config;
+    struct nat *nat;           /* NULL without a card */
+    struct device *vsock, *fs; /* the current board's, or NULL */
+    uint64_t epoch;
+    bool is_copy; /* the guest's memory may be another's too, random state and all */
+};
+
+/* Opening is the first change. The share's folders stay the caller's, and in use until the next
+ * change that succeeds. Zeroed backends are closed. */
+bool backends_open(struct backends *backends, const struct machine_backends *config,
+                   struct error *error);
+bool backends_change(struct backends *backends, const struct machine_backends *config,
+                     struct error *error);
+void backends_close(struct backends *backends);
+
+struct device *backends_add_card(struct backends *backends, struct board *board,
+                                 struct pci_bus *bus, unsigned slot,
+                                 const struct machine_config *config, struct error *error);
+struct device *backends_add_vsock(struct backends *backends, struct board *board,
+                                  struct pci_bus *bus, unsigned slot, struct error *error);
+struct device *backends_add_fs(struct backends *backends, struct board *board, struct pci_bus *bus,
+                               unsigned slot, struct error *error);
+
+/* The board is going. */
+void backends_unplug(struct backends *backends);
+
+/* Tells the agent, if there is one, to look at its clock and its mounts again. */
+void backends_refresh_guest(struct backends *backends);
+
+/* Takes over a connection, and closes it at once if no agent answers. */
+void backends_connect_agent(struct backends *backends, uv_file connection);
+
+/* The host's port for each of the configuration's forwards, or NULL when there is no card. */
+json_t *backends_ports(const struct backends *backends);
