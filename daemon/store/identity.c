@@ -93,13 +93,50 @@ static json_t *sample_read(const char *path, bool *is_whole, struct error *error
     return sample;
 }
 
+/* Each `berth run` on a user's image pins it, so the latest samples are remembered. */
+static struct {
+    uv_mutex_t lock;
+    json_t *samples; /* by device, inode and change time */
+} recent;
+
+static void recent_create(void)
+{
+    uv_mutex_init(&recent.lock);
+    recent.samples = json_object();
+}
+
+static json_t *sample_recall_or_read(const char *path, const uv_stat_t *status, struct error *error)
+{
+    enum { RECENT_LIMIT = 256 };
+    char key[72];
+    snprintf(key, sizeof key, "%" PRIu64 " %" PRIu64 " %" PRId64, status->st_dev, status->st_ino,
+             change_time(status));
+    static uv_once_t once = UV_ONCE_INIT;
+    uv_once(&once, recent_create);
+    uv_mutex_lock(&recent.lock);
+    json_t *sample = json_incref(json_object_get(recent.samples, key));
+    uv_mutex_unlock(&recent.lock);
+    if (sample)
+        return sample;
+
+    bool is_whole;
+    sample = sample_read(path, &is_whole, error);
+    if (!sample || !change_time(status))
+        return sample;
+    uv_mutex_lock(&recent.lock);
+    if (json_object_size(recent.samples) == RECENT_LIMIT)
+        json_object_clear(recent.samples);
+    json_object_set(recent.samples, key, sample);
+    uv_mutex_unlock(&recent.lock);
+    return sample;
+}
+
 bool identity_pin(json_t *identity, struct error *error)
 {
     uv_stat_t status;
-    bool is_whole;
     if (!file_stat(identity_file(identity), &status, error))
         return false;
-    json_t *sample = sample_read(identity_file(identity), &is_whole, error);
+    json_t *sample = sample_recall_or_read(identity_file(identity), &status, error);
     if (!sample)
         return false;
     file_note(identity, &status);
