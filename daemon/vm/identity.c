@@ -74,7 +74,8 @@ static void copy_finish(struct vm *vm)
 static void script_finish(struct vm *vm, bool is_copy, const struct error *failure)
 {
     struct vm_identity *identity = &vm->identity;
-    identity->is_boot_due = false;
+    /* A copy that finds its work done does nothing, so a boot still needs its own run. */
+    identity->is_boot_due &= is_copy && !failure;
     identity->is_copy_done |= is_copy;
     identity->first_time = 0;
     identity->next_time = is_copy ? deadline_after(FLUSH_DELAY_S) : 0;

@@ -1,6 +1,7 @@
 """Each guest has its own host name, machine id and SSH host keys, once and in time."""
 
 import contextlib
+import json
 import os
 import resource
 import subprocess
@@ -181,6 +182,11 @@ def test_a_real_sshd_serves_each_guests_own_keys(berth, linux_guest):
     berth("rm", "--force", "first")
     shell(berth, "second", "echo mine >/etc/hostname")
     berth("stop", "second", "--timeout", 280)
+    # A copy that stops within seconds is still marked as one. Make that so every time.
+    berth.stop_daemon()
+    record = berth.state / "vms/second/vm.json"
+    record.write_text(json.dumps({**json.loads(record.read_text()), "identity": "all"}))
+    berth.start_daemon()
     berth("start", "second")
     berth("wait", "second", "--timeout", 280)
     shell(berth, "second", "systemctl start ssh")
