@@ -15,7 +15,7 @@ from seed import seed  # noqa: E402
 
 
 def pytest_report_header():
-    return f"BERTH_TEST_SEED={seed()}"
+    seed()  # which prints it
 
 
 def serve(tmp_path_factory):

@@ -187,7 +187,7 @@ def test_what_cannot_be_typed_or_run_is_refused(shared_berth, windows_vm):
     assert "US keyboard" in shared_berth.fails("keys", "win", "é")
     assert "no agent" in shared_berth.fails("exec", "win", "--", "true")
     shared_berth("pause", "win")
-    assert "not running" in shared_berth.fails("keys", "win", "a")
+    assert "is paused" in shared_berth.fails("keys", "win", "a")
     shared_berth("resume", "win")
 
 

@@ -104,7 +104,7 @@ static void settings_at_their_default_are_left_out(void **state)
     mock_start(&mock, success, success);
     json_decref(worker_set_backends(mock.socket.text, &backends, &error));
     mock_end(&mock, "{'protocol':1,'call':'relink','arguments':{'config':"
-                    "{'backends':{'network':true,'forwards':[{'guest_port':80}]}}}}");
+                    "{'links':{'network':true,'forwards':[{'guest_port':80}]}}}}");
 
     machine_config_init(&config);
     config.cpus = 0;
