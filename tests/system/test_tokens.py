@@ -90,7 +90,7 @@ def test_another_token_is_no_way_past_the_limit_of_connections(remote):
 
 
 def test_setting_the_clock_neither_expires_nor_revives_a_token(berth, tmp_path):
-    step = preload("wall_clock", berth.environment, tmp_path)
+    step = preload("clock_step", berth.environment, tmp_path)
     remote = Remote(berth)
     hour, brief = (remote.token(ttl, "admin", "--ttl", ttl) for ttl in ("1h", "1s"))
     eventually(lambda: remote.request(brief, "GET", "/v1/vms").status == 401)
