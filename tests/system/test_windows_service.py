@@ -181,7 +181,7 @@ def test_a_vm_moves_from_linux_to_windows_and_back(service, busybox, tmp_path):
         for count, (source, target) in enumerate([(linux, service), (service, linux)], 2):
             source("save", "trip")
             source("export", "trip", tmp_path / f"{count}.berth")
-            source("rm", "trip")
+            source("rm", "--force", "trip")
             target("import", tmp_path / f"{count}.berth", "trip")
             target("restore", "trip")
             engines = [ENGINE] if target is service else ["soft", "kvm"]
