@@ -188,7 +188,8 @@ int vm_run_command(struct vm *vm, uv_file stream, const struct agent_request *re
                    struct caller *caller, struct error *error)
 {
     struct error complaint = {0};
-    struct agent_session session = {.client = {-1, agent_keep_complaint, &complaint}};
+    struct agent_session session = {
+        .client = {.output = agent_keep_complaint, .context = &complaint}};
     const struct agent_client *client = &session.client;
     agent_session_init(&session, vm, stream, caller);
     bool ok = agent_session_start(&session, request, error);
