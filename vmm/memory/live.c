@@ -45,6 +45,22 @@ void memory_live_end(struct memory_live *live)
     live->release = NULL;
 }
 
+/* These reads race with devices' writes on purpose: the next round copies such pages again. A
+ * suppression would not do, as ThreadSanitizer loses the stack of a thread that reads this much. */
+static bool copy_while_written(struct memory_save *save, struct error *error)
+{
+#ifdef __SANITIZE_THREAD__
+    void AnnotateIgnoreReadsBegin(const char *file, int line);
+    void AnnotateIgnoreReadsEnd(const char *file, int line);
+    AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+#endif
+    bool ok = memory_save_copy(save, error);
+#ifdef __SANITIZE_THREAD__
+    AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
+#endif
+    return ok;
+}
+
 static bool copy_until_little_is_left(struct memory_live *live, struct error *error)
 {
     struct memory_save *save = live->save;
@@ -68,7 +84,7 @@ static bool copy_until_little_is_left(struct memory_live *live, struct error *er
         }
         before = count;
         live->pages_wanted += count;
-        if (!memory_save_copy(save, error))
+        if (!copy_while_written(save, error))
             return false;
     }
 }
