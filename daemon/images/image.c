@@ -19,8 +19,8 @@ static struct path image_folder(struct service *service, const char *name)
     return path_join(path_join(service->folder.text, "images").text, name);
 }
 
-static bool replaced_settle(void *service, const char *folder, const char *name,
-                            struct error *error)
+static bool replacement_finish(void *service, const char *folder, const char *name,
+                               struct error *error)
 {
     struct path old = path_join(folder, name), place = image_folder(service, name);
     if (!file_exists(place.text))
@@ -29,27 +29,28 @@ static bool replaced_settle(void *service, const char *folder, const char *name,
 }
 
 /* Finishes or undoes each replacement that has begun. */
-static bool replacements_settle(struct service *service, struct error *error)
+static bool replacements_finish(struct service *service, struct error *error)
 {
     struct path folder = path_join(service->folder.text, REPLACED_FOLDER);
-    return !file_exists(folder.text) || folder_visit(folder.text, replaced_settle, service, error);
+    return !file_exists(folder.text) ||
+           folder_visit(folder.text, replacement_finish, service, error);
 }
 
-static void replacements_settle_or_log(struct service *service)
+static void replacements_finish_or_log(struct service *service)
 {
     struct error error;
-    if (!replacements_settle(service, &error))
+    if (!replacements_finish(service, &error))
         error_log(&error, "cannot finish replacing an image");
 }
 
-/* Settling here means that nobody sees what a crash left half done. */
-static void store_lock(struct service *service)
+/* Replacements are finished first, so that nobody sees what a crash left half done. */
+static void images_lock(struct service *service)
 {
     uv_mutex_lock(&service->images_lock);
-    replacements_settle_or_log(service);
+    replacements_finish_or_log(service);
 }
 
-static void store_unlock(struct service *service)
+static void images_unlock(struct service *service)
 {
     uv_mutex_unlock(&service->images_lock);
 }
@@ -86,9 +87,9 @@ static json_t *description_read(struct service *service, const char *name, struc
 
 json_t *image_describe(struct service *service, const char *name, struct error *error)
 {
-    store_lock(service);
+    images_lock(service);
     json_t *description = description_read(service, name, error);
-    store_unlock(service);
+    images_unlock(service);
     return description;
 }
 
@@ -112,10 +113,10 @@ static bool list_one(void *context, const char *folder, const char *name, struct
 json_t *images_describe(struct service *service, struct error *error)
 {
     struct listing listing = {service, json_array()};
-    store_lock(service);
+    images_lock(service);
     bool ok =
         folder_visit(path_join(service->folder.text, "images").text, list_one, &listing, error);
-    store_unlock(service);
+    images_unlock(service);
     if (ok)
         return listing.images;
     json_decref(listing.images);
@@ -124,13 +125,13 @@ json_t *images_describe(struct service *service, struct error *error)
 
 bool image_remove(struct service *service, const char *name, struct error *error)
 {
-    store_lock(service);
+    images_lock(service);
     /* A predecessor that is still waiting would come back in the image's place. */
-    bool ok = image_require(service, name, error) && replacements_settle(service, error);
+    bool ok = image_require(service, name, error) && replacements_finish(service, error);
     if (ok)
         ok = store_discard(service, image_folder(service, name).text, error);
     warm_cache_forget_image(service, name);
-    store_unlock(service);
+    images_unlock(service);
     return ok;
 }
 
@@ -148,13 +149,13 @@ static bool files_link(const char *from, const char *to, struct error *error)
 json_t *image_link(struct service *service, const char *name, const char *folder,
                    struct error *error)
 {
-    store_lock(service);
+    images_lock(service);
     json_t *image = image_read(service, name, error), *base = NULL;
     struct path from = image_folder(service, name);
     if (image && files_link(from.text, folder, error))
         base = base_of_image(folder, text_member(image, "format", ""),
                              json_object_get(image, "append"), json_object_get(image, "checksums"));
-    store_unlock(service);
+    images_unlock(service);
     json_decref(image);
     return base;
 }
@@ -181,9 +182,9 @@ static bool may_install(struct service *service, const char *name, json_t *recor
 bool image_check_name(struct service *service, const char *name, json_t *record,
                       struct error *error)
 {
-    store_lock(service);
+    images_lock(service);
     bool ok = may_install(service, name, record, error);
-    store_unlock(service);
+    images_unlock(service);
     return ok;
 }
 
@@ -204,11 +205,11 @@ bool image_install(struct service *service, const char *name, const char *folder
 {
     if (!json_file_write(path_join(folder, IMAGE_RECORD).text, record, error))
         return false;
-    store_lock(service);
+    images_lock(service);
     bool ok = may_install(service, name, record, error) && image_set_aside(service, name, error);
     if (ok)
         ok = file_rename(folder, image_folder(service, name).text, error);
-    replacements_settle_or_log(service);
-    store_unlock(service);
+    replacements_finish_or_log(service);
+    images_unlock(service);
     return ok;
 }
