@@ -55,7 +55,6 @@ bool vm_lock_urgently(struct vm *vm, unsigned states, const char *verb, struct e
 
 /* For a kill, in any state. If the holder is stuck, the worker is ended under it. */
 bool vm_lock_by_force(struct vm *vm, struct error *error);
-void vm_set_kill_deadline(struct vm *vm, bool is_killing);
 
 void vm_unlock(struct vm *vm);
 void vm_assert_locked(const struct vm *vm);

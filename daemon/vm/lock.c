@@ -60,7 +60,7 @@ bool vm_lock_urgently(struct vm *vm, unsigned states, const char *verb, struct e
     return lock_take(vm, 0, true, error) && lock_keep_if(vm, states, verb, error);
 }
 
-void vm_set_kill_deadline(struct vm *vm, bool is_killing)
+static void kill_deadline_set(struct vm *vm, bool is_killing)
 {
     service_lock(vm->service);
     vm->kill_deadline = is_killing ? uv_hrtime() + KILL_GRACE_MS * NS_PER_MS : 0;
@@ -70,13 +70,13 @@ void vm_set_kill_deadline(struct vm *vm, bool is_killing)
 /* The deadline is set before the wait, so that a call stuck on the worker cannot keep the lock. */
 bool vm_lock_by_force(struct vm *vm, struct error *error)
 {
-    vm_set_kill_deadline(vm, true);
+    kill_deadline_set(vm, true);
     if (!lock_take(vm, 0, true, error))
         return false;
-    vm_set_kill_deadline(vm, true);
+    kill_deadline_set(vm, true);
     if (!vm->service->reconciler.reconcile(vm, error))
         error_log(error, "VM %s is killed without an answer from its worker", vm->name);
-    vm_set_kill_deadline(vm, false);
+    kill_deadline_set(vm, false);
     return true;
 }
 
