@@ -213,13 +213,19 @@ int vm_run_command(struct vm *vm, uv_file stream, const struct agent_request *re
     return (int)client->exit_code;
 }
 
-bool vm_sync_guest(struct vm *vm, struct error *error)
+uv_file vm_connect_agent(struct vm *vm, int64_t timeout_s, struct error *error)
 {
-    uint64_t deadline = deadline_after(SYNC_CONNECT_TIMEOUT_S);
+    uint64_t deadline = deadline_after(timeout_s);
     uv_file stream;
     while ((stream = vm_try_agent_unprepared(vm, deadline, error)) < 0 &&
            vm_was_quiesced(vm, error) && !deadline_has_passed(deadline))
         vm_poll_delay(vm);
+    return stream;
+}
+
+bool vm_sync_guest(struct vm *vm, struct error *error)
+{
+    uv_file stream = vm_connect_agent(vm, SYNC_CONNECT_TIMEOUT_S, error);
     if (stream < 0 && error->code == ERR_AGENT_LOST)
         error_set(error, ERR_NO_AGENT, "no agent listens in it");
     struct agent_request request = {(const char *[]){"sync", NULL}, .timeout_s = SYNC_TIMEOUT_S};

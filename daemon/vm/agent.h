@@ -12,6 +12,9 @@ uv_file vm_try_agent(struct vm *vm, uint64_t deadline, struct caller *caller, st
 /* The same for the service's own commands, which can do without the guest's shares. */
 uv_file vm_try_agent_unprepared(struct vm *vm, uint64_t deadline, struct error *error);
 
+/* The same, but it waits through a pause of the service's own. */
+uv_file vm_connect_agent(struct vm *vm, int64_t timeout_s, struct error *error);
+
 /* The host's view of one command. The guest enforces a timeout too, but only while it runs. */
 struct agent_watch {
     struct vm *vm;

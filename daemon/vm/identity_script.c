@@ -6,7 +6,6 @@
 #include "daemon/vm/agent.h"
 #include "daemon/vm/host_keys.h"
 #include "daemon/vm/internal.h"
-#include "daemon/vm/poll.h"
 
 enum { SCRIPT_LIMIT = 64 << 10, CONNECT_TIMEOUT_S = 60 };
 
@@ -35,11 +34,7 @@ static int script_run_with_keys(struct vm *vm, struct agent_request request, boo
     request.variables = variables;
 
     int status = ok ? -1 : AGENT_EXIT_FAILED;
-    uint64_t deadline = deadline_after(CONNECT_TIMEOUT_S);
-    uv_file stream = -1;
-    while (ok && (stream = vm_try_agent_unprepared(vm, deadline, error)) < 0 &&
-           vm_was_quiesced(vm, error) && !deadline_has_passed(deadline))
-        vm_poll_delay(vm);
+    uv_file stream = ok ? vm_connect_agent(vm, CONNECT_TIMEOUT_S, error) : -1;
     if (stream >= 0)
         status = vm_run_command(vm, stream, &request, NULL, error);
     json_decref(texts);
