@@ -39,6 +39,7 @@ static void allocation_free(struct gpu_allocation *allocation)
         host_pages_free(allocation->view.bytes, allocation->view.size);
     }
     allocation->budget->used -= allocation->view.size;
+    allocation->budget->lingering -= allocation->is_freed;
     free(allocation);
 }
 

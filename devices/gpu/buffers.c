@@ -4,6 +4,8 @@
 #include "devices/bytes.h"
 #include "devices/gpu/call.h"
 
+#define LINGERING_PATIENCE_NS UINT64_C(5000000000)
+
 static void starve(struct gpu_context *context, uint64_t size)
 {
     const struct gpu_budget *budget = &context->renderer->memory;
@@ -28,12 +30,21 @@ static VkResult memory_publish(struct gpu_memory *memory)
     return added ? VK_SUCCESS : VK_ERROR_OUT_OF_HOST_MEMORY;
 }
 
+/* A program that has just ended is still giving its memory back. And Mesa destroys the blob of
+ * memory that it frees through the virtqueue, which the next allocation can overtake. */
+static bool room_is_coming(const struct venus_call *call)
+{
+    const struct gpu_renderer *renderer = call->context->renderer;
+    uint64_t since = call->ring ? call->ring->blocked_since : 0;
+    return renderer->closing ||
+           (renderer->memory.lingering && (!since || uv_hrtime() - since < LINGERING_PATIENCE_NS));
+}
+
 bool venus_allocate_memory(struct venus_call *call, struct venus_allocate_memory *args)
 {
     struct gpu_renderer *renderer = call->context->renderer;
     const VkMemoryAllocateInfo *info = args->pAllocateInfo;
-    /* A program that has just ended is still giving its memory back. */
-    if (renderer->closing && call->decoder.place == WIRE_RING &&
+    if (call->decoder.place == WIRE_RING && room_is_coming(call) &&
         info->allocationSize > renderer->memory.limit - renderer->memory.used)
         return venus_call_again(call);
     struct gpu_memory *memory = gpu_object_create(call, VK_OBJECT_TYPE_DEVICE_MEMORY, args->pMemory,

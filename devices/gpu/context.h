@@ -32,6 +32,7 @@ static inline bool gpu_range_fits(uint64_t offset, uint64_t size, uint64_t limit
 struct gpu_budget {
     _Atomic uint64_t used;
     uint64_t limit;
+    atomic_uint lingering; /* allocations that the guest has freed, and that a blob still holds */
 };
 
 bool gpu_budget_take(struct gpu_budget *budget, uint64_t size);
@@ -61,6 +62,7 @@ struct gpu_allocation {
     VkDeviceMemory memory;
     VkBuffer whole; /* for filling and copying */
     uint32_t type;
+    bool is_freed;
 };
 
 struct gpu_allocation *gpu_allocation_of_pages(struct gpu_budget *budget, uint64_t size);

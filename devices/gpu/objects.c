@@ -119,6 +119,8 @@ static void memory_free(struct gpu_memory *memory)
     uv_mutex_lock(&context->renderer->lock);
     gpu_table_remove(&context->mappable, &memory->allocation->entry);
     uv_mutex_unlock(&context->renderer->lock);
+    memory->allocation->is_freed = true;
+    memory->allocation->budget->lingering++;
     gpu_allocation_release(memory->allocation);
 }
 

@@ -83,6 +83,22 @@ static void the_memory_limit_gives_errors_whether_or_not_the_guest_listens(void 
     assert_int_equal(gpu_blob_create(guest->renderer, 1, 5, 0, UINT64_MAX), GPU_BLOB_NO_MEMORY);
 }
 
+static void an_allocation_waits_for_the_blob_of_freed_memory(void **state)
+{
+    struct venus_guest *guest = *state;
+    VkMemoryAllocateInfo all = {.allocationSize = SCENE_MEMORY_LIMIT -
+                                                  gpu_renderer_usage(guest->renderer).memory};
+    assert_true(TRY(guest, allocate_memory, 0, ID(DEVICE), &all, NULL, ID(SPARE)));
+    assert_int_equal(gpu_blob_create(guest->renderer, 1, 5, SPARE, 4096), GPU_BLOB_MADE);
+    assert_true(TRY(guest, free_memory, ID(DEVICE), ID(SPARE), NULL));
+    POST(guest, allocate_memory, 0, ID(DEVICE), &all, NULL, ID(SPARE));
+    uv_sleep(50); /* for the ring to get there first */
+    gpu_blob_destroy(guest->renderer, 5);
+    assert_true(venus_guest_wait(guest));
+    assert_int_equal(gpu_blob_create(guest->renderer, 1, 5, SPARE, 4096), GPU_BLOB_MADE);
+    gpu_blob_destroy(guest->renderer, 5);
+}
+
 static void a_stale_descriptor_keeps_no_memory(void **state)
 {
     struct venus_guest *guest = *state;
@@ -232,6 +248,7 @@ int main(void)
         VENUS_TEST(a_shader_cannot_write_past_its_descriptor),
         VENUS_TEST(memory_starts_as_zeros_also_where_only_the_gpu_fills_it),
         VENUS_TEST(the_memory_limit_gives_errors_whether_or_not_the_guest_listens),
+        VENUS_TEST(an_allocation_waits_for_the_blob_of_freed_memory),
         VENUS_TEST(a_stale_descriptor_keeps_no_memory),
         VENUS_TEST(a_destroyed_object_counts_while_a_recording_keeps_it),
         VENUS_TEST(a_command_that_fails_as_its_ring_stops_kills_the_context),
