@@ -21,6 +21,9 @@
 
 #define AGENT_SHARES_TAG "berth"
 
+/* Looking up this name in the shares' root, with a request in hexadecimal, ends that wait. */
+#define AGENT_INTERRUPT_PREFIX "interrupt-"
+
 #define AGENT_ENTROPY_SIZE 32
 #define AGENT_RESEED_FAILURE "the guest cannot reseed its random numbers"
 
@@ -52,6 +55,7 @@ enum agent_frame_type {
     AGENT_READY = 36,   /* the agent's answer: its version, then the text of what failed, if any */
     AGENT_ENTROPY =
         37, /* in a copy's greeting: AGENT_ENTROPY_SIZE bytes to reseed the kernel with */
+    AGENT_WAITER = 38, /* a request (high, low) that waits for a lock on a share, and its thread */
 };
 
 static inline uint32_t agent_number_load(const uint8_t *bytes)

@@ -29,10 +29,10 @@ struct host_needs {
 bool host_confine_calls(const struct host_needs *needs, unsigned *measures, struct error *error);
 
 /* A confined process can open nothing in a folder that it is sent. This replaces an open folder by
- * a file proxy that suits every call in host/folder.h, from one thread at a time: a connection to a
- * process that can reach that folder alone, and ends when the last copy is closed. */
-bool host_folder_proxy(uv_file folder, bool read_only, struct error *error);
+ * a file proxy for host_folder_call(): a connection to a process that can reach that folder alone,
+ * and ends when the last copy is closed. It runs the same program as the process `worker`. */
+bool host_folder_proxy(uv_file folder, bool read_only, int worker, struct error *error);
 
-/* That process is this program with this one argument. */
+/* That program gets this one argument. */
 #define HOST_FILE_PROXY_ROLE "--lend-folder"
 int host_file_proxy_main(void);

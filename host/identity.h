@@ -11,6 +11,6 @@ void host_identity_assume(void *identity);
  * which the service would open as itself. */
 bool host_identity_check_path(const char *path, struct error *error);
 
-/* Has the caller let the service's own account use an open file or folder of a VM: a worker uses a
- * shared folder itself, and nobody is calling when VMs continue at boot. */
+/* Has the caller let the service's own account use an open disk or kernel of a VM, as nobody is
+ * calling when VMs continue at boot. */
 bool host_identity_delegate(uv_file file, bool writable, struct error *error);

@@ -1,6 +1,7 @@
 #include "vmm/backends.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -15,9 +16,20 @@
 _Static_assert(MACHINE_MAX_FORWARDS <= FORWARDS_MAX && MACHINE_MAX_SHARES <= FS_SHARES_MAX,
                "the devices hold all that a machine may have");
 
+#define WAITERS_LEAST_PERIOD_NS UINT64_C(100000000)
+
+enum { WAITER_SIZE = 12 };
+
 struct greeting {
     size_t size;
-    uint8_t bytes[(MACHINE_MAX_SHARES + 1) * (MACHINE_MAX_MOUNT_POINT + 64)];
+    uint8_t bytes[(MACHINE_MAX_SHARES + 1) * (MACHINE_MAX_MOUNT_POINT + 64) +
+                  FS_WAITERS_MAX * (AGENT_HEADER_SIZE + WAITER_SIZE)];
+};
+
+struct held_connection {
+    struct held_connection *next;
+    uv_file connection;
+    struct fs_ticket ticket;
 };
 
 static uint8_t *greeting_add(struct greeting *greeting, enum agent_frame_type type, size_t size)
@@ -34,7 +46,37 @@ static void wide_number_store(uint8_t *bytes, uint64_t number)
     agent_number_store(bytes + 4, (uint32_t)number);
 }
 
-static void greeting_write(struct greeting *greeting, const struct backends *backends)
+static uint64_t renewals_sum(const struct fs_news *news)
+{
+    uint64_t sum = 0;
+    for (unsigned i = 0; i < news->share_count; i++)
+        sum += news->shares[i].renewals;
+    return sum;
+}
+
+static void greeting_add_shares(struct greeting *greeting, struct backends *backends)
+{
+    struct fs_news news;
+    virtio_fs_read_news(backends->fs, &news);
+    for (unsigned i = 0; i < news.share_count; i++) {
+        const struct machine_share *share = &backends->config.shares[i];
+        size_t length = strlen(share->mount_point);
+        uint8_t *payload = greeting_add(greeting, AGENT_SHARE, 4 + FS_SHARE_NAME_SIZE + length);
+        agent_number_store(payload, share->read_only);
+        snprintf((char *)payload + 4, FS_SHARE_NAME_SIZE, FS_SHARE_NAME_FORMAT,
+                 news.shares[i].id + news.shares[i].renewals);
+        memcpy(payload + 4 + FS_SHARE_NAME_SIZE, share->mount_point, length);
+    }
+    for (unsigned i = 0; i < news.waiter_count; i++) {
+        uint8_t *payload = greeting_add(greeting, AGENT_WAITER, WAITER_SIZE);
+        wide_number_store(payload, news.waiters[i].request);
+        agent_number_store(payload + 8, news.waiters[i].thread);
+    }
+    backends->epoch += backends->renewals != renewals_sum(&news);
+    backends->renewals = renewals_sum(&news);
+}
+
+static void greeting_write(struct greeting *greeting, struct backends *backends)
 {
     uv_timeval64_t now;
     uv_gettimeofday(&now);
@@ -43,21 +85,15 @@ static void greeting_write(struct greeting *greeting, const struct backends *bac
     agent_number_store(clock + 8, (uint32_t)now.tv_usec * 1000);
     if (backends->nat)
         greeting_add(greeting, AGENT_NETWORK, 0);
-    for (unsigned i = 0; i < backends->config.share_count; i++) {
-        const struct machine_share *share = &backends->config.shares[i];
-        size_t length = strlen(share->mount_point);
-        uint8_t *payload = greeting_add(greeting, AGENT_SHARE, 4 + FS_SHARE_NAME_SIZE + length);
-        agent_number_store(payload, share->read_only);
-        snprintf((char *)payload + 4, FS_SHARE_NAME_SIZE, FS_SHARE_NAME_FORMAT, share->id);
-        memcpy(payload + 4 + FS_SHARE_NAME_SIZE, share->mount_point, length);
-    }
+    if (backends->fs)
+        greeting_add_shares(greeting, backends);
     if (backends->is_copy)
         uv_random(NULL, NULL, greeting_add(greeting, AGENT_ENTROPY, AGENT_ENTROPY_SIZE),
                   AGENT_ENTROPY_SIZE, 0, NULL);
     wide_number_store(greeting_add(greeting, AGENT_EPOCH, 8), backends->epoch);
 }
 
-void backends_connect_agent(struct backends *backends, uv_file connection)
+static void agent_greet(struct backends *backends, uv_file connection)
 {
     if (!backends->vsock) {
         descriptor_close(connection);
@@ -69,17 +105,65 @@ void backends_connect_agent(struct backends *backends, uv_file connection)
     virtio_vsock_connect(backends->vsock, AGENT_PORT, connection, greeting.bytes, greeting.size);
 }
 
+static void held_release(struct backends *backends)
+{
+    for (struct held_connection **link = &backends->held; *link;) {
+        struct held_connection *held = *link;
+        if (backends->fs && !virtio_fs_is_current(backends->fs, held->ticket)) {
+            link = &held->next;
+            continue;
+        }
+        *link = held->next;
+        agent_greet(backends, held->connection);
+        free(held);
+    }
+}
+
+void backends_connect_agent(struct backends *backends, uv_file connection)
+{
+    if (!backends->fs || !backends->config.share_count) {
+        agent_greet(backends, connection);
+        return;
+    }
+    struct held_connection *held = malloc(sizeof *held);
+    if (!held) {
+        descriptor_close(connection);
+        return;
+    }
+    *held =
+        (struct held_connection){backends->held, connection, virtio_fs_take_ticket(backends->fs)};
+    backends->held = held;
+    held_release(backends);
+}
+
+static void on_shares_news(void *context)
+{
+    struct backends *backends = context;
+    held_release(backends);
+    if (!backends->fs)
+        return;
+    struct fs_news news;
+    virtio_fs_read_news(backends->fs, &news);
+    uint64_t now = uv_hrtime();
+    bool tells_waiters =
+        news.waiter_count && now >= backends->waiters_told_at + WAITERS_LEAST_PERIOD_NS;
+    if (tells_waiters)
+        backends->waiters_told_at = now;
+    if (tells_waiters || backends->renewals != renewals_sum(&news))
+        agent_greet(backends, -1);
+}
+
 void backends_refresh_guest(struct backends *backends)
 {
     /* Random, as a restored guest remembers the epoch of another process. */
     uv_random(NULL, NULL, &backends->epoch, sizeof backends->epoch, 0, NULL);
-    backends_connect_agent(backends, -1);
+    agent_greet(backends, -1);
 }
 
 static void on_knock(void *backends, uint32_t port)
 {
     if (port == AGENT_PORT)
-        backends_connect_agent(backends, -1);
+        agent_greet(backends, -1);
 }
 
 static void shares_offer(const struct backends *backends)
@@ -160,7 +244,8 @@ struct device *backends_add_vsock(struct backends *backends, struct board *board
 struct device *backends_add_fs(struct backends *backends, struct board *board, struct pci_bus *bus,
                                unsigned slot, struct error *error)
 {
-    backends->fs = virtio_fs_create(board, bus, slot, AGENT_SHARES_TAG, error);
+    backends->fs =
+        virtio_fs_create(board, bus, slot, AGENT_SHARES_TAG, on_shares_news, backends, error);
     shares_offer(backends);
     return backends->fs;
 }
@@ -168,6 +253,7 @@ struct device *backends_add_fs(struct backends *backends, struct board *board, s
 void backends_unplug(struct backends *backends)
 {
     backends->vsock = backends->fs = NULL;
+    held_release(backends);
 }
 
 json_t *backends_ports(const struct backends *backends)

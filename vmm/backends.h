@@ -12,6 +12,8 @@ struct backends {
     struct nat *nat;           /* NULL without a card */
     struct device *vsock, *fs; /* the current board's, or NULL */
     uint64_t epoch;
+    uint64_t renewals, waiters_told_at; /* of the shares, as the agent was last told */
+    struct held_connection *held;       /* until the guest sees the host's changes to its shares */
     bool is_copy; /* the guest's memory may be another's too, random state and all */
 };
 
@@ -37,7 +39,8 @@ void backends_unplug(struct backends *backends);
 /* Tells the agent, if there is one, to look at its clock and its mounts again. */
 void backends_refresh_guest(struct backends *backends);
 
-/* Takes over a connection, and closes it at once if no agent answers. */
+/* Takes over a connection, and closes it if no agent answers. What it starts in the guest sees all
+ * earlier changes to the shared folders. */
 void backends_connect_agent(struct backends *backends, uv_file connection);
 
 /* The host's port for each of the configuration's forwards, or NULL when there is no card. */

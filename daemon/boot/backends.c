@@ -8,7 +8,6 @@
 #include "common/text.h"
 #include "daemon/boot/profile.h"
 #include "host/folder.h"
-#include "host/identity.h"
 
 const struct field publish_fields[] = {
     {"protocol", FIELD_CHOICE, .choices = "tcp, udp", .fallback = "\"tcp\""},
@@ -63,10 +62,6 @@ static bool shares_configure(json_t *shares, struct machine_backends *backends,
         if (!share_configure(json_array_get(shares, backends->share_count++), share, error))
             return false;
         files->files[files->count++] = share->folder;
-        if (!host_identity_delegate(share->folder, !share->read_only, error))
-            return error_prefix(
-                error, "%s",
-                text_member(json_array_get(shares, backends->share_count - 1), "folder", ""));
         for (const struct machine_share *other = backends->shares; other < share; other++)
             if (!strcmp(other->mount_point, share->mount_point))
                 return error_set(error, ERR_INVALID_FIELD, "two shares have the mount point %s",

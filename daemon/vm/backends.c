@@ -6,11 +6,16 @@
 
 enum { STATUS_TIMEOUT_MS = 1000 };
 
-bool shares_proxy(const struct machine_backends *backends, struct error *error)
+bool shares_proxy(struct vm *vm, const struct machine_backends *backends, struct error *error)
 {
-    for (unsigned i = 0; i < backends->share_count; i++)
-        if (!host_folder_proxy(backends->shares[i].folder, backends->shares[i].read_only, error))
+    service_lock(vm->service);
+    int worker = vm->pid;
+    service_unlock(vm->service);
+    for (unsigned i = 0; i < backends->share_count; i++) {
+        const struct machine_share *share = &backends->shares[i];
+        if (!host_folder_proxy(share->folder, share->read_only, worker, error))
             return false;
+    }
     return true;
 }
 
@@ -40,7 +45,7 @@ bool vm_set_backends(struct vm *vm, json_t *settings, struct error *error)
     struct host_files opened = {0};
     bool ok = backends_configure(settings, &backends, &opened, error);
     if (ok && vm_current_state(vm) & VM_LIVE)
-        ok = shares_proxy(&backends, error) && vm_send_backends(vm, &backends, error);
+        ok = shares_proxy(vm, &backends, error) && vm_send_backends(vm, &backends, error);
     host_files_close(&opened);
     return ok;
 }

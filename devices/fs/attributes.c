@@ -1,119 +1,127 @@
 /* Operations on what a file is rather than on its name or contents. */
 #include "devices/fs/call.h"
+#include "host/files.h"
 
-#define BLOCK_SIZE_HINT (128 * 1024) /* programs size their buffers by it */
-
-/* The host's users mean nothing in the guest, so every file belongs to whoever asks. */
-void fs_attributes_fill(struct fuse_attributes *attributes, const uv_stat_t *status,
-                        const struct call *call)
+static int attributes_reply(struct call *call, const struct host_status *status)
 {
-    *attributes = (struct fuse_attributes){
-        .inode = status->st_ino,
-        .size = status->st_size,
-        .blocks = status->st_blocks,
-        .accessed = (uint64_t)status->st_atim.tv_sec,
-        .modified = (uint64_t)status->st_mtim.tv_sec,
-        .changed = (uint64_t)status->st_ctim.tv_sec,
-        .accessed_ns = (uint32_t)status->st_atim.tv_nsec,
-        .modified_ns = (uint32_t)status->st_mtim.tv_nsec,
-        .changed_ns = (uint32_t)status->st_ctim.tv_nsec,
-        .mode = (uint32_t)status->st_mode,
-        .links = (uint32_t)status->st_nlink,
-        .user = call->header.user,
-        .group = call->header.group,
-        .block_size = BLOCK_SIZE_HINT,
-    };
-}
-
-/* An open file is the better witness: its name may be gone, or lead to another by now. */
-static int node_stat(const struct call *call, uv_stat_t *status)
-{
-    const struct node *node = call->node;
-    if (node->id == FUSE_ROOT) {
-        *status = (uv_stat_t){.st_mode = FUSE_TYPE_FOLDER | 0555, .st_nlink = 2, .st_ino = 1};
-        return 0;
-    }
-    const struct handle *handle = node_open_handle(node);
-    if (handle)
-        return host_file_stat(handle->file, status);
-    struct location location;
-    return fs_locate(call->server, node, NULL, &location)
-               ?: host_place_stat(location.place, status);
-}
-
-int fs_getattr(struct call *call)
-{
-    uv_stat_t status;
-    int failure = node_stat(call, &status);
-    if (failure)
-        return failure;
-    struct fuse_attributes_reply reply = {.valid_s = FS_CACHE_S};
-    fs_attributes_fill(&reply.attributes, &status, call);
+    struct fuse_attributes_reply reply = {0};
+    uint64_t lease = node_show(call, call->node, status, &reply.attributes);
+    reply.valid_s = lease / FS_SECOND;
+    reply.valid_ns = (uint32_t)(lease % FS_SECOND);
     call_reply(call, &reply, sizeof reply);
     return 0;
 }
 
-static int size_set(const struct call *call, const struct fuse_set_attributes *set)
+static int root_reply(struct call *call)
 {
-    struct location location;
-    uv_fs_t request;
-    uv_file file = set->which & FUSE_SET_HANDLE
-                       ? handle_file(call->server, set->handle)
-                       : fs_locate(call->server, call->node, NULL, &location)
-                             ?: host_place_open(location.place, UV_FS_O_WRONLY, 0);
-    if (file < 0)
-        return file;
-    int failure = uv_fs_ftruncate(NULL, &request, file, (int64_t)set->size, NULL);
-    if (!(set->which & FUSE_SET_HANDLE))
-        uv_fs_close(NULL, &request, file, NULL);
-    return failure;
+    struct fuse_attributes_reply reply = {
+        .attributes = {.inode = 1, .mode = HOST_TYPE_FOLDER | 0555, .links = 2}};
+    call_reply(call, &reply, sizeof reply);
+    return 0;
 }
 
-static int mode_set(const struct call *call, uint32_t mode)
+/* A working folder or an open FIFO outlives its name, though the host has nothing left of it. */
+static struct host_status removed_status(const struct call *call)
 {
-    const struct handle *handle = node_open_handle(call->node);
-    struct location location;
+    const struct node *node = call->node;
+    return (struct host_status){.id = node->file,
+                                .device = call->server->first_device,
+                                .owner = node->cache.owner,
+                                .mode = node->cache.mode,
+                                .flags = node->cache.has_owner ? HOST_HAS_OWNER : 0};
+}
+
+int fs_getattr(struct call *call)
+{
+    struct node *node = call->node;
+    if (node->id == FUSE_ROOT)
+        return root_reply(call);
+    struct host_status status;
+    struct share *share = share_find(call->server, node->share);
+    if (share && node_is_share(node) && share_refresh(call->server, share, &status) == 0 &&
+        host_file_id_equal(status.id, node->file))
+        return attributes_reply(call, &status);
+    if (node->is_removed && node_open_file(node) < 0 &&
+        !mode_is(node->cache.mode, HOST_TYPE_FILE)) {
+        status = removed_status(call);
+        return attributes_reply(call, &status);
+    }
+    return node_status(call, node, &status) ?: attributes_reply(call, &status);
+}
+
+static int file_truncate(uv_file file, uint64_t size)
+{
     uv_fs_t request;
-    if (!call->node->parent && handle)
-        return uv_fs_fchmod(NULL, &request, handle->file, (int)mode, NULL);
-    return fs_locate(call->server, call->node, NULL, &location)
-               ?: host_place_set_mode(location.place, mode);
+    return uv_fs_ftruncate(NULL, &request, file, (int64_t)size, NULL);
+}
+
+static int size_set(struct call *call, const struct fuse_set_attributes *set)
+{
+    struct handle *handle;
+    if (set->which & FUSE_SET_HANDLE)
+        return handle_find(call, set->handle, &handle) ?: file_truncate(handle->file, set->size);
+    struct host_status status;
+    struct folder_call host = {
+        {FOLDER_OPEN, .flags = FOLDER_WRITE}, .answer = &status, sizeof status};
+    int result = node_call(call, call->node, NULL, &host);
+    if (result < 0)
+        return result;
+    result = file_truncate(host.opened, set->size);
+    file_close(host.opened);
+    return result;
 }
 
 /* "Now" is the host's, which also stamps every write. */
-static int times_set(const struct call *call, const struct fuse_set_attributes *set)
+static struct host_time time_of(uint64_t seconds, uint32_t nanoseconds, bool is_now)
 {
-    uv_timeval64_t clock;
-    uv_gettimeofday(&clock);
-    uv_timespec_t now = {(long)clock.tv_sec, clock.tv_usec * 1000L};
-    uv_timespec_t accessed = {(long)set->accessed, (long)set->accessed_ns};
-    uv_timespec_t modified = {(long)set->modified, (long)set->modified_ns};
-    accessed = set->which & FUSE_SET_ACCESSED_NOW ? now : accessed;
-    modified = set->which & FUSE_SET_MODIFIED_NOW ? now : modified;
-    struct location location;
-    return fs_locate(call->server, call->node, NULL, &location)
-               ?: host_place_set_times(location.place,
-                                       set->which & FUSE_SET_ACCESSED ? &accessed : NULL,
-                                       set->which & FUSE_SET_MODIFIED ? &modified : NULL);
+    return is_now ? HOST_TIME_NOW : (struct host_time){(int64_t)seconds, nanoseconds};
 }
 
-/* A change of owner succeeds and does nothing, which keeps tar and cp -a happy. */
+static struct folder_request change_of(const struct call *call,
+                                       const struct fuse_set_attributes *set)
+{
+    const struct node_cache *cache = &call->node->cache;
+    struct host_owner owner = {call->header.user, call->header.group};
+    owner = cache->has_owner ? cache->owner : owner;
+    return (struct folder_request){
+        .verb = FOLDER_CHANGE,
+        .flags = (set->which & FUSE_SET_MODE ? FOLDER_SET_MODE : 0) |
+                 (set->which & (FUSE_SET_USER | FUSE_SET_GROUP) ? FOLDER_SET_OWNER : 0) |
+                 (set->which & FUSE_SET_ACCESSED ? FOLDER_SET_ACCESSED : 0) |
+                 (set->which & FUSE_SET_MODIFIED ? FOLDER_SET_MODIFIED : 0),
+        .mode = set->mode,
+        .owner = {set->which & FUSE_SET_USER ? set->user : owner.user,
+                  set->which & FUSE_SET_GROUP ? set->group : owner.group},
+        .accessed = time_of(set->accessed, set->accessed_ns, set->which & FUSE_SET_ACCESSED_NOW),
+        .modified = time_of(set->modified, set->modified_ns, set->which & FUSE_SET_MODIFIED_NOW)};
+}
+
 int fs_setattr(struct call *call)
 {
     const struct fuse_set_attributes *set = call->arguments;
-    int failure = set->which & FUSE_SET_SIZE ? size_set(call, set) : 0;
-    if (!failure && set->which & FUSE_SET_MODE)
-        failure = mode_set(call, set->mode & FS_MODE_ALLOWED);
-    if (!failure && set->which & (FUSE_SET_ACCESSED | FUSE_SET_MODIFIED) && call->node->parent)
-        failure = times_set(call, set);
-    return failure ?: fs_getattr(call);
+    struct node *node = call->node;
+    struct host_status status;
+    struct folder_call host = {change_of(call, set), .answer = &status, sizeof status};
+    int result = set->which & FUSE_SET_SIZE ? size_set(call, set) : 0;
+    if (result == 0)
+        result = host.request.flags ? node_call(call, node, NULL, &host)
+                                    : node_status(call, node, &status);
+    if (result >= 0 && host.request.flags & FOLDER_SET_OWNER)
+        result = node_keep_owner(call->server, node, &status, host.request.owner);
+    if (result < 0)
+        return result;
+    node_note_write(node);
+    node->cache.mode = status.mode;
+    return attributes_reply(call, &status);
 }
 
 int fs_statfs(struct call *call)
 {
-    const struct fs_share *share = fs_share_find(call->server, call->node->share);
     uv_statfs_t space = {.f_bsize = 4096};
-    int failure = share ? host_folder_space(share->folder, &space) : 0;
+    struct folder_call host = {{.verb = FOLDER_SPACE}, .answer = &space, sizeof space};
+    int result = call->node->id == FUSE_ROOT ? 0 : node_call(call, call->node, NULL, &host);
+    if (result < 0)
+        return result;
     struct fuse_space reply = {.blocks = space.f_blocks,
                                .free_blocks = space.f_bfree,
                                .available_blocks = space.f_bavail,
@@ -123,5 +131,5 @@ int fs_statfs(struct call *call)
                                .fragment_size = (uint32_t)space.f_bsize,
                                .name_max = FUSE_NAME_MAX};
     call_reply(call, &reply, sizeof reply);
-    return failure;
+    return 0;
 }

@@ -1,194 +1,139 @@
-/* Open files. Data moves straight between the host's file and the guest's pages. */
-#include <stdlib.h>
-
+/* Opening files, and their contents. Data moves straight between the host's file and the guest's
+ * pages. */
+#include "host/files.h"
 #include "devices/fs/call.h"
 
 #define ACCESS_MASK (FUSE_OPEN_WRITE_ONLY | FUSE_OPEN_READ_WRITE)
 
-struct handle *node_open_handle(const struct node *node)
+static uint32_t open_flags_of(uint32_t flags)
 {
-    struct handle *handle = node->handles;
-    while (handle && handle->file < 0)
-        handle = handle->next;
-    return handle;
+    return access_flags(flags & ACCESS_MASK) | (flags & FUSE_OPEN_TRUNCATE ? FOLDER_TRUNCATE : 0) |
+           (flags & FUSE_OPEN_EXCLUSIVE ? FOLDER_EXCLUSIVE : 0);
 }
 
-static void handle_attach(struct handle *handle, struct node *node)
+/* Appends bypass the guest's cache, which would cut them up at its pages and place them by a size
+ * that may be old. Linux before 6.6 cannot map such a file, and only one that reads is mapped. */
+static int handle_reply(struct call *call, struct node *node, uv_file file,
+                        const struct host_status *status)
 {
-    handle->node = node;
-    handle->link = &node->handles;
-    handle->next = node->handles;
-    if (handle->next)
-        handle->next->link = &handle->next;
-    node->handles = handle;
-}
-
-/* Takes over the file. Returns the handle's number or an error. */
-int handle_create(struct fs_server *server, struct node *node, uv_file file, uint32_t access)
-{
-    struct handle made = {.file = file, .access = access}, *handle = malloc(sizeof *handle);
-    if (!handle || !(made.id = numbering_add(&server->handles, handle, FS_HANDLES_MAX))) {
-        handle_close_file(&made);
-        free(handle);
-        return UV_ENFILE;
-    }
-    *handle = made;
-    handle_attach(handle, node);
-    return (int)handle->id;
-}
-
-void handle_close_file(struct handle *handle)
-{
-    uv_fs_t request;
-    if (handle->file >= 0)
-        uv_fs_close(NULL, &request, handle->file, NULL);
-    handle->file = -1;
-}
-
-/* A file with no name cannot be opened again, as through /proc/self/fd, so its handles share. */
-static struct handle *sibling_find(const struct handle *handle, bool is_open)
-{
-    struct handle *other = handle->node && !handle->node->parent ? handle->node->handles : NULL;
-    while (other && (other == handle || (other->file >= 0) != is_open))
-        other = other->next;
-    return other;
-}
-
-void handle_destroy(struct fs_server *server, struct handle *handle)
-{
-    struct handle *heir = sibling_find(handle, false);
-    if (heir) {
-        heir->file = handle->file;
-        handle->file = -1;
-    }
-    handle_close_file(handle);
-    listing_clear(server, &handle->listing);
-    if (handle->node) {
-        *handle->link = handle->next;
-        if (handle->next)
-            handle->next->link = handle->link;
-        nodes_collect(&server->nodes, handle->node);
-    }
-    numbering_remove(&server->handles, handle->id);
-    free(handle);
-}
-
-static void handle_state(void *context, void *item, uint32_t id, struct state *state)
-{
-    struct fs_server *server = context;
-    struct handle *handle = item;
-    uint32_t node_id = handle->node ? handle->node->id : 0;
-    state_u32(state, 1, &node_id);
-    state_u32(state, 2, &handle->access);
-    if (!state_loading(state))
-        return;
-    handle->id = id;
-    handle->file = -1;
-    struct node *node = numbering_find(&server->nodes.numbers, node_id);
-    if (state_check(state, node && handle->access <= ACCESS_MASK, "open shared file") && node)
-        handle_attach(handle, node);
-}
-
-void handles_state(struct fs_server *server, struct state *state)
-{
-    numbering_state(&server->handles, state, FS_HANDLES_MAX, sizeof(struct handle), handle_state,
-                    server);
-}
-
-static uv_file file_open(const struct fs_server *server, const struct node *node, const char *name,
-                         uint32_t access, int flags, unsigned mode)
-{
-    struct location location;
-    int failure = fs_locate(server, node, name, &location);
-    if (failure)
-        return failure;
-    if (access && fs_share_find(server, node->share)->read_only)
-        return UV_EROFS;
-    flags |= access & FUSE_OPEN_READ_WRITE ? UV_FS_O_RDWR
-             : access                      ? UV_FS_O_WRONLY
-                                           : UV_FS_O_RDONLY;
-    return host_place_open(location.place, flags, mode);
-}
-
-uv_file handle_file(struct fs_server *server, uint64_t id)
-{
-    struct handle *handle = numbering_find(&server->handles, id);
-    if (!handle)
-        return UV_EBADF;
-    if (handle->file < 0) {
-        const struct handle *lender = sibling_find(handle, true);
-        if (lender)
-            return lender->file;
-        uv_file file = file_open(server, handle->node, NULL, handle->access, 0, 0);
-        if (file < 0)
-            return file == UV_ENOENT ? FS_STALE : file;
-        handle->file = file;
-    }
-    return handle->file;
-}
-
-static int reply_with_handle(struct call *call, struct node *node, uv_file file, uint32_t access)
-{
-    int id = handle_create(call->server, node, file, access);
+    uint32_t flags = ((const struct fuse_open *)call->arguments)->flags;
+    int id = handle_create(call->server, node, file, flags & ACCESS_MASK);
     if (id < 0)
         return id;
-    struct fuse_opened opened = {.handle = (uint64_t)id, .flags = FUSE_OPENED_KEEP_CACHE};
+    bool is_direct = flags & FUSE_OPEN_APPEND && ((flags & ACCESS_MASK) == FUSE_OPEN_WRITE_ONLY ||
+                                                  call->server->can_map_direct);
+    struct fuse_opened opened = {.handle = (uint64_t)id,
+                                 .flags =
+                                     (node_renew_pages(node, status) ? FUSE_OPENED_KEEP_CACHE : 0) |
+                                     (is_direct ? FUSE_OPENED_DIRECT : 0)};
     call_reply(call, &opened, sizeof opened);
     return 0;
 }
 
+/* If a cached name has led to a file that has moved away, the guest wants its successor. */
+static int node_open(struct call *call, struct folder_call *host)
+{
+    struct node *node = call->node;
+    int result = node_call_in_place(call->server, node, NULL, host);
+    if (result != HOST_ESTALE)
+        return result;
+    if (call->now < node->cache.name_until && !node->pin && !call_is_retry(call))
+        return call_ask_for_retry(call);
+    return node_call(call, node, NULL, host);
+}
+
 int fs_open(struct call *call)
 {
-    uint32_t access = ((const struct fuse_open *)call->arguments)->flags & ACCESS_MASK;
-    if (sibling_find(&(struct handle){.node = call->node}, true))
-        return reply_with_handle(call, call->node, -1, access);
-    uv_file file = file_open(call->server, call->node, NULL, access, 0, 0);
-    if (file < 0)
-        return file == UV_ENOENT ? FS_STALE : file; /* which makes Linux look the name up again */
-    return reply_with_handle(call, call->node, file, access);
+    struct node *node = call->node;
+    uint32_t flags = open_flags_of(((const struct fuse_open *)call->arguments)->flags);
+    const struct share *share = share_find(call->server, node->share);
+    if (share && share->given.read_only && flags & (FOLDER_WRITE | FOLDER_TRUNCATE))
+        return UV_EROFS;
+    struct host_status status;
+    struct folder_call host = {{FOLDER_OPEN, .flags = flags}, .answer = &status, sizeof status};
+    int result = node_open(call, &host);
+    if (result < 0)
+        return result;
+    if (flags & FOLDER_TRUNCATE) {
+        node_note_write(node);
+    } else if (node_has_stale_lease(node, &status, call->now) &&
+               call->now >= node->cache.contended_until) {
+        /* Or the guest would read up to the size that it has cached. */
+        file_close(host.opened);
+        node_note_contention(call, node);
+        return call_ask_for_retry(call);
+    }
+    call_end_retry(call);
+    return handle_reply(call, node, host.opened, &status);
 }
 
 int fs_create(struct call *call)
 {
     const struct fuse_open *open = call->arguments;
-    uint32_t access = open->flags & ACCESS_MASK;
-    int flags = UV_FS_O_CREAT | (open->flags & FUSE_OPEN_EXCLUSIVE ? UV_FS_O_EXCL : 0) |
-                (open->flags & FUSE_OPEN_TRUNCATE ? UV_FS_O_TRUNC : 0);
-    struct handle made = {.file = file_open(call->server, call->node, call->names[0], access, flags,
-                                            open->mode & FS_MODE_ALLOWED)};
+    bool is_nameless = call->header.operation == FUSE_TMPFILE;
+    struct host_status status;
+    struct folder_call host = {{FOLDER_CREATE, .flags = open_flags_of(open->flags),
+                                .mode = open->mode & ~(uint32_t)HOST_TYPE_MASK,
+                                .owner = {call->header.user, call->header.group}},
+                               .name = is_nameless ? "" : call->names[0],
+                               .answer = &status,
+                               sizeof status};
+    if (!is_nameless && !*host.name)
+        return UV_EINVAL;
+    int result = node_call(call, call->node, NULL, &host);
+    /* Something else than a file has appeared there, which the guest has to resolve. */
+    if (result == UV_EEXIST && !(open->flags & FUSE_OPEN_EXCLUSIVE))
+        return call_ask_for_retry(call);
+    if (result < 0)
+        return result;
+    node_note_write(call->node);
     struct fuse_entry entry;
-    int failure = made.file < 0 ? made.file : call_look_up(call, call->names[0], &entry);
-    if (failure) {
-        handle_close_file(&made);
-        return failure;
+    struct node *node = entry_fill(call, host.name, &status, !status.size, &entry);
+    if (!node) {
+        file_close(host.opened);
+        return UV_ENOMEM;
     }
     call_reply(call, &entry, sizeof entry);
-    return reply_with_handle(call, numbering_find(&call->server->nodes.numbers, entry.node),
-                             made.file, access);
+    result = handle_reply(call, node, host.opened, &status);
+    if (result < 0) {
+        node->references--;
+        nodes_collect(&call->server->nodes, node);
+    }
+    return result;
+}
+
+enum direction { READING, WRITING, APPENDING };
+
+static int slice_move(uv_file file, const struct dma_list *slice, uint64_t offset,
+                      enum direction direction)
+{
+    if (direction == APPENDING)
+        return host_file_append(file, slice->buffers, slice->count);
+    uv_fs_t request;
+    int moved = (direction == WRITING ? uv_fs_write : uv_fs_read)(
+        NULL, &request, file, slice->buffers, slice->count, (int64_t)offset, NULL);
+    uv_fs_req_cleanup(&request);
+    return moved;
 }
 
 /* Returns the bytes moved, which are fewer only at the end of the file, or an error. */
-static int transfer(struct call *call, const struct dma_list *memory, uint64_t start, bool writing)
+static int transfer(struct call *call, uv_file file, const struct dma_list *memory, uint64_t start,
+                    enum direction direction)
 {
     const struct fuse_transfer *transfer = call->arguments;
     struct dma_list *slice = &call->server->slice;
-    uv_file file = handle_file(call->server, transfer->handle);
-    if (file < 0)
-        return file;
-    if (transfer->size > FS_TRANSFER_MAX || transfer->offset > INT64_MAX - FS_TRANSFER_MAX)
+    if (transfer->size > FS_TRANSFER_MAX || transfer->offset > INT64_MAX)
         return UV_EINVAL;
-    uint32_t done = 0;
-    while (done < transfer->size) {
-        if (!dma_list_slice(slice, memory, start + done, transfer->size - done))
+    uint32_t size = transfer->size, done = 0;
+    if (size > INT64_MAX - transfer->offset)
+        size = (uint32_t)(INT64_MAX - transfer->offset);
+    while (done < size) {
+        if (!dma_list_slice(slice, memory, start + done, size - done))
             return UV_EINVAL;
-        uv_fs_t request;
-        int moved =
-            (writing ? uv_fs_write : uv_fs_read)(NULL, &request, file, slice->buffers, slice->count,
-                                                 (int64_t)transfer->offset + done, NULL);
-        uv_fs_req_cleanup(&request);
+        int moved = slice_move(file, slice, transfer->offset + done, direction);
         if (moved <= 0)
-            return done ? (int)done : moved;
-        if (!writing)
+            return done && direction != READING ? (int)done : moved ?: (int)done;
+        if (direction == READING)
             dma_list_written(slice, call->server->board, (uint64_t)moved);
         done += (uint32_t)moved;
     }
@@ -197,7 +142,9 @@ static int transfer(struct call *call, const struct dma_list *memory, uint64_t s
 
 int fs_read(struct call *call)
 {
-    int size = transfer(call, call->reply, call->reply_size, false);
+    struct handle *handle;
+    int size = handle_find(call, ((const struct fuse_transfer *)call->arguments)->handle, &handle)
+                   ?: transfer(call, handle->file, call->reply, call->reply_size, READING);
     if (size < 0)
         return size;
     call->reply_size += (uint32_t)size;
@@ -206,27 +153,53 @@ int fs_read(struct call *call)
 
 int fs_write(struct call *call)
 {
-    int size =
-        transfer(call, call->request, sizeof call->header + sizeof(struct fuse_transfer), true);
+    const struct fuse_transfer *write = call->arguments;
+    bool appends = write->open_flags & FUSE_OPEN_APPEND && !(write->flags & FUSE_WRITE_FROM_CACHE);
+    /* Linux follows a write with a sync of its own only if it went through the cache. */
+    bool syncs = appends && write->open_flags & FUSE_OPEN_SYNC;
+    if (syncs && call->must_be_brief)
+        return FS_LATER;
+    struct handle *handle;
+    int size = handle_find(call, write->handle, &handle)
+                   ?: transfer(call, handle->file, call->request,
+                               sizeof call->header + sizeof *write, appends ? APPENDING : WRITING);
     if (size < 0)
         return size;
+    node_note_write(call->node);
     call_reply(call, &(uint64_t){(uint64_t)size}, sizeof(uint64_t));
-    return 0;
+    return syncs ? host_file_sync(handle->file, false) : 0;
 }
 
 int fs_fsync(struct call *call)
 {
-    uv_fs_t request;
-    uv_file file = handle_file(call->server, *(const uint64_t *)call->arguments);
-    return file < 0 ? file : uv_fs_fsync(NULL, &request, file, NULL);
+    const struct fuse_sync *sync = call->arguments;
+    struct handle *handle;
+    return handle_find(call, sync->handle, &handle)
+               ?: host_file_sync(handle->file, sync->flags & FUSE_SYNC_ONLY_DATA);
 }
 
-int fs_release(struct call *call)
+int fs_fallocate(struct call *call)
 {
-    struct handle *handle =
-        numbering_find(&call->server->handles, *(const uint64_t *)call->arguments);
-    if (!handle)
-        return UV_EBADF;
-    handle_destroy(call->server, handle);
+    const struct fuse_allocate *range = call->arguments;
+    struct handle *handle;
+    int failure = handle_find(call, range->handle, &handle)
+                      ?: host_file_allocate(handle->file, range->mode, range->offset, range->size);
+    if (!failure)
+        node_note_write(call->node);
+    return failure;
+}
+
+int fs_lseek(struct call *call)
+{
+    const struct fuse_seek *seek = call->arguments;
+    if (seek->whence != FUSE_SEEK_DATA && seek->whence != FUSE_SEEK_HOLE)
+        return UV_EINVAL;
+    struct handle *handle;
+    int64_t offset =
+        handle_find(call, seek->handle, &handle)
+            ?: host_file_seek(handle->file, seek->offset, seek->whence == FUSE_SEEK_HOLE);
+    if (offset < 0)
+        return (int)offset;
+    call_reply(call, &offset, sizeof offset);
     return 0;
 }

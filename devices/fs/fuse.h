@@ -1,5 +1,5 @@
-/* The part of Linux's FUSE protocol, version 7.31, that the server speaks. Numbers are Linux's
- * whatever the host is. */
+/* The part of Linux's FUSE protocol that the server speaks: version 7.31, and later features that
+ * depend on no version. Numbers are Linux's whatever the host is. */
 #pragma once
 
 #include <stdint.h>
@@ -25,23 +25,27 @@ enum fuse_operation {
     FUSE_STATFS = 17,
     FUSE_RELEASE = 18,
     FUSE_FSYNC = 20,
+    FUSE_SETXATTR = 21,
+    FUSE_GETXATTR = 22,
+    FUSE_LISTXATTR = 23,
+    FUSE_REMOVEXATTR = 24,
+    FUSE_FLUSH = 25,
     FUSE_INIT = 26,
     FUSE_OPENDIR = 27,
     FUSE_RELEASEDIR = 29,
+    FUSE_FSYNCDIR = 30,
+    FUSE_GETLK = 31,
+    FUSE_SETLK = 32,
+    FUSE_SETLKW = 33,
     FUSE_CREATE = 35,
     FUSE_DESTROY = 38,
     FUSE_BATCH_FORGET = 42,
+    FUSE_FALLOCATE = 43,
     FUSE_READDIRPLUS = 44,
     FUSE_RENAME2 = 45,
+    FUSE_LSEEK = 46,
+    FUSE_TMPFILE = 51,
     FUSE_OPERATION_COUNT
-};
-
-enum {
-    FUSE_TYPE_MASK = 0170000,
-    FUSE_TYPE_FIFO = 0010000,
-    FUSE_TYPE_FOLDER = 0040000,
-    FUSE_TYPE_FILE = 0100000,
-    FUSE_TYPE_SOCKET = 0140000,
 };
 
 enum {
@@ -49,23 +53,41 @@ enum {
     FUSE_OPEN_READ_WRITE = 02,
     FUSE_OPEN_EXCLUSIVE = 0200,
     FUSE_OPEN_TRUNCATE = 01000,
+    FUSE_OPEN_APPEND = 02000,
+    FUSE_OPEN_SYNC = 010000,
 };
 
-enum { FUSE_OPENED_KEEP_CACHE = 2 };
-enum { FUSE_RENAME_NO_REPLACE = 1 };
+enum { FUSE_OPENED_DIRECT = 1, FUSE_OPENED_KEEP_CACHE = 2 };
+enum { FUSE_RENAME_NO_REPLACE = 1, FUSE_RENAME_EXCHANGE = 2 };
+enum { FUSE_WRITE_FROM_CACHE = 1 };
+enum { FUSE_SYNC_ONLY_DATA = 1 };
+enum { FUSE_LOCK_WHOLE_FILE = 1 };
+enum { FUSE_XATTR_CREATE = 1, FUSE_XATTR_REPLACE = 2 };
+enum { FUSE_SEEK_DATA = 3, FUSE_SEEK_HOLE = 4 };
 
 enum {
     FUSE_CAN_READ_ASYNC = 1 << 0,
+    FUSE_CAN_LOCK_RANGES = 1 << 1,
+    FUSE_CAN_TRUNCATE_IN_OPEN = 1 << 3,
     FUSE_CAN_WRITE_BIG = 1 << 5,
+    FUSE_CAN_LOCK_FILES = 1 << 10,
     FUSE_CAN_NOTICE_CHANGES = 1 << 12,
     FUSE_CAN_READDIRPLUS = 1 << 13,
     FUSE_CAN_DIRECT_ASYNC = 1 << 15,
     FUSE_CAN_LOOK_UP_IN_PARALLEL = 1 << 18,
+    FUSE_CAN_USE_ACLS = 1 << 20,
     FUSE_CAN_SET_PAGES = 1 << 22,
+    FUSE_CAN_CACHE_SYMLINKS = 1 << 23,
+    FUSE_CAN_LEAVE_SET_ID_TO_SERVER = 1 << 28,
+    FUSE_CAN_MORE = 1 << 30,
 };
+
+enum { FUSE_CAN_MAP_DIRECT = 1 << 4 }; /* in `more_flags` */
 
 enum {
     FUSE_SET_MODE = 1 << 0,
+    FUSE_SET_USER = 1 << 1,
+    FUSE_SET_GROUP = 1 << 2,
     FUSE_SET_SIZE = 1 << 3,
     FUSE_SET_ACCESSED = 1 << 4,
     FUSE_SET_MODIFIED = 1 << 5,
@@ -86,6 +108,7 @@ struct fuse_reply_header {
     uint64_t unique;
 };
 
+/* With FUSE_CAN_MORE, 32 more flags follow. */
 struct fuse_init {
     uint32_t major, minor, read_ahead, flags;
 };
@@ -95,7 +118,7 @@ struct fuse_init_reply {
     uint16_t background_max, congestion_threshold;
     uint32_t write_max, time_granularity_ns;
     uint16_t pages_max, map_alignment;
-    uint32_t unused[8];
+    uint32_t more_flags, unused[7];
 };
 
 struct fuse_attributes {
@@ -130,7 +153,7 @@ struct fuse_forgotten {
 struct fuse_set_attributes {
     uint32_t which, padding;
     uint64_t handle, size, lock_owner, accessed, modified, changed;
-    uint32_t accessed_ns, modified_ns, changed_ns, mode, unused[4];
+    uint32_t accessed_ns, modified_ns, changed_ns, mode, unused, user, group, padding_end;
 };
 
 struct fuse_open {
@@ -147,6 +170,41 @@ struct fuse_transfer {
     uint32_t size, flags;
     uint64_t lock_owner;
     uint32_t open_flags, padding;
+};
+
+struct fuse_sync {
+    uint64_t handle;
+    uint32_t flags, padding;
+};
+
+struct fuse_flush {
+    uint64_t handle, unused, lock_owner;
+};
+
+struct fuse_allocate {
+    uint64_t handle, offset, size;
+    uint32_t mode, padding;
+};
+
+struct fuse_seek {
+    uint64_t handle, offset;
+    uint32_t whence, padding;
+};
+
+struct fuse_range {
+    uint64_t first, last;
+    uint32_t type, process;
+};
+
+struct fuse_lock {
+    uint64_t handle, owner;
+    struct fuse_range range;
+    uint32_t flags, padding;
+};
+
+/* The size of the value that follows the name, or of the room for the answer. */
+struct fuse_xattr {
+    uint32_t size, flags;
 };
 
 struct fuse_rename {

@@ -4,22 +4,25 @@
 #include <string.h>
 #include <xxhash.h>
 
-static struct node **bucket_of(const struct nodes *nodes, const struct node *parent,
-                               const char *name)
+static struct node **bucket_of(const struct nodes *nodes, uint64_t share, struct host_file_id file)
 {
-    return &nodes->buckets[XXH64(name, strlen(name), (uintptr_t)parent) % nodes->bucket_count];
+    return &nodes->buckets[XXH64(&file, sizeof file, share) % nodes->bucket_count];
 }
 
 static void bucket_add(struct nodes *nodes, struct node *node)
 {
-    struct node **bucket = bucket_of(nodes, node->parent, node->name);
+    if (!node->file.stamp)
+        return;
+    struct node **bucket = bucket_of(nodes, node->share, node->file);
     node->next_in_bucket = *bucket;
     *bucket = node;
 }
 
 static void bucket_remove(struct nodes *nodes, struct node *node)
 {
-    struct node **link = bucket_of(nodes, node->parent, node->name);
+    if (!node->file.stamp)
+        return;
+    struct node **link = bucket_of(nodes, node->share, node->file);
     while (*link != node)
         link = &(*link)->next_in_bucket;
     *link = node->next_in_bucket;
@@ -35,7 +38,7 @@ static bool buckets_rebuild(struct nodes *nodes)
     nodes->bucket_count = nodes->numbers.capacity;
     for (uint32_t id = 1; id <= nodes->numbers.end; id++) {
         struct node *node = numbering_find(&nodes->numbers, id);
-        if (node && node->parent)
+        if (node)
             bucket_add(nodes, node);
     }
     return true;
@@ -75,39 +78,27 @@ bool nodes_reset(struct nodes *nodes)
     return node_create(nodes);
 }
 
-struct node *nodes_find(const struct nodes *nodes, const struct node *parent, const char *name)
+struct node *nodes_find(const struct nodes *nodes, uint64_t share, struct host_file_id file)
 {
-    struct node *node = *bucket_of(nodes, parent, name);
-    while (node && (node->parent != parent || strcmp(node->name, name) != 0))
+    struct node *node = *bucket_of(nodes, share, file);
+    while (node && (node->share != share || !host_file_id_equal(node->file, file)))
         node = node->next_in_bucket;
     return node;
 }
 
-/* Returns the former parent. A node whose name cannot be stored is left without one. */
-static struct node *node_rename(struct nodes *nodes, struct node *node, struct node *parent,
-                                const char *name)
+void nodes_set_file(struct nodes *nodes, struct node *node, struct host_file_id file)
 {
-    struct node *former = node->parent;
-    if (former) {
-        bucket_remove(nodes, node);
-        former->children--;
-    }
-    free(node->name);
-    node->name = parent ? strdup(name) : NULL;
-    node->parent = node->name ? parent : NULL;
-    if (node->parent) {
-        parent->children++;
-        bucket_add(nodes, node);
-    }
-    return former;
+    bucket_remove(nodes, node);
+    node->file = file;
+    bucket_add(nodes, node);
 }
 
-struct node *nodes_add(struct nodes *nodes, struct node *parent, const char *name)
+struct node *nodes_add(struct nodes *nodes, uint64_t share, struct host_file_id file)
 {
     struct node *node = node_create(nodes);
     if (node) {
-        node->share = parent->share;
-        node_rename(nodes, node, parent, name);
+        node->share = share;
+        nodes_set_file(nodes, node, file);
     }
     return node;
 }
@@ -115,21 +106,46 @@ struct node *nodes_add(struct nodes *nodes, struct node *parent, const char *nam
 void nodes_collect(struct nodes *nodes, struct node *node)
 {
     while (node && node->id != FUSE_ROOT && !node->references && !node->children &&
-           !node->handles) {
-        struct node *parent = node_rename(nodes, node, NULL, NULL);
+           !node->handles && !node->pin && !node->keeps_owner) {
+        struct node *parent = node->parent;
+        if (parent)
+            parent->children--;
+        bucket_remove(nodes, node);
         numbering_remove(&nodes->numbers, node->id);
         node_free(node);
         node = parent;
     }
 }
 
+bool node_is_at(const struct node *node, const struct node *parent, const char *name)
+{
+    return node->parent == parent && strcmp(node->name, name) == 0;
+}
+
+static bool node_is_above(const struct node *node, const struct node *other)
+{
+    /* A damaged state may have a circle. */
+    for (unsigned depth = 0; other && other != node && depth < FOLDER_PATH_MAX; depth++)
+        other = other->parent;
+    return other != NULL;
+}
+
 void nodes_move(struct nodes *nodes, struct node *node, struct node *parent, const char *name)
 {
-    /* Held, as the node may be among its former parent's ancestors if the host moved things. */
-    node->children++;
-    nodes_collect(nodes, node_rename(nodes, node, parent, name));
-    node->children--;
-    nodes_collect(nodes, node);
+    /* A mount can show a folder inside itself. */
+    if (parent && (node_is_at(node, parent, name) ||
+                   ((node->children || node == parent) && node_is_above(node, parent))))
+        return;
+    struct node *former = node->parent;
+    free(node->name);
+    node->name = parent ? strdup(name) : NULL;
+    node->parent = node->name ? parent : NULL;
+    if (node->parent)
+        node->parent->children++;
+    if (former) {
+        former->children--;
+        nodes_collect(nodes, former);
+    }
 }
 
 static char *path_prepend(char *start, const char *buffer, const char *name)
@@ -137,21 +153,33 @@ static char *path_prepend(char *start, const char *buffer, const char *name)
     size_t size = strlen(name);
     if ((size_t)(start - buffer) <= size)
         return NULL;
-    start[-1] = start == buffer + FUSE_PATH_MAX ? 0 : '/';
+    start[-1] = start == buffer + FOLDER_PATH_MAX ? 0 : '/';
     return memcpy(start - 1 - size, name, size); /* NOLINT(bugprone-not-null-terminated-result) */
 }
 
-const char *node_path(const struct node *node, const char *name, char buffer[FUSE_PATH_MAX])
+const char *node_path(const struct node *node, char buffer[FOLDER_PATH_MAX])
 {
-    char *end = buffer + FUSE_PATH_MAX, *start = name ? path_prepend(end, buffer, name) : end;
-    for (; start && node->parent && node->parent->id != FUSE_ROOT; node = node->parent)
+    char *end = buffer + FOLDER_PATH_MAX, *start = end;
+    for (; start && node->parent && !node_is_share(node); node = node->parent)
         start = path_prepend(start, buffer, node->name);
     return !node->parent ? NULL : start == end ? "." : start;
 }
 
-bool node_name_is_valid(const char *name)
+static void cache_state(struct node_cache *cache, struct state *state)
 {
-    return *name && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+    state_u64(state, 10, &cache->name_until);
+    state_u64(state, 11, &cache->attributes_until);
+    state_u64(state, 12, &cache->contents);
+    state_u64(state, 13, &cache->changed);
+    state_u64(state, 14, &cache->modified);
+    state_u64(state, 15, &cache->pages);
+    state_u32(state, 16, &cache->mode);
+    state_u32(state, 17, &cache->owner.user);
+    state_u32(state, 18, &cache->owner.group);
+    state_bool(state, 19, &cache->has_owner);
+    state_bool(state, 20, &cache->has_xattrs);
+    state_bool(state, 21, &cache->is_locked);
+    state_bool(state, 22, &cache->must_drop_pages);
 }
 
 /* A parent may come after its child, so until all are loaded `children` holds the parent's id. */
@@ -169,12 +197,17 @@ static void node_state(void *context __attribute__((unused)), void *item, uint32
     state_bytes(state, 3, name, size);
     state_u64(state, 4, &node->share);
     state_u64(state, 5, &node->references);
+    state_u64(state, 6, &node->file.inode);
+    state_u64(state, 7, &node->file.stamp);
+    state_bool(state, 8, &node->is_removed);
+    state_bool(state, 9, &node->keeps_owner);
+    cache_state(&node->cache, state);
     if (!state_loading(state))
         return;
     node->id = id;
     node->children = parent;
     state_check(state,
-                !parent || (id != FUSE_ROOT && node_name_is_valid(name) &&
+                !parent || (id != FUSE_ROOT && host_name_check(name) == 0 &&
                             (node->name = strdup(name)) != NULL),
                 "name of a shared file");
 }

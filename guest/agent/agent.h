@@ -47,6 +47,9 @@ bool setup_greet(struct setup *setup, int stream, struct frame *frame);
 /* Makes the mounts match `wanted`, and describes in setup->failure what it could not. */
 void shares_apply(struct setup *setup, const struct share *wanted, unsigned count);
 
+/* Has the host end a thread's wait for a lock on a share, if a signal has come for that thread. */
+void shares_check_waiter(uint64_t request, uint32_t thread);
+
 struct request {
     char **arguments; /* both end with NULL */
     char **variables;

@@ -103,6 +103,9 @@ static bool greeting_read(struct greeting *greeting, int stream, struct frame *f
             break;
         case AGENT_NETWORK: greeting->network = true; break;
         case AGENT_SHARE: greeting_add_share(greeting, frame); break;
+        case AGENT_WAITER:
+            shares_check_waiter(frame_wide_number(frame), frame_number(frame, 2));
+            break;
         case AGENT_ENTROPY:
             greeting->has_entropy = frame->size == sizeof greeting->entropy;
             memcpy(greeting->entropy, frame->payload, sizeof greeting->entropy);

@@ -2,6 +2,8 @@
 #include "guest/agent/agent.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -81,12 +83,40 @@ static bool share_mount(const struct share *share)
     return true;
 }
 
-void shares_apply(struct setup *setup, const struct share *wanted, unsigned count)
+static bool path_is_within(const char *path, const char *folder)
 {
+    size_t size = strlen(folder);
+    return strncmp(path, folder, size) == 0 &&
+           (!path[size] || path[size] == '/' || folder[size - 1] == '/');
+}
+
+/* A share inside another goes when that one does, and is hidden when that one comes. */
+static bool share_can_stay(const struct share *share, const struct setup *setup,
+                           const struct share *wanted, unsigned count)
+{
+    for (unsigned i = 0; i < setup->mounted_count; i++) {
+        const struct share *outer = &setup->mounted[i];
+        if (path_is_within(share->mount_point, outer->mount_point) &&
+            !share_listed(outer, wanted, count))
+            return false;
+    }
+    for (const struct share *outer = wanted; outer < wanted + count; outer++) {
+        if (path_is_within(share->mount_point, outer->mount_point) &&
+            !share_listed(outer, setup->mounted, setup->mounted_count))
+            return false;
+    }
+    return true;
+}
+
+static void shares_unmount(struct setup *setup, const struct share *wanted, unsigned count)
+{
+    bool stays[SHARES_MAX];
+    for (unsigned i = 0; i < setup->mounted_count; i++)
+        stays[i] = share_can_stay(&setup->mounted[i], setup, wanted, count);
     unsigned kept = 0;
     for (unsigned i = 0; i < setup->mounted_count; i++) {
         struct share share = setup->mounted[i];
-        if (share_listed(&share, wanted, count)) {
+        if (stays[i]) {
             setup->mounted[kept++] = share;
             continue;
         }
@@ -95,6 +125,11 @@ void shares_apply(struct setup *setup, const struct share *wanted, unsigned coun
         free(share.mount_point);
     }
     setup->mounted_count = kept;
+}
+
+void shares_apply(struct setup *setup, const struct share *wanted, unsigned count)
+{
+    shares_unmount(setup, wanted, count);
     setup->failure[0] = 0;
     for (const struct share *share = wanted; share < wanted + count; share++) {
         if (share_listed(share, setup->mounted, setup->mounted_count))
@@ -107,4 +142,21 @@ void shares_apply(struct setup *setup, const struct share *wanted, unsigned coun
                            "the guest cannot mount the share at %s: %s", share->mount_point,
                            errno == ENODEV ? "its kernel lacks virtiofs" : strerror(errno));
     }
+}
+
+/* A thread sleeps interruptibly until a signal comes, and after that in state D. Ending its wait
+ * without a signal would hand it an error that only the kernel should see. */
+void shares_check_waiter(uint64_t request, uint32_t thread)
+{
+    char path[64], status[512] = "";
+    (void)snprintf(path, sizeof path, "/proc/%" PRIu32 "/task/%" PRIu32 "/stat", thread, thread);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return;
+    const char *name_end = read(file, status, sizeof status - 1) > 0 ? strrchr(status, ')') : NULL;
+    close(file);
+    if (!name_end || strncmp(name_end, ") D", 3) != 0)
+        return;
+    (void)snprintf(path, sizeof path, SHARES_ROOT "/" AGENT_INTERRUPT_PREFIX "%" PRIx64, request);
+    (void)!access(path, F_OK);
 }

@@ -10,12 +10,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "common/text.h"
 #include "host/files.h"
+#include "host/linux/capabilities.h"
 #include "host/linux/landlock.h"
 
 /* Patterns for glob(). */
@@ -98,17 +98,6 @@ static void gpu_allow(const struct landlock *landlock, const char *cache)
     setenv("XDG_CACHE_HOME", cache, true);
 }
 
-/* All but that of publishing low ports, if the daemon has it. */
-static bool capabilities_drop(void)
-{
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct had[2] = {0}, kept[2] = {0};
-    if (syscall(SYS_capget, &header, had) != 0)
-        return false;
-    kept[0].permitted = kept[0].effective = had[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE);
-    return syscall(SYS_capset, &header, kept) == 0;
-}
-
 static bool paths_restrict(struct landlock *landlock, const char *gpu_cache)
 {
     places_allow(landlock, common_places);
@@ -130,7 +119,9 @@ bool host_confine_files(const char *gpu_cache, unsigned *measures, struct error 
     tzset();
     struct landlock landlock;
     bool has_landlock = landlock_begin(&landlock);
-    if ((has_landlock && !paths_restrict(&landlock, gpu_cache)) || !capabilities_drop())
+    bool ok = !has_landlock || paths_restrict(&landlock, gpu_cache);
+    ok = ok && capabilities_keep_only(CAP_TO_MASK(CAP_NET_BIND_SERVICE)); /* to publish low ports */
+    if (!ok)
         return error_set(error, ERR_HOST_REFUSED, "cannot confine the worker: %s", strerror(errno));
     *measures |= has_landlock ? HOST_CONFINED_FILES : 0;
     return true;

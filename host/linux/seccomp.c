@@ -30,7 +30,8 @@ static const int common_calls[] = {
     S(read), S(write), S(readv), S(writev), S(pread64), S(pwrite64), S(preadv), S(pwritev),
     S(preadv2), S(pwritev2), S(lseek), S(close), S(dup), S(dup2), S(dup3), S(fsync), S(fdatasync),
     S(sync_file_range), S(ftruncate), S(fallocate), S(fadvise64), S(readahead), S(copy_file_range),
-    S(fstat), S(newfstatat), S(statx), S(fstatfs), S(getdents64), S(flock), S(io_uring_enter),
+    S(fstat), S(newfstatat), S(statx), S(fstatfs), S(getdents64), S(flock), S(listxattr),
+    S(io_uring_enter),
     /* Waiting */
     S(futex), S(poll), S(ppoll), S(epoll_create1), S(epoll_ctl), S(epoll_wait), S(epoll_pwait),
     S(eventfd2), S(pipe2), S(nanosleep), S(clock_nanosleep), S(sched_yield), S(restart_syscall),
@@ -65,12 +66,12 @@ static const int gpu_calls[] = {
 /* Libraries try these and do without. */
 static const int quietly_refused[] = {
     S(sched_setaffinity), S(sched_setscheduler), S(setpriority), S(kcmp), S(chmod), S(mknodat),
-    S(symlink), S(inotify_init1), S(io_uring_setup), END,
+    S(fchmod), S(utimensat), S(symlink), S(inotify_init1), S(io_uring_setup), END,
 };
 
 static const int fcntl_commands[] = {
     F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_DUPFD, F_DUPFD_CLOEXEC, F_GETLK, F_SETLK, F_SETLKW,
-    F_ADD_SEALS, F_GET_SEALS, END,
+    F_OFD_GETLK, F_OFD_SETLK, F_ADD_SEALS, F_GET_SEALS, END,
 };
 
 enum { PAGEMAP_SCAN_REQUEST = _IOWR('f', 16, uint64_t[12]), IOCTL_KVM = 0xae };
@@ -164,9 +165,6 @@ static void rules_add(struct filter *filter, const struct host_needs *needs)
     /* Threads, and no processes. The C library falls back to the call whose flags can be seen. */
     allow_if(filter, S(clone), masked(0, CLONE_THREAD | CLONE_NEWNET | CLONE_NEWNS, CLONE_THREAD));
     rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), S(clone3), 0, NULL);
-    /* Landlock does not guard modes and times. A guest asks for these two only on a shared file
-     * that has lost its name, where nobody misses them. */
-    calls_add(filter, SCMP_ACT_ERRNO(0), (const int[]){S(fchmod), S(utimensat), END});
     sockets_add(filter, needs);
     if (!needs->gpu) {
         allow_if(filter, S(openat), masked(2, O_CREAT | O_TRUNC, 0));

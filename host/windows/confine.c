@@ -1,4 +1,4 @@
-/* Here a worker is confined from outside, as it is started, and can use the folders it is sent. */
+/* Here a worker is confined from outside, as it is started. */
 #include "host/confine.h"
 
 bool host_confine_files(const char *gpu_cache, unsigned *measures, struct error *error)
@@ -16,15 +16,4 @@ bool host_confine_calls(const struct host_needs *needs, unsigned *measures, stru
 {
     (void)needs, (void)measures, (void)error;
     return true;
-}
-
-bool host_folder_proxy(uv_file folder, bool read_only, struct error *error)
-{
-    (void)folder, (void)read_only, (void)error;
-    return true;
-}
-
-int host_file_proxy_main(void)
-{
-    return 1;
 }

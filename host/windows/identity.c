@@ -20,7 +20,7 @@ static _Thread_local bool is_acting;
 
 /* The restricting list is all that the token has, so it keeps what a program needs to start and to
  * reach a GPU or the hypervisor, and RESTRICTED, which the daemon's own objects refuse. */
-HANDLE token_restrict(const char *own_sid)
+HANDLE token_restrict(const char *own_sid, bool keeps_privileges)
 {
     HANDLE token, restricted = NULL;
     TOKEN_GROUPS *groups = malloc(GROUPS_ROOM);
@@ -43,7 +43,7 @@ HANDLE token_restrict(const char *own_sid)
         if (!(groups->Groups[i].Attributes & SE_GROUP_INTEGRITY))
             list[count++] = (SID_AND_ATTRIBUTES){groups->Groups[i].Sid, 0};
     if (ok &&
-        !CreateRestrictedToken(token, DISABLE_MAX_PRIVILEGE, 1, &(SID_AND_ATTRIBUTES){sids[0], 0},
+        !CreateRestrictedToken(token, keeps_privileges ? 0 : DISABLE_MAX_PRIVILEGE, 1, &(SID_AND_ATTRIBUTES){sids[0], 0},
                                0, NULL, count, list, &restricted))
         restricted = NULL;
     for (size_t i = 0; i < ARRAYSIZE(names); i++)
@@ -55,7 +55,7 @@ HANDLE token_restrict(const char *own_sid)
 
 bool identity_guard(const char *folder, struct error *error)
 {
-    HANDLE restricted = token_restrict(NULL);
+    HANDLE restricted = token_restrict(NULL, false);
     guard.folder = path_join(host_path_respell(folder).text, "");
     bool ok = (restricted && DuplicateToken(restricted, SecurityImpersonation, &guard.nobody)) ||
               system_failed(error, ERR_HOST_FAILURE, "make a restricted token");
@@ -123,7 +123,7 @@ static DWORD service_allow(uv_file file, ACCESS_MASK access)
 {
     PSECURITY_DESCRIPTOR security = NULL;
     PACL old, new = NULL;
-    EXPLICIT_ACCESS_W rule = {access, GRANT_ACCESS, SUB_CONTAINERS_AND_OBJECTS_INHERIT, {0}};
+    EXPLICIT_ACCESS_W rule = {access, GRANT_ACCESS, NO_INHERITANCE, {0}};
     PSID service = sid_parse(SERVICE_SID);
     HANDLE again = service ? handle_reopen(file, FILE_GENERIC_READ | WRITE_DAC) : NULL;
     DWORD failure = again ? 0 : GetLastError();
@@ -153,10 +153,58 @@ bool host_identity_delegate(uv_file file, bool writable, struct error *error)
               error_set(error, ERR_PERMISSION_DENIED, "you may not %s it",
                         writable ? "write to" : "read");
     if (ok && is_needed) {
-        SetLastError(service_allow(file, access | FILE_TRAVERSE | (writable ? DELETE : 0)));
+        SetLastError(service_allow(file, access | (writable ? DELETE : 0)));
         ok = GetLastError() == ERROR_SUCCESS ||
              system_failed(error, ERR_PERMISSION_DENIED, "let NT SERVICE\\Berth use it");
     }
     host_path_leave();
     return ok;
+}
+
+void identity_explain_refusal(struct error *error)
+{
+    if (guard.nobody && !caller)
+        error_append(error, "; a shared folder is served in the name of a user of this host, so "
+                            "start the VM with `berth start` there");
+}
+
+static bool may_open_as(HANDLE token, uv_file file, ACCESS_MASK access)
+{
+    is_acting = SetThreadToken(NULL, token);
+    bool may = is_acting && may_open(file, access);
+    host_path_leave();
+    return may;
+}
+
+static HANDLE caller_weaken(bool keeps_admin)
+{
+    SID_AND_ATTRIBUTES admins = {sid_parse("BA"), 0};
+    HANDLE token;
+    bool ok = admins.Sid && CreateRestrictedToken(caller, DISABLE_MAX_PRIVILEGE, !keeps_admin,
+                                                  &admins, 0, NULL, 0, NULL, &token);
+    LocalFree(admins.Sid);
+    return ok ? token : NULL;
+}
+
+bool identity_lend(uv_file folder, bool writable, HANDLE *token, struct error *error)
+{
+    ACCESS_MASK access = FILE_GENERIC_READ | (writable ? FILE_ADD_FILE : 0);
+    *token = NULL;
+    if (!guard.nobody || (!caller && may_open_as(guard.nobody, folder, access)))
+        return true;
+    /* An elevated caller stays an administrator only for a folder that needs one. */
+    for (int keeps_admin = 0; caller && keeps_admin <= 1; keeps_admin++) {
+        HANDLE weakened = caller_weaken(keeps_admin);
+        if (!weakened)
+            return system_failed(error, ERR_HOST_FAILURE, "copy the caller's token");
+        if (may_open_as(weakened, folder, access)) {
+            *token = weakened;
+            return true;
+        }
+        CloseHandle(weakened);
+    }
+    error_set(error, ERR_PERMISSION_DENIED, "%s may not %s it", caller ? "you" : "the service",
+              writable ? "write to" : "read");
+    identity_explain_refusal(error);
+    return false;
 }

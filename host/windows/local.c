@@ -75,7 +75,8 @@ static bool client_identify(const struct token_pipe *token_pipe, uv_file pipe,
     HANDLE token = NULL;
     bool ok =
         (ImpersonateNamedPipeClient(uv_get_osfhandle(pipe)) &&
-         OpenThreadToken(GetCurrentThread(), TOKEN_QUERY | TOKEN_IMPERSONATE, TRUE, &token)) ||
+         OpenThreadToken(GetCurrentThread(), TOKEN_QUERY | TOKEN_IMPERSONATE | TOKEN_DUPLICATE, TRUE,
+                         &token)) ||
         system_failed(error, ERR_FORBIDDEN, "tell who is calling");
     if (!RevertToSelf())
         abort();

@@ -1,5 +1,5 @@
-/* A worker starts with a restricted token, in a job that allows it no children. Nothing ends the
- * job when the daemon does. */
+/* A worker or file proxy starts with a restricted token, in a job that allows it no children.
+ * Nothing ends the job when the daemon does. */
 #include "host/spawn.h"
 
 #include <stdio.h>
@@ -11,7 +11,7 @@
 
 /* Each worker gets a name of its own. Its process, threads and pipe let in that name first and then
  * refuse all restricted tokens, so the daemon can reach them and no other worker can. */
-static HANDLE token_create(PSECURITY_DESCRIPTOR *security)
+static HANDLE token_create(bool keeps_privileges, PSECURITY_DESCRIPTOR *security)
 {
     unsigned drawn[4];
     char own[80];
@@ -21,7 +21,7 @@ static HANDLE token_create(PSECURITY_DESCRIPTOR *security)
     *security = security_parse("D:(A;;GA;;;%s)(D;;GA;;;RC)(A;;GA;;;%s)(A;;GA;;;SY)(A;;GA;;;BA)"
                                "(A;;RC;;;OW)",
                                own, token_user(NULL).text);
-    HANDLE token = *security ? token_restrict(own) : NULL;
+    HANDLE token = *security ? token_restrict(own, keeps_privileges) : NULL;
     TOKEN_DEFAULT_DACL rules;
     BOOL is_present, is_default;
     if (!token ||
@@ -59,66 +59,105 @@ static WCHAR *environment_block_create(void)
     return block;
 }
 
-static bool process_create(const char *program, const char *pipe, STARTUPINFOEXW *startup,
-                           struct error *error)
+static HANDLE process_create(const struct confined *process, STARTUPINFOEXW *startup,
+                             struct error *error)
 {
     WCHAR *environment = environment_block_create();
-    if (!environment)
-        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    if (!environment) {
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+        return NULL;
+    }
     char line[PATH_LIMIT];
-    snprintf(line, sizeof line, "berthd.exe --worker %.100s", pipe);
-    struct wide command = wide_of(line), file = wide_of(program), folder;
+    snprintf(line, sizeof line, "berthd.exe %s", process->arguments);
+    struct wide command = wide_of(line), folder;
     GetSystemDirectoryW(folder.text, ARRAYSIZE(folder.text));
     SECURITY_ATTRIBUTES rules = {.nLength = sizeof rules};
-    HANDLE token = token_create(&rules.lpSecurityDescriptor);
+    HANDLE token = token_create(process->keeps_privileges, &rules.lpSecurityDescriptor);
     PROCESS_INFORMATION made;
     bool ok = false;
     /* It leaves the daemon's own job, which may end with a terminal, if that job lets it. */
     for (int leaves = 1; token && !ok && leaves >= 0; leaves--)
-        ok = CreateProcessAsUserW(token, file.text, command.text, &rules, &rules, TRUE,
+        ok = CreateProcessAsUserW(token, process->program, command.text, &rules, &rules, TRUE,
                                   EXTENDED_STARTUPINFO_PRESENT | DETACHED_PROCESS |
                                       CREATE_UNICODE_ENVIRONMENT |
                                       (leaves ? CREATE_BREAKAWAY_FROM_JOB : 0),
                                   environment, folder.text, &startup->StartupInfo, &made);
-    if (!ok) {
-        system_failed(error, ERR_SPAWN_FAILED, "start a worker with a restricted token");
-    } else {
+    if (ok)
         CloseHandle(made.hThread);
-        CloseHandle(made.hProcess);
-    }
+    else
+        system_failed(error, ERR_SPAWN_FAILED, "start a process with a restricted token");
     if (token)
         CloseHandle(token);
     LocalFree(rules.lpSecurityDescriptor);
     free(environment);
-    return ok;
+    return ok ? made.hProcess : NULL;
 }
 
 /* Every process begins suspended, and would stay so for ever if the daemon died while making it.
  * So until it is made, its job ends with the daemon. */
-static bool process_create_in_job(const char *program, const char *pipe, STARTUPINFOEXW *startup,
-                                  struct error *error)
+static HANDLE process_create_in_job(const struct confined *process, STARTUPINFOEXW *startup,
+                                    struct error *error)
 {
-    HANDLE job = CreateJobObjectW(NULL, NULL);
-    bool ok =
-        ((job && job_limit(job, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE) &&
-          UpdateProcThreadAttribute(startup->lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_JOB_LIST,
-                                    &job, sizeof job, NULL, NULL)) ||
-         system_failed(error, ERR_SPAWN_FAILED, "make a job for a worker")) &&
-        process_create(program, pipe, startup, error) &&
-        (job_limit(job, 0) || system_failed(error, ERR_SPAWN_FAILED, "set a worker free"));
+    HANDLE job = CreateJobObjectW(NULL, NULL), made = NULL;
+    if (job && job_limit(job, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE) &&
+        UpdateProcThreadAttribute(startup->lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_JOB_LIST, &job,
+                                  sizeof job, NULL, NULL))
+        made = process_create(process, startup, error);
+    else
+        system_failed(error, ERR_SPAWN_FAILED, "make a job for a process");
+    if (made && !job_limit(job, 0)) {
+        system_failed(error, ERR_SPAWN_FAILED, "set a process free");
+        CloseHandle(made);
+        made = NULL;
+    }
     JOBOBJECT_BASIC_UI_RESTRICTIONS desktop = {JOB_OBJECT_UILIMIT_ALL};
-    if (ok) /* A nested job may be refused these limits. */
+    if (made) /* A nested job may be refused these limits. */
         SetInformationJobObject(job, JobObjectBasicUIRestrictions, &desktop, sizeof desktop);
     if (job)
         CloseHandle(job);
-    return ok;
+    return made;
 }
 
-static bool handle_duplicate(uv_file file, HANDLE *copy)
+struct streams {
+    HANDLE copies[3];
+    size_t count;
+};
+
+/* Returns a copy that can be inherited, or NULL. */
+static HANDLE stream_add(struct streams *streams, HANDLE stream)
 {
-    return GetFileType(uv_get_osfhandle(file)) != FILE_TYPE_UNKNOWN &&
-           DuplicateHandle(GetCurrentProcess(), uv_get_osfhandle(file), GetCurrentProcess(), copy,
-                           0, TRUE, DUPLICATE_SAME_ACCESS);
+    HANDLE *copy = &streams->copies[streams->count];
+    if (!stream || GetFileType(stream) == FILE_TYPE_UNKNOWN ||
+        !DuplicateHandle(GetCurrentProcess(), stream, GetCurrentProcess(), copy, 0, TRUE,
+                         DUPLICATE_SAME_ACCESS))
+        return NULL;
+    streams->count++;
+    return *copy;
+}
+
+HANDLE confined_spawn(const struct confined *process, struct error *error)
+{
+    struct streams streams = {0};
+    _Alignas(16) char attributes[256];
+    STARTUPINFOEXW startup = {{.cb = sizeof startup, .dwFlags = STARTF_USESTDHANDLES},
+                              (void *)attributes};
+    startup.StartupInfo.hStdInput = stream_add(&streams, process->input);
+    startup.StartupInfo.hStdOutput = stream_add(&streams, process->output);
+    bool ok = streams.count && InitializeProcThreadAttributeList(startup.lpAttributeList, 2, 0,
+                                                                 &(SIZE_T){sizeof attributes});
+    startup.StartupInfo.hStdError = ok ? stream_add(&streams, uv_get_osfhandle(2)) : NULL;
+    HANDLE made = NULL;
+    if (ok && UpdateProcThreadAttribute(startup.lpAttributeList, 0,
+                                        PROC_THREAD_ATTRIBUTE_HANDLE_LIST, streams.copies,
+                                        streams.count * sizeof(HANDLE), NULL, NULL)) {
+        made = process_create_in_job(process, &startup, error);
+        DeleteProcThreadAttributeList(startup.lpAttributeList);
+    } else {
+        system_failed(error, ERR_SPAWN_FAILED, "pass a process its streams");
+    }
+    while (streams.count)
+        CloseHandle(streams.copies[--streams.count]);
+    return made;
 }
 
 bool host_worker_spawn(uv_loop_t *loop, const char *program, const char *socket_path, bool has_gpu,
@@ -128,24 +167,12 @@ bool host_worker_spawn(uv_loop_t *loop, const char *program, const char *socket_
     struct path pipe;
     if (!pipe_name_draw(socket_path, &pipe, error))
         return false;
-    HANDLE streams[2] = {0};
-    _Alignas(16) char attributes[256];
-    STARTUPINFOEXW startup = {{.cb = sizeof startup, .dwFlags = STARTF_USESTDHANDLES},
-                              (void *)attributes};
-    size_t count = handle_duplicate(output, &streams[0]) ? 1 + handle_duplicate(2, &streams[1]) : 0;
-    startup.StartupInfo.hStdOutput = streams[0];
-    startup.StartupInfo.hStdError = streams[1];
-    bool ok = count && InitializeProcThreadAttributeList(startup.lpAttributeList, 2, 0,
-                                                         &(SIZE_T){sizeof attributes});
-    if (ok &&
-        UpdateProcThreadAttribute(startup.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
-                                  streams, count * sizeof *streams, NULL, NULL)) {
-        ok = process_create_in_job(program, pipe.text, &startup, error);
-        DeleteProcThreadAttributeList(startup.lpAttributeList);
-    } else {
-        ok = system_failed(error, ERR_SPAWN_FAILED, "pass a worker its streams");
-    }
-    while (count)
-        CloseHandle(streams[--count]);
-    return ok;
+    char arguments[128];
+    snprintf(arguments, sizeof arguments, "--worker %.100s", pipe.text);
+    HANDLE worker = confined_spawn(
+        &(struct confined){wide_of(program).text, arguments, .output = uv_get_osfhandle(output)},
+        error);
+    if (worker)
+        CloseHandle(worker);
+    return worker != NULL;
 }

@@ -75,9 +75,19 @@ uv_file pipe_connect(const char *name, DWORD level, struct error *error);
 /* Draws a pipe's name, and leaves it in the file at `path`. */
 bool pipe_name_draw(const char *path, struct path *name, struct error *error);
 
-/* This process's token without privileges, marked so that the state folder and the daemon refuse
- * it. `own_sid` may add a mark that is this token's alone. NULL on failure. */
-HANDLE token_restrict(const char *own_sid);
+/* This process's token, marked so that the state folder and the daemon refuse it. `own_sid` may add
+ * a mark that is this token's alone. NULL on failure. */
+HANDLE token_restrict(const char *own_sid, bool keeps_privileges);
+
+struct confined {
+    const WCHAR *program;
+    const char *arguments;
+    HANDLE input, output; /* either may be NULL; the standard error is this process's */
+    bool keeps_privileges;
+};
+
+/* Starts a process with such a token, and returns its handle or NULL. */
+HANDLE confined_spawn(const struct confined *process, struct error *error);
 
 /* Acts as the thread's caller, if the service has one, until host_path_leave(). */
 bool identity_enter_caller(void);
@@ -87,3 +97,10 @@ bool identity_enter(const char *path);
 
 /* From now on paths outside `folder` are opened for callers only. */
 bool identity_guard(const char *folder, struct error *error);
+
+/* Sets `token` to the caller's, with no more power than the folder needs, or to NULL where a worker's
+ * own has to do. Fails if that one cannot use the folder. */
+bool identity_lend(uv_file folder, bool writable, HANDLE *token, struct error *error);
+
+/* If the service was refused a folder for want of a caller, adds what to do about it. */
+void identity_explain_refusal(struct error *error);

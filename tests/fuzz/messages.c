@@ -116,6 +116,8 @@ static void request_serve(struct fs_server *server, struct board *board, uint32_
                           struct input *input)
 {
     struct fuse_request_header header = {.operation = operation, .node = input_number(input, 1)};
+    header.user = header.process = header.node >> 6;
+    header.node %= 64;
     struct input body = input_piece(input, 1);
     struct dma_list request = {0}, reply = {0};
 
@@ -125,8 +127,13 @@ static void request_serve(struct fs_server *server, struct board *board, uint32_
     dma_list_add(&request, board, 0, header.size);
     dma_list_add(&reply, board, REPLY_AT, operation & 64 ? 20 : REPLY_SIZE);
     ((struct fuse_request_header *)board_ram(board, 0, 1))->operation %= 64;
-    fs_request_is_brief(&request, &reply);
-    uint32_t size = fs_server_serve(server, &request, &reply);
+    uint32_t size;
+    if (!fs_server_serve(server, &request, &reply, fs_request_is_brief(&request, &reply), &size))
+        fs_server_serve(server, &request, &reply, false, &size);
+    if (operation & 128) {
+        for (struct fs_check check = {0}; fs_server_check_caches(server, &check);)
+            fs_server_do_chores(server);
+    }
     require(size <= reply.size, "a reply is larger than its room");
     require(!memmem(board_ram(board, REPLY_AT, 1), size, SECRET, strlen(SECRET)) ||
                 memmem(whole_input.bytes, whole_input.size, SECRET, 8),

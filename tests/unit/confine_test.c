@@ -186,33 +186,60 @@ static void a_refused_call_is_named(void **state)
     free(log);
 }
 
+static int proxy_call(uv_file proxy, struct folder_call call)
+{
+    struct host_status answer[2];
+    call.answer = answer;
+    call.answer_size = sizeof answer;
+    int result = host_folder_call(proxy, &call);
+    file_close(call.opened);
+    return result < 0 ? result : 0;
+}
+
+#define CALL(proxy, ...) proxy_call(proxy, (struct folder_call){__VA_ARGS__})
+
 static void a_file_proxy_keeps_to_its_folder_and_its_terms(void **state)
 {
     const struct scene *scene = *state;
     struct error error;
     assert_true(folder_create(scene->cache.text, &error));
-    uv_file lent[2];
+    uv_file proxies[2];
     for (unsigned read_only = 0; read_only < 2; read_only++) {
-        lent[read_only] = host_folder_open(scene->cache.text, &error);
-        assert_true(host_folder_proxy(lent[read_only], read_only, &error));
+        proxies[read_only] = host_folder_open(scene->cache.text, &error);
+        assert_true(host_folder_proxy(proxies[read_only], read_only, getpid(), &error));
     }
-    struct host_place file = {lent[0], "file"}, fixed = {lent[1], "file"};
-    assert_int_equal(host_place_make(file, S_IFREG | 0600), 0);
-    assert_int_equal(host_place_set_mode(file, S_ISUID | 0700), 0);
-    assert_true(has_mode(path_join(scene->cache.text, "file").text, 0700));
-    assert_int_equal(host_place_make((struct host_place){lent[0], "node"}, S_IFCHR), UV_EPERM);
-    assert_int_equal(host_place_make_symlink((struct host_place){lent[0], "up"}, ".."), 0);
-    const char *const outside[] = {"../secret", "up/secret", scene->secret.text};
+    uv_file writable = proxies[0], fixed = proxies[1];
+    const struct folder_request reading = {FOLDER_OPEN, .flags = FOLDER_READ};
+    struct folder_request changing = {FOLDER_CHANGE, FOLDER_SET_MODE, .mode = S_ISUID | 0777};
+    assert_int_equal(CALL(writable, {FOLDER_MAKE, .mode = S_IFREG}, ".", .name = "file"), 0);
+    assert_int_equal(CALL(writable, changing, .path = "file"), 0);
+    assert_true(has_mode(path_join(scene->cache.text, "file").text, 0777));
+    assert_int_equal(CALL(writable, {FOLDER_MAKE, .mode = S_IFCHR}, ".", .name = "node"), UV_EPERM);
+    assert_int_equal(
+        CALL(writable, {FOLDER_MAKE, .mode = S_IFLNK}, ".", .name = "up", .data = "..", 3), 0);
+    const char *const outside[] = {"..", "../secret", "up/secret", scene->secret.text};
     for (size_t i = 0; i < sizeof outside / sizeof *outside; i++) {
-        assert_true(host_place_open((struct host_place){lent[0], outside[i]}, O_RDONLY, 0) < 0);
-        assert_true(host_place_set_mode((struct host_place){lent[0], outside[i]}, 0666) < 0);
+        assert_true(CALL(writable, reading, .path = outside[i]) < 0);
+        assert_true(CALL(writable, changing, .path = outside[i]) < 0);
+        assert_true(CALL(writable, {.verb = FOLDER_PIN}, ".", .name = outside[i]) < 0);
     }
-    assert_int_equal(close(host_place_open(fixed, O_RDONLY, 0)), 0);
-    assert_int_equal(host_place_open(fixed, O_RDONLY | O_TRUNC, 0), UV_EROFS);
-    assert_int_equal(host_place_set_mode(fixed, 0666), UV_EROFS);
-    assert_int_equal(host_place_remove(fixed, false), UV_EROFS);
-    close(lent[0]);
-    close(lent[1]);
+    assert_int_equal(CALL(fixed, reading, .path = "file"), 0);
+    assert_int_equal(CALL(fixed, {FOLDER_OPEN, .flags = FOLDER_TRUNCATE}, .path = "file"),
+                     UV_EROFS);
+    assert_int_equal(CALL(fixed, changing, .path = "file"), UV_EROFS);
+    assert_int_equal(CALL(fixed, {.verb = FOLDER_REMOVE}, ".", .name = "file"), UV_EROFS);
+
+    /* Even a confined worker can open any file with O_PATH. */
+    changing.flags |= FOLDER_BY_FILE;
+    uv_file own = open(path_join(scene->cache.text, "file").text, O_PATH);
+    uv_file other = open(scene->secret.text, O_PATH);
+    assert_int_equal(CALL(writable, changing, .file = own), 0);
+    assert_int_equal(CALL(writable, changing, .file = other), HOST_ESTALE);
+    assert_false(has_mode(scene->secret.text, 0777));
+    close(own);
+    close(other);
+    close(writable);
+    close(fixed);
 }
 
 int main(int count, char **arguments)

@@ -73,10 +73,16 @@ static void assert_host_has(struct rig *rig, const char *name, const char *text)
     free(found);
 }
 
+static void on_news(void *context)
+{
+    (void)context;
+}
+
 static void device_create(struct rig *rig)
 {
-    rig->driver.card.device = virtio_fs_create(rig->driver.card.board, rig->driver.card.bus,
-                                               PCI_CARD_SLOT, "tag", &(struct error){0});
+    rig->driver.card.device =
+        virtio_fs_create(rig->driver.card.board, rig->driver.card.bus, PCI_CARD_SLOT, "tag",
+                         on_news, NULL, &(struct error){0});
     virtio_fs_set_shares(rig->driver.card.device, rig->shares, 2);
 }
 

@@ -41,7 +41,7 @@
 /* The version that a worker announces as `protocol` in its status; one that announces none has
  * version 1. Raise it with each new call or setting. A worker outlives its daemon, so it is the
  * daemon that has to cope with every earlier version. */
-enum { WORKER_PROTOCOL = 2 };
+enum { WORKER_PROTOCOL = 3 };
 
 /* The whole life of a worker process; returns its exit code. Once it listens at `socket_path` it
  * writes one line to its standard output, "ready" or why not, and nothing more after that.

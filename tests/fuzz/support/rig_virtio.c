@@ -83,9 +83,14 @@ static void vsock_connect(struct rig *rig)
 }
 
 /* With no shares: the messages' fuzzer has those. */
+static void on_news(void *context)
+{
+    (void)context;
+}
+
 static void fs_add(struct rig *rig)
 {
-    rig_add(rig, virtio_fs_create(PLACE(rig), "tag", &(struct error){0}));
+    rig_add(rig, virtio_fs_create(PLACE(rig), "tag", on_news, NULL, &(struct error){0}));
 }
 
 static void gpu_add(struct rig *rig)

@@ -1,0 +1,107 @@
+/* Reaching a file below a shared folder, whatever the modes on the way. */
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "host/files.h"
+#include "host/linux/folder_private.h"
+
+struct proc_path proc_path_of(int file, const char *name)
+{
+    struct proc_path path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d%s%s", file, *name ? "/" : "", name);
+    return path;
+}
+
+static int open_beneath(int folder, const char *path)
+{
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC | O_NOFOLLOW,
+                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+    return outcome(syscall(SYS_openat2, folder, path, &how, sizeof how));
+}
+
+static int duplicate(int file)
+{
+    return outcome(fcntl(file, F_DUPFD_CLOEXEC, 0));
+}
+
+struct lift lift_begin(const struct folder *folder, int parent, const char *name)
+{
+    struct lift lift = {.file = -1};
+    struct stat status;
+    int file = folder->read_only ? -1 : *name ? open_beneath(parent, name) : duplicate(parent);
+    if (file >= 0 && fstat(file, &status) == 0) {
+        lift.mode = status.st_mode & ALLPERMS;
+        /* Putting a set-ID bit back could bless what the guest has written meanwhile. */
+        mode_t added = S_ISDIR(status.st_mode)           ? S_IRWXU
+                       : !S_ISREG(status.st_mode)        ? 0
+                       : lift.mode & (S_ISUID | S_ISGID) ? 0
+                                                         : S_IRUSR | S_IWUSR;
+        if (added & ~lift.mode && chmod(proc_path_of(file, "").text, lift.mode | added) == 0)
+            lift.file = file;
+    }
+    if (lift.file < 0)
+        file_close(file);
+    return lift;
+}
+
+void lift_end(struct lift lift)
+{
+    if (lift.file < 0)
+        return;
+    chmod(proc_path_of(lift.file, "").text, lift.mode);
+    close(lift.file);
+}
+
+static int name_open(const struct folder *folder, int parent, const char *name)
+{
+    int file = open_beneath(parent, name);
+    if (file != UV_EACCES)
+        return file;
+    struct lift lift = lift_begin(folder, parent, "");
+    file = open_beneath(parent, name);
+    lift_end(lift);
+    return file;
+}
+
+/* One name at a time, up to `end`. */
+static int path_walk(const struct folder *folder, const char *path, const char *end)
+{
+    int file = duplicate(folder->root);
+    while (file >= 0 && path < end) {
+        char name[FOLDER_NAME_MAX + 2];
+        size_t size = strcspn(path, "/");
+        snprintf(name, sizeof name, "%.*s", (int)size, path);
+        int parent = file;
+        file = name_open(folder, parent, name);
+        close(parent);
+        path += size + 1;
+    }
+    return file;
+}
+
+int folder_path_open(const struct folder *folder, const char *path)
+{
+    int file = open_beneath(folder->root, path);
+    if (file == UV_EACCES || file == UV_ENAMETOOLONG)
+        return path_walk(folder, path, path + strlen(path));
+    return file;
+}
+
+int folder_path_open_parent(const struct folder *folder, const char *path)
+{
+    return path_walk(folder, path, strrchr(path, '/') ?: path);
+}
+
+bool folder_holds(const struct folder *folder, int file)
+{
+    char root[PATH_MAX], inner[PATH_MAX];
+    ssize_t size = readlink(proc_path_of(folder->root, "").text, root, sizeof root);
+    return size > 0 && readlink(proc_path_of(file, "").text, inner, sizeof inner) > size &&
+           memcmp(root, inner, (size_t)size) == 0 && (size == 1 || inner[size] == '/');
+}
