@@ -6,37 +6,55 @@
 #include "devices/fs/fuse.h"
 #include "devices/virtio/fs.h"
 #include "host/files.h"
-#include "host/folder.h"
+#include "host/shared_file.h"
 #include "tests/unit/support/virtio_driver.h"
 
-enum { REQUESTS = 1, LINUX_EPERM = 1, LINUX_ENOENT = 2, LINUX_EXDEV = 18, LINUX_EINVAL = 22 };
-enum { LINUX_EROFS = 30, LINUX_ESTALE = 116 };
+enum { REQUESTS = 1, LINUX_EPERM = 1, LINUX_ENOENT = 2, LINUX_EAGAIN = 11 };
+enum { LINUX_EXDEV = 18, LINUX_EINVAL = 22, LINUX_EROFS = 30, LINUX_ESTALE = 116 };
 
 struct rig {
     struct virtio_driver driver;
     struct path folder;
     struct fs_share shares[2];
     uint64_t writable, read_only; /* the shares' nodes */
+    uint32_t user, thread;
+    uint64_t unique;
     const void *reply;
     size_t reply_size;
 };
 
-/* `names` are separated by '|'. Returns Linux's error number. */
-static int ask(struct rig *rig, uint32_t operation, uint64_t node, const void *arguments,
-               size_t size, const char *names)
+/* `names` are separated by '|'. */
+static void send_request(struct rig *rig, uint32_t operation, uint64_t node, const void *arguments,
+                         size_t size, const char *names)
 {
-    struct fuse_request_header header = {.operation = operation, .node = node, .user = 1000};
+    struct fuse_request_header header = {.operation = operation,
+                                         .unique = ++rig->unique,
+                                         .node = node,
+                                         .user = rig->user,
+                                         .process = rig->thread};
     char *request = memcpy(driver_next_buffer(&rig->driver, REQUESTS), &header, sizeof header);
     char *end = memcpy(request + sizeof header, arguments, size) + size;
     for (size_t i = 0; *names && i <= strlen(names); i++)
         *end++ = names[i] == '|' ? 0 : names[i];
     driver_offer(&rig->driver, REQUESTS, NULL, (size_t)(end - request), 8192);
     driver_kick(&rig->driver, REQUESTS);
+}
+
+/* Returns Linux's error number. */
+static int await_reply(struct rig *rig)
+{
     uint32_t written;
     const struct fuse_reply_header *reply = (void *)driver_await(&rig->driver, REQUESTS, &written);
     rig->reply = reply + 1;
     rig->reply_size = written - sizeof *reply;
     return written ? -reply->error : 0;
+}
+
+static int ask(struct rig *rig, uint32_t operation, uint64_t node, const void *arguments,
+               size_t size, const char *names)
+{
+    send_request(rig, operation, node, arguments, size, names);
+    return await_reply(rig);
 }
 
 static uint64_t look_up(struct rig *rig, uint64_t folder, const char *name)
@@ -99,6 +117,7 @@ static int rig_create(void **state)
     struct rig *rig = *state = calloc(1, sizeof *rig);
     struct error error;
     uv_fs_t request;
+    rig->user = 1000;
     uv_os_tmpdir(rig->folder.text, &(size_t){PATH_LIMIT});
     uv_fs_mkdtemp(NULL, &request, path_join(rig->folder.text, "berth-fs-XXXXXX").text, NULL);
     rig->folder = path_of(request.path);
@@ -145,7 +164,7 @@ static void an_open_file_follows_a_rename_and_survives_a_restore(void **state)
     assert_int_equal(ask(rig, FUSE_RENAME, rig->writable, &rig->writable, 8, "a|b"), 0);
     restore(rig);
     assert_int_equal(transfer(rig, FUSE_WRITE, node, handle, 7, "after"), 0);
-    assert_int_equal(ask(rig, FUSE_FSYNC, node, &handle, 8, ""), 0);
+    assert_int_equal(ask(rig, FUSE_FSYNC, node, &(struct fuse_sync){.handle = handle}, 16, ""), 0);
     assert_host_has(rig, "rw/b/f", "before after");
     assert_int_equal(transfer(rig, FUSE_READ, node, handle, 3, ""), 0);
     assert_int_equal(rig->reply_size, 9);
@@ -217,8 +236,168 @@ static void a_listing_goes_on_where_it_was_after_a_restore(void **state)
             assert_memory_equal(listed + 1, name, 8);
             offset = listed->next_offset;
         }
+        assert_int_equal(ask(rig, FUSE_RMDIR, rig->writable, "", 0, name), 0);
     }
     assert_int_equal(offset, 62);
+}
+
+static void host_rename(struct rig *rig, const char *from, const char *to)
+{
+    assert_true(file_rename(path_join(rig->folder.text, from).text,
+                            path_join(rig->folder.text, to).text, &(struct error){0}));
+}
+
+static void host_make_folder(struct rig *rig, const char *name)
+{
+    assert_true(folder_create(path_join(rig->folder.text, name).text, &(struct error){0}));
+}
+
+static void a_moved_folder_is_found_on_the_second_try_and_never_outside(void **state)
+{
+    struct rig *rig = *state;
+    host_make_folder(rig, "rw/a/work");
+    host_make_folder(rig, "rw/far/away");
+    host_write(rig, "rw/a/work/file", "old");
+    uint64_t work = look_up(rig, look_up(rig, rig->writable, "a"), "work");
+    restore(rig);
+    host_rename(rig, "rw/a/work", "rw/far/away/moved");
+    host_make_folder(rig, "rw/a/work");
+    host_write(rig, "rw/a/work/file", "new");
+    assert_int_equal(ask(rig, FUSE_UNLINK, work, "", 0, "file"), LINUX_ESTALE);
+    assert_int_equal(ask(rig, FUSE_UNLINK, work, "", 0, "file"), 0);
+    assert_false(file_exists(path_join(rig->folder.text, "rw/far/away/moved/file").text));
+    assert_host_has(rig, "rw/a/work/file", "new");
+
+    host_rename(rig, "rw/far/away/moved", "outside");
+    host_write(rig, "outside/file", "kept");
+    for (unsigned i = 0; i < 3; i++)
+        assert_int_equal(ask(rig, FUSE_UNLINK, work, "", 0, "file"), LINUX_ESTALE);
+    assert_host_has(rig, "outside/file", "kept");
+}
+
+static void a_file_has_one_node_and_a_new_one_has_another(void **state)
+{
+    struct rig *rig = *state;
+    host_write(rig, "rw/first", "text");
+    uint64_t node = look_up(rig, rig->writable, "first");
+    assert_int_equal(ask(rig, FUSE_LINK, rig->writable, &node, 8, "second"), 0);
+    restore(rig);
+    assert_int_equal(look_up(rig, rig->writable, "second"), node);
+    for (unsigned i = 0; i < 2; i++)
+        file_remove(path_join(rig->folder.text, i ? "rw/first" : "rw/second").text,
+                    &(struct error){0});
+    host_write(rig, "rw/first", "text"); /* ext4 gives it the same inode */
+    assert_int_not_equal(look_up(rig, rig->writable, "first"), node);
+    assert_int_equal(ask(rig, FUSE_GETATTR, node, "", 0, ""), LINUX_ESTALE);
+}
+
+/* Guest time stands still meanwhile. */
+static bool ticket_becomes_current(struct rig *rig, struct fs_ticket ticket)
+{
+    for (unsigned ms = 0; ms < 200; ms++, uv_sleep(1))
+        if (virtio_fs_is_current(rig->driver.card.device, ticket))
+            return true;
+    return false;
+}
+
+static void a_ticket_waits_only_for_leases_that_are_wrong(void **state)
+{
+    struct rig *rig = *state;
+    assert_int_equal(ask(rig, FUSE_MKNOD, rig->writable, (uint32_t[4]){0100644}, 16, "own"), 0);
+    assert_int_equal(((const struct fuse_entry *)rig->reply)->attributes_valid_s, 1);
+    host_write(rig, "rw/unseen", "text");
+    struct fs_ticket ticket = virtio_fs_take_ticket(rig->driver.card.device);
+    for (unsigned tries = 0; !ticket_becomes_current(rig, ticket); tries++)
+        assert_true(tries < 300);
+
+    restore(rig);
+    host_write(rig, "rw/own", "edited");
+    ticket = virtio_fs_take_ticket(rig->driver.card.device);
+    fake_board_advance(rig->driver.card.board, 1000000000);
+    assert_false(ticket_becomes_current(rig, ticket));
+    fake_board_advance(rig->driver.card.board, FS_CACHE_LIFE_NS - 1000000000);
+    assert_true(virtio_fs_is_current(rig->driver.card.device, ticket));
+}
+
+static struct fuse_lock lock_of(uint64_t handle, uint64_t owner, uint32_t type, uint32_t flags)
+{
+    return (struct fuse_lock){handle, owner, {10, 19, type, (uint32_t)owner}, flags, 0};
+}
+
+static int lock(struct rig *rig, uint32_t operation, uint64_t node, struct fuse_lock wanted)
+{
+    return ask(rig, operation, node, &wanted, sizeof wanted, "");
+}
+
+static int host_lock(uv_file file, uint32_t type, uint32_t flags)
+{
+    struct host_lock range = {10, 19, type};
+    struct host_locks held = {&range, 1}, none = {0};
+    bool unlocks = type == HOST_LOCK_NONE;
+    if (flags)
+        return host_file_lock_whole(file, unlocks ? HOST_LOCK_EXCLUSIVE : HOST_LOCK_NONE, type);
+    return host_file_lock_range(file, range, unlocks ? &held : &none, unlocks ? &none : &held);
+}
+
+static uv_file host_open(struct rig *rig, const char *path)
+{
+    struct host_status status;
+    struct folder_call call = {
+        {FOLDER_OPEN, .flags = FOLDER_READ | FOLDER_WRITE}, path, .answer = &status, sizeof status};
+    assert_true(host_folder_call(rig->shares[0].folder, &call) > 0);
+    return call.opened;
+}
+
+static void a_lock_has_one_holder_also_over_a_restore(void **state)
+{
+    struct rig *rig = *state;
+    host_write(rig, "rw/file", "text");
+    uv_file rival = host_open(rig, "file");
+    uint64_t node = look_up(rig, rig->writable, "file");
+    for (uint32_t flags = 0; flags <= FUSE_LOCK_WHOLE_FILE; flags++) {
+        uint64_t handle = open_node(rig, FUSE_OPEN, node, FUSE_OPEN_READ_WRITE);
+        struct fuse_lock wanted = lock_of(handle, 7, HOST_LOCK_EXCLUSIVE, flags);
+        assert_int_equal(host_lock(rival, HOST_LOCK_EXCLUSIVE, flags), 0);
+        assert_int_equal(lock(rig, FUSE_SETLK, node, wanted), LINUX_EAGAIN);
+        send_request(rig, FUSE_SETLKW, node, &wanted, sizeof wanted, "");
+        restore(rig);
+        assert_null(driver_used(&rig->driver, REQUESTS, &(uint32_t){0}));
+        assert_int_equal(host_lock(rival, HOST_LOCK_NONE, flags), 0);
+        assert_int_equal(await_reply(rig), 0);
+        restore(rig);
+        assert_int_equal(transfer(rig, FUSE_READ, node, handle, 0, ""), 0);
+        assert_int_equal(host_lock(rival, HOST_LOCK_EXCLUSIVE, flags), UV_EAGAIN);
+
+        size_t size;
+        uint8_t *saved = driver_save(&rig->driver, &size);
+        assert_int_equal(host_lock(rival, HOST_LOCK_EXCLUSIVE, flags), 0);
+        device_create(rig);
+        driver_load(&rig->driver, saved, size);
+        assert_int_equal(transfer(rig, FUSE_WRITE, node, handle, 0, "x"), LINUX_ESTALE);
+        assert_int_equal(host_lock(rival, HOST_LOCK_NONE, flags), 0);
+    }
+    file_close(rival);
+    assert_host_has(rig, "rw/file", "text");
+}
+
+static void ranges_belong_to_a_process_until_it_closes_the_file(void **state)
+{
+    struct rig *rig = *state;
+    host_write(rig, "rw/file", "text");
+    uint64_t node = look_up(rig, rig->writable, "file");
+    uint64_t reading = open_node(rig, FUSE_OPEN, node, 0);
+    uint64_t writing = open_node(rig, FUSE_OPEN, node, FUSE_OPEN_READ_WRITE);
+    struct fuse_lock second = lock_of(writing, 2, HOST_LOCK_SHARED, 0);
+    assert_int_equal(lock(rig, FUSE_SETLK, node, lock_of(reading, 1, HOST_LOCK_SHARED, 0)), 0);
+    assert_int_equal(lock(rig, FUSE_SETLK, node, lock_of(writing, 1, HOST_LOCK_EXCLUSIVE, 0)), 0);
+    assert_int_equal(lock(rig, FUSE_SETLK, node, second), LINUX_EAGAIN);
+    assert_int_equal(lock(rig, FUSE_GETLK, node, second), 0);
+    const struct fuse_range *holder = rig->reply;
+    assert_int_equal(holder->type, HOST_LOCK_EXCLUSIVE);
+    assert_int_equal(holder->process, 1);
+    struct fuse_flush closing = {writing, .lock_owner = 1};
+    assert_int_equal(ask(rig, FUSE_FLUSH, node, &closing, sizeof closing, ""), 0);
+    assert_int_equal(lock(rig, FUSE_SETLK, node, second), 0);
 }
 
 static void whatever_a_guest_reaches_restores_and_stays_inside(void **state)
@@ -233,14 +412,20 @@ static void whatever_a_guest_reaches_restores_and_stays_inside(void **state)
             [FUSE_MKDIR] = 8,      [FUSE_RENAME] = 8,       [FUSE_LINK] = 8,
             [FUSE_OPEN] = 8,       [FUSE_READ] = 40,        [FUSE_WRITE] = 40,
             [FUSE_RELEASE] = 8,    [FUSE_CREATE] = 16,      [FUSE_RENAME2] = 16,
-            [FUSE_RELEASEDIR] = 8, [FUSE_READDIRPLUS] = 40, [FUSE_BATCH_FORGET] = 40};
+            [FUSE_RELEASEDIR] = 8, [FUSE_READDIRPLUS] = 40, [FUSE_BATCH_FORGET] = 40,
+            [FUSE_GETXATTR] = 8,   [FUSE_SETXATTR] = 8,     [FUSE_LISTXATTR] = 8,
+            [FUSE_FLUSH] = 24,     [FUSE_GETLK] = 48,       [FUSE_SETLK] = 48,
+            [FUSE_FALLOCATE] = 32, [FUSE_LSEEK] = 24,       [FUSE_TMPFILE] = 16};
         uint64_t arguments[11];
         for (unsigned i = 0; i < 11; i++)
             arguments[i] = rand_r(&seed) % (i == 2 && operation == FUSE_READDIRPLUS ? 4096 : 10);
         if (operation == FUSE_MKDIR)
             arguments[0] = 0755;
-        if (operation == FUSE_SETATTR) /* only root could go on in a folder that it has closed */
+        if (operation == FUSE_SETATTR) /* or the test could not clean up */
             arguments[8] |= 0700ull << 32;
+        if (operation == FUSE_SETLK) /* which may wait for time to pass */
+            fake_board_advance(rig->driver.card.board, FS_CACHE_LIFE_NS);
+        rig->thread = rand_r(&seed) % 3;
         successes +=
             operation != FUSE_DESTROY && !ask(rig, operation, rand_r(&seed) % 10, arguments,
                                               sizes[operation], names[rand_r(&seed) % 6]);
@@ -263,6 +448,11 @@ int main(void)
         RIG_TEST(no_name_or_link_leads_out_of_a_share),
         RIG_TEST(a_read_only_share_cannot_be_changed),
         RIG_TEST(a_listing_goes_on_where_it_was_after_a_restore),
+        RIG_TEST(a_moved_folder_is_found_on_the_second_try_and_never_outside),
+        RIG_TEST(a_file_has_one_node_and_a_new_one_has_another),
+        RIG_TEST(a_ticket_waits_only_for_leases_that_are_wrong),
+        RIG_TEST(a_lock_has_one_holder_also_over_a_restore),
+        RIG_TEST(ranges_belong_to_a_process_until_it_closes_the_file),
         RIG_TEST(whatever_a_guest_reaches_restores_and_stays_inside),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
