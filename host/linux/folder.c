@@ -153,6 +153,16 @@ static int subject_open(struct work *work)
     return status_takes_attributes(&work->status) ? file_reopen(work, work->subject) : UV_EPERM;
 }
 
+static int reopened_report(struct work *work)
+{
+    int failure = status_read_basic(work->call->opened, "", work->answer);
+    if (failure)
+        return failure;
+    work->answer->id = work->status.id;
+    attributes_read(work->call->opened, "", work->answer);
+    return sizeof *work->answer;
+}
+
 static int existing_open(struct work *work)
 {
     struct stat status;
@@ -332,7 +342,7 @@ static const struct verb {
     [FOLDER_READ_LINK] = {.report = link_read},
     [FOLDER_GET_ATTRIBUTE] = {.act = attributes_use},
     [FOLDER_LIST_ATTRIBUTES] = {.report = attributes_use},
-    [FOLDER_OPEN] = {.act = subject_open, subject_report_anew},
+    [FOLDER_OPEN] = {.act = subject_open, reopened_report},
     [FOLDER_CREATE] = {file_create, created_report, .has_name = true},
     [FOLDER_MAKE] = {.act = name_make, made_report},
     [FOLDER_LINK] = {subject_link, linked_report, .has_other = true},

@@ -39,6 +39,10 @@ static const char *after(const char *text, const char *prefix)
 
 static ssize_t names_ask(int file, const char *name, char *text, size_t room)
 {
+    /* This is quicker, but takes no O_PATH descriptor. */
+    ssize_t size = *name ? -1 : flistxattr(file, text, room);
+    if (!*name && (size >= 0 || errno != EBADF))
+        return size;
     struct proc_path path = proc_path_of(file, name);
     return (*name ? llistxattr : listxattr)(path.text, text, room);
 }
@@ -116,8 +120,7 @@ void attributes_read(int file, const char *name, struct host_status *status)
 {
     struct attribute_names names;
     names_read(&names, file, name);
-    FOR_EACH_NAME(found, names)
-    {
+    FOR_EACH_NAME (found, names) {
         const char *owner = after(found, OWNER);
         if (owner)
             owner_parse(owner, status);
@@ -154,8 +157,7 @@ static int owner_write_in_file(int file, const struct host_status *status, const
         return failure;
     struct attribute_names names;
     names_read(&names, file, "");
-    FOR_EACH_NAME(found, names)
-    {
+    FOR_EACH_NAME (found, names) {
         if (after(found, OWNER) && strcmp(found, note.text) != 0)
             removexattr(path.text, found);
     }
@@ -189,8 +191,7 @@ static int attributes_list(int file, const struct folder_call *call)
     struct attribute_names names;
     size_t used = 0;
     names_read(&names, file, "");
-    FOR_EACH_NAME(found, names)
-    {
+    FOR_EACH_NAME (found, names) {
         const char *shown = name_for_guest(found);
         size_t size = shown ? strlen(shown) + 1 : 0;
         if (shown && used + size <= call->answer_size)

@@ -1,5 +1,6 @@
 /* What a file is, and which. */
 #include <fcntl.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <xxhash.h>
@@ -8,6 +9,7 @@
 
 /* Linux 6.5's AT_HANDLE_FID: a handle that only tells files apart, which more file systems have. */
 enum { HANDLE_ONLY_IDENTIFIES = 0x200 };
+enum { HANDLE_OF_64_BITS = 0x81 };
 
 static struct host_time time_of(struct statx_timestamp time)
 {
@@ -32,6 +34,14 @@ int status_read_basic(int file, const char *name, struct host_status *status)
     return 0;
 }
 
+/* FUSE's handle has the layout of a 64-bit inode number and a generation, but with a number that
+ * lasts only as long as the host caches the file. */
+static bool handle_lasts(const struct file_handle *handle, uint64_t inode)
+{
+    return handle->handle_type != HANDLE_OF_64_BITS ||
+           memcmp(handle->f_handle, &inode, sizeof inode) == 0;
+}
+
 /* An inode's number is reused at once, but its handle also has a generation. A time of birth would
  * be too coarse, and overlayfs changes it. */
 int status_read_id(const struct folder *folder, int file, const char *name,
@@ -53,8 +63,9 @@ int status_read_id(const struct folder *folder, int file, const char *name,
         return failure;
     /* Devices may be numbered anew at each boot, so the folder's own is left out. */
     uint64_t volume = status->device == folder->device ? 0 : status->device;
-    status->id.stamp = XXH64(found.handle.f_handle, failure ? 0 : found.handle.handle_bytes,
-                             volume << 16 ^ (status->mode & S_IFMT)) |
-                       1;
+    size_t size =
+        !failure && handle_lasts(&found.handle, status->id.inode) ? found.handle.handle_bytes : 0;
+    uint64_t seed = volume << 16 ^ (status->mode & S_IFMT);
+    status->id.stamp = XXH64(found.handle.f_handle, size, seed) | 1;
     return 0;
 }

@@ -30,7 +30,7 @@ static const int common_calls[] = {
     S(read), S(write), S(readv), S(writev), S(pread64), S(pwrite64), S(preadv), S(pwritev),
     S(preadv2), S(pwritev2), S(lseek), S(close), S(dup), S(dup2), S(dup3), S(fsync), S(fdatasync),
     S(sync_file_range), S(ftruncate), S(fallocate), S(fadvise64), S(readahead), S(copy_file_range),
-    S(fstat), S(newfstatat), S(statx), S(fstatfs), S(getdents64), S(flock), S(listxattr),
+    S(fstat), S(newfstatat), S(statx), S(fstatfs), S(getdents64), S(flock), S(listxattr), S(flistxattr),
     S(io_uring_enter),
     /* Waiting */
     S(futex), S(poll), S(ppoll), S(epoll_create1), S(epoll_ctl), S(epoll_wait), S(epoll_pwait),
