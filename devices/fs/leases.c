@@ -101,7 +101,7 @@ uint64_t node_show(struct call *call, struct node *node, const struct host_statu
 {
     struct node_cache *cache = &node->cache;
     /* A file that is being edited would make each new command wait. */
-    if (cache->mode && !mode_is(status->mode, HOST_TYPE_FOLDER) && cache_differs(node, status))
+    if (cache->contents && !mode_is(status->mode, HOST_TYPE_FOLDER) && cache_differs(node, status))
         node_note_contention(call, node);
     bool may_keep = node_show_owner(call, node, status);
     may_keep = may_keep && !cache->is_locked && call->now >= cache->contended_until;

@@ -167,24 +167,28 @@ const char *node_path(const struct node *node, char buffer[FOLDER_PATH_MAX])
 
 static void cache_state(struct node_cache *cache, struct state *state)
 {
-    state_u64(state, 10, &cache->name_until);
-    state_u64(state, 11, &cache->attributes_until);
-    state_u64(state, 12, &cache->contents);
-    state_u64(state, 13, &cache->changed);
-    state_u64(state, 14, &cache->modified);
-    state_u64(state, 15, &cache->pages);
-    state_u32(state, 16, &cache->mode);
-    state_u32(state, 17, &cache->owner.user);
-    state_u32(state, 18, &cache->owner.group);
-    state_bool(state, 19, &cache->has_owner);
-    state_bool(state, 20, &cache->has_xattrs);
-    state_bool(state, 21, &cache->is_locked);
-    state_bool(state, 22, &cache->must_drop_pages);
+    state_u64(state, 1, &cache->name_until);
+    state_u64(state, 2, &cache->attributes_until);
+    state_u64(state, 3, &cache->contents);
+    state_u64(state, 4, &cache->changed);
+    state_u64(state, 5, &cache->modified);
+    state_u32(state, 6, &cache->owner.user);
+    state_u32(state, 7, &cache->owner.group);
+    state_bool(state, 8, &cache->has_owner);
+    state_bool(state, 9, &cache->has_xattrs);
+    state_bool(state, 10, &cache->is_locked);
+    state_bool(state, 11, &cache->must_drop_pages);
+}
+
+/* Of most nodes, the guest will ask for everything again before it uses them. */
+static bool cache_matters(const struct node *node, uint64_t now)
+{
+    return now < node->cache.name_until || now < node->cache.attributes_until || node->handles ||
+           node->is_removed || node->keeps_owner;
 }
 
 /* A parent may come after its child, so until all are loaded `children` holds the parent's id. */
-static void node_state(void *context __attribute__((unused)), void *item, uint32_t id,
-                       struct state *state)
+static void node_state(void *now, void *item, uint32_t id, struct state *state)
 {
     struct node *node = item;
     char name[FUSE_NAME_MAX + 1] = {0};
@@ -199,9 +203,15 @@ static void node_state(void *context __attribute__((unused)), void *item, uint32
     state_u64(state, 5, &node->references);
     state_u64(state, 6, &node->file.inode);
     state_u64(state, 7, &node->file.stamp);
-    state_bool(state, 8, &node->is_removed);
-    state_bool(state, 9, &node->keeps_owner);
-    cache_state(&node->cache, state);
+    state_u32(state, 8, &node->cache.mode);
+    state_u64(state, 9, &node->cache.pages);
+    if ((state_loading(state) || cache_matters(node, *(const uint64_t *)now)) &&
+        state_enter(state, 10, 0)) {
+        cache_state(&node->cache, state);
+        state_bool(state, 12, &node->is_removed);
+        state_bool(state, 13, &node->keeps_owner);
+        state_leave(state);
+    }
     if (!state_loading(state))
         return;
     node->id = id;
@@ -212,12 +222,12 @@ static void node_state(void *context __attribute__((unused)), void *item, uint32
                 "name of a shared file");
 }
 
-void nodes_state(struct nodes *nodes, struct state *state)
+void nodes_state(struct nodes *nodes, uint64_t now, struct state *state)
 {
     struct numbering *numbers = &nodes->numbers;
     if (state_loading(state))
         nodes_free(nodes);
-    numbering_state(numbers, state, NODES_MAX, sizeof(struct node), node_state, NULL);
+    numbering_state(numbers, state, NODES_MAX, sizeof(struct node), node_state, &now);
     if (!state_loading(state) ||
         !state_check(state, numbering_find(numbers, FUSE_ROOT), "root of the shares"))
         return;

@@ -73,4 +73,4 @@ static inline bool node_is_share(const struct node *node)
 /* The node's path from its share's folder; NULL if it has none, or one that is too long. */
 const char *node_path(const struct node *node, char buffer[FOLDER_PATH_MAX]);
 
-void nodes_state(struct nodes *nodes, struct state *state);
+void nodes_state(struct nodes *nodes, uint64_t now, struct state *state);

@@ -48,7 +48,7 @@ static void session_state(struct fs_server *server, struct state *state)
 
 static void table_state(struct fs_server *server, struct state *state)
 {
-    nodes_state(&server->nodes, state);
+    nodes_state(&server->nodes, board_now_ns(server->board), state);
 }
 
 void fs_server_state(struct fs_server *server, struct state *state)

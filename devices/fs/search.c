@@ -123,25 +123,29 @@ static struct node *child_note(struct fs_server *server, struct node *parent, co
     return child;
 }
 
-/* Notes the place of each file on the path, and returns whether the last is `wanted`. */
+/* Notes the place of each file on the path, and returns whether the last is `wanted`, which
+ * the caller holds. */
 static bool path_note(struct fs_server *server, struct share *share, char *path,
                       const struct node *wanted)
 {
     struct node *node = share_node(server, share);
+    if (node)
+        node->references++;
     for (char *name = path, *rest; node && name; name = rest) {
         rest = strchr(name, '/');
         if (rest)
             *rest++ = '\0';
         struct node *parent = node;
-        parent->references++;
         node = child_note(server, parent, name);
+        if (node)
+            node->references++;
         parent->references--;
-        if (node != parent)
-            nodes_collect(&server->nodes, parent);
+        nodes_collect(&server->nodes, parent);
     }
     bool is_wanted = node == wanted;
-    if (!is_wanted)
-        nodes_collect(&server->nodes, node);
+    if (node)
+        node->references--;
+    nodes_collect(&server->nodes, node);
     return is_wanted;
 }
 

@@ -30,8 +30,8 @@ static const int common_calls[] = {
     S(read), S(write), S(readv), S(writev), S(pread64), S(pwrite64), S(preadv), S(pwritev),
     S(preadv2), S(pwritev2), S(lseek), S(close), S(dup), S(dup2), S(dup3), S(fsync), S(fdatasync),
     S(sync_file_range), S(ftruncate), S(fallocate), S(fadvise64), S(readahead), S(copy_file_range),
-    S(fstat), S(newfstatat), S(statx), S(fstatfs), S(getdents64), S(flock), S(listxattr), S(flistxattr),
-    S(io_uring_enter),
+    S(fstat), S(newfstatat), S(statx), S(fstatfs), S(getdents64), S(flock), S(listxattr),
+    S(flistxattr), S(io_uring_enter),
     /* Waiting */
     S(futex), S(poll), S(ppoll), S(epoll_create1), S(epoll_ctl), S(epoll_wait), S(epoll_pwait),
     S(eventfd2), S(pipe2), S(nanosleep), S(clock_nanosleep), S(sched_yield), S(restart_syscall),
@@ -66,7 +66,7 @@ static const int gpu_calls[] = {
 /* Libraries try these and do without. */
 static const int quietly_refused[] = {
     S(sched_setaffinity), S(sched_setscheduler), S(setpriority), S(kcmp), S(chmod), S(mknodat),
-    S(fchmod), S(utimensat), S(symlink), S(inotify_init1), S(io_uring_setup), END,
+    S(symlink), S(inotify_init1), S(io_uring_setup), END,
 };
 
 static const int fcntl_commands[] = {
@@ -171,6 +171,8 @@ static void rules_add(struct filter *filter, const struct host_needs *needs)
         return;
     }
     calls_add(filter, SCMP_ACT_ALLOW, gpu_calls);
+    /* Landlock does not guard modes and times, and a shader cache needs neither. */
+    calls_add(filter, SCMP_ACT_ERRNO(0), (const int[]){S(fchmod), S(utimensat), END});
     for (const int *type = gpu_ioctl_types; *type != END; type++)
         ioctl_type_allow(filter, *type);
 }
