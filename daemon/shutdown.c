@@ -97,6 +97,22 @@ static bool is_first_since_boot(struct service *service)
     return is_first;
 }
 
+/* Nobody is there to be told, so the VM keeps the error as its reason. */
+static void refusal_note(struct vm *vm, const struct error *cause)
+{
+    struct error error;
+    error_log(cause, "at start-up");
+    if (!vm_lock(vm, VM_STOPPED | VM_SAVED, "start", &error))
+        return;
+    const char *code = record_reason_is(vm->record, REASON_SHUTDOWN) ? REASON_SHUTDOWN : "failed";
+    json_t *reason = json_pack("{ss so}", "code", code, "message", text_from(cause->message));
+    json_t *draft = vm_draft(vm);
+    record_set_reason(draft, reason);
+    json_decref(reason);
+    vm_commit_anyway(vm, draft);
+    vm_unlock(vm);
+}
+
 void vms_start_due(void *service)
 {
     bool is_first = is_first_since_boot(service);
@@ -109,7 +125,7 @@ void vms_start_due(void *service)
         struct error error;
         struct vm *vm = vm_find(service, text_member(entry, "name", ""), &error);
         if (vm && !vm_start(vm, &error) && error.code != ERR_WRONG_STATE)
-            error_log(&error, "at start-up");
+            refusal_note(vm, &error);
         if (vm)
             vm_release(vm);
     }

@@ -33,6 +33,9 @@ bool host_confine_calls(const struct host_needs *needs, unsigned *measures, stru
  * and ends when the last copy is closed. It runs the same program as the process `worker`. */
 bool host_folder_proxy(uv_file folder, bool read_only, int worker, struct error *error);
 
+/* Whether workers of the last release take a file proxy on this host, or only a plain folder. */
+bool host_old_workers_take_proxies(void);
+
 /* That program gets this one argument. */
 #define HOST_FILE_PROXY_ROLE "--lend-folder"
 int host_file_proxy_main(void);

@@ -1,20 +1,30 @@
 /* Gives a worker its published ports and shared folders. */
 #include "daemon/boot/backends.h"
+#include "common/members.h"
+#include "common/text.h"
 #include "daemon/vm/internal.h"
 #include "host/confine.h"
 #include "vmm/worker/worker.h"
 
-enum { STATUS_TIMEOUT_MS = 1000 };
+enum { STATUS_TIMEOUT_MS = 1000, PROTOCOL_WITH_PROXIES = 3 };
 
-bool shares_proxy(struct vm *vm, const struct machine_backends *backends, struct error *error)
+bool shares_proxy(struct vm *vm, json_t *settings, const struct machine_backends *backends,
+                  struct error *error)
 {
     service_lock(vm->service);
     int worker = vm->pid;
+    bool is_old = vm->status && member_number(vm->status, "protocol") < PROTOCOL_WITH_PROXIES;
     service_unlock(vm->service);
+    if (backends->share_count && is_old && !host_old_workers_take_proxies())
+        return error_set(error, ERR_WORKER_TOO_OLD,
+                         "the VM has shares and runs on an older Berth, so save and restore it "
+                         "first");
+    json_t *given = json_object_get(settings, "shares");
     for (unsigned i = 0; i < backends->share_count; i++) {
         const struct machine_share *share = &backends->shares[i];
         if (!host_folder_proxy(share->folder, share->read_only, worker, error))
-            return false;
+            return error_prefix(error, "cannot share %s",
+                                text_member(json_array_get(given, i), "folder", ""));
     }
     return true;
 }
@@ -45,7 +55,7 @@ bool vm_set_backends(struct vm *vm, json_t *settings, struct error *error)
     struct host_files opened = {0};
     bool ok = backends_configure(settings, &backends, &opened, error);
     if (ok && vm_current_state(vm) & VM_LIVE)
-        ok = shares_proxy(vm, &backends, error) && vm_send_backends(vm, &backends, error);
+        ok = shares_proxy(vm, settings, &backends, error) && vm_send_backends(vm, &backends, error);
     host_files_close(&opened);
     return ok;
 }

@@ -161,7 +161,8 @@ bool vm_set_backends(struct vm *vm, json_t *settings, struct error *error);
 bool vm_send_backends(struct vm *vm, const struct machine_backends *backends, struct error *error);
 
 /* Just before the shares go to a worker; see host/confine.h. */
-bool shares_proxy(struct vm *vm, const struct machine_backends *backends, struct error *error);
+bool shares_proxy(struct vm *vm, json_t *settings, const struct machine_backends *backends,
+                  struct error *error);
 
 /* supervisor.c: the worker process. */
 

@@ -173,7 +173,7 @@ static bool state_add(struct launch *launch, struct error *error)
 static bool worker_add(struct launch *launch, struct error *error)
 {
     return supervisor_spawn(launch->vm, launch->config.gpu.enabled, error) &&
-           shares_proxy(launch->vm, &launch->config.backends, error);
+           shares_proxy(launch->vm, launch->settings, &launch->config.backends, error);
 }
 
 /* A fork gets its ports after its state, or it would take the saved ports of a parent that is off.

@@ -86,7 +86,7 @@ bool vm_run(struct vm *vm, struct error *error)
 static bool would_kill_help(enum error_code code)
 {
     return code != ERR_IMAGE_CHANGED && code != ERR_HOST_FULL && code != ERR_WRONG_STATE &&
-           code != ERR_FILE_IN_USE && code != ERR_DAMAGED_IMAGE;
+           code != ERR_FILE_IN_USE && code != ERR_DAMAGED_IMAGE && code != ERR_PERMISSION_DENIED;
 }
 
 bool vm_start_locked(struct vm *vm, const char *verb, struct error *error)

@@ -96,6 +96,18 @@ static struct folder_request change_of(const struct call *call,
         .modified = time_of(set->modified, set->modified_ns, set->which & FUSE_SET_MODIFIED_NOW)};
 }
 
+/* Windows stamps a file again when a writer closes, unless the time was set through that writer. */
+static int change_call(struct call *call, struct folder_call *host)
+{
+    const struct handle *writer = call->node->handles;
+    while (writer && (!writer->access || writer->file < 0))
+        writer = writer->next;
+    int result = writer && host->request.flags & FOLDER_SET_MODIFIED
+                     ? node_call_by_file(call->server, call->node, writer->file, host)
+                     : HOST_ESTALE;
+    return result == HOST_ESTALE ? node_call(call, call->node, NULL, host) : result;
+}
+
 int fs_setattr(struct call *call)
 {
     const struct fuse_set_attributes *set = call->arguments;
@@ -104,8 +116,7 @@ int fs_setattr(struct call *call)
     struct folder_call host = {change_of(call, set), .answer = &status, sizeof status};
     int result = set->which & FUSE_SET_SIZE ? size_set(call, set) : 0;
     if (result == 0)
-        result = host.request.flags ? node_call(call, node, NULL, &host)
-                                    : node_status(call, node, &status);
+        result = host.request.flags ? change_call(call, &host) : node_status(call, node, &status);
     if (result >= 0 && host.request.flags & FOLDER_SET_OWNER)
         result = node_keep_owner(call->server, node, &status, host.request.owner);
     if (result < 0)

@@ -136,3 +136,8 @@ bool host_folder_proxy(uv_file folder, bool read_only, int worker, struct error 
     return ok ||
            error_set(error, ERR_OUT_OF_RESOURCES, "cannot start a process for a shared folder");
 }
+
+bool host_old_workers_take_proxies(void)
+{
+    return true;
+}

@@ -42,9 +42,9 @@ HANDLE token_restrict(const char *own_sid, bool keeps_privileges)
     for (DWORD i = 0; ok && i < groups->GroupCount; i++)
         if (!(groups->Groups[i].Attributes & SE_GROUP_INTEGRITY))
             list[count++] = (SID_AND_ATTRIBUTES){groups->Groups[i].Sid, 0};
-    if (ok &&
-        !CreateRestrictedToken(token, keeps_privileges ? 0 : DISABLE_MAX_PRIVILEGE, 1, &(SID_AND_ATTRIBUTES){sids[0], 0},
-                               0, NULL, count, list, &restricted))
+    if (ok && !CreateRestrictedToken(token, keeps_privileges ? 0 : DISABLE_MAX_PRIVILEGE, 1,
+                                     &(SID_AND_ATTRIBUTES){sids[0], 0}, 0, NULL, count, list,
+                                     &restricted))
         restricted = NULL;
     for (size_t i = 0; i < ARRAYSIZE(names); i++)
         LocalFree(sids[i]);

@@ -73,11 +73,10 @@ static bool client_identify(const struct token_pipe *token_pipe, uv_file pipe,
         return true;
     }
     HANDLE token = NULL;
-    bool ok =
-        (ImpersonateNamedPipeClient(uv_get_osfhandle(pipe)) &&
-         OpenThreadToken(GetCurrentThread(), TOKEN_QUERY | TOKEN_IMPERSONATE | TOKEN_DUPLICATE, TRUE,
-                         &token)) ||
-        system_failed(error, ERR_FORBIDDEN, "tell who is calling");
+    bool ok = (ImpersonateNamedPipeClient(uv_get_osfhandle(pipe)) &&
+               OpenThreadToken(GetCurrentThread(),
+                               TOKEN_QUERY | TOKEN_IMPERSONATE | TOKEN_DUPLICATE, TRUE, &token)) ||
+              system_failed(error, ERR_FORBIDDEN, "tell who is calling");
     if (!RevertToSelf())
         abort();
     if (ok && !(ok = local_client_authorize(token, token_pipe->group.text, client, error)))

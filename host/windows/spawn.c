@@ -147,9 +147,9 @@ HANDLE confined_spawn(const struct confined *process, struct error *error)
                                                                  &(SIZE_T){sizeof attributes});
     startup.StartupInfo.hStdError = ok ? stream_add(&streams, uv_get_osfhandle(2)) : NULL;
     HANDLE made = NULL;
-    if (ok && UpdateProcThreadAttribute(startup.lpAttributeList, 0,
-                                        PROC_THREAD_ATTRIBUTE_HANDLE_LIST, streams.copies,
-                                        streams.count * sizeof(HANDLE), NULL, NULL)) {
+    if (ok &&
+        UpdateProcThreadAttribute(startup.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
+                                  streams.copies, streams.count * sizeof(HANDLE), NULL, NULL)) {
         made = process_create_in_job(process, &startup, error);
         DeleteProcThreadAttributeList(startup.lpAttributeList);
     } else {

@@ -98,8 +98,8 @@ bool identity_enter(const char *path);
 /* From now on paths outside `folder` are opened for callers only. */
 bool identity_guard(const char *folder, struct error *error);
 
-/* Sets `token` to the caller's, with no more power than the folder needs, or to NULL where a worker's
- * own has to do. Fails if that one cannot use the folder. */
+/* Sets `token` to the caller's, with no more power than the folder needs, or to NULL where a
+ * worker's own has to do. Fails if that one cannot use the folder. */
 bool identity_lend(uv_file folder, bool writable, HANDLE *token, struct error *error);
 
 /* If the service was refused a folder for want of a caller, adds what to do about it. */

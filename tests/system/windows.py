@@ -159,6 +159,26 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.skip(reason=reason))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def ids_like_ntfs(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[None]:
+    """Wine gives Linux's inode numbers as file ids. Like NTFS, tmpfs does not use one again."""
+    with contextlib.ExitStack() as stack:
+        if request.path.name.startswith("test_shares"):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            patch.setattr(tmp_path_factory, "getbasetemp", lambda: folder)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def guest_locks_for_host(request: pytest.FixtureRequest) -> None:
+    """Linux's processes do not meet Windows' locks, so the second guest takes the host's part."""
+    if request.path.name == "test_shares_locks.py" and "host" in request.fixturenames:
+        request.getfixturevalue("host").process = request.getfixturevalue("b").process
+
+
 @pytest.fixture(scope="session", autouse=True)
 def windows(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Windows]:
     """Windows with the MSI installed."""

@@ -129,7 +129,8 @@ static ULONG attributes_pack(const struct extras *extras, char *list)
         if (last)
             last->NextEntryOffset = (ULONG)(list + used - (char *)last);
         last = (void *)(list + used);
-        *last = (FILE_FULL_EA_INFORMATION){.EaNameLength = name_size - 1, .EaValueLength = at->size};
+        *last =
+            (FILE_FULL_EA_INFORMATION){.EaNameLength = name_size - 1, .EaValueLength = at->size};
         memcpy(list + used + 8, at->name, name_size);
         memcpy(list + used + 8 + name_size, at->value, at->size);
         used += (8 + name_size + at->size + 3) & ~3U;

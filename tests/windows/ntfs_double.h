@@ -1,5 +1,6 @@
 /* Adds to Wine's files, within this process, what NTFS has and Wine lacks: extended attributes,
- * reparse points, holes and POSIX's removal. It follows Microsoft's documents, not a real volume. */
+ * reparse points, holes and POSIX's removal. It follows Microsoft's documents, not a real volume.
+ */
 #pragma once
 
 #include <stdbool.h>

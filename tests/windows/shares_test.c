@@ -128,9 +128,9 @@ static const char *link_text(const char *path)
 
 static HANDLE on_host(const char *path)
 {
-    HANDLE file = CreateFileW(wide_of(path_join(root.text, path).text).text,
-                              GENERIC_READ | GENERIC_WRITE, SHARE_ALL, NULL, OPEN_ALWAYS,
-                              FILE_FLAG_BACKUP_SEMANTICS, NULL);
+    HANDLE file =
+        CreateFileW(wide_of(path_join(root.text, path).text).text, GENERIC_READ | GENERIC_WRITE,
+                    SHARE_ALL, NULL, OPEN_ALWAYS, FILE_FLAG_BACKUP_SEMANTICS, NULL);
     assert_true(file != INVALID_HANDLE_VALUE);
     return file;
 }
@@ -138,10 +138,22 @@ static HANDLE on_host(const char *path)
 static void any_bytes_make_a_name(void **state)
 {
     (void)state;
-    static const char *const names[] = {
-        "a:b",  "*?\"<>|", "..\\up",   "tab\t",        "dot.",
-        "gap ", "NUL",     "con.txt",  "\xFF\xC3",     "\xEF\x80\xBA",
-        "ü",    "😀",      "\xC0\xAF", "\xED\xA0\x80", ".berth\xEF\x80\xAF" "1"};
+    static const char *const names[] = {"a:b",
+                                        "*?\"<>|",
+                                        "..\\up",
+                                        "tab\t",
+                                        "dot.",
+                                        "gap ",
+                                        "NUL",
+                                        "con.txt",
+                                        "\xFF\xC3",
+                                        "\xEF\x80\xBA",
+                                        "ü",
+                                        "😀",
+                                        "\xC0\xAF",
+                                        "\xED\xA0\x80",
+                                        ".berth\xEF\x80\xAF"
+                                        "1"};
     for (size_t i = 0; i < ARRAYSIZE(names); i++) {
         assert_int_equal(make(names[i], HOST_TYPE_FILE | 0644, NULL), 0);
         assert_int_equal(strlen(listing()), strlen(names[i]) + 1);
@@ -149,7 +161,9 @@ static void any_bytes_make_a_name(void **state)
         assert_int_equal(CALL({.verb = FOLDER_REMOVE}, .name = names[i]), 0);
     }
     assert_int_equal(make("a:b", HOST_TYPE_FILE | 0644, NULL), 0);
-    assert_true(file_exists(path_join(root.text, "a\xEF\x80\xBA" "b").text));
+    assert_true(file_exists(path_join(root.text, "a\xEF\x80\xBA"
+                                                 "b")
+                                .text));
 }
 
 static void no_path_leaves_the_share(void **state)
@@ -273,8 +287,8 @@ static void native_link_make(const char *path, const char *target, int flags)
 {
     struct wide wide = wide_of(target);
     size_t units = wcslen(wide.text), start = flags < 0 ? 8 : 10;
-    USHORT point[600] = {flags < 0 ? 0x0003 : 0x000C, 0xA000, (start - 4 + units) * 2, 0, 0,
-                         units * 2, [8] = flags};
+    USHORT point[600] = {
+        flags < 0 ? 0x0003 : 0x000C, 0xA000, (start - 4 + units) * 2, 0, 0, units * 2, [8] = flags};
     for (size_t i = 0; i < units; i++)
         point[start + i] = wide.text[i] == L'/' ? L'\\' : wide.text[i];
     HANDLE file = on_host(path);
@@ -489,8 +503,8 @@ static void a_read_only_share_hands_out_no_right_to_write(void **state)
         assert_int_equal(pins ? CALL({.verb = FOLDER_PIN}, .name = "f")
                               : CALL({FOLDER_OPEN, .flags = FOLDER_READ}, .path = "f"),
                          0);
-        static const ACCESS_MASK rights[] = {FILE_WRITE_DATA, FILE_APPEND_DATA, FILE_WRITE_EA,
-                                             FILE_WRITE_ATTRIBUTES, DELETE, WRITE_DAC};
+        static const ACCESS_MASK rights[] = {FILE_WRITE_DATA,       FILE_APPEND_DATA, FILE_WRITE_EA,
+                                             FILE_WRITE_ATTRIBUTES, DELETE,           WRITE_DAC};
         for (size_t i = 0; i < ARRAYSIZE(rights); i++)
             assert_false(nt_has_access(uv_get_osfhandle(opened), rights[i]));
         assert_int_equal(host_file_sync(opened, false), 0);
@@ -562,7 +576,10 @@ static void the_proxy_acts_as_the_caller_until_its_connection_ends(void **state)
     assert_int_equal(WaitForSingleObject(proxy, INFINITE), WAIT_OBJECT_0);
 }
 
-#define TEST(test, setup) {#test " " #setup, test, setup, share_drop, NULL}
+#define TEST(test, setup)                                                                          \
+    {                                                                                              \
+#test " " #setup, test, setup, share_drop, NULL                                            \
+    }
 
 int main(int count, char **arguments)
 {

@@ -136,10 +136,10 @@ static uv_file proxy_start(struct start start, struct error *error)
     else if (!pipe_create(&proxys, &workers))
         system_failed(error, ERR_OUT_OF_RESOURCES, "make a pipe for a shared folder");
     else
-        proxy = confined_spawn(&(struct confined){program.text, HOST_FILE_PROXY_ROLE,
-                                                  .input = proxys,
-                                                  .keeps_privileges = start.user != NULL},
-                               error);
+        proxy =
+            confined_spawn(&(struct confined){program.text, HOST_FILE_PROXY_ROLE, .input = proxys,
+                                              .keeps_privileges = start.user != NULL},
+                           error);
     nt_close(proxys);
     uv_file connection = -1;
     if (proxy && !proxy_instruct(proxy, workers, start))
@@ -170,4 +170,9 @@ bool host_folder_proxy(uv_file folder, bool read_only, int worker, struct error 
     nt_close(start.worker);
     nt_close(start.user);
     return ok;
+}
+
+bool host_old_workers_take_proxies(void)
+{
+    return false;
 }

@@ -21,8 +21,8 @@ struct work {
 
 static int root_open(const char *path, HANDLE *root)
 {
-    *root = CreateFileW(wide_of(host_path_enter(path).text).text, FILE_GENERIC_READ, SHARE_ALL, NULL,
-                        OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
+    *root = CreateFileW(wide_of(host_path_enter(path).text).text, FILE_GENERIC_READ, SHARE_ALL,
+                        NULL, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
     DWORD cause = GetLastError();
     host_path_leave();
     if (*root == INVALID_HANDLE_VALUE)
@@ -43,8 +43,8 @@ uv_file host_folder_open(const char *path, struct error *error)
         return folder;
     if (!failure)
         CloseHandle(root);
-    error_set(error, ERR_FILE_UNAVAILABLE, "cannot open the folder %s: %s", path,
-              uv_strerror(failure ?: UV_EMFILE));
+    error_set(error, failure == UV_EACCES ? ERR_PERMISSION_DENIED : ERR_FILE_UNAVAILABLE,
+              "cannot open the folder %s: %s", path, uv_strerror(failure ?: UV_EMFILE));
     if (failure == UV_EACCES)
         identity_explain_refusal(error);
     return -1;
@@ -325,8 +325,8 @@ static int file_create(struct work *work)
 {
     if (!*work->call->name)
         return unnamed_create(work);
-    struct opening how = {access_of(work->request->flags) | ACCESS_CHANGE, .disposition = FILE_CREATE,
-                          FILE_NON_DIRECTORY_FILE};
+    struct opening how = {access_of(work->request->flags) | ACCESS_CHANGE,
+                          .disposition = FILE_CREATE, FILE_NON_DIRECTORY_FILE};
     int failure = UV_ENOENT;
     /* Others may remove the file between the two steps. */
     for (int i = 0; i < RACE_TRIES && failure == UV_ENOENT; i++) {
@@ -348,10 +348,10 @@ static int name_make(struct work *work)
 {
     uint32_t type = work->request->mode & HOST_TYPE_MASK;
     bool is_special = type != HOST_TYPE_FOLDER && type != HOST_TYPE_FILE;
-    struct opening how = {
-        ACCESS_STATUS | ACCESS_CHANGE | (is_special ? FILE_READ_DATA | FILE_WRITE_DATA | DELETE : 0),
-        .disposition = FILE_CREATE,
-        type == HOST_TYPE_FOLDER ? FILE_DIRECTORY_FILE : FILE_NON_DIRECTORY_FILE};
+    struct opening how = {ACCESS_STATUS | ACCESS_CHANGE |
+                              (is_special ? FILE_READ_DATA | FILE_WRITE_DATA | DELETE : 0),
+                          .disposition = FILE_CREATE,
+                          type == HOST_TYPE_FOLDER ? FILE_DIRECTORY_FILE : FILE_NON_DIRECTORY_FILE};
     int failure = nt_open(work->subject.file, work->name.text, how, &work->named.file);
     if (failure)
         return failure == UV_EISDIR || failure == UV_ENOTDIR ? UV_EEXIST : failure;

@@ -124,7 +124,7 @@ static bool data_find(HANDLE file, int64_t offset, int64_t size, int64_t *start,
         nt_control(file, FSCTL_QUERY_ALLOCATED_RANGES, &asked, sizeof asked, &found, &count);
     *start = found.FileOffset.QuadPart > offset ? found.FileOffset.QuadPart : offset;
     *end = found.FileOffset.QuadPart + found.Length.QuadPart;
-    return (status < 0 || count) && *start < size && *end > offset;
+    return (status < 0 || count) && *start<size && * end> offset;
 }
 
 int64_t host_file_seek(uv_file file, uint64_t offset, bool to_hole)

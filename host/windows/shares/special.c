@@ -85,8 +85,8 @@ static int text_copy(const char *from, size_t size, char text[LINK_TEXT_MAX])
 
 static int text_narrow(const WCHAR *wide, size_t units, char *text, size_t room)
 {
-    int size = room ? WideCharToMultiByte(CP_UTF8, 0, wide, (int)units, text, (int)room, NULL, NULL)
-                    : 0;
+    int size =
+        room ? WideCharToMultiByte(CP_UTF8, 0, wide, (int)units, text, (int)room, NULL, NULL) : 0;
     for (int i = 0; i < size; i++)
         if (text[i] == '\\')
             text[i] = '/';

@@ -27,11 +27,11 @@ int share_examine(HANDLE root, struct share *share)
         nt_query_volume(root, FileFsAttributeInformation, &system, sizeof system - sizeof(WCHAR)));
     nt_query_volume(root, FileFsVolumeInformation, &volume, sizeof volume);
     const WCHAR *kind = system.facts.FileSystemName;
-    *share = (struct share){root, system.facts.FileSystemAttributes,
-                            volume.facts.VolumeSerialNumber,
-                            .ids = !wcscmp(kind, L"NTFS")   ? IDS_NTFS
-                                   : !wcscmp(kind, L"ReFS") ? IDS_WIDE
-                                                            : IDS_REUSED};
+    *share =
+        (struct share){root, system.facts.FileSystemAttributes, volume.facts.VolumeSerialNumber,
+                       .ids = !wcscmp(kind, L"NTFS")   ? IDS_NTFS
+                              : !wcscmp(kind, L"ReFS") ? IDS_WIDE
+                                                       : IDS_REUSED};
     return failure;
 }
 
