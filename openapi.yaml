@@ -443,6 +443,19 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Outcome"}}}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/vms/{name}/copy:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+      - $ref: "#/components/parameters/AgentWait"
+    get:
+      operationId: openCopyStream
+      summary: Turn the connection into a stream to the guest's agent, to copy one file or tree
+      parameters:
+        - {name: Upgrade, in: header, required: true, schema: {type: string, enum: [berth-exec]}}
+      responses:
+        "101": {description: "Frames with records follow in both directions, as docs/agent.md describes."}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/vms/{name}/files:
     parameters:
       - $ref: "#/components/parameters/Name"
@@ -450,11 +463,12 @@ paths:
       - name: path
         in: query
         required: true
-        description: In the guest.
+        description: In the guest. Links are followed, and `~` and `~USER` are homes.
         schema: {type: string, minLength: 1, maxLength: 4096}
     get:
       operationId: getFile
       summary: Read one of the guest's files
+      description: A missing file has the code file_not_found. A later failure cuts the reply short.
       responses:
         "200":
           description: Its bytes.
@@ -463,6 +477,7 @@ paths:
     put:
       operationId: putFile
       summary: Create or overwrite one of the guest's files
+      description: An old file keeps its owner and mode, and stays as it is unless the whole body arrives.
       requestBody:
         content: {application/octet-stream: {schema: {type: string, format: binary}}}
       responses: *done

@@ -1,4 +1,4 @@
-/* The routes that go through the guest's agent. */
+/* The routes that run commands in a guest. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,9 +12,7 @@
 
 enum { TEXT_LIMIT = 128 << 10, TEXTS_LIMIT = 4096 };
 
-#define WAIT "wait", FIELD_DURATION, .min = 1, .max = A_WEEK, .fallback = "120"
-
-const struct field exec_query[] = {{WAIT}, {0}};
+const struct field exec_query[] = {{AGENT_WAIT_FIELD}, {0}};
 
 const struct field exec_body[] = {
     {"command", FIELD_TEXT, .max = TEXT_LIMIT, .list = TEXTS_LIMIT, .required = true},
@@ -27,12 +25,6 @@ const struct field exec_body[] = {
     {0},
 };
 
-const struct field files_query[] = {
-    {"path", FIELD_TEXT, .min = 1, .max = PATH_LIMIT, .required = true},
-    {WAIT},
-    {0},
-};
-
 struct captured {
     char *bytes;
     size_t size;
@@ -41,8 +33,6 @@ struct captured {
 struct job {
     struct request *request;
     struct exec_output output;
-    bool is_download;
-    struct error complaint;
 };
 
 static uv_file agent_open(struct request *request, struct error *error)
@@ -53,19 +43,10 @@ static uv_file agent_open(struct request *request, struct error *error)
 
 bool handle_vm_exec_stream(struct request *request, struct error *error)
 {
-    static const char protocol[] = "berth-exec";
-    if (!request_check_upgrade(request, protocol, error))
+    if (!request_check_upgrade(request, EXEC_PROTOCOL, error))
         return false;
     uv_file stream = agent_open(request, error);
-    if (stream < 0)
-        return false;
-    struct host_relay_filter *filter = exec_filter_create(request->vm);
-    if (!filter) {
-        file_close(stream);
-        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
-    }
-    reply_set_tunnel_filter(request, filter);
-    return reply_tunnel(request, protocol, stream, error);
+    return stream >= 0 && exec_filter_tunnel(request, stream, false, error);
 }
 
 static bool job_is_abandoned(void *context)
@@ -146,56 +127,4 @@ bool handle_vm_exec(struct request *request, struct error *error)
     }
     exec_output_free(&job.output);
     return ok;
-}
-
-static bool output_forward(void *context, uint8_t type, const void *data, size_t size,
-                           struct error *error)
-{
-    struct job *job = context;
-    if (type == AGENT_STDERR || !job->is_download)
-        return agent_keep_complaint(&job->complaint, type, data, size, error);
-    return reply_write(job->request, data, size) ||
-           error_set(error, ERR_TIMED_OUT, "the caller has gone");
-}
-
-static bool body_pass_on(struct agent_client *client, struct request *request, struct error *error)
-{
-    char chunk[65536];
-    int64_t size = 0;
-    while (!client->has_ended && (size = request_read(request, chunk, sizeof chunk)) > 0)
-        if (!agent_write(client, chunk, (size_t)size, error))
-            return false;
-    return size >= 0 || error_set(error, ERR_TIMED_OUT, "the caller has gone");
-}
-
-static bool file_transfer(struct request *request, bool is_download, struct error *error)
-{
-    struct job job = {.request = request, .is_download = is_download};
-    struct agent_session session = {.client = {-1, output_forward, &job}};
-    struct agent_client *client = &session.client;
-    const char *arguments[] = {"sh",
-                               "-c",
-                               is_download ? "exec cat <\"$1\"" : "exec cat >\"$1\"",
-                               "guest",
-                               text_member(request->query, "path", ""),
-                               NULL};
-    bool ok = job_start(&session, &(struct agent_request){.arguments = arguments}, error);
-    ok = ok && (is_download || body_pass_on(client, request, error));
-    ok = ok && agent_finish(client, error);
-    file_close(client->stream);
-    if (!ok)
-        return agent_session_explain(&session, error);
-    return !client->exit_code ||
-           error_set(error, ERR_GUEST_FILE_UNAVAILABLE, "%s", job.complaint.message);
-}
-
-bool handle_vm_file_get(struct request *request, struct error *error)
-{
-    reply_begin(request, "application/octet-stream");
-    return file_transfer(request, true, error) && reply_write(request, "", 0);
-}
-
-bool handle_vm_file_put(struct request *request, struct error *error)
-{
-    return file_transfer(request, false, error) && reply_empty(request);
 }

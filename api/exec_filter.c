@@ -111,12 +111,17 @@ static void filter_destroy(struct host_relay_filter *filter)
     free(filter);
 }
 
-struct host_relay_filter *exec_filter_create(struct vm *vm)
+bool exec_filter_tunnel(struct request *request, uv_file stream, bool has_started,
+                        struct error *error)
 {
     struct exec_filter *filter = calloc(1, sizeof *filter);
-    if (!filter)
-        return NULL;
+    if (!filter) {
+        file_close(stream);
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    }
     filter->filter = (struct host_relay_filter){client_observe, guest_pass, filter_destroy};
-    agent_watch_init(&filter->watch, vm, NULL);
-    return &filter->filter;
+    filter->has_started = has_started;
+    agent_watch_init(&filter->watch, request->vm, NULL);
+    reply_set_tunnel_filter(request, &filter->filter);
+    return reply_tunnel(request, EXEC_PROTOCOL, stream, error);
 }

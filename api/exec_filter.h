@@ -2,8 +2,11 @@
  * the guest's own, or an AGENT_ERROR that says what happened to the VM. */
 #pragma once
 
-#include "daemon/vm/vm.h"
-#include "host/relay.h"
+#include "api/http/request.h"
 
-/* For a stream that has just been opened. NULL if out of memory. */
-struct host_relay_filter *exec_filter_create(struct vm *vm);
+#define EXEC_PROTOCOL "berth-exec"
+
+/* Replies by joining the connection to `stream`, which is consumed. `has_started` says that the
+ * service has sent the request, and the client will not. */
+bool exec_filter_tunnel(struct request *request, uv_file stream, bool has_started,
+                        struct error *error);

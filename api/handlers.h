@@ -20,7 +20,10 @@ route_handler handle_vm_save, handle_vm_restore, handle_vm_wait;
 route_handler handle_vm_logs, handle_vm_console, handle_vm_type, handle_vm_stats;
 route_handler handle_vm_keys, handle_vm_screenshot;
 
-route_handler handle_vm_exec, handle_vm_exec_stream, handle_vm_file_get, handle_vm_file_put;
+#define AGENT_WAIT_FIELD "wait", FIELD_DURATION, .min = 1, .max = A_WEEK, .fallback = "120"
+
+route_handler handle_vm_exec, handle_vm_exec_stream;
+route_handler handle_vm_copy_stream, handle_vm_file_get, handle_vm_file_put;
 extern const struct field exec_query[], exec_body[], files_query[];
 
 route_handler handle_snapshot_list, handle_snapshot_take, handle_snapshot_show;

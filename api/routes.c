@@ -74,6 +74,8 @@ const struct route api_routes[] = {
      .query = exec_query},
     {"POST", "/v1/vms/{name}/exec", ROLE_OPERATOR, .handle = handle_vm_exec, .query = exec_query,
      .body = exec_body, .streams = true},
+    {"GET", "/v1/vms/{name}/copy", ROLE_OPERATOR, .handle = handle_vm_copy_stream,
+     .query = exec_query},
     {"GET", "/v1/vms/{name}/files", ROLE_OPERATOR, .handle = handle_vm_file_get,
      .query = files_query, .streams = true},
     {"PUT", "/v1/vms/{name}/files", ROLE_OPERATOR, .handle = handle_vm_file_put,

@@ -92,8 +92,9 @@ void terminal_make_raw(void);
 #define EXEC_FLAGS "env user dir tty timeout "
 bool exec_in_vm(struct invocation *invocation, const char *name, struct error *error);
 
-/* A stream to a VM's agent, or -1. */
-uv_file exec_open(struct invocation *invocation, const char *name, struct error *error);
+/* A stream to a VM's agent, by the route "exec" or "copy"; or -1. */
+uv_file agent_open(struct invocation *invocation, const char *name, const char *route,
+                   struct error *error);
 
 /* The service ends such a stream with a frame that says why, so one that merely breaks has lost
  * the service. This makes the error say so, and returns false. */

@@ -30,9 +30,10 @@ struct session {
     struct error error;
 };
 
-uv_file exec_open(struct invocation *invocation, const char *name, struct error *error)
+uv_file agent_open(struct invocation *invocation, const char *name, const char *route,
+                   struct error *error)
 {
-    struct path path = client_path("vms", name, "exec");
+    struct path path = client_path("vms", name, route);
     host_channel_ignore_hang_ups();
     return client_open_tunnel(invocation->client, path.text, "berth-exec", error);
 }
@@ -171,7 +172,7 @@ bool exec_in_vm(struct invocation *invocation, const char *name, struct error *e
     if (timeout && (!duration_parse(timeout, &timeout_s) || timeout_s < 1 || timeout_s > A_WEEK))
         return error_set(error, ERR_USAGE, "--timeout must be a time from 1s to 7d, not \"%s\"",
                          timeout);
-    uv_file stream = exec_open(invocation, name, error);
+    uv_file stream = agent_open(invocation, name, "exec", error);
     if (stream < 0)
         return false;
     struct session *session = calloc(1, sizeof *session);

@@ -46,6 +46,7 @@ enum agent_frame_type {
     AGENT_TIMEOUT = 20,   /* milliseconds */
     AGENT_START = 21,
     AGENT_IDENTITY = 22, /* "NAME ID": the command gives a copy these, and may be skipped for it */
+    AGENT_COPY = 23,     /* empty: the agent copies files in place of running the arguments */
 
     /* The greeting, which the worker puts at the front of every stream. */
     AGENT_CLOCK = 32,   /* Unix seconds (high, low), nanoseconds */

@@ -93,6 +93,8 @@ static bool request_send(struct agent_client *client, const struct agent_request
         return false;
     if (!texts_send(client, AGENT_IDENTITY, (const char *[]){request->identity, NULL}, error))
         return false;
+    if (request->is_copy && !agent_send(client, AGENT_COPY, NULL, 0, error))
+        return false;
     if (request->timeout_s &&
         !agent_send_numbers(client, AGENT_TIMEOUT, request->timeout_s * 1000, 0, error))
         return false;

@@ -13,6 +13,7 @@ struct agent_request {
     uint32_t timeout_s;                              /* 0 for none */
     uint32_t rows, columns;                          /* 0 for no terminal */
     const char *identity; /* see AGENT_IDENTITY; NULL for any other command */
+    bool is_copy;         /* see AGENT_COPY */
 };
 
 struct agent_client {

@@ -57,7 +57,7 @@ struct request {
     char *directory;
     char *identity;
     uint32_t timeout_ms;
-    bool terminal;
+    bool terminal, is_copy;
     struct winsize window;
 };
 

@@ -13,6 +13,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "guest/agent/copy.h"
+
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define GROUPS_MAX 256
 
@@ -123,6 +125,10 @@ static void child_execute(const struct request *request, struct command_failure 
     }
     for (char **variable = request->variables; *variable; variable++)
         putenv(*variable);
+    if (request->is_copy) {
+        closefrom(STDERR_FILENO + 1); /* as an exec would */
+        _exit(copy_serve());
+    }
     execvp(request->arguments[0], request->arguments);
     fail(failure, errno == ENOENT ? NOT_FOUND : CANNOT_EXECUTE, "run", request->arguments[0],
          strerror(errno));

@@ -11,6 +11,8 @@
 
 #include <linux/vm_sockets.h>
 
+#include "guest/agent/copy.h"
+
 /* The agent may start before udev has done this. */
 static void driver_load(void)
 {
@@ -92,8 +94,11 @@ int main(int argc, char **argv)
         session_run(STDIN_FILENO, &frame);
         return 0;
     }
+    if (argc == 2 && !strcmp(argv[1], "--copy"))
+        return copy_serve();
     (void)fputs("usage: berth-agent            serve the host over vsock\n"
-                "       berth-agent --session  serve one request on the socket that is stdin\n",
+                "       berth-agent --session  serve one request on the socket that is stdin\n"
+                "       berth-agent --copy     serve one copy on stdin and stdout\n",
                 stderr);
     return 2;
 }

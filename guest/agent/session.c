@@ -67,6 +67,7 @@ static bool request_read(struct session *session)
         case AGENT_USER: request->user = strdup(text); break;
         case AGENT_DIRECTORY: request->directory = strdup(text); break;
         case AGENT_IDENTITY: request->identity = strdup(text); break;
+        case AGENT_COPY: request->is_copy = true; break;
         case AGENT_TIMEOUT: request->timeout_ms = frame_number(frame, 0); break;
         case AGENT_TERMINAL:
             request->terminal = true;

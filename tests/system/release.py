@@ -15,12 +15,29 @@ ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth"
 
 
-def build(folder: Path) -> None:
-    archive = subprocess.run(["git", "archive", LAST_RELEASE], cwd=ROOT, capture_output=True)
+def unpack_source(folder: Path | str) -> None:
+    command = ["git", "archive", LAST_RELEASE]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
     if archive.returncode != 0:
         pytest.skip("the last release is not in this copy's git history")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+
+
+def initrd_with_released_agent(initrd: Path, folder: Path) -> Path:
+    """The BusyBox guest's initrd as that release built it, made in an empty folder."""
+    unpack_source(folder)
+    (folder / "sbin").mkdir()
+    command = ["gcc", "-D_GNU_SOURCE", "-I.", "-O1", "-static", "-s", "-o", "sbin/berth-agent"]
+    subprocess.run([*command, *map(str, folder.glob("guest/agent/*.c"))], cwd=folder, check=True)
+    pack = ["cpio", "--quiet", "-o", "-H", "newc", "-R", "0:0"]
+    added = subprocess.check_output(pack, input=b"sbin/berth-agent\n", cwd=folder)
+    (folder / "initrd").write_bytes(initrd.read_bytes() + added)
+    return folder / "initrd"
+
+
+def build(folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=CACHE) as source:
-        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
+        unpack_source(source)
         # Not `make`, which would install that release's list of packages.
         command = ["kmk", "-f", "Makefile.kmk", f"-j{os.cpu_count()}", "KBUILD_QUIET=1"]
         subprocess.run(command, cwd=source, env={**os.environ, "MAKEFLAGS": ""}, check=True)

@@ -12,7 +12,7 @@ import contract
 import pytest
 from remote import Remote
 
-STREAMS = {"followEvents", "attachConsole", "openExecStream"}
+STREAMS = {"followEvents", "attachConsole", "openExecStream", "openCopyStream"}
 
 
 def snake_case(name):

@@ -97,14 +97,13 @@ ACTS = {
 
 @pytest.mark.parametrize("named", ACTS)
 def test_every_way_in_says_what_became_of_the_vm(vm, tmp_path, named):
-    waiting = "until [ $(ps | grep -c '[/]fifo') = 3 ]; do sleep 0.1; done"
-    stuck_tar = b'#!/bin/sh\ncase $2 in *"tar -cf"*) exec cat /fifo; esac; exec /bin/sh "$@"\n'
-    vm.call("PUT", "/v1/vms/vm/files?path=/sbin/sh", stuck_tar)
-    vm("exec", "vm", "chmod", "+x", "/sbin/sh")
+    readers = "$(grep -ls wait_for_partner /proc/*/wchan | wc -l)"
+    waiting = f"until [ {readers} = 3 ]; do sleep 0.1; done"
+    vm("exec", "vm", "--", "ln", "-s", "/fifo", "/dev/slow")  # which cp reads, as it does a pipe
     with ThreadPoolExecutor() as pool, begun(vm, "exec", "vm", script="yes") as chatty:
         post = pool.submit(vm.request, "POST", "/v1/vms/vm/exec", {"command": ["cat", "/fifo"]})
         get = pool.submit(vm.request, "GET", "/v1/vms/vm/files?path=/fifo")
-        copy = pool.submit(vm.fails, "cp", "vm:/root", tmp_path)
+        copy = pool.submit(vm.fails, "cp", "vm:/dev/slow", tmp_path)
         vm("exec", "vm", "--timeout", 60, "--", "sh", "-c", waiting)
         ACTS[named](vm)
         output, message = chatty.communicate(timeout=PATIENCE)

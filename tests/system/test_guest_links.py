@@ -2,15 +2,12 @@
 
 import base64
 import hashlib
-import io
 import os
 import random
 import shutil
 import signal
 import socket
-import stat
 import subprocess
-import tarfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,15 +57,6 @@ def sh(berth, script, *flags, **options):
     return berth("exec", "vm", *flags, "--", "bash", "-ec", script, **options).strip()
 
 
-def tree_of(root):
-    def describe(path):
-        if path.is_symlink():
-            return os.readlink(path)
-        return path.is_dir() or (path.read_bytes(), path.stat().st_mode & stat.S_IXUSR)
-
-    return {path.relative_to(root): describe(path) for path in root.rglob("*")}
-
-
 def test_a_booted_guest_has_sent_nothing_on_its_own(vm, island, name_server):
     assert "10.0.2.15/24" in sh(vm, "systemctl is-system-running --wait || true; ip address")
     assert (island.attempts_to_leave(), name_server.asked) == (0, [])
@@ -108,7 +96,7 @@ def test_signals_reach_the_command_and_a_second_one_gives_up(vm):
     eventually(lambda: vm.run("exec", "vm", "test", "-e", f"/proc/{pid}").returncode == 1)
 
 
-def test_plain_http_runs_commands_and_moves_files(vm):
+def test_plain_http_runs_commands(vm):
     script = {"command": ["sh", "-c", "cat; echo $A >&2; exit 4"], "env": {"A": "é"}, "stdin": "in"}
     outcome = vm.call("POST", "/v1/vms/vm/exec", script)
     assert (outcome["exit_code"], outcome["stdout"], outcome["stderr"]) == (4, "in", "é\n")
@@ -116,53 +104,6 @@ def test_plain_http_runs_commands_and_moves_files(vm):
     binary = {"command": ["cat"], "stdin": encoded, "encoding": "base64"}
     assert vm.call("POST", "/v1/vms/vm/exec", binary)["stdout"] == encoded
     assert vm.request("POST", "/v1/vms/vm/exec", {"command": ["/no"]}).json["code"] == "exec_failed"
-    vm.call("PUT", "/v1/vms/vm/files?path=/tmp/a%20%24b", DATA)
-    assert vm.request("GET", "/v1/vms/vm/files?path=/tmp/a%20%24b").body == DATA
-    assert "/no/such" in vm.request("GET", "/v1/vms/vm/files?path=/no/such").json["detail"]
-
-
-def test_cp_copies_files_and_trees_both_ways(vm, tmp_path):
-    tree = tmp_path / "-tree ü"
-    (tree / "empty").mkdir(parents=True)
-    (tree / ("long" * 50)).write_bytes(DATA)
-    (tree / "a\nb $c").touch(0o755)
-    (tree / "link").symlink_to("/etc/passwd")
-    vm("cp", tree, "vm:/tmp")
-    vm("cp", "vm:/tmp/-tree ü", tmp_path / "renamed")
-    assert tree_of(tmp_path / "renamed") == tree_of(tree)
-    vm("cp", tree / ("long" * 50), "vm:one")
-    vm("cp", "vm:/root/one", f"{tmp_path}/new/")
-    assert (tmp_path / "new/one").read_bytes() == DATA
-    assert "No such file" in vm.fails("cp", "vm:/tmp/absent", tmp_path)
-    assert "/no" in vm.fails("cp", tree, "vm:/no/such")
-
-
-@pytest.mark.parametrize(
-    "members",
-    [
-        [("./other", None)],
-        [("./out/../../outside/file", None)],
-        [("./out", "../outside"), ("./out/file", None)],
-        [("./out/hard", "=./out/../../outside/file")],
-    ],
-)
-def test_a_guest_cannot_make_cp_write_elsewhere(vm, tmp_path, members):
-    (tmp_path / "outside").mkdir()
-    (tmp_path / "outside/file").write_text("mine")
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as writer:
-        for name, link in members:
-            member = tarfile.TarInfo(name)
-            if link:
-                member.type = tarfile.LNKTYPE if link[0] == "=" else tarfile.SYMTYPE
-                member.linkname = link.lstrip("=")
-            writer.addfile(member)
-    false_tar = "cat >/tmp/t; echo 'rm $0; cat /tmp/t' | install /dev/stdin /usr/local/bin/tar"
-    sh(vm, false_tar, input=archive.getvalue())
-    vm.fails("cp", "vm:/out", f"{tmp_path}/inside/")
-    assert (tmp_path / "outside/file").read_text() == "mine"
-    assert (tmp_path / "outside/file").stat().st_nlink == 1
-    assert not (tmp_path / "inside/other").exists()
 
 
 @pytest.mark.parametrize("address", [OUTSIDE_IPV4, OUTSIDE_IPV6])

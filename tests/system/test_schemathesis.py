@@ -31,7 +31,7 @@ EXAMPLES = 100 if "BERTH_LONG_TESTS" in os.environ else 25  # for each operation
 # ENDLESS routes wait by design, and are left out. WAITING ones wait, or stop speaking HTTP, unless
 # the VM is off.
 ENDLESS = "/(events|start)$"
-WAITING = "/(wait|console|exec|files|stop|logs|keys)$"
+WAITING = "/(wait|console|exec|copy|files|stop|logs|keys)$"
 ADMINS = "^/v1/(tokens|host/save)"
 
 # Schemathesis' own list lacks 413.
