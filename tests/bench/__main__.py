@@ -63,21 +63,28 @@ def make_image(work: Path, rows: list[Row]) -> Path:
     return work / "image"
 
 
-def measure(system: System, rows: list[Row], samples: int) -> Figures:
-    figures: Figures = {}
+def measure(system: System, rows: list[Row], samples: int) -> dict[str, Figures]:
+    """By column. The samples of a row's columns take turns, so that noise hits them alike."""
+    results: dict[str, Figures] = {}
     for row in rows:
         if system.name not in row.systems:
             continue
+        columns = {system.name: row.measure}
+        if row.on_disk and system.name == "berth":
+            columns["disk"] = row.on_disk
         try:
-            values = [row.measure(system) for _ in range(samples + row.warm_up)][row.warm_up :]
-            figures[row.name] = statistics.median(values)
-            outcome = f"{' '.join(map(rounded, values))} {row.unit}"
+            count = samples + row.warm_up
+            rounds = [[sample(system) for sample in columns.values()] for _ in range(count)]
         except (BenchError, BrokenPipeError) as error:
-            figures[row.name] = None
-            outcome = f"failed: {error}"
+            results.setdefault(system.name, {})[row.name] = None
+            print(f"{system.name} {row.name}: failed: {error}", file=sys.stderr, flush=True)
             system.stop()
-        print(f"{system.name} {row.name}: {outcome}", file=sys.stderr, flush=True)
-    return figures
+            continue
+        for column, values in zip(columns, zip(*rounds[row.warm_up :], strict=True), strict=True):
+            results.setdefault(column, {})[row.name] = statistics.median(values)
+            outcome = f"{' '.join(map(rounded, values))} {row.unit}"
+            print(f"{column} {row.name}: {outcome}", file=sys.stderr, flush=True)
+    return results
 
 
 def rounded(value: float) -> str:
@@ -98,13 +105,17 @@ def table_line(row: Row, results: dict[str, Figures]) -> list[str]:
         return style.format(ours / theirs if row.more_is_better else theirs / ours)
 
     ratios = [speed_against("qemu", "{:.1f}×"), speed_against("native", "{:.0%}")]
-    return [row.title, row.unit, *map(figure, SYSTEMS), *ratios, row.goal]
+    ratios.append(speed_against("disk", "{:.0%}"))
+    return [row.title, row.unit, *map(figure, (*SYSTEMS, "disk")), *ratios, row.goal]
 
 
 def print_table(rows: list[Row], results: dict[str, Figures]) -> None:
-    lines = [["Work", "Unit", "Berth", "QEMU", "Native", "Against QEMU", "Of native", "Goal"]]
-    lines += [table_line(row, results) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    heads = ["Work", "Unit", "Berth", "QEMU", "Native", "Guest's disk"]
+    heads += ["Against QEMU", "Of native", "Of the disk", "Goal"]
+    cells = zip(heads, *(table_line(row, results) for row in rows), strict=True)
+    columns = [column for column in cells if any(column[1:])]
+    lines = [list(line) for line in zip(*columns, strict=True)]
+    widths = [max(map(len, column)) for column in columns]
     lines.insert(1, ["-" * width for width in widths])
     for line in lines:
         print("|", " | ".join(map(str.ljust, line, widths)), "|")
@@ -121,7 +132,7 @@ def main() -> int:
         for name in options.systems:
             system = SYSTEMS[name](settings)
             try:
-                results[name] = measure(system, rows, options.samples)
+                results |= measure(system, rows, options.samples)
             finally:
                 system.close()
     print_table(rows, results)

@@ -19,6 +19,7 @@ class Row:
     systems: tuple[str, ...] = (*GUESTS, "native")
     add_files: Callable[[Path], None] | None = None  # fills the guest's /bench
     warm_up: bool = False  # throws a first sample away
+    on_disk: Callable[[System], float] | None = None  # the same work on the disk of Berth's guest
 
     @property
     def more_is_better(self) -> bool:

@@ -25,6 +25,7 @@ class Machine:
     berth_flags: tuple[str, ...] = ()
     qemu_flags: tuple[str, ...] = ()
     qemu_controller: str = "nvme"
+    share: Path | None = None  # a folder of the host, which the guest has as /share
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def output_of(*command: str | Path, env: dict[str, str] | None = None) -> str:
 
 class System(ABC):
     name: str
+    mount_share: str  # a command for the guest
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -60,9 +62,11 @@ class System(ABC):
     @abstractmethod
     def _launch(self, machine: Machine) -> Shell: ...
 
-    def _log_in(self, console: Shell) -> None:
+    def _log_in(self, console: Shell, machine: Machine) -> None:
         console.expect(r":~# ")
         console.run("systemctl is-system-running --wait || true")
+        if machine.share:
+            console.run(self.mount_share)
 
     def start(self, machine: Machine) -> Shell:
         """Powers on a new guest and gives its console at once."""
@@ -74,7 +78,7 @@ class System(ABC):
         """A root shell in /bench, once the guest has settled."""
         if self._console is None or self._logged_in != machine:
             console = self.start(machine)
-            self._log_in(console)
+            self._log_in(console, machine)
             console.run("cd /bench")
             self._logged_in = machine
         assert self._console
@@ -91,6 +95,7 @@ class System(ABC):
 
 class Berth(System):
     name = "berth"
+    mount_share = "until mountpoint -q /share; do sleep 0.1; done"
     program = ROOT / "out/bin/berth"
 
     def __init__(self, settings: Settings) -> None:
@@ -113,6 +118,7 @@ class Berth(System):
             *("--kernel", image / "kernel", "--initrd", image / "initrd"),
             *("--append", self.settings.append(machine)),
             *("--cpus", str(machine.cpus), "--memory", f"{MEMORY_MIB}M"),
+            *(("--share", f"{machine.share}:/share") if machine.share else ()),
             *machine.berth_flags,
             *self.settings.berth_flags,
         )
@@ -136,21 +142,51 @@ class Berth(System):
             self.daemon.wait()
 
 
+def unpacked(root: Path, suites: str, *packages: str) -> list[str | Path]:
+    """Unpacks packages of Debian's, and gives the command that runs a program of theirs."""
+    output_of(ROOT / "guest/debian-apt", suites, "unpack", root, *packages)
+    libraries = f"{root}/lib/x86_64-linux-gnu:{root}/usr/lib/x86_64-linux-gnu"
+    return [
+        next(root.glob("**/x86_64-linux-gnu/ld-linux-x86-64.so.2")),
+        "--library-path",
+        libraries,
+    ]
+
+
 class Qemu(System):
     name = "qemu"
+    mount_share = "mkdir -p /share && mount -t virtiofs share /share"
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         root = CACHE / "qemu"
-        output_of(
-            *(ROOT / "guest/debian-apt", "bookworm,bookworm-backports", "unpack", root),
-            *("-t", "bookworm-backports", "qemu-system-x86"),
-        )
-        libraries = f"{root}/lib/x86_64-linux-gnu:{root}/usr/lib/x86_64-linux-gnu"
+        packages = ("-t", "bookworm-backports", "qemu-system-x86")
         self.program: list[str | Path] = [
-            *(root / "lib/x86_64-linux-gnu/ld-linux-x86-64.so.2", "--library-path", libraries),
+            *unpacked(root, "bookworm,bookworm-backports", *packages),
             root / "usr/bin/qemu-system-x86_64",
             *("-L", root / "usr/share/qemu", "-L", root / "usr/share/seabios"),
+        ]
+        self.virtiofsd: subprocess.Popen[bytes] | None = None
+
+    def _serve(self, folder: Path) -> list[str]:
+        """Starts virtiofsd, and gives QEMU's flags for it. `auto` is the most caching with which
+        a guest still sees the host's changes. Its sandbox and extended attributes, which cost
+        time, are off."""
+        root, address = CACHE / "virtiofsd", self.settings.work / "virtiofsd.sock"
+        address.unlink(missing_ok=True)
+        command = [*unpacked(root, "trixie", "virtiofsd"), root / "usr/libexec/virtiofsd"]
+        command += ["--shared-dir", folder, "--socket-path", address, "--log-level", "error"]
+        command += ["--cache", "auto", "--sandbox", "none", "--seccomp", "none"]
+        self.virtiofsd = subprocess.Popen(command)
+        while not address.exists():
+            if self.virtiofsd.poll() is not None:
+                raise BenchError("virtiofsd did not start")
+            time.sleep(0.01)
+        return [
+            *("-object", f"memory-backend-memfd,id=ram,size={MEMORY_MIB}M,share=on"),
+            *("-machine", "memory-backend=ram"),
+            *("-chardev", f"socket,id=share,path={str(address).replace(',', ',,')}"),
+            *("-device", "vhost-user-fs-pci,chardev=share,tag=share,queue-size=1024"),
         ]
 
     def _launch(self, machine: Machine) -> Shell:
@@ -167,12 +203,20 @@ class Qemu(System):
             *("-device", f"{machine.qemu_controller},drive=root,serial=root"),
             *("-device", "virtio-rng-pci"),
             *("-netdev", "user,id=nat", "-device", "virtio-net-pci,netdev=nat,romfile="),
+            *(self._serve(machine.share) if machine.share else ()),
             *machine.qemu_flags,
         ]
         self.started = time.perf_counter()
         console = Shell(command, self.settings.timeout)
         self.pid = console.process.pid
         return console
+
+    def stop(self) -> None:
+        super().stop()
+        if self.virtiofsd:
+            self.virtiofsd.kill()
+            self.virtiofsd.wait()
+            self.virtiofsd = None
 
 
 class Native(System):
@@ -198,7 +242,7 @@ class Native(System):
         ]
         return Shell(command, self.settings.timeout)
 
-    def _log_in(self, console: Shell) -> None:
+    def _log_in(self, console: Shell, machine: Machine) -> None:
         pass
 
 

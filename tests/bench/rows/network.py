@@ -1,6 +1,5 @@
-"""The NAT, shared folders and exec. All traffic goes to a server on the host's loopback."""
+"""The NAT and exec. All traffic goes to a server on the host's loopback."""
 
-import os
 import re
 import socket
 import subprocess
@@ -93,30 +92,6 @@ def without_cpu(name: str, title: str, flags: str, goal: str) -> Row:
     return Row(name, title, "Mbit/s", measure, goal, ("berth", "native"))
 
 
-def model_read(name: str, title: str, source: str, goal: str) -> Row:
-    def measure(system: System) -> float:
-        model, mebibytes = system.settings.work / "share/model", 256 if system.quick else 2048
-        if not model.exists():
-            model.parent.mkdir()
-            with model.open("wb") as file:
-                file.writelines(os.urandom(1 << 20) for _ in range(mebibytes))
-        flags = ("--share", f"{model.parent}:/share:ro", "--disk", f"{model},readonly,cache=on")
-        shell = system.shell(Machine(berth_flags=flags))
-        shell.run("until [ -e /share/model ]; do sleep 0.1; done; echo 3 >/proc/sys/vm/drop_caches")
-        return mebibytes / shell.timed(f"dd if={source} of=/dev/null bs=1M")[0]
-
-    return Row(name, title, "MiB/s", measure, goal, ("berth",), warm_up=True)
-
-
-def small_files(system: System) -> float:
-    folder = system.settings.work / "tree"
-    folder.mkdir(exist_ok=True)
-    shell = system.shell(Machine(berth_flags=("--share", f"{folder}:/tree")))
-    shell.run("until mountpoint -q /tree; do sleep 0.1; done")
-    count = shell.number("find /usr/include | wc -l")
-    return count / shell.timed("cp -a /usr/include /tree && rm -r /tree/include")[0]
-
-
 def exec_time(system: System) -> float:
     assert isinstance(system, Berth)
     system.shell()
@@ -133,8 +108,5 @@ ROWS = [
     without_cpu("nat", "Upload, one connection", "", "100% of native"),
     without_cpu("nat8", "Upload, eight connections", "-P8", "as one"),
     without_cpu("nat-download", "Download", "-R", ""),
-    model_read("share", "Reading a model from a share", "/share/model", "half of NVMe"),
-    model_read("share-nvme", "Reading the same from NVMe", "/dev/nvme0n2", ""),
-    Row("share-files", "Small files into a share", "1/s", small_files, systems=("berth",)),
     Row("command", "berth exec true", "ms", exec_time, systems=("berth",), warm_up=True),
 ]
