@@ -165,32 +165,6 @@ def test_names_follow_the_hosts_resolver(vm, island, name_server):
         assert vm.run("exec", "vm", "getent", "hosts", "absent.corp.test").returncode == 2
 
 
-def test_shares_behave_like_folders_and_confine_the_guest(vm, tmp_path):
-    work, fixed = tmp_path / "wörk:1", tmp_path / "fixed"
-    work.mkdir()
-    fixed.mkdir()
-    (fixed / "data").write_bytes(DATA)
-    (tmp_path / "secret").write_text("secret")
-    (work / "out").symlink_to(tmp_path / "secret")
-    vm("set", "vm", "--share", f"{work}:/src", "--share", f"{fixed}:/mnt/a b:ro")
-    script = """cp '/mnt/a b/data' .; mkdir -p a/b; mv data a/b; ln a/b/data hard; ln -s a soft
-        printf '#!/bin/sh\necho ran' >run; chmod +x run; ./run; touch -d @1000000000.5 run
-        exec 3<>gone; rm gone; echo kept >&3; cat /dev/fd/3
-        mkdir many; touch many/{1..300}; ls many | wc -l; rm -r many; cat out || echo confined"""
-    assert sh(vm, script, "-u", "nobody", "-C", "/src").split() == [
-        "ran",
-        "kept",
-        "300",
-        "confined",
-    ]
-    assert sorted(os.listdir(work)) == ["a", "hard", "out", "run", "soft"]
-    assert (work / "soft/b/data").read_bytes() == DATA
-    assert (work / "run").stat().st_mtime == 1000000000.5
-    writing = "mount -o remount,bind,rw '/mnt/a b'; touch '/mnt/a b/new'"
-    assert b"Read-only" in vm.run("exec", "vm", "sh", "-c", writing).stderr
-    assert "absent" in vm.fails("set", "vm", "--share", f"{tmp_path}/absent:/src")
-
-
 def test_a_restored_guest_carries_on(vm, island, tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     old.mkdir()

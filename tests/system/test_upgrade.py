@@ -1,6 +1,8 @@
 """This daemon takes over the state folder and the running workers of the last release."""
 
 import contextlib
+import errno
+import fcntl
 import os
 import shutil
 import signal
@@ -9,6 +11,8 @@ import urllib.request
 
 import ledger
 import pytest
+import shares
+import system_calls
 from harness import PATIENCE, Berth, eventually
 from ledger import Contents, assert_whole, digits_in, read, remove, restore, snapshots, take
 from release import ReleasedBerth
@@ -188,3 +192,41 @@ def test_a_released_workers_ports_and_shares_stay_and_change(old, upgrade, busyb
     berth("set", "a", "--publish=", "--share=", "--allow-host=")
     assert berth.run("exec", "a", "--", "cat", "/second/word").returncode == 1
     assert not berth.show("a").get("ports") and berth.workers() == [worker]
+
+
+def test_a_vm_saved_with_shared_files_open_continues(old, upgrade, busybox, tmp_path):
+    share, fixed = tmp_path / "rw", tmp_path / "ro"
+    shares.fill(share, {"work/file": "old", "work/log": "1", "gone": "", "lock": ""})
+    shares.fill(share, dict.fromkeys(names := [f"many/{n:03}" for n in range(400)], ""))
+    shares.fill(fixed, {"file": "fixed"})
+    flags = ("--share", f"{share}:/s", "--share", f"{fixed}:/ro:ro")
+    guest = shares.boot(old, "a", busybox, system_calls.build(tmp_path), *flags)
+    with contextlib.closing(guest):
+        process = guest.process("job")
+        file, log = process.open("work/file"), process.open("work/log", os.O_WRONLY | os.O_APPEND)
+        gone, lock = process.open("gone"), process.open("lock")
+        read_only, many = (process.open(path, os.O_RDONLY) for path in ("/ro/file", "many"))
+        entries = process.next_entries(many)
+        process("unlink", "gone")
+        process("flock", lock, fcntl.LOCK_EX)
+        process("chdir", "work")
+        old("save", "a")
+        shares.fill(share, {"work/log": "12", "gone": "another"})
+        guest.berth = berth = upgrade()
+        berth("restore", "a")
+        guest.reconnect()
+
+        assert (process.read(file), process.read(read_only)) == (b"old", b"fixed")
+        process.write(file, b"new")
+        process.write(log, b"3")
+        process("flock", lock, fcntl.LOCK_UN)
+        assert process.error("write", gone, b"bad", 3) == errno.ESTALE
+        while part := process.next_entries(many):
+            entries += part
+        assert sorted(f"many/{name}" for name, _ in entries) == names
+        with guest.saved():
+            (share / "work").rename(share / "moved")
+        process.write(log, b"4")
+        process.write_file("made", b"text")
+        assert shares.files_in(share / "moved") == {"file": "new", "log": "1234", "made": "text"}
+        assert guest.sh("cat gone moved/log") == "another1234"

@@ -57,7 +57,6 @@ REASONS = {
         "test_gpu.py::test_llama_server_*",
         "test_guest_failures.py::test_a_full_host_disk_*",
         "test_guest_failures.py::test_a_stopped_worker_*",
-        "test_guest_links.py::test_shares_behave_*",
         "test_host_trouble.py::*descriptors*",
         "test_host_trouble.py::test_a_stopped_worker_*",
         "test_identity.py::test_a_full_host_disk_*",
