@@ -106,7 +106,8 @@ static enum outcome contents_send(struct sender *sender, struct tree_node *file,
     if (before->kind != TREE_FILE)
         return data_send(sender, file, UINT64_MAX, true, &offset);
     /* Most files are small and plain, and each call that they do not need shows in a tree. */
-    bool is_plain = before->size && before->size <= COPY_PAYLOAD_MAX && before->stored_size >= before->size;
+    bool is_plain =
+        before->size && before->size <= COPY_PAYLOAD_MAX && before->stored_size >= before->size;
     enum outcome outcome = is_plain ? data_send(sender, file, before->size, false, &offset)
                                     : extents_send(sender, file, before->size, &offset);
     if (outcome != SENT)

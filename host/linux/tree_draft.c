@@ -225,8 +225,9 @@ static int draft_overwrite(struct tree_draft *draft, const struct tree_attribute
     int file = openat(draft->folder, draft->name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (file < 0)
         return -errno;
-    int result = stores_nothing(file) ? range_copy(draft->file.descriptor, file, 0, draft->size)
-                                      : file_overwrite(draft, &(struct tree_node){file}, attributes);
+    int result = stores_nothing(file)
+                     ? range_copy(draft->file.descriptor, file, 0, draft->size)
+                     : file_overwrite(draft, &(struct tree_node){file}, attributes);
     int closing = tree_outcome(close(file));
     return result < 0 ? result : closing;
 }

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import os
 import random
 import shutil
 import signal
