@@ -73,6 +73,9 @@ static int name_look_up_again(struct call *call)
         call_end_retry(call);
     if (result < 0)
         return result;
+    /* If the name has come to mean another file, Linux drops it and looks it up once more. */
+    const struct node *known = nodes_find(&call->server->nodes, call->node->share, status.id);
+    bool is_last = known && node_is_at(known, call->node, call->names[0]);
     struct fuse_entry entry;
     struct node *node = entry_fill(call, call->names[0], &status, false, &entry);
     if (!node || mode_is(status.mode, HOST_TYPE_FOLDER)) {
@@ -82,7 +85,7 @@ static int name_look_up_again(struct call *call)
         node_note_contention(call, node);
         node->cache.attributes_until = 0;
         entry_set_leases(&entry, node_lease_name(call, node, 0), 0);
-        if (!mode_is(status.mode, HOST_TYPE_LINK))
+        if (is_last && !mode_is(status.mode, HOST_TYPE_LINK))
             call_end_retry(call);
     }
     if (node)

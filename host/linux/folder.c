@@ -40,7 +40,7 @@ static int entry_status(const struct work *work, int parent, const char *name,
     else if (status_takes_attributes(status))
         attributes_read(parent, name, status);
     else
-        attributes_read_in_parent(parent, status);
+        attributes_read_in_parent(&work->folder, parent, status);
     return failure;
 }
 
@@ -62,7 +62,7 @@ static void subject_add_owner(const struct work *work, struct host_status *statu
     }
     int parent = note_holder_open(work);
     if (parent >= 0)
-        attributes_read_in_parent(parent, status);
+        attributes_read_in_parent(&work->folder, parent, status);
     file_close(parent);
 }
 
@@ -94,8 +94,9 @@ static int names_look_up(struct work *work)
 
 static int name_pin(struct work *work)
 {
-    work->call->opened = openat(work->subject, work->call->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    return work->call->opened < 0 ? -errno : 0;
+    int file = folder_name_open(&work->folder, work->subject, work->call->name);
+    work->call->opened = file < 0 ? -1 : file;
+    return file < 0 ? file : 0;
 }
 
 static int opened_report(struct work *work)
@@ -107,7 +108,7 @@ static int opened_report(struct work *work)
     if (status_takes_attributes(status))
         attributes_read(file, "", status);
     else
-        attributes_read_in_parent(work->subject, status);
+        attributes_read_in_parent(&work->folder, work->subject, status);
     return sizeof *status;
 }
 

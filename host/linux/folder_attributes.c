@@ -130,12 +130,23 @@ void attributes_read(int file, const char *name, struct host_status *status)
     names_free(&names);
 }
 
-void attributes_read_in_parent(int parent, struct host_status *status)
+static int owner_read_in_parent(int parent, struct host_status *status)
 {
     char owner[32] = "";
-    if (getxattr(proc_path_of(parent, "").text, name_in_parent(status).text, owner,
-                 sizeof owner - 1) > 0)
+    int size = outcome(getxattr(proc_path_of(parent, "").text, name_in_parent(status).text, owner,
+                                sizeof owner - 1));
+    if (size > 0)
         owner_parse(owner, status);
+    return size;
+}
+
+void attributes_read_in_parent(const struct folder *folder, int parent, struct host_status *status)
+{
+    if (owner_read_in_parent(parent, status) != UV_EACCES)
+        return;
+    struct lift lift = lift_begin(folder, parent, "");
+    owner_read_in_parent(parent, status);
+    lift_end(lift);
 }
 
 static int owner_write_in_parent(int parent, const struct host_status *status, const char *owner)

@@ -58,7 +58,7 @@ void lift_end(struct lift lift)
     close(lift.file);
 }
 
-static int name_open(const struct folder *folder, int parent, const char *name)
+int folder_name_open(const struct folder *folder, int parent, const char *name)
 {
     int file = open_beneath(parent, name);
     if (file != UV_EACCES)
@@ -78,7 +78,7 @@ static int path_walk(const struct folder *folder, const char *path, const char *
         size_t size = strcspn(path, "/");
         snprintf(name, sizeof name, "%.*s", (int)size, path);
         int parent = file;
-        file = name_open(folder, parent, name);
+        file = folder_name_open(folder, parent, name);
         close(parent);
         path += size + 1;
     }

@@ -27,6 +27,7 @@ struct proc_path proc_path_of(int file, const char *name);
 
 /* folder_path.c */
 
+int folder_name_open(const struct folder *folder, int parent, const char *name);
 int folder_path_open(const struct folder *folder, const char *path);
 int folder_path_open_parent(const struct folder *folder, const char *path);
 
@@ -55,7 +56,7 @@ bool status_takes_attributes(const struct host_status *status);
 
 /* These add the owner and the flags to a status. */
 void attributes_read(int file, const char *name, struct host_status *status);
-void attributes_read_in_parent(int parent, struct host_status *status);
+void attributes_read_in_parent(const struct folder *folder, int parent, struct host_status *status);
 
 /* `file` is the parent if the file in `status` takes no attributes. */
 int owner_write(const struct folder *folder, int file, const struct host_status *status,

@@ -43,7 +43,8 @@ def survey(process, path=".", seen=None):
         elif stat.S_ISLNK(status.mode):
             contents = process.text_from("readlink", child)
         else:
-            contents = process.read_file(child), process.text_from("listxattr", child)
+            attributes = process.text_from("listxattr", child).split(b"\0")
+            contents = process.read_file(child), b"user.key" in attributes
         first = seen.setdefault(status.identity, child)
         tree[name] = describe(status), contents, first, inode == status.inode
     return tree

@@ -65,8 +65,8 @@ def test_users_who_look_at_once_each_see_their_own(a, folder):
         )
 
     fill(folder, {"repo/file": ""})
-    (folder / "repo").chmod(0o700)
-    (folder / "repo/file").chmod(0o600)
+    (folder / "repo").chmod(0o750)
+    (folder / "repo/file").chmod(0o640)
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(look, ["root", "job", "other"])) == [{"0"}, {"1000"}, {"1001"}]
 
@@ -107,7 +107,7 @@ def test_chown_holds_over_renames_and_a_reboot_and_in_another_vm(a, b, host, ser
         service("kill", fork.name)
         service("start", fork.name)
         fork.folder = "/s/renamed"
-        assert owners(fork) == expected
+        assert owners(fork, "0") == expected
 
 
 def test_a_new_file_does_not_inherit_the_owner_of_its_name(a, host, folder):
@@ -144,7 +144,7 @@ def test_modes_keep_users_apart(a):
 
 
 @pytest.mark.parametrize("mode", [0o555, 0o000])
-def test_root_is_held_by_no_mode(a, folder, mode):
+def test_root_is_held_by_no_mode(a, b, folder, mode):
     fill(folder, {"tree/inner/file": "old", "tree/other/file": ""})
     for name in ("tree/inner/file", "tree/inner", "tree/other", "tree"):
         (folder / name).chmod(mode)
@@ -156,12 +156,14 @@ def test_root_is_held_by_no_mode(a, folder, mode):
     process("setxattr", "inner/file", "user.key", b"1", 1, 0)
     process("link", "inner/file", "other/hard")
     process("symlink", "file", "inner/soft")
+    process("lchown", "inner/soft", *JOB)
     process("mkdir", "inner/made", mode)
     process("close", process.open("inner/made/new", CREATE, mode))
     process.rename("inner", "other/moved")
     with a.saved():
         pass
     assert process.names("other/moved") == ["file", "made", "soft"]
+    assert b.sh("stat -c %u tree/other/moved/soft") == str(JOB[0])
     assert (process.read_file("other/hard"), process.status("other/hard").owner) == (b"ne", JOB)
     assert process.text_from("getxattr", "other/hard", "user.key") == b"1"
     modes = "stat -c %a tree tree/other tree/other/moved tree/other/hard tree/other/moved/made/new"
