@@ -126,8 +126,8 @@ def random_tree(generator, root, size):
     folders, linkable, made = [os.open(root, os.O_RDONLY)], [], []
     while len(made) < size:
         folder, name = generator.choice([*folders, folders[-1]]), random_name(generator)
-        if name in os.listdir(folder):
-            continue
+        if name in os.listdir(folder):  # a folder can use up all the odd names
+            name = str(len(made))
         kind = generator.choice("dddfffffllhhps")
         if kind == "d":
             os.mkdir(name, dir_fd=folder)
