@@ -1,5 +1,6 @@
 /* The connection between a worker and a file proxy: a packet socket. */
 #include <errno.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -7,7 +8,8 @@
 
 #include "host/folder_call.h"
 
-enum { POLL_NS = 100000, BACKOFF_STEPS = 8 };
+/* Polling has to outlast the few requests between two calls that need no proxy. */
+enum { POLL_NS = 250000, BACKOFF_STEPS = 8 };
 
 union right {
     struct cmsghdr header;
@@ -35,15 +37,16 @@ bool folder_message_send(uv_file connection, const uv_buf_t *parts, unsigned cou
     return TEMP_FAILURE_RETRY(sendmsg(connection, &message, MSG_NOSIGNAL)) >= 0;
 }
 
-/* Waking an idle core costs more than most calls do, so both sides poll for a moment first. That
- * only wastes time if they share a core or calls are rare, so each failure doubles the pause. */
+/* Waking an idle core costs more than most calls do, so both sides poll for a moment first, and
+ * yield in case they share a core. If calls are rare that only wastes time, so each failure doubles
+ * the pause. */
 static ssize_t message_await(uv_file connection, struct msghdr *message)
 {
     static _Thread_local unsigned failures, pause;
     if (pause) {
         pause--;
     } else {
-        for (uint64_t end = uv_hrtime() + POLL_NS; uv_hrtime() < end;) {
+        for (uint64_t end = uv_hrtime() + POLL_NS; uv_hrtime() < end; sched_yield()) {
             ssize_t size = recvmsg(connection, message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
             if (size >= 0 || errno != EAGAIN) {
                 failures = 0;
