@@ -108,6 +108,7 @@ enum {
     FOLDER_SET_OWNER = 1 << 9,
     FOLDER_SET_ACCESSED = 1 << 10,
     FOLDER_SET_MODIFIED = 1 << 11,
+    FOLDER_KEEP_SET_GROUP = 1 << 12, /* a new mode leaves that bit to a folder that has it */
 };
 
 #define HOST_TIME_NOW ((struct host_time){0, -1})

@@ -2,6 +2,8 @@
 #include "devices/fs/call.h"
 #include "host/files.h"
 
+enum { MODE_SET_GROUP = 02000 };
+
 static int attributes_reply(struct call *call, const struct host_status *status)
 {
     struct fuse_attributes_reply reply = {0};
@@ -86,6 +88,7 @@ static struct folder_request change_of(const struct call *call,
     return (struct folder_request){
         .verb = FOLDER_CHANGE,
         .flags = (set->which & FUSE_SET_MODE ? FOLDER_SET_MODE : 0) |
+                 (set->mode & MODE_SET_GROUP ? FOLDER_KEEP_SET_GROUP : 0) |
                  (set->which & (FUSE_SET_USER | FUSE_SET_GROUP) ? FOLDER_SET_OWNER : 0) |
                  (set->which & FUSE_SET_ACCESSED ? FOLDER_SET_ACCESSED : 0) |
                  (set->which & FUSE_SET_MODIFIED ? FOLDER_SET_MODIFIED : 0),

@@ -308,6 +308,14 @@ static int owner_change(struct work *work)
     return before.flags & HOST_HAS_OWNER ? failure : 0;
 }
 
+static int mode_change(const struct work *work)
+{
+    mode_t old = work->status.mode, mode = work->request->mode & ALLPERMS;
+    if (S_ISDIR(old) && work->request->flags & FOLDER_KEEP_SET_GROUP)
+        mode |= old & S_ISGID;
+    return S_ISLNK(old) ? UV_ENOTSUP : outcome(chmod(proc_path_of(work->subject, "").text, mode));
+}
+
 static struct timespec time_or_omit(struct host_time time, bool is_set)
 {
     long nanoseconds = time.nanoseconds == HOST_TIME_NOW.nanoseconds ? UTIME_NOW : time.nanoseconds;
@@ -323,8 +331,7 @@ static int subject_change(struct work *work)
         time_or_omit(request->modified, request->flags & FOLDER_SET_MODIFIED)};
     int failure = request->flags & FOLDER_SET_OWNER ? owner_change(work) : 0;
     if (!failure && request->flags & FOLDER_SET_MODE)
-        failure = S_ISLNK(work->status.mode) ? UV_ENOTSUP
-                                             : outcome(chmod(path.text, request->mode & ALLPERMS));
+        failure = mode_change(work);
     if (!failure && request->flags & (FOLDER_SET_ACCESSED | FOLDER_SET_MODIFIED))
         failure = outcome(utimensat(AT_FDCWD, path.text, times, 0));
     return failure ?: subject_report_anew(work);

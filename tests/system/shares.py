@@ -15,6 +15,7 @@ import system_calls
 from harness import Berth, LinuxGuest, eventually
 from system_calls import NUMBERS, Process
 
+ON_WINDOWS = bool(os.environ.get("BERTH_TEST_WINDOWS"))
 GONE = (errno.ENOENT, errno.ESTALE)
 JOB, OTHER = (1000, 1000), (1001, 1001)  # the guests' users "job" and "other"
 MACHINE = ("--memory", "256M", "--cpus", 2, "--network", "none")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import BIN, Berth
-from shares import MACHINE, a, b, files_in, fill, folder, host, program, service
+from shares import MACHINE, ON_WINDOWS, a, b, files_in, fill, folder, host, program, service
 from system_calls import (
     AT_FDCWD,
     AT_SYMLINK_FOLLOW,
@@ -35,12 +35,13 @@ def test_a_share_behaves_like_a_folder(a, folder):
     assert (folder / "a/b/data").read_bytes() == data
 
 
-def test_scripts_and_symbolic_links_work(a, folder):
+def test_scripts_and_symbolic_links_work(a, b, folder):
     script = (
         "mkdir a; ln -s a soft; printf '#!/bin/sh\\necho ran' >a/run; chmod +x soft/run; soft/run"
     )
-    assert a.sh(script, "job") == "ran"
-    assert os.readlink(folder / "soft") == "a" and os.access(folder / "a/run", os.X_OK)
+    assert a.sh(script, "job") == b.sh("[ $(readlink soft) = a ]; soft/run") == "ran"
+    if not ON_WINDOWS:
+        assert os.readlink(folder / "soft") == "a" and os.access(folder / "a/run", os.X_OK)
 
 
 def test_a_guest_resolves_links_in_its_own_tree(a, folder, tmp_path):

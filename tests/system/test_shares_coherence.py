@@ -9,14 +9,13 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from shares import a, b, fill, folder, host, on_host, program, service
+from shares import ON_WINDOWS, a, b, fill, folder, host, on_host, program, service
 from system_calls import AT_FDCWD, CREATE
 
 APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 MS_SYNC = 4
-LOOK = (
-    "sh job; cat link dir/file; ls . dir; stat -c '%n %a %h %s %F' job dir/file; stat -c %Y dated"
-)
+FACTS = "%n %h %s %F" if ON_WINDOWS else "%n %a %h %s %F"  # Windows has no modes
+LOOK = f"sh job; cat link dir/file; ls . dir; stat -c '{FACTS}' job dir/file; stat -c %Y dated"
 # Each is run on the host or in the other guest, at once after the guest has looked.
 CHANGES = {
     "longer": "echo 'echo a longer one' >job",

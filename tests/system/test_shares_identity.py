@@ -23,7 +23,7 @@ def reuse_inode(path, make):
     number = path.stat().st_ino
     (path.rmdir if path.is_dir() else path.unlink)()
     for attempt in range(200):
-        make(new := path.with_name(f"filler{attempt}"))
+        make(new := path.with_name(f"{path.name}{attempt}"))
         if new.stat().st_ino == number:
             break
     new.rename(path)
@@ -111,10 +111,10 @@ def test_calls_on_an_open_file_never_reach_its_successor(a, folder, keeps_a_name
         other.rename("next", "file")
         process("ftruncate", file, 1)
         process("pwrite", file, b"k", 1, 1)
-        process("fchmod", file, 0o751)
+        process("fchmod", file, 0o444)
         process("utimensat", file, 0, bytes(32), 0)
         status = os.fstat(old.fileno())
-        assert (old.read(), stat.S_IMODE(status.st_mode), status.st_mtime) == ("ok", 0o751, 0)
+        assert (old.read(), stat.S_IMODE(status.st_mode), status.st_mtime) == ("ok", 0o444, 0)
     assert (process.read(file), process.status(file).links) == (b"ok", keeps_a_name)
     assert process.read_file("file") == b"new"
     after = (folder / "file").stat()
@@ -157,9 +157,9 @@ def test_a_file_lives_on_under_its_other_name(a, folder, remover, removed, reque
     process("link", "one", "two")
     [kept] = {"one", "two"} - {removed}
     other("unlink", removed)
-    process("chmod", kept, 0o700)
+    process("chmod", kept, 0o444)
     assert process.read_file(kept) == b"text"
-    assert stat.S_IMODE((folder / kept).stat().st_mode) == 0o700
+    assert stat.S_IMODE((folder / kept).stat().st_mode) == 0o444
     assert a.sh(f"stat -c %h {kept}; ls") == f"1\n{kept}"
 
 

@@ -11,7 +11,7 @@ from fcntl import F_RDLCK, F_UNLCK, F_WRLCK, LOCK_EX, LOCK_SH, LOCK_UN
 
 import pytest
 from harness import eventually
-from shares import a, b, fill, folder, host, program, service
+from shares import ON_WINDOWS, a, b, fill, folder, host, program, service
 from system_calls import CREATE, lock_call, lock_range
 
 KINDS = ["flock", "posix", "ofd"]
@@ -82,7 +82,8 @@ def test_ranges_are_locked_split_and_reported(a, b, host, kind):
         holder.process("fcntl", holder.file, command, lock_range(*change))
     for other in others:
         found = [in_the_way(other, start, 10) for start in range(0, 50, 10)]
-        assert found == [None, (F_WRLCK, 10, 10), None, (F_RDLCK, 30, 10), (F_WRLCK, 40, 0)]
+        last = (F_WRLCK, 40, 10 if ON_WINDOWS else 0)  # Windows tells only of the range asked for
+        assert found == [None, (F_WRLCK, 10, 10), None, (F_RDLCK, 30, 10), last]
         tries = [(F_WRLCK, 20, 10), (F_RDLCK, 20, 20), (F_RDLCK, 20, 21), (F_UNLCK, 0, 0)]
         errors = [other.process.error("fcntl", other.file, command, lock_range(*x)) for x in tries]
         assert errors == [0, 0, errno.EAGAIN, 0]

@@ -11,7 +11,7 @@ import random
 import stat
 
 from seed import seed
-from shares import Host, a, b, either_service, folder, host, program, service
+from shares import ON_WINDOWS, Host, a, b, either_service, folder, host, program, service
 from system_calls import (
     AT_FDCWD,
     CREATE,
@@ -27,10 +27,14 @@ FILES, FOLDERS = ["f0", "f1", "f2", "f3"], ["d0", "d1", "d2"]
 OPENINGS = [CREATE, CREATE | os.O_APPEND, CREATE | os.O_EXCL, CREATE | os.O_TRUNC, os.O_RDWR]
 
 
+# Wine has no attributes, modes, holes or links, and Windows exchanges no names.
+LEFT_OUT = {"setxattr", "removexattr", "symlink", "fallocate"} if ON_WINDOWS else set()
+RENAMINGS = [0, 0, RENAME_NOREPLACE, 0 if ON_WINDOWS else RENAME_EXCHANGE]
+
+
 def describe(status):
-    if stat.S_ISDIR(status.mode):
-        return status.mode
-    return status.mode, status.links, status.size
+    mode = stat.S_IFMT(status.mode) if ON_WINDOWS else status.mode
+    return mode if stat.S_ISDIR(mode) else (mode, status.links, status.size)
 
 
 def survey(process, path=".", seen=None):
@@ -73,6 +77,8 @@ class Actor:
         return outcomes[0][0]
 
     def do(self, *call):
+        if call[0] in LEFT_OUT:
+            return None
         return self.compare(str(call)[:100], lambda process: process(*call))
 
     def path(self, names=FILES):
@@ -90,7 +96,7 @@ class Actor:
 
     def use_a_name(self):
         pick, file, place = self.chance.choice, self.path(), self.path(FOLDERS)
-        flags = pick([0, 0, RENAME_NOREPLACE, RENAME_EXCHANGE])
+        flags = pick(RENAMINGS)
         calls = [
             *[("open", file, pick(OPENINGS), 0o644)] * 4,
             *[("mkdir", place, 0o755)] * 2,
@@ -150,6 +156,8 @@ class Actor:
         self.do("write", self.log, data, len(data))
         if self.chance.random() < 0.3:
             self.compare("read the log", lambda process: process.read_file("log"))
+        if ON_WINDOWS and self.name == "host":  # Linux's processes do not meet Windows' locks
+            return
         file = pick([self.log, *self.files])
         self.do("flock", file, pick([fcntl.LOCK_SH, fcntl.LOCK_EX, fcntl.LOCK_UN]) | fcntl.LOCK_NB)
         how = pick([fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK])

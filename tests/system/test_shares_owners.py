@@ -213,6 +213,15 @@ def test_a_write_takes_the_set_id_bits_from_a_file_of_the_hosts(a, folder):
     assert [stat.S_IMODE((folder / name).stat().st_mode) for name in names] == [0o755] * 3
 
 
+def test_a_groups_folder_keeps_its_set_group_id_bit_until_a_guest_removes_it(a, folder):
+    fill(folder, {"kept/file": "", "cleared/file": "", "plain/file": ""})
+    for name in ("kept", "cleared"):
+        (folder / name).chmod(0o2755)
+    a.sh("chmod g+w kept; chmod g-s cleared; chmod g+s plain")
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()}
+    assert modes == {"kept": 0o2775, "cleared": 0o755, "plain": 0o755}
+
+
 def test_the_note_of_an_owner_is_out_of_a_guests_reach(a, folder):
     job = a.process("job")
     job.write_file("file")

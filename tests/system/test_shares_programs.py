@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import Berth
-from shares import WRAPPERS, Guest, fill, folder, on_host, remove_tree
+from shares import ON_WINDOWS, WRAPPERS, Guest, fill, folder, on_host, remove_tree
 
 GIT = "git -c user.name=a -c user.email=a@b.test"
 
@@ -45,9 +45,9 @@ def a(service, folder):
 def checkout(folder):
     fill(folder, {"src/main.c": "int main(void) { return 0; }\n", "run": "#!/bin/sh\necho ran\n"})
     fill(folder, {".gitignore": "main\n"})
-    on_host(
-        folder, f"chmod +x run; ln -s run link; git init -qb main; git add .; {GIT} commit -qm 1"
-    )
+    # Git for Windows ignores modes, and Wine shows no symbolic link of Linux's.
+    link = "git config core.fileMode false; cp run link" if ON_WINDOWS else "ln -s run link"
+    on_host(folder, f"git init -qb main; chmod +x run; {link}; git add .; {GIT} commit -qm 1")
 
 
 def test_git_accepts_the_hosts_checkout_for_root_and_for_a_job_user(a, checkout):

@@ -206,7 +206,12 @@ static bool takes_changes(const struct work *work, const struct entry *entry)
 
 static int name_pin(struct work *work)
 {
-    int failure = named_open(work, 0);
+    /* With these rights it can stand in for the file, should that be deleted before it is opened. */
+    int failure = named_open(work, FILE_GENERIC_READ | (work->share.read_only ? 0 : ACCESS_CHANGE));
+    if (failure || work->named.attributes & FILE_ATTRIBUTE_DIRECTORY) {
+        nt_close(work->named.file);
+        failure = named_open(work, 0);
+    }
     if (!failure && takes_changes(work, &work->named))
         entry_make_changeable(&work->named);
     return failure ?: entry_hand_over(work, &work->named);
@@ -250,9 +255,10 @@ static ACCESS_MASK access_of(uint32_t flags)
     return FILE_GENERIC_READ | (writes ? FILE_GENERIC_WRITE : 0);
 }
 
-static int file_open_data(struct work *work, struct entry *entry)
+static int entry_open_anew(struct work *work, struct entry *entry, ACCESS_MASK access)
 {
-    ACCESS_MASK access = access_of(work->request->flags);
+    if (!work->share.root)
+        return HOST_ESTALE;
     bool lifts = access & FILE_WRITE_DATA && entry->attributes & FILE_ATTRIBUTE_READONLY;
     int failure = lifts ? entry_set_read_only(entry, false) : 0;
     if (failure)
@@ -262,6 +268,17 @@ static int file_open_data(struct work *work, struct entry *entry)
         failure = entry_widen(entry, access);
     if (lifts)
         entry_set_read_only(entry, true);
+    return failure;
+}
+
+/* A deleted file cannot be opened again, so a copy of the worker's handle has to do. That of a
+ * placeholder may be unfiltered, and would not read its contents. */
+static int file_open_data(struct work *work, struct entry *entry)
+{
+    ACCESS_MASK access = access_of(work->request->flags);
+    int failure = entry_open_anew(work, entry, access);
+    if (failure == HOST_ESTALE && !entry->tag && nt_has_access(entry->file, access))
+        failure = 0;
     if (!failure && work->request->flags & FOLDER_TRUNCATE)
         failure = nt_outcome(
             nt_set(entry->file, FileEndOfFileInformation, &(int64_t){0}, sizeof(int64_t)));
@@ -276,6 +293,8 @@ static int subject_open(struct work *work)
         return UV_EPERM;
     if (work->request->flags & (FOLDER_WRITE | FOLDER_TRUNCATE))
         return UV_EISDIR;
+    if (!work->share.root)
+        return HOST_ESTALE;
     return entry_widen(&work->subject, FILE_GENERIC_READ) ?: entry_hand_over(work, &work->subject);
 }
 
@@ -433,7 +452,7 @@ static int subject_change(struct work *work)
 }
 
 /* What a verb asks of its subject. The last two need it to be in the share. */
-enum use { USE_READ, USE_CHANGE, USE_REOPEN, USE_ENTER };
+enum use { USE_READ, USE_CHANGE, USE_LINK, USE_ENTER };
 
 static const struct verb {
     int (*perform)(struct work *work);
@@ -448,10 +467,10 @@ static const struct verb {
     [FOLDER_READ_LINK] = {subject_read_link, .use = USE_READ},
     [FOLDER_GET_ATTRIBUTE] = {attributes_use, .use = USE_READ},
     [FOLDER_LIST_ATTRIBUTES] = {attributes_use, .use = USE_READ},
-    [FOLDER_OPEN] = {subject_open, .use = USE_REOPEN},
+    [FOLDER_OPEN] = {subject_open, .use = USE_READ},
     [FOLDER_CREATE] = {file_create, .use = USE_ENTER},
     [FOLDER_MAKE] = {name_make, .use = USE_ENTER},
-    [FOLDER_LINK] = {subject_link, USE_REOPEN, .has_other = true},
+    [FOLDER_LINK] = {subject_link, USE_LINK, .has_other = true},
     [FOLDER_REMOVE] = {name_remove, .use = USE_ENTER},
     [FOLDER_RENAME] = {name_rename, USE_ENTER, .has_other = true},
     [FOLDER_CHANGE] = {subject_change, .use = USE_CHANGE},
@@ -465,7 +484,7 @@ static int subject_find(struct work *work, enum use use)
     if (request->verb == FOLDER_ROOT)
         return path_open(&work->share, ".", &work->subject);
     if (request->flags & FOLDER_BY_FILE)
-        return sent_file_take(work, use == USE_CHANGE ? ACCESS_CHANGE : 0, use >= USE_REOPEN);
+        return sent_file_take(work, use == USE_CHANGE ? ACCESS_CHANGE : 0, use >= USE_LINK);
     return expected_open(&work->share, work->call->path, request->id, &work->subject);
 }
 
