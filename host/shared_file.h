@@ -7,7 +7,7 @@
 /* How many of them a process may have open. */
 unsigned host_shared_files_max(void);
 
-/* All but the id. */
+/* All but the id's stamp. */
 int host_file_status(uv_file file, struct host_status *status);
 
 struct host_entry {

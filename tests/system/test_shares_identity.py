@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 from harness import Berth
-from shares import GONE, a, b, boot, files_in, fill, folder, host, program, service
+from shares import GONE, ON_WINDOWS, a, b, boot, files_in, fill, folder, host, program, service
 from system_calls import CREATE, RENAME_EXCHANGE
 
 
@@ -115,7 +115,9 @@ def test_calls_on_an_open_file_never_reach_its_successor(a, folder, keeps_a_name
         process("utimensat", file, 0, bytes(32), 0)
         status = os.fstat(old.fileno())
         assert (old.read(), stat.S_IMODE(status.st_mode), status.st_mtime) == ("ok", 0o444, 0)
-    assert (process.read(file), process.status(file).links) == (b"ok", keeps_a_name)
+    assert process.read(file) == b"ok"
+    if not ON_WINDOWS:  # Wine counts a removed name for as long as the file is open
+        assert process.status(file).links == keeps_a_name
     assert process.read_file("file") == b"new"
     after = (folder / "file").stat()
     assert (after.st_mode, after.st_mtime_ns) == (before.st_mode, before.st_mtime_ns)

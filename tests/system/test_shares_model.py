@@ -33,8 +33,9 @@ RENAMINGS = [0, 0, RENAME_NOREPLACE, 0 if ON_WINDOWS else RENAME_EXCHANGE]
 
 
 def describe(status):
-    mode = stat.S_IFMT(status.mode) if ON_WINDOWS else status.mode
-    return mode if stat.S_ISDIR(mode) else (mode, status.links, status.size)
+    # Wine also counts a removed name for as long as the file is open.
+    mode, links = (stat.S_IFMT(status.mode), 1) if ON_WINDOWS else (status.mode, status.links)
+    return mode if stat.S_ISDIR(mode) else (mode, links, status.size)
 
 
 def survey(process, path=".", seen=None):

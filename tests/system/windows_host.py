@@ -51,10 +51,16 @@ class Windows:
         if ENGINE == "whp":
             shutil.copy(BUILD / "whp-double/WinHvPlatform.dll", self.drive / "windows/system32")
 
+    def stop_server(self) -> bool:
+        """Returns whether there was one."""
+        status = subprocess.run(["wineserver", "--kill"], env=self.environment).returncode
+        subprocess.run(["wineserver", "--wait"], env=self.environment)
+        return status == 0
+
     def close(self) -> None:
-        if "WINEPREFIX" in self.environment:
-            subprocess.run(["wineserver", "--kill"], env=self.environment)
-            subprocess.run(["wineserver", "--wait"], env=self.environment)
+        # A program that was just starting brings up another server.
+        while "WINEPREFIX" in self.environment and self.stop_server():
+            pass
         for server in self.servers:
             server.terminate()
             server.communicate()

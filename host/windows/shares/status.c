@@ -212,6 +212,6 @@ int host_file_status(uv_file file, struct host_status *status)
     struct entry entry = {.file = uv_get_osfhandle(file)};
     int failure = entry_examine(&(struct share){0}, &entry);
     *status = entry.status;
-    status->id = (struct host_file_id){0};
+    status->id.stamp = 0;
     return failure;
 }
