@@ -186,7 +186,7 @@ static const struct record *record_take(struct state *state, uint32_t tag, uint3
     return record;
 }
 
-void state_bytes(struct state *state, uint32_t tag, void *bytes, size_t size)
+static void bytes_visit(struct state *state, uint32_t tag, void *bytes, size_t least, size_t size)
 {
     if (!state->loading) {
         append(state, &(struct header){.tag = tag, .size = (uint32_t)size}, sizeof(struct header));
@@ -194,14 +194,24 @@ void state_bytes(struct state *state, uint32_t tag, void *bytes, size_t size)
         return;
     }
     const struct record *record = record_take(state, tag, 0);
-    if (record && record->header.size != size) {
+    if (record && (record->header.size < least || record->header.size > size)) {
         char cause[128];
         snprintf(cause, sizeof cause, "saved field %u has %u bytes instead of %u", tag,
                  record->header.size, (unsigned)size);
         fail(state, ERR_STATE_INVALID, cause);
-    } else if (record && size > 0) {
-        memcpy(bytes, record->bytes, size);
+    } else if (record && record->header.size > 0) {
+        memcpy(bytes, record->bytes, record->header.size);
     }
+}
+
+void state_bytes(struct state *state, uint32_t tag, void *bytes, size_t size)
+{
+    bytes_visit(state, tag, bytes, size, size);
+}
+
+void state_growing_bytes(struct state *state, uint32_t tag, void *bytes, size_t size)
+{
+    bytes_visit(state, tag, bytes, 0, size);
 }
 
 void state_set_bulk_store(struct state *state, state_bulk_store *store, void *context)

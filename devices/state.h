@@ -21,6 +21,9 @@ void state_u64(struct state *state, uint32_t tag, uint64_t *value);
 /* Exactly `size` bytes: byte strings and arrays of plain integers, never structs. */
 void state_bytes(struct state *state, uint32_t tag, void *bytes, size_t size);
 
+/* As state_bytes(), for an array that was shorter in older states. The rest stays as it is. */
+void state_growing_bytes(struct state *state, uint32_t tag, void *bytes, size_t size);
+
 /* As state_bytes(), for megabytes to gigabytes, which do not count towards a state's 1 GiB. They
  * go straight between `bytes` and a file, so the buffer is free again on return, and are checked
  * as they load. Each 4 MiB from the start that the parent state has too is stored only once. */

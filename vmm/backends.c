@@ -242,10 +242,10 @@ struct device *backends_add_vsock(struct backends *backends, struct board *board
 }
 
 struct device *backends_add_fs(struct backends *backends, struct board *board, struct pci_bus *bus,
-                               unsigned slot, struct error *error)
+                               unsigned slot, unsigned cpu_count, struct error *error)
 {
-    backends->fs =
-        virtio_fs_create(board, bus, slot, AGENT_SHARES_TAG, on_shares_news, backends, error);
+    backends->fs = virtio_fs_create(board, bus, slot, cpu_count, AGENT_SHARES_TAG, on_shares_news,
+                                    backends, error);
     shares_offer(backends);
     return backends->fs;
 }

@@ -31,7 +31,7 @@ struct device *backends_add_card(struct backends *backends, struct board *board,
 struct device *backends_add_vsock(struct backends *backends, struct board *board,
                                   struct pci_bus *bus, unsigned slot, struct error *error);
 struct device *backends_add_fs(struct backends *backends, struct board *board, struct pci_bus *bus,
-                               unsigned slot, struct error *error);
+                               unsigned slot, unsigned cpu_count, struct error *error);
 
 /* The board is going. */
 void backends_unplug(struct backends *backends);

@@ -79,7 +79,7 @@ static struct device *add_vsock(struct board *board, const struct row *row, stru
 static struct device *add_fs(struct board *board, const struct row *row, struct error *error)
 {
     return backends_add_fs(board->setup->backends, board, chipset_pci_bus(board->chipset),
-                           row->slot, error);
+                           row->slot, board->setup->config->cpus, error);
 }
 
 static bool has_network(const struct machine_config *config, const struct row *row)

@@ -122,7 +122,7 @@ void pci_msix_state(struct pci_function *function, struct state *state)
 {
     struct pci_msix *msix = &function->msix;
 
-    state_bytes(state, 1, msix->table, msix->vectors * sizeof msix->table[0]);
+    state_growing_bytes(state, 1, msix->table, msix->vectors * sizeof msix->table[0]);
     state_bytes(state, 2, msix->pending, sizeof msix->pending);
     for (unsigned vector = 0; vector < PCI_MSIX_MAX_VECTORS; vector++) {
         bool pending = msix->pending[vector / 32] >> vector % 32 & 1;

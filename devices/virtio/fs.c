@@ -9,8 +9,10 @@
 #include "devices/virtio/virtio.h"
 #include "host/event.h"
 
-enum { QUEUE_URGENT, QUEUE_REQUESTS, QUEUE_COUNT };
-enum { BRIEF_REQUESTS_AT_ONCE = 16, PARKED_MAX = QUEUE_COUNT * VIRTIO_QUEUE_SIZE_MAX };
+/* After the urgent queue, each vCPU has one of its own. Linux answers on the CPU that owns the
+ * queue, and waking a second vCPU for every request would take most of the time. */
+enum { REQUEST_QUEUES_MAX = 32, QUEUES_MAX = 1 + REQUEST_QUEUES_MAX };
+enum { BRIEF_REQUESTS_AT_ONCE = 16, PARKED_MAX = QUEUES_MAX * VIRTIO_QUEUE_SIZE_MAX };
 
 /* The host does not tell when a lock becomes free, so parked requests are tried ever more slowly.
  */
@@ -28,6 +30,7 @@ struct fs {
     struct virtio *virtio;
     struct board *board;
     const char *tag;
+    unsigned request_queues;
     struct host_event *work;
     uv_thread_t thread;
     bool has_thread;
@@ -171,8 +174,9 @@ static bool check_step(struct fs *fs)
 /* Returns when to do the next. */
 static uint64_t work_step(struct fs *fs)
 {
-    bool has_more = request_serve(fs, QUEUE_URGENT, false) != QUEUE_EMPTY;
-    has_more |= request_serve(fs, QUEUE_REQUESTS, false) != QUEUE_EMPTY;
+    bool has_more = false;
+    for (unsigned queue = 0; queue <= fs->request_queues; queue++)
+        has_more |= request_serve(fs, queue, false) != QUEUE_EMPTY;
     if (!fs->is_running)
         return has_more ? 0 : HOST_NEVER;
     uint64_t now = uv_hrtime();
@@ -279,8 +283,9 @@ static void fs_notify(void *device, unsigned queue)
 
 static void fs_config_read(void *device, void *bytes)
 {
-    struct fs_config config = {.request_queues = 1};
-    snprintf(config.tag, sizeof config.tag, "%s", ((struct fs *)device)->tag);
+    const struct fs *fs = device;
+    struct fs_config config = {.request_queues = fs->request_queues};
+    snprintf(config.tag, sizeof config.tag, "%s", fs->tag);
     memcpy(bytes, &config, sizeof config);
 }
 
@@ -352,7 +357,6 @@ static const struct virtio_type fs_type = {
     .name = "virtio-fs",
     .id = 26,
     .pci_class = 0x018000,
-    .queue_count = QUEUE_COUNT,
     .queue_size = VIRTIO_QUEUE_SIZE_MAX,
     .config_size = sizeof(struct fs_config),
     .notify = fs_notify,
@@ -365,8 +369,8 @@ static const struct virtio_type fs_type = {
 };
 
 struct device *virtio_fs_create(struct board *board, struct pci_bus *bus, unsigned slot,
-                                const char *tag, fs_news_handler *on_news, void *context,
-                                struct error *error)
+                                unsigned cpu_count, const char *tag, fs_news_handler *on_news,
+                                void *context, struct error *error)
 {
     struct fs *fs = calloc(1, sizeof *fs);
     if (!fs || uv_async_init(board_loop(board), &fs->wake, on_wake)) {
@@ -379,6 +383,7 @@ struct device *virtio_fs_create(struct board *board, struct pci_bus *bus, unsign
     fs->wake.data = fs;
     fs->board = board;
     fs->tag = tag;
+    fs->request_queues = (unsigned)min_u64(cpu_count, REQUEST_QUEUES_MAX);
     fs->on_news = on_news;
     fs->context = context;
     fs->timer = board_timer_create(board, on_timer, fs);
@@ -388,7 +393,9 @@ struct device *virtio_fs_create(struct board *board, struct pci_bus *bus, unsign
         fs->timer && fs->server && fs->work && !uv_thread_create(&fs->thread, fs_run, fs);
     if (!fs->has_thread)
         error_set(error, ERR_OUT_OF_RESOURCES, "the host is out of resources for shared folders");
-    if (!fs->has_thread || !(fs->virtio = virtio_create(board, bus, slot, &fs_type, fs, error))) {
+    struct virtio_type type = fs_type;
+    type.queue_count = 1 + fs->request_queues;
+    if (!fs->has_thread || !(fs->virtio = virtio_create(board, bus, slot, &type, fs, error))) {
         fs_destroy(fs);
         return NULL;
     }

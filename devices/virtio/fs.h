@@ -11,8 +11,8 @@ typedef void fs_news_handler(void *context);
 
 /* The guest mounts it by `tag`, which must outlive the device. */
 struct device *virtio_fs_create(struct board *board, struct pci_bus *bus, unsigned slot,
-                                const char *tag, fs_news_handler *on_news, void *context,
-                                struct error *error);
+                                unsigned cpu_count, const char *tag, fs_news_handler *on_news,
+                                void *context, struct error *error);
 
 /* The rest are for the loop's thread. */
 

@@ -99,7 +99,7 @@ static void on_news(void *context)
 static void device_create(struct rig *rig)
 {
     rig->driver.card.device =
-        virtio_fs_create(rig->driver.card.board, rig->driver.card.bus, PCI_CARD_SLOT, "tag",
+        virtio_fs_create(rig->driver.card.board, rig->driver.card.bus, PCI_CARD_SLOT, 1, "tag",
                          on_news, NULL, &(struct error){0});
     virtio_fs_set_shares(rig->driver.card.device, rig->shares, 2);
 }

@@ -90,7 +90,7 @@ static void on_news(void *context)
 
 static void fs_add(struct rig *rig)
 {
-    rig_add(rig, virtio_fs_create(PLACE(rig), "tag", on_news, NULL, &(struct error){0}));
+    rig_add(rig, virtio_fs_create(PLACE(rig), 2, "tag", on_news, NULL, &(struct error){0}));
 }
 
 static void gpu_add(struct rig *rig)
