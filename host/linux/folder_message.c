@@ -1,6 +1,5 @@
 /* The connection between a worker and a file proxy: a packet socket. */
 #include <errno.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -37,16 +36,16 @@ bool folder_message_send(uv_file connection, const uv_buf_t *parts, unsigned cou
     return TEMP_FAILURE_RETRY(sendmsg(connection, &message, MSG_NOSIGNAL)) >= 0;
 }
 
-/* Waking an idle core costs more than most calls do, so both sides poll for a moment first, and
- * yield in case they share a core. If calls are rare that only wastes time, so each failure doubles
- * the pause. */
+/* Waking an idle core costs more than most calls do, so both sides poll for a moment first. That
+ * only wastes time if they share a core or calls are rare, so each failure doubles the pause.
+ * Yielding would be slower, as Linux then leaves both on one core. */
 static ssize_t message_await(uv_file connection, struct msghdr *message)
 {
     static _Thread_local unsigned failures, pause;
     if (pause) {
         pause--;
     } else {
-        for (uint64_t end = uv_hrtime() + POLL_NS; uv_hrtime() < end; sched_yield()) {
+        for (uint64_t end = uv_hrtime() + POLL_NS; uv_hrtime() < end;) {
             ssize_t size = recvmsg(connection, message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
             if (size >= 0 || errno != EAGAIN) {
                 failures = 0;
