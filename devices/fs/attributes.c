@@ -115,7 +115,7 @@ int fs_setattr(struct call *call)
 {
     const struct fuse_set_attributes *set = call->arguments;
     struct node *node = call->node;
-    struct host_status status;
+    struct host_status status = {0};
     struct folder_call host = {change_of(call, set), .answer = &status, sizeof status};
     int result = set->which & FUSE_SET_SIZE ? size_set(call, set) : 0;
     if (result == 0)

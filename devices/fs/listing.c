@@ -233,7 +233,7 @@ int fs_readdirplus(struct call *call)
         return UV_EBADF;
     struct listing *listing = &handle->listing;
     int count = !read->offset || !listing->count ? listing_fill(call, listing) : 0;
-    if (count < 0)
+    if (count)
         return count;
     uint64_t start = call->reply_size, index = read->offset;
     uint64_t end = min_u64(start + read->size, call->reply->size);

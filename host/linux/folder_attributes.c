@@ -64,7 +64,7 @@ static void names_free(struct attribute_names *names)
 }
 
 #define FOR_EACH_NAME(name, names)                                                                 \
-    for (const char *name = (names).text; (name) < (names).text + (names).size;                    \
+    for (const char *(name) = (names).text; (name) < (names).text + (names).size;                  \
          (name) += strlen(name) + 1)
 
 static void owner_parse(const char *text, struct host_status *status)

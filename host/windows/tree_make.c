@@ -119,7 +119,7 @@ static int handle_rename(HANDLE file, const struct tree_node *folder, const char
     result = -ENOMEM;
     if (request) {
         request->FileNameLength = (DWORD)length;
-        memcpy((char *)request + offsetof(FILE_RENAME_INFO, FileName), path, length);
+        memcpy((char *)request + offsetof(FILE_RENAME_INFO, FileName), path, length + sizeof *path);
         result = rename_patiently(file, request, (DWORD)size);
     }
     free(request);

@@ -11,7 +11,7 @@
 #include "host/identity.h"
 #include "host/shared_file.h"
 #include "host/windows/shares/private.h"
-#include "tests/windows/ntfs_double.h"
+#include "tests/windows/ntfs_double/double.h"
 
 #include <tlhelp32.h>
 #include <winioctl.h>
@@ -138,22 +138,10 @@ static HANDLE on_host(const char *path)
 static void any_bytes_make_a_name(void **state)
 {
     (void)state;
-    static const char *const names[] = {"a:b",
-                                        "*?\"<>|",
-                                        "..\\up",
-                                        "tab\t",
-                                        "dot.",
-                                        "gap ",
-                                        "NUL",
-                                        "con.txt",
-                                        "\xFF\xC3",
-                                        "\xEF\x80\xBA",
-                                        "ü",
-                                        "😀",
-                                        "\xC0\xAF",
-                                        "\xED\xA0\x80",
-                                        ".berth\xEF\x80\xAF"
-                                        "1"};
+    static const char *const names[] = {
+        "a:b",  "*?\"<>|", "..\\up",   "tab\t",        "dot.",
+        "gap ", "NUL",     "con.txt",  "\xFF\xC3",     "\xEF\x80\xBA",
+        "ü",    "😀",       "\xC0\xAF", "\xED\xA0\x80", ".berth\xEF\x80\xAFx"};
     for (size_t i = 0; i < ARRAYSIZE(names); i++) {
         assert_int_equal(make(names[i], HOST_TYPE_FILE | 0644, NULL), 0);
         assert_int_equal(strlen(listing()), strlen(names[i]) + 1);

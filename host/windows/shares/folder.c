@@ -206,7 +206,8 @@ static bool takes_changes(const struct work *work, const struct entry *entry)
 
 static int name_pin(struct work *work)
 {
-    /* With these rights it can stand in for the file, should that be deleted before it is opened. */
+    /* With these rights it can stand in for the file, should that be deleted before it is opened.
+     */
     int failure = named_open(work, FILE_GENERIC_READ | (work->share.read_only ? 0 : ACCESS_CHANGE));
     if (failure || work->named.attributes & FILE_ATTRIBUTE_DIRECTORY) {
         nt_close(work->named.file);
@@ -327,7 +328,7 @@ static int named_adopt(struct work *work)
 /* The worker's handle lacks the right to delete, which is also the right to move the file away. */
 static int unnamed_create(struct work *work)
 {
-    ACCESS_MASK access = FILE_GENERIC_READ | FILE_GENERIC_WRITE;
+    ACCESS_MASK access = access_of(FOLDER_WRITE);
     struct opening how = {access | DELETE, FILE_CREATE,
                           FILE_NON_DIRECTORY_FILE | FILE_DELETE_ON_CLOSE, .is_filtered = true};
     HANDLE made;

@@ -1,5 +1,5 @@
 /* Each function here takes the place of ntdll's for the code that it is linked with. */
-#include "tests/windows/ntfs_double.h"
+#include "tests/windows/ntfs_double/double.h"
 
 #include <string.h>
 #include <winioctl.h>
