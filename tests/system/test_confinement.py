@@ -34,7 +34,7 @@ def test_every_thread_of_a_worker_is_confined_and_is_refused_nothing(berth, tmp_
         status = dict(re.findall(r"(\w+):\s+(.*)", (thread / "status").read_text()))
         assert (status["Seccomp"], status["NoNewPrivs"]) == ("2", "1")
         assert int(status["CapPrm"], 16) in (0, 1 << 10)  # CAP_NET_BIND_SERVICE
-    eventually(lambda: len(lenders(share)) == 1)
+    eventually(lambda: len(lenders(share)) == 2)  # the proxy and its confined child
     berth("kill", "vm")
     eventually(lambda: not lenders(share))
     assert "refused" not in (berth.state / "berthd.log").read_text()
