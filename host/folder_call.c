@@ -102,7 +102,7 @@ static int call_send(uv_file proxy, struct folder_call *call)
         part_of(call->other_path, strlen(call->other_path) + 1),
         part_of(call->name, strlen(call->name) + 1),
         part_of(call->data, call->data_size)};
-    int32_t result;
+    int32_t result = 0;
     const uv_buf_t reply[] = {part_of(&result, sizeof result), part_of(call->answer, room)};
     uv_file file = call->request.flags & FOLDER_BY_FILE ? call->file : -1;
     if (!folder_message_send(proxy, request, FOLDER_MESSAGE_PARTS, file) ||
@@ -154,7 +154,7 @@ bool folder_serve(uv_file connection, uv_file folder, bool read_only)
     static _Alignas(struct host_status) char answer[FOLDER_DATA_MAX];
     for (;;) {
         struct folder_call call = {.answer = answer, .opened = -1};
-        uint32_t room;
+        uint32_t room = 0;
         const uv_buf_t request[] = {part_of(&call.request, sizeof call.request),
                                     part_of(&room, sizeof room), part_of(texts, sizeof texts)};
         int size = folder_message_receive(connection, request, 3, &call.file) -
