@@ -38,8 +38,11 @@ json_t *parse_script(const char *path, struct error *error)
     char *bytes = file_load(path, SCRIPT_LIMIT, &size, error);
     if (!bytes)
         return NULL;
+    bool ends_lines_with_cr = !memchr(bytes, '\n', size);
     for (size_t at = strncmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; at < size; at++) {
-        if (bytes[at] != '\r' || bytes[at + 1] != '\n')
+        if (bytes[at] == '\r' && ends_lines_with_cr)
+            bytes[kept++] = '\n';
+        else if (bytes[at] != '\r' || bytes[at + 1] != '\n')
             bytes[kept++] = bytes[at];
     }
     json_t *script = memchr(bytes, 0, kept) ? NULL : json_stringn(bytes, kept);

@@ -172,7 +172,7 @@ static int existing_open(struct work *work)
         return -errno;
     bool is_regular = fstat(file, &status) == 0 && S_ISREG(status.st_mode);
     int failure = is_regular ? file_reopen(work, file) : UV_EEXIST;
-    close(file);
+    file_close(file);
     return failure;
 }
 
@@ -390,7 +390,7 @@ static int expected_open(const struct folder *folder, const char *path, struct h
     if (!failure && id.stamp && !host_file_id_equal(id, status->id))
         failure = HOST_ESTALE;
     if (failure)
-        close(file);
+        file_close(file);
     return failure ?: file;
 }
 

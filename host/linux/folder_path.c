@@ -55,7 +55,7 @@ void lift_end(struct lift lift)
     if (lift.file < 0)
         return;
     chmod(proc_path_of(lift.file, "").text, lift.mode);
-    close(lift.file);
+    file_close(lift.file);
 }
 
 int folder_name_open(const struct folder *folder, int parent, const char *name)
@@ -79,7 +79,7 @@ static int path_walk(const struct folder *folder, const char *path, const char *
         snprintf(name, sizeof name, "%.*s", (int)size, path);
         int parent = file;
         file = folder_name_open(folder, parent, name);
-        close(parent);
+        file_close(parent);
         path += size + 1;
     }
     return file;

@@ -431,7 +431,7 @@ static void whatever_a_guest_reaches_restores_and_stays_inside(void **state)
                                               sizes[operation], names[rand_r(&seed) % 6]);
         if (step % 50 == 0)
             look_up(rig, FUSE_ROOT, step % 100 ? "0000000000000001" : "0000000000000002");
-        if (step % 2000 == 0)
+        if (step % 2000 == 1000)
             restore(rig);
     }
     assert_true(successes > 1000);
