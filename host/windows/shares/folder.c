@@ -448,7 +448,7 @@ static int subject_change(struct work *work)
     if (!failure && request->flags & FOLDER_SET_MODE)
         failure = entry_type(entry) == HOST_TYPE_LINK ? UV_ENOTSUP : mode_write(work, entry);
     if (!failure && request->flags & (FOLDER_SET_ACCESSED | FOLDER_SET_MODIFIED))
-        failure = times_write(entry->file, request);
+        failure = times_write(entry, request);
     return failure ?: entry_report_anew(work, entry);
 }
 

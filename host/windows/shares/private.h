@@ -73,7 +73,7 @@ int entry_open(const struct share *share, HANDLE folder, const WCHAR *name, ACCE
 /* The same file with other rights, or HOST_ESTALE. */
 int entry_reopen(const struct entry *entry, ACCESS_MASK access, HANDLE *file);
 int entry_set_read_only(struct entry *entry, bool read_only);
-int times_write(HANDLE file, const struct folder_request *request);
+int times_write(const struct entry *entry, const struct folder_request *request);
 
 static inline uint32_t entry_type(const struct entry *entry)
 {

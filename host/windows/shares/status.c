@@ -68,14 +68,15 @@ static int64_t ticks_of(struct host_time time)
            (int64_t)((uint64_t)time.nanoseconds / 100 % TICKS_PER_S);
 }
 
-int times_write(HANDLE file, const struct folder_request *request)
+/* To Windows, no attributes mean no change, but Wine 10 would clear them. */
+int times_write(const struct entry *entry, const struct folder_request *request)
 {
-    FILE_BASIC_INFORMATION times = {0};
+    FILE_BASIC_INFORMATION times = {.FileAttributes = entry->attributes};
     if (request->flags & FOLDER_SET_ACCESSED)
         times.LastAccessTime.QuadPart = ticks_of(request->accessed);
     if (request->flags & FOLDER_SET_MODIFIED)
         times.LastWriteTime.QuadPart = ticks_of(request->modified);
-    return nt_outcome(nt_set(file, FileBasicInformation, &times, sizeof times));
+    return nt_outcome(nt_set(entry->file, FileBasicInformation, &times, sizeof times));
 }
 
 static uint32_t type_find(const struct share *share, struct entry *entry)
