@@ -78,7 +78,7 @@ def test_a_program_that_the_host_rebuilds_in_place_runs_anew(a, folder, program)
     (folder / "program").chmod(0o755)
     times = (folder / "program").stat()
     assert a.sh("echo 102 | ./program") == "0"  # getuid
-    (folder / "program").write_bytes(original.replace(b"\0%ld\0", b"\0new\0"))
+    (folder / "program").write_bytes(original.replace(b"%ld\0", b"new\0"))
     os.utime(folder / "program", ns=(times.st_atime_ns, times.st_mtime_ns))
     assert a.sh("echo 102 | ./program") == "new"
 
