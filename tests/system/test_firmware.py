@@ -126,8 +126,11 @@ def check_platform(berth):
     ]
     assert not kernel_warnings(berth.shell("vm", "dmesg -r"), "ACPI|(?i:pci)|lpc")
 
-    berth.shell("vm", "head -c 400000 /dev/zero | tr '\\0' U >/dev/fb0")
-    assert lit_pixels(berth.request("GET", "/v1/vms/vm/screenshot").body) >= 90000
+    def shows_what_is_drawn():
+        berth.shell("vm", "head -c 400000 /dev/zero | tr '\\0' U >/dev/fb0")
+        return lit_pixels(berth.request("GET", "/v1/vms/vm/screenshot").body) >= 90000
+
+    eventually(shows_what_is_drawn)  # the guest's console may draw over it while it boots
 
 
 def test_debian_under_the_bios_that_its_disk_calls_for(berth, grub_disk):
