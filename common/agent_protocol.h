@@ -70,6 +70,17 @@ static inline void agent_number_store(uint8_t *bytes, uint32_t number)
         bytes[i] = (uint8_t)(number >> (24 - 8 * i));
 }
 
+static inline uint64_t agent_wide_load(const uint8_t *bytes)
+{
+    return (uint64_t)agent_number_load(bytes) << 32 | agent_number_load(bytes + 4);
+}
+
+static inline void agent_wide_store(uint8_t *bytes, uint64_t number)
+{
+    agent_number_store(bytes, (uint32_t)(number >> 32));
+    agent_number_store(bytes + 4, (uint32_t)number);
+}
+
 static inline void agent_header_store(uint8_t *header, enum agent_frame_type type, uint32_t size)
 {
     agent_number_store(header, (uint32_t)type << 24);

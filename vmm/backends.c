@@ -40,12 +40,6 @@ static uint8_t *greeting_add(struct greeting *greeting, enum agent_frame_type ty
     return header + AGENT_HEADER_SIZE;
 }
 
-static void wide_number_store(uint8_t *bytes, uint64_t number)
-{
-    agent_number_store(bytes, (uint32_t)(number >> 32));
-    agent_number_store(bytes + 4, (uint32_t)number);
-}
-
 static uint64_t renewals_sum(const struct fs_news *news)
 {
     uint64_t sum = 0;
@@ -69,7 +63,7 @@ static void greeting_add_shares(struct greeting *greeting, struct backends *back
     }
     for (unsigned i = 0; i < news.waiter_count; i++) {
         uint8_t *payload = greeting_add(greeting, AGENT_WAITER, WAITER_SIZE);
-        wide_number_store(payload, news.waiters[i].request);
+        agent_wide_store(payload, news.waiters[i].request);
         agent_number_store(payload + 8, news.waiters[i].thread);
     }
     backends->epoch += backends->renewals != renewals_sum(&news);
@@ -81,7 +75,7 @@ static void greeting_write(struct greeting *greeting, struct backends *backends)
     uv_timeval64_t now;
     uv_gettimeofday(&now);
     uint8_t *clock = greeting_add(greeting, AGENT_CLOCK, 12);
-    wide_number_store(clock, (uint64_t)now.tv_sec);
+    agent_wide_store(clock, (uint64_t)now.tv_sec);
     agent_number_store(clock + 8, (uint32_t)now.tv_usec * 1000);
     if (backends->nat)
         greeting_add(greeting, AGENT_NETWORK, 0);
@@ -90,7 +84,7 @@ static void greeting_write(struct greeting *greeting, struct backends *backends)
     if (backends->is_copy)
         uv_random(NULL, NULL, greeting_add(greeting, AGENT_ENTROPY, AGENT_ENTROPY_SIZE),
                   AGENT_ENTROPY_SIZE, 0, NULL);
-    wide_number_store(greeting_add(greeting, AGENT_EPOCH, 8), backends->epoch);
+    agent_wide_store(greeting_add(greeting, AGENT_EPOCH, 8), backends->epoch);
 }
 
 static void agent_greet(struct backends *backends, uv_file connection)

@@ -7,26 +7,15 @@ enum { AT_MODE = 0, AT_ACCESSED = 4, AT_MODIFIED = 16, AT_NUMBER = 28, AT_NAME =
 
 enum { RECORD_MAX = AGENT_HEADER_SIZE + COPY_PAYLOAD_MAX, NS_PER_SECOND = 1000000000 };
 
-static void wide_store(uint8_t *bytes, uint64_t number)
-{
-    agent_number_store(bytes, (uint32_t)(number >> 32));
-    agent_number_store(bytes + 4, (uint32_t)number);
-}
-
-static uint64_t wide_load(const uint8_t *bytes)
-{
-    return (uint64_t)agent_number_load(bytes) << 32 | agent_number_load(bytes + 4);
-}
-
 static void time_store(uint8_t *bytes, struct tree_time time)
 {
-    wide_store(bytes, (uint64_t)time.seconds);
+    agent_wide_store(bytes, (uint64_t)time.seconds);
     agent_number_store(bytes + 8, time.nanoseconds);
 }
 
 static struct tree_time time_load(const uint8_t *bytes)
 {
-    return (struct tree_time){(int64_t)wide_load(bytes), agent_number_load(bytes + 8)};
+    return (struct tree_time){(int64_t)agent_wide_load(bytes), agent_number_load(bytes + 8)};
 }
 
 bool copy_flush(struct copy_writer *writer, struct error *error)
@@ -86,7 +75,7 @@ bool copy_write_entry(struct copy_writer *writer, enum copy_record_type type,
 bool copy_write_hole(struct copy_writer *writer, uint64_t size, struct error *error)
 {
     uint8_t payload[8];
-    wide_store(payload, size);
+    agent_wide_store(payload, size);
     return copy_write(writer, COPY_HOLE, payload, sizeof payload, error);
 }
 
@@ -158,6 +147,6 @@ bool copy_parse_hole(const struct copy_reader *reader, uint64_t *size, struct er
 {
     if (reader->size < 8)
         return copy_malformed("a hole has no size", error);
-    *size = wide_load(reader->payload);
+    *size = agent_wide_load(reader->payload);
     return true;
 }

@@ -48,7 +48,7 @@ static int entry_status(const struct work *work, int parent, const char *name,
 static int note_holder_open(const struct work *work)
 {
     if (status_takes_attributes(&work->status))
-        return outcome(fcntl(work->subject, F_DUPFD_CLOEXEC, 0));
+        return descriptor_copy(work->subject);
     if (work->request->flags & FOLDER_BY_FILE)
         return UV_ENOENT;
     return folder_path_open_parent(&work->folder, work->call->path);
@@ -404,7 +404,7 @@ static int subject_find(struct work *work)
     if (!folder_holds(&work->folder, call->file))
         return HOST_ESTALE;
     return status_read_id(&work->folder, call->file, "", &work->status)
-               ?: outcome(fcntl(call->file, F_DUPFD_CLOEXEC, 0));
+               ?: descriptor_copy(call->file);
 }
 
 static int work_do(struct work *work, const struct verb *verb)

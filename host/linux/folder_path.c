@@ -25,16 +25,13 @@ static int open_beneath(int folder, const char *path)
     return outcome(syscall(SYS_openat2, folder, path, &how, sizeof how));
 }
 
-static int duplicate(int file)
-{
-    return outcome(fcntl(file, F_DUPFD_CLOEXEC, 0));
-}
-
 struct lift lift_begin(const struct folder *folder, int parent, const char *name)
 {
     struct lift lift = {.file = -1};
     struct stat status;
-    int file = folder->read_only ? -1 : *name ? open_beneath(parent, name) : duplicate(parent);
+    int file = folder->read_only ? -1
+               : *name           ? open_beneath(parent, name)
+                                 : descriptor_copy(parent);
     if (file >= 0 && fstat(file, &status) == 0) {
         lift.mode = status.st_mode & ALLPERMS;
         /* Putting a set-ID bit back could bless what the guest has written meanwhile. */
@@ -72,7 +69,7 @@ int folder_name_open(const struct folder *folder, int parent, const char *name)
 /* One name at a time, up to `end`. */
 static int path_walk(const struct folder *folder, const char *path, const char *end)
 {
-    int file = duplicate(folder->root);
+    int file = descriptor_copy(folder->root);
     while (file >= 0 && path < end) {
         char name[FOLDER_NAME_MAX + 2];
         size_t size = strcspn(path, "/");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "host/folder_call.h"
@@ -15,6 +16,11 @@ struct folder {
 static inline int outcome(long result)
 {
     return result < 0 ? -errno : (int)result;
+}
+
+static inline int descriptor_copy(int file)
+{
+    return outcome(fcntl(file, F_DUPFD_CLOEXEC, 0));
 }
 
 /* For the calls that take no O_PATH descriptor: a path to `file` itself, even if it is a link, or
