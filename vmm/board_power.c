@@ -61,6 +61,7 @@ bool board_assemble(struct board *board, struct error *error)
     const struct engine_ops *ops = board->setup->engine;
     struct engine_config config = {
         .cpus = board->setup->config->cpus,
+        .fallbacks = board->setup->config->fallbacks,
         .model = &board->model,
         .bus = {board, port_read, port_write, mmio_read, mmio_write, level_eoi, pic_acknowledge,
                 is_doorbell},

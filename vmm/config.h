@@ -103,7 +103,8 @@ struct machine_gpu {
 };
 
 struct machine_config {
-    char engine[8]; /* "auto", "whp", "kvm", "soft" */
+    char engine[8];     /* "auto", "whp", "kvm", "soft" */
+    unsigned fallbacks; /* of enum engine_fallback */
     unsigned cpus;
     uint64_t memory;        /* bytes, a multiple of 1 MiB */
     char cpu_features[512]; /* "avx512=off,rdrand=off" */

@@ -19,8 +19,17 @@ struct engine_bus {
     bool (*is_doorbell)(void *machine, uint64_t address);
 };
 
+/* Slower ways round what a host's hypervisor gets wrong. The guest sees none of them. */
+enum engine_fallback {
+    ENGINE_NO_DIRTY_LOG = 1 << 0,  /* changed pages are found by reading them, in a pause */
+    ENGINE_NO_DISCARD = 1 << 1,    /* the pages that a balloon reports are kept */
+    ENGINE_NO_FILE_VIEWS = 1 << 2, /* saved memory is read in, not mapped */
+    ENGINE_NO_EXTRAS = 1 << 3,     /* the engine asks for nothing that only adds speed */
+};
+
 struct engine_config {
     unsigned cpus;
+    unsigned fallbacks;            /* of enum engine_fallback */
     const struct x86_model *model; /* outlives the engine */
     struct engine_bus bus;
 };

@@ -1,6 +1,6 @@
 /* A stand-in for WinHvPlatform.dll, for tests alone: the Windows Hypervisor Platform without a
  * local APIC, on the soft engine. It follows Microsoft's documentation and published observations
- * of the real one. Where those leave room it takes the harder reading; docs/engines.md has the
+ * of the real one. Where those leave room it takes the harder reading; docs/whp.md has the
  * list.
  *
  * As in the soft engine, release the guest's vector registers before calling a library. */
