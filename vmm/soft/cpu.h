@@ -157,6 +157,8 @@ struct soft_monitor {
     void (*emulating)(struct soft_cpu *cpu, const struct x86_insn *insn);
     /* Sees each page of code whose address is looked up. */
     void (*fetching)(struct soft_cpu *cpu, uint64_t frame, const uint8_t *bytes);
+    /* Sees each page of data that a TLB is to take, and returns it, another or NULL. */
+    uint8_t *(*touching)(struct soft_cpu *cpu, uint64_t frame, bool write, uint8_t *host);
 };
 
 extern const struct x86_cpu_ops soft_cpu_ops;

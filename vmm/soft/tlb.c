@@ -96,6 +96,8 @@ static uint8_t *fill(struct soft_cpu *cpu, enum x86_privilege privilege, uint64_
     uint64_t page = linear & PAGE_MASK, frame = translation->frame;
     unsigned slot = soft_slot_of(page);
     uint8_t *host = soft_memory(cpu, frame, write);
+    if (host && cpu->monitor)
+        host = cpu->monitor->touching(cpu, frame, write, host);
     cpu->counters.tlb_misses++;
     if (translation->large)
         *region_of(cpu, page) |= REGION_MAPPED;

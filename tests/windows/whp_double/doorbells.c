@@ -79,7 +79,7 @@ bool doorbell_ring(struct partition *partition, uint64_t address, uint64_t value
         if (port->event && match->GuestAddress == address &&
             (!match->MatchOnLength || match->Length == size) &&
             (!match->MatchOnValue || match->Value == value))
-            rung = SetEvent(port->event);
+            rung = partition->quirks.drops_doorbells || SetEvent(port->event);
     }
     ReleaseSRWLockShared(&partition->ports_lock);
     if (rung)

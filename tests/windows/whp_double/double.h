@@ -24,6 +24,24 @@
 
 enum { MAX_LISTED = 64, MAX_PORTS = 256, MAX_MAPPINGS = 16384, CODE_FRAMES = 1 << 22 };
 
+/* Memory above this many pages is always backed. */
+enum { PAGED_FRAMES = 1 << 24 };
+
+/* BERTH_WHP_DOUBLE names these with hyphens. docs/whp.md says what each does. */
+// clang-format off
+#define QUIRKS(X) \
+    X(absent) X(runs_nothing) X(crashes) X(drops_interrupts) X(drops_deadline_timer) \
+    X(breaks_x2apic) X(drops_doorbells) X(rejects_extras) X(refuses_restricted_token) \
+    X(refuses_tracking) X(loses_dirty_pages) X(refuses_views) X(stale_after_discard) \
+    X(refuses_advice) X(populates_nothing) X(exits_on_ram) \
+    X(no_msr_actions) X(no_tsc_scaling) X(no_aes) X(no_tracking)
+// clang-format on
+
+struct quirks {
+#define QUIRK_FIELD(name) bool name;
+    QUIRKS(QUIRK_FIELD)
+};
+
 /* exits_eoi counts those of the memory and MSR exits that wrote to the EOI register. */
 // clang-format off
 #define COUNTERS(X) \
@@ -31,7 +49,9 @@ enum { MAX_LISTED = 64, MAX_PORTS = 256, MAX_MAPPINGS = 16384, CODE_FRAMES = 1 <
     X(exits_memory) X(exits_port) X(exits_msr) X(exits_cpuid) X(exits_halt) X(exits_window) \
     X(exits_exception) X(exits_hypercall) X(exits_canceled) X(exits_eoi) X(interrupts_injected) \
     X(doorbells_rung) X(most_calls_per_msr_exit) X(most_registers_per_msr_exit) \
-    X(runs_with_debug_registers_armed) X(debug_register_writes) X(invalid_states)
+    X(runs_with_debug_registers_armed) X(debug_register_writes) X(invalid_states) \
+    X(pages_mapped) X(advise_calls) X(exits_first_touch) X(faults_in_hypervisor) \
+    X(pages_populated_to_read) X(pages_populated_to_write)
 // clang-format on
 
 struct counters {
@@ -55,6 +75,7 @@ struct processor {
     WHV_RUN_VP_EXIT_CONTEXT exit; /* has no reason while the guest runs */
     struct x86_insn insn;         /* the last that went to the emulator */
     uint64_t shadowed_rip, store_rip;
+    bool is_first_touch; /* the memory exit is for a page that is not backed */
     unsigned runs;
     unsigned calls, registers; /* since the last exit */
 };
@@ -73,6 +94,8 @@ struct port {
 
 struct partition {
     uint64_t magic;
+    struct quirks quirks;
+    bool was_refused; /* at its set-up, which cannot be tried again */
     UINT32 processor_count;
     WHV_EXTENDED_VM_EXITS exits;
     WHV_X64_MSR_EXIT_BITMAP msr_exits;
@@ -86,7 +109,7 @@ struct partition {
     struct x86_cpu_ops cpu_ops;
     struct processor processors[ENGINE_MAX_CPUS];
     SRWLOCK time_lock;
-    bool suspended, drops_interrupts, runs_nothing;
+    bool suspended;
 
     SRWLOCK mappings_lock, ports_lock;
     unsigned mapping_count;
@@ -94,6 +117,8 @@ struct partition {
     struct port ports[MAX_PORTS];
     struct counters counters;
     uint32_t code_sums[CODE_FRAMES];
+    uint8_t frames[PAGED_FRAMES]; /* how each page is backed */
+    _Alignas(X86_PAGE_SIZE) uint8_t stale_page[X86_PAGE_SIZE];
 };
 
 static inline struct processor *processor_of(struct x86_cpu *x86)
@@ -103,8 +128,8 @@ static inline struct processor *processor_of(struct x86_cpu *x86)
 
 /* report.c */
 
-/* Whether the comma-separated list in BERTH_WHP_DOUBLE has the word. */
-bool double_has_quirk(const char *word);
+/* From the comma-separated list in BERTH_WHP_DOUBLE, as it is now. */
+struct quirks double_quirks(void);
 HRESULT double_reject(HRESULT result, const char *function, const char *why);
 void double_report(const struct partition *partition);
 
@@ -139,6 +164,20 @@ uint64_t host_frequency(void);
 /* memory.c */
 void memory_release(struct partition *partition);
 void memory_check_code(struct soft_cpu *cpu, uint64_t frame, const uint8_t *bytes);
+void memory_note_discard(const uint8_t *host, uint64_t size);
+/* The mapping that holds all of a range, or NULL. Needs the lock. */
+const struct mapping *memory_find(const struct partition *partition, uint64_t address,
+                                  uint64_t size);
+
+/* paging.c */
+bool paging_would_exit(struct partition *partition, uint64_t address, bool write);
+uint8_t *paging_touch(struct soft_cpu *cpu, uint64_t frame, bool write, uint8_t *host);
+void paging_forget(struct partition *partition, uint64_t address, uint64_t size);
+void paging_discard(struct partition *partition, const uint8_t *host, uint64_t size);
+
+/* process.c */
+bool process_is_restricted(void);
+void process_watch_discards(void);
 
 /* doorbells.c: these two call libraries. */
 bool doorbell_exists(struct partition *partition, uint64_t address);
@@ -151,5 +190,6 @@ void processor_watch_windows(struct processor *processor);
 /* intercepts.c */
 void intercepts_install(struct x86_cpu_ops *ops);
 void intercepts_check_instruction(struct soft_cpu *cpu, const struct x86_insn *insn);
+void intercepts_check_fetch(struct soft_cpu *cpu, uint64_t frame, const uint8_t *bytes);
 /* Returns how many of the 16 bytes at RIP it could read. */
 unsigned intercepts_fetch(struct x86_cpu *x86, UINT8 *bytes);

@@ -49,8 +49,9 @@ static int set_up(void **state)
 {
     (void)state;
     rig = (struct rig){.ram = host_pages_allocate(RAM), .window = host_pages_allocate(PAGE)};
-    struct engine_config config = {
-        1, &rig.model, {NULL, port_read, port_write, .mmio_write = mmio_write}};
+    struct engine_config config = {.cpus = 1,
+                                   .model = &rig.model,
+                                   .bus = {NULL, port_read, port_write, .mmio_write = mmio_write}};
     if (!x86_model_init_profile(&rig.model, PROFILE_LINUX, 1, whp_engine.limit_features, NULL, 0,
                                 &rig.error))
         return 1;

@@ -47,6 +47,24 @@ static _Noreturn void exit_for_memory(struct x86_cpu *x86, uint64_t physical, bo
     abandon(processor, WHvRunVpExitReasonMemoryAccess, 0);
 }
 
+static void exit_unless_backed(struct x86_cpu *x86, uint64_t physical, WHV_MEMORY_ACCESS_TYPE type)
+{
+    struct processor *processor = processor_of(x86);
+    if (!paging_would_exit(processor->partition, physical, type == WHvMemoryAccessWrite))
+        return;
+    processor->exit.MemoryAccess.Gpa = physical;
+    processor->exit.MemoryAccess.AccessInfo.AccessType = type;
+    processor->is_first_touch = true;
+    abandon(processor, WHvRunVpExitReasonMemoryAccess, 0);
+}
+
+void intercepts_check_fetch(struct soft_cpu *cpu, uint64_t frame, const uint8_t *bytes)
+{
+    exit_unless_backed(&cpu->x86, frame, WHvMemoryAccessExecute);
+    paging_touch(cpu, frame, false, NULL);
+    memory_check_code(cpu, frame, bytes);
+}
+
 /* The only store that rings a doorbell here is MOV. */
 static bool may_ring(struct x86_cpu *x86, uint64_t physical)
 {
@@ -64,8 +82,11 @@ static struct x86_span map(struct x86_cpu *x86, uint64_t linear, bool write,
                            enum x86_privilege privilege)
 {
     struct x86_span span = soft_tlb_map(x86, linear, write, privilege);
-    if (!span.host && !soft_memory(soft_cpu_of(x86), span.physical, write) &&
-        !(write && may_ring(x86, span.physical)))
+    if (span.host)
+        return span;
+    if (soft_memory(soft_cpu_of(x86), span.physical, write))
+        exit_unless_backed(x86, span.physical, write ? WHvMemoryAccessWrite : WHvMemoryAccessRead);
+    else if (!(write && may_ring(x86, span.physical)))
         exit_for_memory(x86, span.physical, write);
     return span;
 }
@@ -149,9 +170,19 @@ static bool exit_if_unhandled(struct x86_cpu *x86, uint32_t msr, bool write)
     return false;
 }
 
+/* Such an MSR reads as zero and ignores writes. */
+static bool is_swallowed(const struct partition *partition, uint32_t msr)
+{
+    return (partition->quirks.drops_deadline_timer && msr == X86_MSR_TSC_DEADLINE) ||
+           (partition->quirks.breaks_x2apic && msr >> 8 == MSR_X2APIC_EOI >> 8);
+}
+
 static bool read_msr(struct x86_cpu *x86, uint32_t msr, uint64_t *value)
 {
     const struct processor *processor = processor_of(x86);
+    *value = 0;
+    if (is_swallowed(processor->partition, msr))
+        return true;
     exit_for_msr(x86, false, msr == X86_MSR_TSC && processor->partition->msr_exits.TscMsrRead);
     *value = msr == X86_MSR_TSC ? x86->ops->tsc(x86) : processor->apic_base;
     return msr == X86_MSR_TSC || msr == X86_MSR_APIC_BASE || exit_if_unhandled(x86, msr, false);
@@ -161,6 +192,8 @@ static bool write_msr(struct x86_cpu *x86, uint32_t msr, uint64_t value)
 {
     struct processor *processor = processor_of(x86);
     const WHV_X64_MSR_EXIT_BITMAP *exits = &processor->partition->msr_exits;
+    if (is_swallowed(processor->partition, msr))
+        return true;
     if (msr != X86_MSR_TSC && msr != X86_MSR_APIC_BASE)
         return exit_if_unhandled(x86, msr, true);
     exit_for_msr(x86, true, msr == X86_MSR_TSC ? exits->TscMsrWrite : exits->ApicBaseMsrWrite);
@@ -220,6 +253,7 @@ static void check_msr_actions(const struct partition *partition, struct x86_cpu 
         const WHV_MSR_ACTION_ENTRY *entry = &partition->msr_actions[i];
         exit_for_msr(x86, write,
                      entry->Index == (uint32_t)x86->r.gpr[X86_RCX] &&
+                         !is_swallowed(partition, entry->Index) &&
                          (write ? entry->WriteAction : entry->ReadAction) == WHvMsrActionExit);
     }
 }

@@ -8,6 +8,9 @@
 
 /* Only one partition of a process can have memory. */
 static struct partition *owner;
+static SRWLOCK owner_lock;
+
+enum { LOST_PAGES = 0x88 }; /* of each eight, by a bitmap with gaps */
 
 static size_t bitmap_size(uint64_t bytes)
 {
@@ -24,6 +27,34 @@ static bool is_committed(const uint8_t *host, uint64_t size)
             (region.State != MEM_COMMIT && IsBadReadPtr(at, 1)))
             return false;
     return true;
+}
+
+static bool has_file_view(const uint8_t *host, uint64_t size)
+{
+    MEMORY_BASIC_INFORMATION region;
+    for (const uint8_t *at = host; at < host + size && VirtualQuery(at, &region, sizeof region);
+         at = (const uint8_t *)region.BaseAddress + region.RegionSize)
+        if (region.Type == MEM_MAPPED && region.AllocationProtect == PAGE_WRITECOPY)
+            return true;
+    return false;
+}
+
+const struct mapping *memory_find(const struct partition *partition, uint64_t address,
+                                  uint64_t size)
+{
+    for (const struct mapping *mapping = partition->mappings;
+         mapping < partition->mappings + partition->mapping_count; mapping++)
+        if (address >= mapping->address && address + size <= mapping->address + mapping->size)
+            return mapping;
+    return NULL;
+}
+
+void memory_note_discard(const uint8_t *host, uint64_t size)
+{
+    AcquireSRWLockShared(&owner_lock);
+    if (owner)
+        paging_discard(owner, host, size);
+    ReleaseSRWLockShared(&owner_lock);
 }
 
 static bool mapping_add(struct partition *partition, struct mapping mapping)
@@ -67,6 +98,7 @@ static bool range_clear(struct partition *partition, uint64_t start, uint64_t en
     }
     if (found)
         soft_engine.settle(partition->engine);
+    paging_forget(partition, start, end - start);
     return found;
 }
 
@@ -89,8 +121,15 @@ HRESULT WINAPI WHvMapGpaRange(WHV_PARTITION_HANDLE handle, VOID *host,
     REQUIRE(is_committed(host, size), E_INVALIDARG, "the host's memory is not committed");
     REQUIRE(!owner || owner == partition, VID_E_PARTITION_ALREADY_EXISTS,
             "another partition of this process has memory");
+    bool tracks = flags & WHvMapGpaRangeFlagTrackDirtyPages;
+    REQUIRE(!tracks || !partition->quirks.no_tracking, E_INVALIDARG,
+            "DirtyPageTracking is not among the capabilities");
     owner = partition;
     COUNT(partition, map_calls);
+    if ((tracks && partition->quirks.refuses_tracking) ||
+        (partition->quirks.refuses_views && has_file_view(host, size)))
+        return HRESULT_FROM_WIN32(ERROR_NOT_SUPPORTED);
+    __atomic_add_fetch(&partition->counters.pages_mapped, size / X86_PAGE_SIZE, __ATOMIC_RELAXED);
     AcquireSRWLockExclusive(&partition->mappings_lock);
     range_clear(partition, address, address + size);
     bool added = mapping_add(partition, (struct mapping){address, size, host, flags, NULL});
@@ -127,7 +166,7 @@ static bool dirty_take(struct partition *partition, const struct mapping *mappin
         memset(bitmap, 0, bitmap_size(size));
     for (uint64_t i = 0; i < size / X86_PAGE_SIZE; i++) {
         uint64_t page = (address - mapping->address) / X86_PAGE_SIZE + i;
-        if (bitmap)
+        if (bitmap && !(partition->quirks.loses_dirty_pages && LOST_PAGES >> page % 8 & 1))
             bitmap[i / 64] |= (mapping->dirty[page / 64] >> page % 64 & 1) << i % 64;
         mapping->dirty[page / 64] &= ~(1ull << page % 64);
     }
@@ -145,14 +184,10 @@ HRESULT WINAPI WHvQueryGpaRangeDirtyBitmap(WHV_PARTITION_HANDLE handle,
                               bitmap_bytes >= bitmap_size(size)),
             E_INVALIDARG, "the bitmap is too small, or not in aligned words");
     COUNT(partition, dirty_queries);
-    bool found = false;
     AcquireSRWLockExclusive(&partition->mappings_lock);
-    for (unsigned i = 0; i < partition->mapping_count && !found; i++) {
-        const struct mapping *mapping = &partition->mappings[i];
-        found = mapping->dirty && address >= mapping->address &&
-                address + size <= mapping->address + mapping->size &&
-                dirty_take(partition, mapping, address, size, bitmap_bytes ? bitmap : NULL);
-    }
+    const struct mapping *mapping = memory_find(partition, address, size);
+    bool found = mapping && mapping->dirty &&
+                 dirty_take(partition, mapping, address, size, bitmap_bytes ? bitmap : NULL);
     ReleaseSRWLockExclusive(&partition->mappings_lock);
     REQUIRE(found, WHV_E_GPA_RANGE_NOT_FOUND, "the range is not mapped with TrackDirtyPages");
     return S_OK;
@@ -168,8 +203,10 @@ void memory_release(struct partition *partition)
     for (unsigned i = 0; i < MAX_PORTS; i++)
         if (partition->ports[i].event)
             CloseHandle(partition->ports[i].event);
+    AcquireSRWLockExclusive(&owner_lock);
     if (owner == partition)
         owner = NULL;
+    ReleaseSRWLockExclusive(&owner_lock);
 }
 
 /* Nobody tells a hypervisor when the host writes to guest memory, so translations could go stale.

@@ -20,16 +20,22 @@ static bool any_runs(const struct partition *partition)
 HRESULT WINAPI WHvCreatePartition(WHV_PARTITION_HANDLE *handle)
 {
     REQUIRE(handle, E_POINTER, "there is no place for the handle");
-    REQUIRE(!double_has_quirk("absent"), E_FAIL, "no hypervisor is present");
+    REQUIRE(!double_quirks().absent, E_FAIL, "no hypervisor is present");
     struct partition *partition = host_pages_allocate(sizeof *partition);
     if (!partition)
         return E_OUTOFMEMORY;
     partition->magic = MAGIC;
     partition->frequency = host_frequency();
-    partition->drops_interrupts = double_has_quirk("drops-interrupts");
-    partition->runs_nothing = double_has_quirk("runs-nothing");
+    partition->quirks = double_quirks();
+    process_watch_discards();
     *handle = partition;
     return S_OK;
+}
+
+static bool has_extras(const struct partition *partition)
+{
+    return partition->exits.HypercallExit || partition->exits.GpaAccessFaultExit ||
+           partition->msr_action_count;
 }
 
 HRESULT WINAPI WHvSetupPartition(WHV_PARTITION_HANDLE handle)
@@ -42,6 +48,12 @@ HRESULT WINAPI WHvSetupPartition(WHV_PARTITION_HANDLE handle)
             "no partition, or one that is set up");
     REQUIRE(partition->processor_count, WHV_E_INVALID_PARTITION_CONFIG,
             "ProcessorCount has not been set");
+    REQUIRE(!partition->was_refused, E_INVALIDARG, "its set-up has failed before");
+    if (partition->quirks.refuses_restricted_token && process_is_restricted())
+        return E_ACCESSDENIED;
+    partition->was_refused = partition->quirks.rejects_extras && has_extras(partition);
+    if (partition->was_refused)
+        return WHV_E_INVALID_PARTITION_CONFIG;
     struct engine_config config = {.cpus = partition->processor_count, .model = &partition->model};
     if (!x86_model_init(&partition->model, config.cpus, absent, 4, &error) ||
         !(partition->engine = soft_engine.create(&config, &error)))

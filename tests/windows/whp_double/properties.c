@@ -4,8 +4,11 @@
 #include "tests/windows/whp_double/double.h"
 #include "vmm/x86/pvclock.h"
 
-static const WHV_EXTENDED_VM_EXITS offered_exits = {
-    .X64CpuidExit = 1, .X64MsrExit = 1, .ExceptionExit = 1, .HypercallExit = 1};
+static const WHV_EXTENDED_VM_EXITS offered_exits = {.X64CpuidExit = 1,
+                                                    .X64MsrExit = 1,
+                                                    .ExceptionExit = 1,
+                                                    .HypercallExit = 1,
+                                                    .GpaAccessFaultExit = 1};
 static const WHV_X64_MSR_EXIT_BITMAP offered_msr_exits = {
     .UnhandledMsrs = 1, .TscMsrWrite = 1, .TscMsrRead = 1, .ApicBaseMsrWrite = 1};
 enum { OFFERED_EXCEPTION_EXITS = 0xf7dfb };
@@ -22,7 +25,7 @@ uint64_t host_frequency(void)
 static WHV_PROCESSOR_FEATURES_BANKS offered_features(void)
 {
     WHV_PROCESSOR_FEATURES_BANKS banks = {.BanksCount = 2, .AsUINT64 = {UINT64_MAX, 0}};
-    banks.Bank0.AesSupport = !double_has_quirk("no-aes");
+    banks.Bank0.AesSupport = !double_quirks().no_aes;
     banks.Bank1.TscInvariantSupport = banks.Bank1.TscDeadlineTmrSupport = 1;
     banks.Bank1.TscAdjustSupport = 1;
     return banks;
@@ -34,9 +37,11 @@ static UINT32 capability_find(WHV_CAPABILITY_CODE code, WHV_CAPABILITY *out)
 #define ANSWER(name, ...)                                                                          \
     case WHvCapabilityCode##name: out->name = __VA_ARGS__; return sizeof out->name
     switch (code) {
-        ANSWER(HypervisorPresent, !double_has_quirk("absent"));
+        ANSWER(HypervisorPresent, !double_quirks().absent);
         ANSWER(Features,
-               (WHV_CAPABILITY_FEATURES){.PartialUnmap = 1, .Xsave = 1, .DirtyPageTracking = 1});
+               (WHV_CAPABILITY_FEATURES){.PartialUnmap = 1,
+                                         .Xsave = 1,
+                                         .DirtyPageTracking = !double_quirks().no_tracking});
         ANSWER(ExtendedVmExits, offered_exits);
         ANSWER(ExceptionExitBitmap, OFFERED_EXCEPTION_EXITS);
         ANSWER(X64MsrExitBitmap, offered_msr_exits);
@@ -130,12 +135,12 @@ HRESULT WINAPI WHvSetPartitionProperty(WHV_PARTITION_HANDLE handle,
         return list_set(partition->cpuid_exits, &partition->cpuid_exit_count,
                         sizeof *partition->cpuid_exits, buffer, size);
     case WHvPartitionPropertyCodeMsrActionList:
-        if (double_has_quirk("no-msr-actions"))
+        if (partition->quirks.no_msr_actions)
             return WHV_E_UNKNOWN_PROPERTY;
         return list_set(partition->msr_actions, &partition->msr_action_count,
                         sizeof *partition->msr_actions, buffer, size);
     case WHvPartitionPropertyCodeProcessorClockFrequency:
-        if (double_has_quirk("no-tsc-scaling"))
+        if (partition->quirks.no_tsc_scaling)
             return HRESULT_FROM_WIN32(ERROR_NOT_SUPPORTED);
         return bits_set(&partition->frequency, UINT64_MAX, buffer, size);
     default: return WHV_E_UNKNOWN_PROPERTY;

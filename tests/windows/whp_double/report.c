@@ -6,14 +6,22 @@
 
 static uint64_t rejections;
 
-bool double_has_quirk(const char *word)
+static bool list_has(const char *list, const char *word)
 {
-    char list[256] = "";
-    GetEnvironmentVariableA("BERTH_WHP_DOUBLE", list, sizeof list);
     for (const char *at = list; *at; at += strcspn(at, ","), at += *at == ',')
         if (strcspn(at, ",") == strlen(word) && strncmp(at, word, strlen(word)) == 0)
             return true;
     return false;
+}
+
+struct quirks double_quirks(void)
+{
+    char list[512] = "";
+    GetEnvironmentVariableA("BERTH_WHP_DOUBLE", list, sizeof list);
+    for (char *hyphen; (hyphen = strchr(list, '-'));)
+        *hyphen = '_';
+#define QUIRK_READ(name) .name = list_has(list, #name),
+    return (struct quirks){QUIRKS(QUIRK_READ)};
 }
 
 /* One write to a file that is open for appending, as many processes may share it. */

@@ -6,6 +6,8 @@
 
 enum { RUNS_PER_SPURIOUS_CANCEL = 61, WITH_ERROR_CODE = 0x27d00 };
 
+static int *volatile nowhere;
+
 static bool has_exited(const struct processor *processor)
 {
     return processor->exit.ExitReason != WHvRunVpExitReasonNone;
@@ -68,7 +70,7 @@ static void take_interruption(struct processor *processor, struct x86_cpu *x86)
     x86->interrupt_shadow = x86->stack_shadow = false;
     processor->shadowed_rip = UINT64_MAX;
     bool entered =
-        (processor->partition->drops_interrupts && !is_exception) || handler_try(x86, event);
+        (processor->partition->quirks.drops_interrupts && !is_exception) || handler_try(x86, event);
     x86->unwind = outer;
     if (!entered && (has_exited(processor) || exit_for_exception(processor, x86->raised)))
         return;
@@ -132,8 +134,8 @@ static bool attend(struct soft_cpu *cpu)
 
 void processor_attach(struct processor *processor)
 {
-    processor->monitor =
-        (struct soft_monitor){attend, deliver, intercepts_check_instruction, memory_check_code};
+    processor->monitor = (struct soft_monitor){attend, deliver, intercepts_check_instruction,
+                                               intercepts_check_fetch, paging_touch};
     processor->cpu->monitor = &processor->monitor;
     processor->cpu->x86.ops = &processor->partition->cpu_ops;
 }
@@ -182,6 +184,7 @@ static void entry_prepare(struct processor *processor, struct partition *partiti
         x86_cpl(x86) == 0 && !(x86->r.rip >> 32))
         soft_code_tlb_flush(processor->cpu, true);
     processor->calls = processor->registers = 0;
+    processor->is_first_touch = false;
     processor->exit = (WHV_RUN_VP_EXIT_CONTEXT){0};
     COUNT(partition, runs);
     if (x86_debug_armed(x86))
@@ -210,7 +213,12 @@ static void exit_describe(struct processor *processor, struct partition *partiti
     context->Rflags = x86->r.rflags;
     processor->notifications.AsUINT64 = 0; /* a request lasts for one run */
     switch (processor->exit.ExitReason) {
-    case WHvRunVpExitReasonMemoryAccess: COUNT(partition, exits_memory); break;
+    case WHvRunVpExitReasonMemoryAccess:
+        if (processor->is_first_touch)
+            COUNT(partition, exits_first_touch);
+        else
+            COUNT(partition, exits_memory);
+        break;
     case WHvRunVpExitReasonX64IoPortAccess: COUNT(partition, exits_port); break;
     case WHvRunVpExitReasonX64MsrAccess: COUNT(partition, exits_msr); break;
     case WHvRunVpExitReasonX64Cpuid: COUNT(partition, exits_cpuid); break;
@@ -235,7 +243,9 @@ HRESULT WINAPI WHvRunVirtualProcessor(WHV_PARTITION_HANDLE handle, UINT32 index,
     REQUIRE(!__atomic_exchange_n(&processor->running, true, __ATOMIC_ACQ_REL),
             WHV_E_INVALID_VP_STATE, "the processor is running");
     entry_prepare(processor, partition);
-    if (partition->runs_nothing)
+    if (partition->quirks.crashes)
+        *nowhere = 0;
+    if (partition->quirks.runs_nothing)
         processor->exit.ExitReason = WHvRunVpExitReasonUnsupportedFeature;
     else if (state_is_valid(processor, &processor->cpu->x86))
         soft_run(processor->cpu);

@@ -166,6 +166,29 @@ static void an_interrupt_needs_the_interrupt_flag(void **state)
     assert_int_equal(run("\xf4", 1).ExitReason, WHvRunVpExitReasonInvalidVpRegisterValue);
 }
 
+static void start_with(const char *quirks)
+{
+    assert_done(tear_down(NULL));
+    SetEnvironmentVariableA("BERTH_WHP_DOUBLE", quirks);
+    assert_done(set_up(NULL));
+    SetEnvironmentVariableA("BERTH_WHP_DOUBLE", "");
+}
+
+static void a_discarded_page_may_go_stale(void **state)
+{
+    (void)state;
+    for (unsigned stale = 0; stale < 2; stale++) {
+        start_with(stale ? "stale-after-discard" : "");
+        uint8_t *data = host_pages_allocate(PAGE);
+        assert_done(api.MapGpaRange(partition, data, 0, PAGE, ALL));
+        assert_non_null(VirtualAlloc(data, PAGE, MEM_RESET, PAGE_READWRITE));
+        run("\xc6\x07\x07\xf4", 4); /* mov byte [bx], 7 */
+        assert_int_equal(data[0], stale ? 0 : 7);
+        assert_done(api.UnmapGpaRange(partition, 0, PAGE));
+        host_pages_free(data, PAGE);
+    }
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -177,6 +200,7 @@ int main(void)
         TEST(memory_exits_have_no_length_and_perhaps_no_bytes),
         TEST(cancels_latch_and_come_unasked),
         TEST(an_interrupt_needs_the_interrupt_flag),
+        TEST(a_discarded_page_may_go_stale),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
