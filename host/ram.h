@@ -26,14 +26,20 @@ uint8_t *host_ram_base(const struct host_ram *ram);
 /* Maps one more view over whatever is there. False, with nothing done, if the host cannot. */
 bool host_ram_overlay(struct host_ram *ram, const struct host_ram_view *view);
 
-/* Frees the pages, which then hold zeros, their file's bytes or, on Windows, anything. */
+/* Gives the pages back to the host. They then hold zeros, unless they are part of a view. */
 void host_ram_discard(struct host_ram *ram, uint64_t offset, uint64_t size);
 
 /* Replaces the pages by zeros that no file backs. False, with nothing done, if the host cannot. */
 bool host_ram_detach(struct host_ram *ram, uint64_t offset, uint64_t size);
 
-/* Says for each page, without touching it, whether it may have been written since creation. */
+/* Says for each page, without touching it, whether it may have been written since creation. Windows
+ * tells only which pages are in memory now, and so misses those that it has paged out. */
+extern const bool host_ram_knows_writes;
 void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, bool *written);
+
+/* Takes pages out of memory without changing them. On Windows, merely reading a page brings it in.
+ */
+void host_ram_trim(struct host_ram *ram, uint64_t offset, uint64_t size);
 
 /* Starts writing a range of a file to its drive, so that a later sync has less to wait for. */
 void host_file_write_behind(uv_file file, uint64_t offset, uint64_t size);

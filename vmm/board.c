@@ -27,8 +27,17 @@ void board_ram_written(struct board *board, uint64_t address, uint64_t size)
         board->engine->ops->memory_written(board->engine, address, size);
 }
 
+bool board_history_start(struct board *board, bool is_unused, struct error *error)
+{
+    bool may_log = !(board->setup->config->fallbacks & ENGINE_NO_DIRTY_LOG);
+    return memory_history_start(&board->history, board->engine, &board->memory,
+                                (struct memory_history_options){may_log, is_unused}, error);
+}
+
 void board_ram_discard(struct board *board, uint64_t address, uint64_t size)
 {
+    if (board->setup->config->fallbacks & ENGINE_NO_DISCARD)
+        return;
     if (memory_discard(&board->memory, address, size))
         board_ram_written(board, address, size);
 }

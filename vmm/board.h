@@ -48,7 +48,7 @@ struct board_setup {
 struct board {
     const struct board_setup *setup;
     struct memory memory;
-    struct memory_history history; /* on from a restore or the first save */
+    struct memory_history history; /* on by a restore or the first save at the latest */
     struct x86_model model;
     struct engine *engine;
     struct vcpus *vcpus;
@@ -82,6 +82,9 @@ uint8_t *board_save(struct board *board, struct memory_save *save, size_t *size,
  * adds the engine and the vCPUs. */
 struct board *board_allocate(const struct board_setup *setup, struct error *error);
 bool board_assemble(struct board *board, struct error *error);
+
+/* While paused. `is_unused` says that nothing has written to the memory yet. */
+bool board_history_start(struct board *board, bool is_unused, struct error *error);
 
 /* What the SMBIOS tables say of this machine. */
 struct smbios_facts board_smbios_facts(const struct board *board);

@@ -102,6 +102,11 @@ static bool model_choose(struct board *board, struct error *error)
                                   board->setup->engine->limit_features, switches, count, error);
 }
 
+static void boot_wrote(void *board, uint64_t address, uint64_t size)
+{
+    board_ram_written(board, address, size);
+}
+
 static bool boot_directly(struct board *board, struct error *error)
 {
     const struct machine_config *config = board->setup->config;
@@ -110,7 +115,9 @@ static bool boot_directly(struct board *board, struct error *error)
                         .high_ram = board->memory.size - board->memory.low_size,
                         .kernel = config->kernel,
                         .initrd = config->initrd,
-                        .append = config->append};
+                        .append = config->append,
+                        .wrote = boot_wrote,
+                        .context = board};
     if (config->kernel == MACHINE_NO_FILE)
         return error_set(error, ERR_INVALID_CONFIG, "the machine has no kernel to boot");
     x86_cpu_state_reset(&boot.cpu, &board->model, 0);
@@ -134,13 +141,26 @@ static bool boot_firmware(struct board *board, struct error *error)
     return firmware_power_on(board->firmware, files->code, files->display_rom, error);
 }
 
+static bool power_on(struct board *board, struct error *error)
+{
+    if (!model_choose(board, error))
+        return false;
+    if (!memory_open(&board->memory, board->setup->config->memory, NULL, 0, error))
+        return false;
+    if (!board_assemble(board, error))
+        return false;
+    /* Without this record, the first save would have to bring every untouched page into memory. */
+    if (!host_ram_knows_writes && !board_history_start(board, true, error))
+        return false;
+    if (!board_devices_create(board, error))
+        return false;
+    return (board->firmware ? boot_firmware : boot_directly)(board, error);
+}
+
 struct board *board_power_on(const struct board_setup *setup, struct error *error)
 {
     struct board *board = board_allocate(setup, error);
-    if (board && model_choose(board, error) &&
-        memory_open(&board->memory, setup->config->memory, NULL, 0, error) &&
-        board_assemble(board, error) && board_devices_create(board, error) &&
-        (board->firmware ? boot_firmware : boot_directly)(board, error))
+    if (board && power_on(board, error))
         return board;
     board_destroy(board);
     return NULL;

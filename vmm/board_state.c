@@ -104,11 +104,11 @@ static bool board_rebuild(struct board *board, struct state *state)
 {
     const struct machine_config *config = board->setup->config;
     struct error error;
+    board->memory.reads_layers = config->fallbacks & ENGINE_NO_FILE_VIEWS;
     if (x86_model_check_host(&board->model, &error) &&
         memory_open(&board->memory, config->memory, config->saved.layers, config->saved.layer_count,
                     &error) &&
-        board_assemble(board, &error) &&
-        memory_history_start(&board->history, board->engine, &board->memory, &error) &&
+        board_assemble(board, &error) && board_history_start(board, true, &error) &&
         memory_history_mark(&board->history, board->memory.table.id, &error))
         return true;
     state_fail(state, &error);

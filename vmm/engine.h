@@ -84,8 +84,12 @@ struct engine_ops {
      * a lock that a bus call takes. NULL if unmap() has seen to that. */
     void (*settle)(struct engine *engine);
 
+    /* The log below costs the guest its huge pages, so it is kept only for a live snapshot. Such an
+     * engine lets it start and stop while the vCPUs run. */
+    bool has_costly_log;
+
     /* Starts afresh, or stops, noting which pages of the RAM slot at `address` the vCPUs and the
-     * engine write. Only while paused. It may slow the guest, and leaves out memory_written(). */
+     * engine write. Only while paused. It leaves out memory_written(). */
     bool (*track_writes)(struct engine *engine, uint64_t address, bool on, struct error *error);
 
     /* Fills `pages`, one bit for each 4 KiB of that slot in whole words, with those written since

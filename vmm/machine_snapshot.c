@@ -50,8 +50,7 @@ static bool while_paused(struct snapshot_job *job, bool (*work)(struct snapshot_
 
 static bool history_start(struct snapshot_job *job)
 {
-    struct board *board = job->machine->board;
-    return memory_history_start(&board->history, board->engine, &board->memory, &job->error);
+    return board_history_start(job->machine->board, false, &job->error);
 }
 
 static bool prepare(struct snapshot_job *job)
@@ -69,6 +68,7 @@ static bool prepare(struct snapshot_job *job)
         state_file_load_table(job->files.parent, board->memory.size, parent, NULL, NULL,
                               &job->error))
         written = memory_history_since(&board->history, parent->id);
+    job->save.ever_written = memory_history_ever(&board->history);
     job->live.save = &job->save;
     job->live.history = &board->history;
     job->live.vcpus = board->vcpus;
@@ -128,6 +128,8 @@ static void job_end(struct snapshot_job *job, bool succeeded)
 {
     struct machine *machine = job->machine;
     memory_live_end(&job->live);
+    if (machine->board)
+        memory_history_release_log(&machine->board->history);
     disks_cancel_push(machine->setup.disks);
     machine->snapshot = NULL;
     if (succeeded && job->files.suspend)
@@ -143,6 +145,8 @@ static void job_capture(struct snapshot_job *job)
 {
     bool suspends = job->files.suspend;
     bool captured = while_paused(job, suspends ? suspend : capture, suspends);
+    if (captured)
+        memory_history_release_log(&job->machine->board->history);
     if (!captured || suspends || !thread_start(job, SYNCING))
         job_end(job, captured && suspends);
 }
@@ -158,12 +162,17 @@ void machine_advance_snapshot(struct machine *machine)
         job_end(job, !job->failed);
         return;
     }
-    bool first = job->step == AWAITING_CHECK;
-    bool copies = first && job->files.live && machine->status.reason == MACHINE_NO_REASON;
-    if ((first && !prepare(job)) || (copies && !thread_start(job, COPYING)))
-        job_end(job, false);
-    else if (!copies)
+    if (job->step == COPYING) {
         job_capture(job);
+        return;
+    }
+    bool is_live = job->files.live && machine->status.reason == MACHINE_NO_REASON;
+    if (!prepare(job))
+        job_end(job, false);
+    else if (!is_live || !memory_history_hold_log(&machine->board->history))
+        job_capture(job);
+    else if (!thread_start(job, COPYING))
+        job_end(job, false);
 }
 
 void machine_end_snapshot(struct machine *machine, const char *cause)

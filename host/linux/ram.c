@@ -98,6 +98,8 @@ bool host_ram_detach(struct host_ram *ram, uint64_t offset, uint64_t size)
     return true;
 }
 
+const bool host_ram_knows_writes = true;
+
 /* A page that was written is anonymous, in memory or in swap. */
 void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, bool *written)
 {
@@ -112,6 +114,14 @@ void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, 
             written[done + i] = !known || ((entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) &&
                                            !(entries[i] & PAGEMAP_FILE));
     }
+}
+
+/* Pages that were only read share one page of zeros. */
+void host_ram_trim(struct host_ram *ram, uint64_t offset, uint64_t size)
+{
+    (void)ram;
+    (void)offset;
+    (void)size;
 }
 
 void host_file_write_behind(uv_file file, uint64_t offset, uint64_t size)

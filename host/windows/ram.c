@@ -1,16 +1,65 @@
 #include "host/ram.h"
 
+#include <psapi.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "host/descriptor.h"
 
-enum { GRANULE = 64 << 10, ATTEMPTS = 16 };
+enum { GRANULE = 64 << 10, ATTEMPTS = 16, QUERY_BATCH = 256 };
 
 struct host_ram {
     uint8_t *base;
     uint64_t placed; /* how much from `base` on is ours */
+    struct host_ram *next;
 };
+
+static struct host_ram *all_ram;
+static SRWLOCK all_ram_lock = SRWLOCK_INIT;
+
+/* Discarded pages are decommitted for a moment. A guest can have a device touch one just then,
+ * which must not end the process. */
+static LONG CALLBACK commit_on_touch(EXCEPTION_POINTERS *exception)
+{
+    const EXCEPTION_RECORD *record = exception->ExceptionRecord;
+    if (record->ExceptionCode != EXCEPTION_ACCESS_VIOLATION ||
+        record->ExceptionInformation[0] == EXCEPTION_EXECUTE_FAULT)
+        return EXCEPTION_CONTINUE_SEARCH;
+    bool committed = false;
+    AcquireSRWLockShared(&all_ram_lock);
+    for (const struct host_ram *ram = all_ram; ram; ram = ram->next) {
+        uint64_t offset = record->ExceptionInformation[1] - (uintptr_t)ram->base;
+        if (offset < ram->placed)
+            committed = VirtualAlloc(ram->base + offset, 1, MEM_COMMIT, PAGE_READWRITE);
+    }
+    ReleaseSRWLockShared(&all_ram_lock);
+    return committed ? EXCEPTION_CONTINUE_EXECUTION : EXCEPTION_CONTINUE_SEARCH;
+}
+
+static void handler_add(void)
+{
+    AddVectoredExceptionHandler(0, commit_on_touch);
+}
+
+static void ram_enlist(struct host_ram *ram)
+{
+    static uv_once_t once = UV_ONCE_INIT;
+    uv_once(&once, handler_add);
+    AcquireSRWLockExclusive(&all_ram_lock);
+    ram->next = all_ram;
+    all_ram = ram;
+    ReleaseSRWLockExclusive(&all_ram_lock);
+}
+
+static void ram_delist(const struct host_ram *ram)
+{
+    AcquireSRWLockExclusive(&all_ram_lock);
+    struct host_ram **link = &all_ram;
+    while (*link && *link != ram)
+        link = &(*link)->next;
+    if (*link)
+        *link = ram->next;
+    ReleaseSRWLockExclusive(&all_ram_lock);
+}
 
 /* The part of a view that is aligned both in memory and in its file. It may be empty. */
 static struct host_ram_view mappable_part(const struct host_ram_view *view)
@@ -107,16 +156,20 @@ struct host_ram *host_ram_create(uint64_t size, const struct host_ram_view *view
                   (unsigned)(size >> 20), uv_strerror(uv_translate_sys_error((int)GetLastError())));
     for (size_t i = 0; ready && i < count; i++)
         ready = read_the_rest(ram, &views[i], error);
-    if (ready)
-        return ram;
-    host_ram_destroy(ram);
-    return NULL;
+    if (!ready) {
+        host_ram_destroy(ram);
+        return NULL;
+    }
+    ram_enlist(ram);
+    return ram;
 }
 
 void host_ram_destroy(struct host_ram *ram)
 {
-    if (ram)
-        release(ram);
+    if (!ram)
+        return;
+    ram_delist(ram);
+    release(ram);
     free(ram);
 }
 
@@ -133,11 +186,21 @@ bool host_ram_overlay(struct host_ram *ram, const struct host_ram_view *view)
     return false;
 }
 
-/* This fails, harmlessly, in a view. */
+/* MEM_RESET would not do: only a write by this process is known to cancel it, so the host could
+ * later drop a page that the guest has since filled. A view's pages can only be paged out. */
 void host_ram_discard(struct host_ram *ram, uint64_t offset, uint64_t size)
 {
-    if (VirtualAlloc(ram->base + offset, size, MEM_RESET, PAGE_READWRITE))
-        VirtualUnlock(ram->base + offset, size); /* takes them out of the working set */
+    MEMORY_BASIC_INFORMATION region;
+    for (uint64_t end = offset + size; offset < end; offset += size) {
+        uint8_t *start = ram->base + offset;
+        if (!VirtualQuery(start, &region, sizeof region))
+            return;
+        size = region.RegionSize < end - offset ? region.RegionSize : end - offset;
+        if (region.Type == MEM_PRIVATE && VirtualFree(start, size, MEM_DECOMMIT))
+            VirtualAlloc(start, size, MEM_COMMIT, PAGE_READWRITE);
+        else
+            host_ram_trim(ram, offset, size);
+    }
 }
 
 /* Part of a view cannot be unmapped. */
@@ -149,11 +212,25 @@ bool host_ram_detach(struct host_ram *ram, uint64_t offset, uint64_t size)
     return false;
 }
 
+const bool host_ram_knows_writes = false;
+
 void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, bool *written)
 {
-    (void)ram;
-    (void)offset;
-    memset(written, true, pages);
+    for (size_t done = 0; done < pages; done += QUERY_BATCH) {
+        PSAPI_WORKING_SET_EX_INFORMATION entries[QUERY_BATCH];
+        size_t count = pages - done < QUERY_BATCH ? pages - done : QUERY_BATCH;
+        for (size_t i = 0; i < count; i++)
+            entries[i].VirtualAddress = ram->base + offset + (done + i) * HOST_PAGE_SIZE;
+        bool known = QueryWorkingSetEx(GetCurrentProcess(), entries, count * sizeof *entries);
+        for (size_t i = 0; i < count; i++)
+            written[done + i] = !known || entries[i].VirtualAttributes.Valid;
+    }
+}
+
+/* Unlocking pages that are not locked takes them out of the working set. */
+void host_ram_trim(struct host_ram *ram, uint64_t offset, uint64_t size)
+{
+    VirtualUnlock(ram->base + offset, size);
 }
 
 /* Windows' lazy writer does this unasked. */

@@ -73,7 +73,8 @@ static unsigned live_copy_equals_the_memory(uint32_t (*pages_written)(const stru
     struct guest guest = {.engine = {&ops}, .disks = {disk}, .pages_written = pages_written};
     uv_sem_init(&guest.kicked, 0);
     assert_true(memory_open(&guest.memory, (uint64_t)PAGES * PAGE, NULL, 0, &error));
-    assert_true(memory_history_start(&guest.history, &guest.engine, &guest.memory, &error));
+    assert_true(memory_history_start(&guest.history, &guest.engine, &guest.memory,
+                                     (struct memory_history_options){.may_log = true}, &error));
     saved_memory_start(&guest.save, &guest.memory, &layers, -1, NULL);
     struct memory_live live = {.save = &guest.save,
                                .history = &guest.history,

@@ -25,6 +25,13 @@ uint64_t boot_image_read(struct boot_image image, uint64_t offset, unsigned size
     return value;
 }
 
+uint8_t *boot_claim(struct boot *boot, uint64_t address, uint64_t size)
+{
+    if (boot->wrote)
+        boot->wrote(boot->context, address, size);
+    return boot->ram + address;
+}
+
 void boot_store(struct boot *boot, uint64_t address, unsigned size, uint64_t value)
 {
     memcpy(boot->ram + address, &value, size);
@@ -75,8 +82,8 @@ bool boot_load_initrd(struct boot *boot, uint64_t start, uint64_t end, struct bo
                          "the kernel and the initrd need %llu MiB of memory below 2 GiB",
                          (unsigned long long)((start + initrd->size + X86_PAGE_SIZE) >> 20) + 1);
     initrd->address = (end - initrd->size) & -(uint64_t)X86_PAGE_SIZE;
-    return descriptor_read(boot->initrd, boot->ram + initrd->address, initrd->size, 0, "the initrd",
-                           error);
+    return descriptor_read(boot->initrd, boot_claim(boot, initrd->address, initrd->size),
+                           initrd->size, 0, "the initrd", error);
 }
 
 static struct x86_segment flat_segment(struct boot *boot, uint16_t selector, uint16_t attributes)
@@ -156,6 +163,7 @@ bool boot_load(struct boot *boot, struct error *error)
     if (!bytes)
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     cpu_prepare(&boot->cpu);
+    boot_claim(boot, 0, BOOT_STACK_TOP);
     memcpy(boot->ram + BOOT_COMMAND_LINE, boot->append, strlen(boot->append) + 1);
     bool loaded = descriptor_read(boot->kernel, bytes, size, 0, "the kernel", error) &&
                   image_load(boot, (struct boot_image){bytes, size}, error);

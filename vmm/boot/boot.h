@@ -12,7 +12,9 @@ struct boot {
     uint64_t low_ram, high_ram;
     uv_file kernel, initrd; /* the initrd may be negative */
     const char *append;
-    struct x86_cpu_state cpu; /* comes in the power-on state */
+    struct x86_cpu_state cpu;                                      /* comes in the power-on state */
+    void (*wrote)(void *context, uint64_t address, uint64_t size); /* may be NULL */
+    void *context;
 };
 
 bool boot_load(struct boot *boot, struct error *error);

@@ -59,7 +59,8 @@ bool elf_load(struct boot *boot, struct boot_image image, uint64_t *end, struct 
         total += segment.file_size;
         if (total > boot->low_ram)
             return error_set(error, ERR_INVALID_KERNEL, "the kernel's segments overlap");
-        memcpy(boot->ram + segment.address, image.bytes + segment.offset, segment.file_size);
+        memcpy(boot_claim(boot, segment.address, segment.file_size), image.bytes + segment.offset,
+               segment.file_size);
         if (*end < segment.address + segment.memory_size)
             *end = segment.address + segment.memory_size;
     }

@@ -128,7 +128,7 @@ bool linux_load(struct boot *boot, struct boot_image image, struct error *error)
     if (is_64_bit &&
         enter_unpacked(boot, image, body, initrd.address ? initrd.address : boot->low_ram))
         return true;
-    memcpy(boot->ram + address, body.bytes, body.size);
+    memcpy(boot_claim(boot, address, body.size), body.bytes, body.size);
     boot_store(boot, BOOT_INFO + CODE32_START, 4, address);
     if (is_64_bit)
         boot_enter_long_mode(boot, address + ENTRY_64_OFFSET);

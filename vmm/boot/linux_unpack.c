@@ -84,7 +84,7 @@ static bool relocate(uint8_t *output, uint64_t size, struct boot_image lists, ui
 
 bool linux_unpack(struct boot *boot, struct boot_image payload, struct linux_placement *placement)
 {
-    uint8_t *output = boot->ram + placement->address;
+    uint8_t *output = boot_claim(boot, placement->address, placement->size);
     size_t size = boot_image_read(payload, 0, 4) == ZSTD_MAGICNUMBER
                       ? zstd_unpack(payload, output, placement->size)
                       : gzip_unpack(payload, output, placement->size);

@@ -35,6 +35,9 @@ enum { BOOT_E820_MAX = 5 };
 /* Little-endian, of up to 8 bytes; what lies outside the image reads as 0. */
 uint64_t boot_image_read(struct boot_image image, uint64_t offset, unsigned size);
 
+/* The host address of a range above the loaders' records that is about to be written. */
+uint8_t *boot_claim(struct boot *boot, uint64_t address, uint64_t size);
+
 /* Into the loaders' records. */
 void boot_store(struct boot *boot, uint64_t address, unsigned size, uint64_t value);
 

@@ -50,7 +50,7 @@ static bool flat_load(struct boot *boot, struct boot_image image, uint32_t heade
     *end = bss_end > address + size ? bss_end : address + size;
     if (!boot_check_room(boot, address, *end - address, error))
         return false;
-    memcpy(boot->ram + address, image.bytes + start, size);
+    memcpy(boot_claim(boot, address, size), image.bytes + start, size);
     return true;
 }
 

@@ -17,12 +17,22 @@ static int slot_set(struct kvm *kvm, unsigned number, struct engine_slot slot, u
         .userspace_addr = (uintptr_t)slot.host,
     };
     int result = host_kvm_call(kvm->vm, KVM_SET_USER_MEMORY_REGION, &region);
-    if (result < 0)
-        return result;
-    kvm->slots[number] = slot;
-    free(kvm->written[number]);
-    kvm->written[number] = flags ? calloc(own_writes_words(&slot), sizeof(uint64_t)) : NULL;
-    return flags && !kvm->written[number] ? UV_ENOMEM : 0;
+    if (result >= 0)
+        kvm->slots[number] = slot;
+    return result;
+}
+
+/* The engine's own writes to RAM are always noted, so that the log can start at any moment. */
+static int slot_add(struct kvm *kvm, unsigned number, const struct engine_slot *slot)
+{
+    bool is_ram = !slot->read_only && !slot->window;
+    uint64_t *written = is_ram ? calloc(own_writes_words(slot), sizeof *written) : NULL;
+    int result = is_ram && !written ? UV_ENOMEM : slot_set(kvm, number, *slot, 0);
+    if (result >= 0)
+        kvm->written[number] = written;
+    else
+        free(written);
+    return result;
 }
 
 /* KVM_SLOTS if there is none. */
@@ -42,7 +52,7 @@ bool kvm_map(struct engine *engine, const struct engine_slot *slot, struct error
     unsigned number = 0;
     while (number < KVM_SLOTS && kvm->slots[number].size)
         number++;
-    int result = slot_set(kvm, number, *slot, 0);
+    int result = slot_add(kvm, number, slot);
     uv_mutex_unlock(&kvm->lock);
     return kvm_check(result, "map guest memory", error);
 }
@@ -51,7 +61,11 @@ void kvm_unmap(struct engine *engine, uint64_t address)
 {
     struct kvm *kvm = kvm_of(engine);
     uv_mutex_lock(&kvm->lock);
-    slot_set(kvm, slot_at(kvm, address), (struct engine_slot){0}, 0);
+    unsigned number = slot_at(kvm, address);
+    if (slot_set(kvm, number, (struct engine_slot){0}, 0) >= 0) {
+        free(kvm->written[number]);
+        kvm->written[number] = NULL;
+    }
     uv_mutex_unlock(&kvm->lock);
 }
 

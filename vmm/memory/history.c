@@ -9,29 +9,77 @@ static bool has_high_ram(const struct memory *memory)
     return memory->size > memory->low_size;
 }
 
+static bool log_switch(struct memory_history *history, bool on, struct error *error)
+{
+    struct engine *engine = history->engine;
+    if (!engine->ops->track_writes(engine, 0, on, error))
+        return false;
+    return !has_high_ram(history->memory) ||
+           engine->ops->track_writes(engine, LAYOUT_HIGH_RAM, on, error);
+}
+
+static void log_stop(struct memory_history *history)
+{
+    struct error error;
+    if (!log_switch(history, false, &error))
+        error_log(&error, "cannot stop the log of written pages");
+    history->is_logging = false;
+    history->needs_scan = true;
+}
+
+/* A hypervisor that refuses the log once is not asked again, as a scan does the same job. */
+static void log_start(struct memory_history *history)
+{
+    struct error error;
+    if (history->is_logging || !history->may_log)
+        return;
+    history->is_logging = history->may_log = log_switch(history, true, &error);
+    if (history->is_logging)
+        return;
+    error_log(&error, "snapshots will pause the guest");
+    log_stop(history);
+}
+
 bool memory_history_start(struct memory_history *history, struct engine *engine,
-                          const struct memory *memory, struct error *error)
+                          const struct memory *memory, struct memory_history_options options,
+                          struct error *error)
 {
     if (history->engine)
         return true;
     uint64_t pages = memory->size / HOST_PAGE_SIZE;
+    history->memory = memory;
+    history->engine = engine;
+    history->may_log = options.may_log;
+    if (!engine->ops->has_costly_log)
+        log_start(history);
+    history->needs_scan = !history->is_logging;
+    bool is_complete = history->is_logging && options.is_unused;
     if (page_set_init(&history->by_devices, pages, error) &&
         page_set_init(&history->latest, pages, error) &&
-        engine->ops->track_writes(engine, 0, true, error) &&
-        (!has_high_ram(memory) ||
-         engine->ops->track_writes(engine, LAYOUT_HIGH_RAM, true, error))) {
-        history->memory = memory;
-        history->engine = engine;
+        (!is_complete || page_set_init(&history->ever, pages, error)))
         return true;
-    }
     memory_history_free(history);
     return false;
+}
+
+bool memory_history_hold_log(struct memory_history *history)
+{
+    log_start(history);
+    return history->is_logging;
+}
+
+void memory_history_release_log(struct memory_history *history)
+{
+    if (history->is_logging && history->engine->ops->has_costly_log)
+        log_stop(history);
 }
 
 void memory_history_free(struct memory_history *history)
 {
     page_set_free(&history->by_devices);
     page_set_free(&history->latest);
+    page_set_free(&history->ever);
+    memory_scan_free(&history->scan);
     for (unsigned i = 0; i < history->mark_count; i++)
         page_set_free(&history->marks[i].written);
     *history = (struct memory_history){0};
@@ -46,25 +94,44 @@ void memory_history_note(struct memory_history *history, uint64_t address, uint6
     page_set_add(&history->by_devices, first, (offset + size - 1) / HOST_PAGE_SIZE + 1 - first);
 }
 
-bool memory_history_collect(struct memory_history *history, struct page_set *pages,
-                            struct error *error)
+static bool log_read(struct memory_history *history, struct error *error)
 {
     struct engine *engine = history->engine;
     uint64_t *low = history->latest.words;
     uint64_t *high = low + history->memory->low_size / HOST_PAGE_SIZE / 64;
-    bool collected = engine->ops->collect_writes(engine, 0, low, error) &&
-                     (!has_high_ram(history->memory) ||
-                      engine->ops->collect_writes(engine, LAYOUT_HIGH_RAM, high, error));
+    if (!history->is_logging) {
+        page_set_fill(&history->latest, false);
+        return true;
+    }
+    if (!engine->ops->collect_writes(engine, 0, low, error))
+        return false;
+    return !has_high_ram(history->memory) ||
+           engine->ops->collect_writes(engine, LAYOUT_HIGH_RAM, high, error);
+}
+
+bool memory_history_collect(struct memory_history *history, struct page_set *pages,
+                            struct error *error)
+{
+    struct page_set *latest = &history->latest;
+    bool collected = log_read(history, error);
     if (!collected)
-        page_set_fill(&history->latest, true); /* the engine may have lost writes */
-    for (size_t i = 0; i < history->latest.word_count; i++) {
+        page_set_fill(latest, true); /* the engine may have lost writes */
+    for (size_t i = 0; i < latest->word_count; i++) {
         uint64_t *word = &history->by_devices.words[i];
         if (__atomic_load_n(word, __ATOMIC_RELAXED))
-            low[i] |= __atomic_exchange_n(word, 0, __ATOMIC_SEQ_CST);
+            latest->words[i] |= __atomic_exchange_n(word, 0, __ATOMIC_SEQ_CST);
+    }
+    /* The scan comes last: a write that races with it is then in the next collection's log. */
+    memory_scan_forget(&history->scan, latest);
+    if (collected && history->needs_scan) {
+        collected = memory_scan_run(&history->scan, history->memory, latest, error);
+        history->needs_scan = !collected || !history->is_logging;
     }
     for (unsigned i = 0; i < history->mark_count; i++)
-        page_set_add_all(&history->marks[i].written, &history->latest);
-    page_set_add_all(pages, &history->latest);
+        page_set_add_all(&history->marks[i].written, latest);
+    if (history->ever.words)
+        page_set_add_all(&history->ever, latest);
+    page_set_add_all(pages, latest);
     return collected;
 }
 
@@ -88,4 +155,9 @@ const struct page_set *memory_history_since(const struct memory_history *history
         if (memory_id_equal(history->marks[i].id, id))
             return &history->marks[i].written;
     return NULL;
+}
+
+const struct page_set *memory_history_ever(const struct memory_history *history)
+{
+    return history->ever.words ? &history->ever : NULL;
 }

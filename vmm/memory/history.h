@@ -1,10 +1,9 @@
 /* Which pages have been written since each of a machine's latest saved states, by its vCPUs and by
- * its devices. */
+ * its devices. The vCPUs' writes come from the engine's log or, while that is off, from a scan. */
 #pragma once
 
 #include "vmm/engine.h"
-#include "vmm/memory/memory.h"
-#include "vmm/memory/page_set.h"
+#include "vmm/memory/scan.h"
 
 /* Several states are tracked, since the daemon may remove the newest or fail to record it. */
 enum { MEMORY_HISTORY_DEPTH = 8 };
@@ -13,7 +12,11 @@ enum { MEMORY_HISTORY_DEPTH = 8 };
 struct memory_history {
     struct engine *engine;
     const struct memory *memory;
+    bool may_log, is_logging;
+    bool needs_scan; /* the log has been off since the last collection */
+    struct memory_scan scan;
     struct page_set by_devices, latest;
+    struct page_set ever; /* all that was collected; empty unless the log has always been on */
     unsigned mark_count;
     struct memory_mark {
         struct memory_id id;
@@ -21,9 +24,15 @@ struct memory_history {
     } marks[MEMORY_HISTORY_DEPTH]; /* oldest first */
 };
 
+struct memory_history_options {
+    bool may_log;   /* the engine's log can be trusted */
+    bool is_unused; /* nothing has written to the memory since it was opened */
+};
+
 /* Call it while the machine is paused. It does nothing if the history is on already. */
 bool memory_history_start(struct memory_history *history, struct engine *engine,
-                          const struct memory *memory, struct error *error);
+                          const struct memory *memory, struct memory_history_options options,
+                          struct error *error);
 void memory_history_free(struct memory_history *history);
 
 /* Records that a device has written to these guest addresses. Any thread may call it. */
@@ -31,7 +40,11 @@ void memory_history_note(struct memory_history *history, uint64_t address, uint6
 
 /* Only one thread at a time may call the functions below. The guest may run meanwhile. */
 
-/* Adds to `pages` those written since the last call. */
+/* These two bracket a live snapshot. False means that there is no log, so the guest must pause. */
+bool memory_history_hold_log(struct memory_history *history);
+void memory_history_release_log(struct memory_history *history);
+
+/* Adds to `pages` those written since the last call. Without a log, only while paused. */
 bool memory_history_collect(struct memory_history *history, struct page_set *pages,
                             struct error *error);
 
@@ -41,3 +54,6 @@ bool memory_history_mark(struct memory_history *history, struct memory_id id, st
 /* The pages written between that state and the last collection; NULL if it is unknown. */
 const struct page_set *memory_history_since(const struct memory_history *history,
                                             struct memory_id id);
+
+/* The same since the memory was opened. Later collections add to it. */
+const struct page_set *memory_history_ever(const struct memory_history *history);

@@ -100,7 +100,7 @@ bool memory_map(struct memory *memory, struct error *error)
     struct host_ram_view *views = calloc(MEMORY_MAX_MAPPINGS, sizeof *views);
     if (!views)
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
-    uint32_t threshold = mapping_threshold(table), count = 0;
+    uint32_t threshold = memory->reads_layers ? UINT32_MAX : mapping_threshold(table), count = 0;
     struct span span;
     for (uint32_t first = 0; first < table->extent_count; first = span.last + 1) {
         span = span_from(table, first);

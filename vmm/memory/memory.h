@@ -11,15 +11,16 @@ struct memory {
     uint8_t *base;
     uint64_t size;
     uint64_t low_size; /* the guest sees this much at 0, and the rest at LAYOUT_HIGH_RAM */
+    bool reads_layers; /* into memory of its own, instead of mapping them */
     struct host_ram *ram;
     struct memory_table table;                /* the state that it was restored from */
     uv_file files[MACHINE_MAX_MEMORY_LAYERS]; /* by the table's layer */
     bool *backed;                             /* by granule: whether a layer file still backs it */
 };
 
-/* `memory` starts zeroed, apart from a table that was loaded. That table's layers are among
- * `files`, and must stay open. Their headers and sizes are checked here, their contents by
- * memory_verify(). */
+/* `memory` starts zeroed, apart from `reads_layers` and a table that was loaded. That table's
+ * layers are among `files`, and must stay open. Their headers and sizes are checked here, their
+ * contents by memory_verify(). */
 bool memory_open(struct memory *memory, uint64_t size, const uv_file *files, unsigned file_count,
                  struct error *error);
 void memory_close(struct memory *memory);

@@ -19,7 +19,8 @@ struct memory_stage {
 };
 
 struct memory_save {
-    struct page_set wanted; /* the pages that memory_save_copy() will copy */
+    struct page_set wanted;              /* the pages that memory_save_copy() will copy */
+    const struct page_set *ever_written; /* since the memory was opened; NULL if unknown */
     _Atomic bool cancel;
     _Atomic uint64_t pages_done; /* over all rounds */
 

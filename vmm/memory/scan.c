@@ -1,0 +1,56 @@
+#include "vmm/memory/scan.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+enum { BLOCK_PAGES = 256 }; /* memory comes in whole MiB */
+
+static void block_scan(struct memory_scan *scan, const struct memory *memory, uint64_t first,
+                       struct page_set *changed)
+{
+    bool written[BLOCK_PAGES];
+    host_ram_find_written(memory->ram, first * HOST_PAGE_SIZE, BLOCK_PAGES, written);
+    bool was_absent = true;
+    for (uint64_t page = first; page < first + BLOCK_PAGES; page++) {
+        was_absent &= !written[page - first];
+        if (!written[page - first] && host_ram_knows_writes)
+            continue;
+        uint64_t hash =
+            XXH3_64bits_withSeed(memory->base + page * HOST_PAGE_SIZE, HOST_PAGE_SIZE, scan->seed);
+        if (hash != scan->hashes[page] || hash == 0)
+            changed->words[page / 64] |= UINT64_C(1) << page % 64;
+        scan->hashes[page] = hash;
+    }
+    if (was_absent && !host_ram_knows_writes)
+        host_ram_trim(memory->ram, first * HOST_PAGE_SIZE, (uint64_t)BLOCK_PAGES * HOST_PAGE_SIZE);
+}
+
+bool memory_scan_run(struct memory_scan *scan, const struct memory *memory,
+                     struct page_set *changed, struct error *error)
+{
+    uint64_t pages = memory->size / HOST_PAGE_SIZE;
+    if (!scan->hashes) {
+        /* With a secret seed, no program in the guest can prepare two pages with one hash. */
+        if (uv_random(NULL, NULL, &scan->seed, sizeof scan->seed, 0, NULL) != 0)
+            return error_set(error, ERR_OUT_OF_RESOURCES, "the host has no random numbers");
+        scan->hashes = calloc(pages, sizeof *scan->hashes);
+    }
+    if (!scan->hashes)
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    for (uint64_t first = 0; first < pages; first += BLOCK_PAGES)
+        block_scan(scan, memory, first, changed);
+    return true;
+}
+
+void memory_scan_forget(struct memory_scan *scan, const struct page_set *pages)
+{
+    for (size_t i = 0; scan->hashes && i < pages->word_count; i++)
+        for (uint64_t word = pages->words[i]; word; word &= word - 1)
+            scan->hashes[64 * i + __builtin_ctzll(word)] = 0;
+}
+
+void memory_scan_free(struct memory_scan *scan)
+{
+    free(scan->hashes);
+    scan->hashes = NULL;
+}
