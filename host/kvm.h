@@ -13,6 +13,9 @@ void host_kvm_close(int file);
 int host_kvm_call(int file, unsigned long request, const void *argument);
 int host_kvm_call_value(int file, unsigned long request, unsigned long value);
 
+/* False once the kernel has found the TSC unstable, or was told that it is. */
+bool host_kvm_trusts_tsc(void);
+
 bool host_kvm_read(int file, void *data, size_t size, uint64_t offset);
 
 void *host_kvm_map(int file, size_t size); /* NULL on failure */

@@ -5,11 +5,13 @@
 
 #include "devices/block/block.h"
 #include "vmm/state_file.h"
+#include "vmm/x86/apic_registers.h"
 
 struct session {
     struct board *board;
     struct memory_save *save; /* NULL when loading */
     unsigned cpu;
+    uint32_t vectors_held[8]; /* a bit for each that some vCPU has requested or in service */
 };
 
 typedef void group_fields(struct session *session, struct state *state);
@@ -86,6 +88,9 @@ static void cpu_fields(struct session *session, struct state *state)
     if (!state_loading(state) && !engine->ops->get_cpu(engine, session->cpu, &cpu, &error))
         state_fail(state, &error);
     x86_cpu_state_fields(&cpu, &board->model, state);
+    for (unsigned i = 0; i < 8; i++)
+        session->vectors_held[i] |=
+            cpu.apic.registers[APIC_ISR + i] | cpu.apic.registers[APIC_IRR + i];
     if (state_loading(state) && state_ok(state) &&
         !engine->ops->set_cpu(engine, session->cpu, &cpu, &error))
         state_fail(state, &error);
@@ -151,15 +156,28 @@ uint8_t *board_save(struct board *board, struct memory_save *save, size_t *size,
     return NULL;
 }
 
+/* KVM reports an EOI only when the vCPU next enters the guest, so a state can lack one. The IOAPIC
+ * would then wait for it for good. */
+static void lost_eois_repeat(const struct session *session)
+{
+    for (unsigned vector = 0; vector < 256; vector++)
+        if (!(session->vectors_held[vector / 32] >> vector % 32 & 1))
+            chipset_level_eoi(session->board->chipset, vector);
+}
+
+static bool board_load(struct board *board, const struct machine_saved *saved, struct error *error)
+{
+    struct session session = {.board = board};
+    if (!state_file_load(saved->state, board_fields, &session, error))
+        return false;
+    lost_eois_repeat(&session);
+    return !saved->new_generation || chipset_new_generation(board->chipset, error);
+}
+
 struct board *board_restore(const struct board_setup *setup, struct error *error)
 {
-    const struct machine_saved *saved = &setup->config->saved;
     struct board *board = board_allocate(setup, error);
-    if (!board)
-        return NULL;
-    struct session session = {.board = board};
-    if (state_file_load(saved->state, board_fields, &session, error) &&
-        (!saved->new_generation || chipset_new_generation(board->chipset, error)))
+    if (board && board_load(board, &setup->config->saved, error))
         return board;
     board_destroy(board);
     return NULL;

@@ -25,7 +25,7 @@ static const struct place {
 } common_places[] =
     {
         {"/dev/{kvm,null}", USE_DEVICE},
-        {"{/usr/lib,/lib,/usr/share/zoneinfo,/sys/devices/system/cpu}", USE_READ},
+        {"{/usr/lib,/lib,/usr/share/zoneinfo,/sys/devices/system/{cpu,clocksource}}", USE_READ},
         {"/etc/{ld.so.cache,localtime,hosts,host.conf,gai.conf,nsswitch.conf,resolv.conf}",
          USE_READ},
         {"/run/{systemd/resolve,NetworkManager,resolvconf}", USE_READ},

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -33,6 +35,20 @@ int host_kvm_call(int file, unsigned long request, const void *argument)
 int host_kvm_call_value(int file, unsigned long request, unsigned long value)
 {
     return result_or_error(ioctl(file, request, value));
+}
+
+/* The list leaves out a source that has been marked unstable. A sandbox may have no such file. */
+bool host_kvm_trusts_tsc(void)
+{
+    FILE *sources =
+        fopen("/sys/devices/system/clocksource/clocksource0/available_clocksource", "re");
+    if (!sources)
+        return true;
+    bool is_listed = false;
+    for (char name[64]; fscanf(sources, "%63s", name) == 1;)
+        is_listed |= strcmp(name, "tsc") == 0;
+    fclose(sources);
+    return is_listed;
 }
 
 bool host_kvm_read(int file, void *data, size_t size, uint64_t offset)

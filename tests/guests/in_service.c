@@ -1,5 +1,4 @@
 /* Waits inside an interrupt handler, before its EOI, until it finds itself in a restored copy. */
-#include "devices/layout.h"
 #include "tests/guests/runtime/guest.h"
 
 enum { VECTOR = 0x40, TO_SELF = 1 << 18, MSR_PV_EOI = 0x4b564d04 };
@@ -10,11 +9,8 @@ static volatile unsigned taken;
 static void on_interrupt(struct frame *frame)
 {
     if (taken++ == 0) {
-        const volatile uint32_t *generation = (const volatile uint32_t *)LAYOUT_GENERATION_ID;
-        uint32_t first = *generation;
-        print("may skip the EOI: %u\nin service\n", pv_eoi);
-        while (*generation == first)
-            relax();
+        print("may skip the EOI: %u\n", pv_eoi);
+        guest_await_copy("in service");
     }
     bool skip;
     __asm__ volatile("btrl $0, %1" : "=@ccc"(skip), "+m"(pv_eoi));

@@ -109,13 +109,6 @@ static void check_pit_through_pic(void)
     apic_write(APIC_LINT0, MASKED);
 }
 
-static void ioapic_write(uint32_t index, uint32_t value)
-{
-    volatile uint32_t *ioapic = (volatile uint32_t *)0xfec00000;
-    ioapic[0] = index;
-    ioapic[4] = value;
-}
-
 /* The serial port holds its line up until it is served, so each EOI must bring it back. */
 static void on_level_tick(struct frame *frame)
 {

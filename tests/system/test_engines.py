@@ -223,3 +223,27 @@ def test_a_save_before_a_paravirtual_eoi_leaves_no_vector_in_service(engine, tmp
     if engine == "soft":  # KVM makes no such offer where the CPU virtualizes its APIC
         assert "may skip the EOI: 1" in saved.stdout
     passes(engine, "in_service", "--restore", tmp_path / "s", "--new-generation")
+
+
+def test_hypercalls_wake_vcpus_and_send_ipis(engine):
+    output = passes(engine, "paravirtual")
+    needs_whole_cpu(engine, "hypercalls")
+    assert output == "unhalt\nIPIs\nPASS\n"
+
+
+@pytest.mark.parametrize("target", ["soft", pytest.param("kvm", marks=NO_KVM)])
+def test_a_restore_loses_no_wake_up_flush_or_eoi(engine, target, tmp_path):
+    flags = ["--cpu-features", "x86-64-v3=on,rdtscp=off", "--save", tmp_path / "s"]
+    saved = run(engine, "restored", "--until", "waiting\n", *flags)
+    assert saved.returncode == 0, saved
+    passes(target, "restored", "--restore", tmp_path / "s", "--new-generation")
+
+
+@NO_KVM
+def test_a_restored_guest_has_huge_pages_on_kvm(tmp_path):
+    if "[never]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+        pytest.skip("this host has transparent huge pages turned off")
+    run("kvm", "first_touch", "--until", "waiting\n", "--save", tmp_path / "s")
+    flags = ["--restore", tmp_path / "s", "--new-generation", "--until", "touched\n", "--counters"]
+    result = run("kvm", "first_touch", *flags)
+    assert int(re.search(r'"pages_2m": (\d+)', result.stderr)[1]) > 0, result

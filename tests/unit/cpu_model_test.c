@@ -86,6 +86,58 @@ static void bad_switches_are_named(void **state)
     expect_refusal("levels", SWITCHES({"x86-64-v2", true}, {"x86-64-v3", true}));
 }
 
+/* The model number that an Alder Lake shows whose engine has withheld one feature. */
+static uint32_t signature_with(enum x86_feature withheld, const char *hidden)
+{
+    struct x86_model model = {"GenuineIntel", .signature = 0x90672};
+    const struct x86_feature_info *info;
+    for (size_t i = 0; (info = x86_feature_at(i)); i++)
+        model.features[info->feature / 32] |= (uint32_t)(info->feature != withheld)
+                                              << info->feature % 32;
+    assert_true(x86_model_switch(&model, &(struct x86_switch){hidden, false}, hidden != NULL,
+                                 &(struct error){0}));
+    return model.signature;
+}
+
+static void the_model_number_changes_only_if_the_user_hides_an_instruction_set(void **state)
+{
+    (void)state;
+    assert_int_equal(signature_with(X86_FEATURE_PCID, NULL), 0x90672);
+    assert_int_equal(signature_with(X86_FEATURE_RDSEED, "rdseed"), 0x90672);
+    assert_int_equal(signature_with(X86_FEATURE_PCID, "smap"), 0x90672);
+    assert_int_equal(signature_with(X86_FEATURE_PCID, "x2apic"), 0x90672);
+    assert_int_equal(signature_with(X86_FEATURE_PCID, "avx2"), 0xf06f0);
+}
+
+static void without_invariant_tsc(uint32_t *words)
+{
+    words[X86_WORD_EXT_7_EDX] = 0;
+}
+
+static void a_level_does_not_bring_back_a_tsc_that_the_host_distrusts(void **state)
+{
+    (void)state;
+    struct x86_model model;
+    assert_true(x86_model_init_profile(&model, PROFILE_LINUX, 1, without_invariant_tsc,
+                                       &(struct x86_switch){"x86-64-v2", true}, 1,
+                                       &(struct error){0}));
+    assert_false(x86_model_has(&model, X86_FEATURE_INVARIANT_TSC));
+    assert_true(x86_model_has(&model, X86_FEATURE_KVMCLOCK));
+}
+
+static void a_guest_gets_the_cheap_mitigations_of_zen_4_and_5(void **state)
+{
+    (void)state;
+    enum { AUTO_IBRS = 1 << 8, SRSO_USER_KERNEL_NO = 1 << 30 };
+    uint32_t out[4] = {0};
+    x86_cpuid_take_speculation_bits(0x80000021, 0, (uint32_t[4]){AUTO_IBRS | SRSO_USER_KERNEL_NO},
+                                    out);
+    assert_int_equal(out[0], AUTO_IBRS | SRSO_USER_KERNEL_NO);
+    assert_true(x86_model_efer(&(struct x86_model){.vendor = "AuthenticAMD"}) & X86_EFER_AUTO_IBRS);
+    assert_false(x86_model_efer(&(struct x86_model){.vendor = "GenuineIntel"}) &
+                 X86_EFER_AUTO_IBRS);
+}
+
 static void designs_have_names(void **state)
 {
     (void)state;
@@ -214,6 +266,9 @@ int main(void)
         cmocka_unit_test(a_switch_removes_a_feature_and_what_needs_it),
         cmocka_unit_test(a_level_keeps_its_own_features_only),
         cmocka_unit_test(bad_switches_are_named),
+        cmocka_unit_test(the_model_number_changes_only_if_the_user_hides_an_instruction_set),
+        cmocka_unit_test(a_level_does_not_bring_back_a_tsc_that_the_host_distrusts),
+        cmocka_unit_test(a_guest_gets_the_cheap_mitigations_of_zen_4_and_5),
         cmocka_unit_test(designs_have_names),
         cmocka_unit_test(a_state_loads_as_it_was_saved),
         cmocka_unit_test(unreachable_states_are_refused),

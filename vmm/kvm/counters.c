@@ -20,23 +20,18 @@ static const struct {
     {"halt_attempted_poll", "halt_polls"},
     {"halt_successful_poll", "halt_polls_successful"},
     {"irq_injections", "interrupts"},
+    {"hypercalls", "hypercalls"},
+    {"pf_taken", "page_faults"},
+    {"pages_4k", "pages_4k"},
+    {"pages_2m", "pages_2m"},
 };
 
-/* Every vCPU's file has the same layout. */
-static uint64_t kernel_total(const struct kvm *kvm, uint64_t offset)
+/* Adds up the files' values, as all have the same layout. */
+static void visit_kernel(const int *files, unsigned count, engine_counter_visitor *visit,
+                         void *context)
 {
-    uint64_t total = 0, value;
-    for (unsigned index = 0; index < kvm->config.cpus; index++)
-        if (host_kvm_read(kvm->cpus[index].stats_file, &value, sizeof value, offset))
-            total += value;
-    return total;
-}
-
-static void visit_kernel(const struct kvm *kvm, engine_counter_visitor *visit, void *context)
-{
-    int file = kvm->cpus[0].stats_file;
     struct kvm_stats_header header;
-    if (!host_kvm_read(file, &header, sizeof header, 0))
+    if (!host_kvm_read(files[0], &header, sizeof header, 0))
         return;
     for (uint32_t number = 0; number < header.num_desc; number++) {
         struct {
@@ -45,12 +40,18 @@ static void visit_kernel(const struct kvm *kvm, engine_counter_visitor *visit, v
         } entry;
         uint64_t offset =
             header.desc_offset + number * (sizeof(struct kvm_stats_desc) + header.name_size);
-        if (!host_kvm_read(file, &entry, sizeof entry, offset))
+        if (!host_kvm_read(files[0], &entry, sizeof entry, offset))
             return;
-        for (size_t i = 0; i < sizeof kernel_names / sizeof *kernel_names; i++)
-            if (!strncmp(entry.name, kernel_names[i].kernel, sizeof entry.name))
-                visit(context, kernel_names[i].ours,
-                      kernel_total(kvm, header.data_offset + entry.offset));
+        for (size_t i = 0; i < sizeof kernel_names / sizeof *kernel_names; i++) {
+            if (strncmp(entry.name, kernel_names[i].kernel, sizeof entry.name) != 0)
+                continue;
+            uint64_t total = 0, value;
+            for (unsigned index = 0; index < count; index++)
+                if (host_kvm_read(files[index], &value, sizeof value,
+                                  header.data_offset + entry.offset))
+                    total += value;
+            visit(context, kernel_names[i].ours, total);
+        }
     }
 }
 
@@ -64,5 +65,9 @@ void kvm_counters(struct engine *engine, engine_counter_visitor *visit, void *co
         visit(context, own_names[counter], total);
     }
     visit(context, "doorbells", __atomic_load_n(&kvm->doorbells.rung, __ATOMIC_RELAXED));
-    visit_kernel(kvm, visit, context);
+    int files[ENGINE_MAX_CPUS] = {0};
+    for (unsigned index = 0; index < kvm->config.cpus; index++)
+        files[index] = kvm->cpus[index].stats_file;
+    visit_kernel(files, kvm->config.cpus, visit, context);
+    visit_kernel(&kvm->stats_file, 1, visit, context);
 }

@@ -25,6 +25,13 @@ struct x86_xsave_component kvm_xsave_component(const struct kvm *kvm, unsigned n
     };
 }
 
+bool kvm_has_auto_ibrs(const struct kvm *kvm)
+{
+    enum { AUTO_IBRS = 1 << 8 };
+    return supported_word(&kvm->supported, (struct x86_cpuid_place){0x80000021, 0, EAX}) &
+           AUTO_IBRS;
+}
+
 /* PVM lists only what it emulates in ring 0, yet gives its guests most of the rest as well. */
 static bool pvm_may_lack(enum x86_feature feature)
 {
@@ -51,6 +58,13 @@ void kvm_limit_features(uint32_t *words)
     if (host_kvm_call(device, KVM_GET_SUPPORTED_CPUID, &supported) >= 0)
         features_limit(&supported, words);
     host_kvm_close(device);
+    /* Where the host distrusts its TSC, KVM lets the vCPUs' TSCs drift apart. Without this feature
+     * Linux tells the time by kvmclock, which KVM keeps right. */
+    unsigned word = X86_FEATURE_INVARIANT_TSC / 32, bit = 1u << X86_FEATURE_INVARIANT_TSC % 32;
+    if (!(supported_word(&supported, x86_cpuid_place_of(word)) & bit) || !host_kvm_trusts_tsc())
+        words[word] &= ~bit;
+    if (!kvm_has_hardware()) /* PVM's emulator cannot make a hypercall */
+        words[X86_WORD_KVM] &= ~(1u << X86_FEATURE_PV_UNHALT % 32 | 1u << X86_FEATURE_PV_IPI % 32);
 }
 
 bool kvm_cpuid_check(struct kvm *kvm, struct error *error)

@@ -7,7 +7,7 @@
 /* Four pages that Intel CPUs without unrestricted guests need, below the firmware's flash. */
 #define IDENTITY_MAP_ADDRESS 0xfeffc000u
 
-enum { IGNORE_GUEST_PAT = 1 << 9 }; /* a quirk */
+enum { SLOT_ZAP_ALL = 1 << 7, IGNORE_GUEST_PAT = 1 << 9 }; /* quirks */
 
 bool kvm_check(int result, const char *what, struct error *error)
 {
@@ -68,30 +68,54 @@ static bool capability_enable(struct kvm *kvm, uint32_t number, uint64_t argumen
     return kvm_check(host_kvm_call(kvm->vm, KVM_ENABLE_CAP, &capability), what, error);
 }
 
+/* One at a time, as a kernel that does not know one bit refuses them all. */
+static bool quirk_disable(struct kvm *kvm, uint64_t quirk)
+{
+    struct kvm_enable_cap capability = {.cap = KVM_CAP_DISABLE_QUIRKS2, .args = {quirk}};
+    return host_kvm_call(kvm->vm, KVM_ENABLE_CAP, &capability) >= 0;
+}
+
+static void quirks_disable(struct kvm *kvm)
+{
+    /* Deleting a slot otherwise drops the mappings of all slots. It takes Linux 6.12. */
+    quirk_disable(kvm, SLOT_ZAP_ALL);
+    /* Intel hosts otherwise cache a GPU's memory whatever the guest asks for. It takes Linux 6.16.
+     */
+    quirk_disable(kvm, IGNORE_GUEST_PAT);
+}
+
+static bool exits_choose(struct kvm *kvm, struct error *error)
+{
+    const uint64_t msr_exits =
+        KVM_MSR_EXIT_REASON_UNKNOWN | KVM_MSR_EXIT_REASON_INVAL | KVM_MSR_EXIT_REASON_FILTER;
+    if (!capability_enable(kvm, KVM_CAP_X86_USER_SPACE_MSR, msr_exits, "pass MSRs on", error))
+        return false;
+    if (!kvm_msrs_divert(kvm, error))
+        return false;
+    if (!capability_enable(kvm, KVM_CAP_EXIT_ON_EMULATION_FAILURE, 1, "pass instructions on",
+                           error))
+        return false;
+    return x86_model_has(kvm->config.model, X86_FEATURE_HALT_POLLING) ||
+           capability_enable(kvm, KVM_CAP_HALT_POLL, 0, "stop halt polling", error);
+}
+
 static bool vm_create(struct kvm *kvm, struct error *error)
 {
     do
         kvm->vm = host_kvm_call_value(kvm->device, KVM_CREATE_VM, 0);
     while (kvm->vm == UV_EINTR);
+    if (!kvm_check(kvm->vm, "create a VM", error))
+        return false;
+    kvm->stats_file = host_kvm_call(kvm->vm, KVM_GET_STATS_FD, NULL);
+    quirks_disable(kvm);
     uint64_t identity_map = IDENTITY_MAP_ADDRESS;
-    /* Intel hosts otherwise cache a GPU's memory whatever the guest asks for. Before Linux 6.16
-     * there is no such switch. */
-    struct kvm_enable_cap honour_pat = {.cap = KVM_CAP_DISABLE_QUIRKS2, .args = {IGNORE_GUEST_PAT}};
-    host_kvm_call(kvm->vm, KVM_ENABLE_CAP, &honour_pat);
-    bool polls = x86_model_has(kvm->config.model, X86_FEATURE_HALT_POLLING);
-    return kvm_check(kvm->vm, "create a VM", error) &&
+    return exits_choose(kvm, error) &&
            kvm_check(host_kvm_call(kvm->vm, KVM_SET_IDENTITY_MAP_ADDR, &identity_map),
                      "place its identity map", error) &&
            kvm_check(host_kvm_call_value(kvm->vm, KVM_SET_TSS_ADDR, identity_map + 4096),
                      "place its task state", error) &&
            capability_enable(kvm, KVM_CAP_SPLIT_IRQCHIP, KVM_IOAPIC_PINS, "create local APICs",
-                             error) &&
-           capability_enable(kvm, KVM_CAP_X86_USER_SPACE_MSR,
-                             KVM_MSR_EXIT_REASON_UNKNOWN | KVM_MSR_EXIT_REASON_INVAL,
-                             "pass MSRs on", error) &&
-           capability_enable(kvm, KVM_CAP_EXIT_ON_EMULATION_FAILURE, 1, "pass instructions on",
-                             error) &&
-           (polls || capability_enable(kvm, KVM_CAP_HALT_POLL, 0, "stop halt polling", error));
+                             error);
 }
 
 static bool cpu_create(struct kvm *kvm, unsigned index, struct error *error)
@@ -119,6 +143,7 @@ static void destroy(struct engine *engine)
         host_kvm_close(kvm->cpus[index].stats_file);
         host_kvm_close(kvm->cpus[index].file);
     }
+    host_kvm_close(kvm->stats_file);
     host_kvm_close(kvm->vm);
     host_kvm_close(kvm->device);
     uv_mutex_destroy(&kvm->lock);
@@ -147,7 +172,7 @@ static struct engine *create(const struct engine_config *config, struct error *e
     }
     kvm->engine.ops = &kvm_engine;
     kvm->config = *config;
-    kvm->vm = -1;
+    kvm->vm = kvm->stats_file = -1;
     for (unsigned index = 0; index < config->cpus; index++)
         kvm->cpus[index].file = kvm->cpus[index].stats_file = -1;
     if (populate(kvm, error))

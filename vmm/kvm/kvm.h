@@ -38,7 +38,7 @@ struct kvm_cpuid_table {
 struct kvm {
     struct engine engine;
     struct engine_config config;
-    int device, vm;
+    int device, vm, stats_file;
     size_t run_size;
     struct kvm_cpuid_table supported;
     bool pic_output;
@@ -74,6 +74,7 @@ bool kvm_has_hardware(void);
 void kvm_limit_features(uint32_t *words);
 bool kvm_cpuid_check(struct kvm *kvm, struct error *error);
 bool kvm_cpuid_set(struct kvm *kvm, unsigned cpu, struct error *error);
+bool kvm_has_auto_ibrs(const struct kvm *kvm);
 struct x86_xsave_component kvm_xsave_component(const struct kvm *kvm, unsigned number);
 
 /* slots.c */
@@ -112,6 +113,7 @@ uint64_t kvm_msr_read(int file, uint32_t msr); /* 0 for one that KVM lacks */
 bool kvm_msr_write(int file, uint32_t msr, uint64_t value);
 void kvm_msrs_get(int file, struct x86_msrs *msrs);
 bool kvm_msrs_set(int file, const struct x86_msrs *msrs, struct error *error);
+bool kvm_msrs_divert(struct kvm *kvm, struct error *error);
 
 /* state.c */
 bool kvm_get_cpu(struct engine *engine, unsigned index, struct x86_cpu_state *state,

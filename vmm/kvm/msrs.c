@@ -1,5 +1,6 @@
-/* The MSRs of a saved vCPU. */
+/* The MSRs of a saved vCPU, and those that the model answers in place of KVM. */
 #include "vmm/kvm/kvm.h"
+#include "vmm/x86/paravirtual.h"
 #include "vmm/x86/pvclock.h"
 
 /* `count` MSRs with consecutive numbers, kept in consecutive fields. */
@@ -31,6 +32,10 @@ static const struct {
     RUN(X86_MSR_KVM_WALL_CLOCK, 1, kvm_wall_clock),
     RUN(X86_MSR_KVM_SYSTEM_TIME, 1, kvm_system_time),
     RUN(X86_MSR_KVM_PV_EOI, 1, kvm_pv_eoi),
+    RUN(X86_MSR_KVM_STEAL_TIME, 1, kvm_steal_time),
+    /* Writing the second makes KVM tell the guest that all pages are ready, by the first. */
+    RUN(X86_MSR_KVM_ASYNC_PF_VECTOR, 1, kvm_async_pf_vector),
+    RUN(X86_MSR_KVM_ASYNC_PF, 1, kvm_async_pf),
 #undef RUN
 };
 
@@ -76,4 +81,20 @@ bool kvm_msrs_set(int file, const struct x86_msrs *msrs, struct error *error)
         }
     }
     return true;
+}
+
+/* KVM's own answers would promise what other engines lack: CPUID faulting in PLATFORM_INFO, and
+ * machine-check banks in MCG_CAP. Its HWCR makes Linux report a firmware bug. */
+bool kvm_msrs_divert(struct kvm *kvm, struct error *error)
+{
+    static const uint32_t diverted[] = {0xce, 0x179, 0xc0010015};
+    uint64_t none_allowed = 0;
+    struct kvm_msr_filter filter = {.flags = KVM_MSR_FILTER_DEFAULT_ALLOW};
+    for (size_t i = 0; i < sizeof diverted / sizeof *diverted; i++)
+        filter.ranges[i] =
+            (struct kvm_msr_filter_range){.flags = KVM_MSR_FILTER_READ | KVM_MSR_FILTER_WRITE,
+                                          .nmsrs = 1,
+                                          .base = diverted[i],
+                                          .bitmap = (uint8_t *)&none_allowed};
+    return kvm_check(host_kvm_call(kvm->vm, KVM_X86_SET_MSR_FILTER, &filter), "filter MSRs", error);
 }

@@ -189,11 +189,24 @@ bool kvm_get_cpu(struct engine *engine, unsigned index, struct x86_cpu_state *st
     state->activity = kernel.activity.mp_state == KVM_MP_STATE_RUNNABLE ? X86_RUNNING
                       : kernel.activity.mp_state == KVM_MP_STATE_HALTED ? X86_HALTED
                                                                         : X86_WAITING_FOR_SIPI;
+    /* KVM does not tell whether a running vCPU's next halt was ended in advance. One that is about
+     * to wait for a lock has interrupts off, and takes no harm from a needless wake-up. */
+    state->unhalted = x86_model_has(kvm->config.model, X86_FEATURE_PV_UNHALT) &&
+                      state->activity == X86_RUNNING &&
+                      (!(state->registers.rflags & X86_IF) || state->interrupt_shadow);
     /* A count that ended while the vCPU was stopped is not in the IRR yet: let it end again. */
     uint32_t *apic = state->apic.registers;
     if (apic[APIC_INITIAL_COUNT] && !apic[APIC_CURRENT_COUNT])
         apic[APIC_CURRENT_COUNT] = 1;
     return true;
+}
+
+/* KVM uses the APIC's obsolete "remote read" for this. */
+static void unhalt(struct kvm *kvm, unsigned index)
+{
+    enum { REMOTE_READ = 3 << 8 };
+    kvm->engine.ops->send_msi(&kvm->engine,
+                              (struct engine_msi){0xfee00000 | index << 12, REMOTE_READ});
 }
 
 bool kvm_set_cpu(struct engine *engine, unsigned index, const struct x86_cpu_state *state,
@@ -212,13 +225,18 @@ bool kvm_set_cpu(struct engine *engine, unsigned index, const struct x86_cpu_sta
         .system.cr8 = state->apic.registers[APIC_TPR] >> 4 & 0xf,
         .xcrs.nr_xcrs = 1,
     };
+    if (!kvm_has_auto_ibrs(kvm))
+        copy.registers.efer &= ~(uint64_t)X86_EFER_AUTO_IBRS;
     state_convert(kvm, &kernel, &copy, true);
     events_set(&kernel.events, &state->event);
     cpu->tsc_adjust = state->registers.msr.tsc_adjust;
     cpu->tsc_deadline = state->apic.tsc_deadline;
     cpu->run->ready_for_interrupt_injection = 0;
-    return parts_transfer(cpu->file, &kernel, true, error) &&
-           kvm_msrs_set(cpu->file, &state->registers.msr, error);
+    if (!parts_transfer(cpu->file, &kernel, true, error))
+        return false;
+    if (state->unhalted)
+        unhalt(kvm, index);
+    return kvm_msrs_set(cpu->file, &state->registers.msr, error);
 }
 
 bool kvm_get_registers(struct kvm *kvm, struct kvm_cpu *cpu, struct x86_cpu_state *state)

@@ -144,13 +144,17 @@ static void serve_cpuid(struct x86_cpu *x86)
     skip(cpu, cpu->exit.VpContext.InstructionLength);
 }
 
-/* Guests that see KVM's signature try some hypercalls without looking for a feature bit. */
-static void refuse_hypercall(struct x86_cpu *x86)
+static void serve_hypercall(struct x86_cpu *x86)
 {
-    enum { KVM_ENOSYS = 1000 };
     struct whp_cpu *cpu = whp_cpu_of(x86);
-    x86_set_gpr(x86, X86_RAX, -KVM_ENOSYS, is_64_bit(cpu) ? 8 : 4);
-    whp_overwrite(cpu, WHP_ONE(WHP_GPR + X86_RAX));
+    const WHV_HYPERCALL_CONTEXT *call = &cpu->exit.Hypercall;
+    unsigned size = is_64_bit(cpu) ? 8 : 4;
+    supply_gpr(cpu, X86_RAX, call->Rax);
+    supply_gpr(cpu, X86_RBX, call->Rbx);
+    supply_gpr(cpu, X86_RCX, call->Rcx);
+    supply_gpr(cpu, X86_RDX, call->Rdx);
+    supply_gpr(cpu, X86_RSI, call->Rsi);
+    x86_set_gpr(x86, X86_RAX, x86_vcpu_hypercall(x86, size), size);
     skip(cpu, HYPERCALL_LENGTH);
 }
 
@@ -181,7 +185,7 @@ void whp_serve_exit(struct whp_cpu *cpu)
     switch (cpu->exit.ExitReason) {
     case WHvRunVpExitReasonX64MsrAccess: whp_run_step(cpu, serve_msr); break;
     case WHvRunVpExitReasonX64Cpuid: whp_run_step(cpu, serve_cpuid); break;
-    case WHvRunVpExitReasonHypercall: whp_run_step(cpu, refuse_hypercall); break;
+    case WHvRunVpExitReasonHypercall: whp_run_step(cpu, serve_hypercall); break;
     case WHvRunVpExitReasonMemoryAccess: serve_unless_delivering(cpu, whp_emulate_memory); break;
     case WHvRunVpExitReasonX64IoPortAccess:
         whp_run_step(cpu,

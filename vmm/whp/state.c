@@ -82,13 +82,23 @@ bool whp_get_cpu(struct engine *engine, unsigned index, struct x86_cpu_state *st
     return !whp_take_failure(cpu, error);
 }
 
-/* SPEC_CTRL may hold another host's bits, which a guest can do without. */
-static void speculation_control_set(struct whp_cpu *cpu)
+/* SPEC_CTRL and EFER may hold another host's mitigations, which a guest can do without. */
+static void mitigations_set(struct whp_cpu *cpu, uint64_t efer)
 {
     struct error ignored;
+    uint64_t *ours = &cpu->vcpu.x86.r.efer, without = *ours;
     whp_overwrite(cpu, cpu->whp->optional & WHP_ONE(WHP_SPEC_CTRL));
     whp_flush(cpu);
     whp_take_failure(cpu, &ignored);
+    if (efer == without)
+        return;
+    *ours = efer;
+    whp_overwrite(cpu, WHP_ONE(WHP_EFER));
+    whp_flush(cpu);
+    if (whp_take_failure(cpu, &ignored)) {
+        *ours = without;
+        whp_overwrite(cpu, WHP_ONE(WHP_EFER));
+    }
 }
 
 bool whp_set_cpu(struct engine *engine, unsigned index, const struct x86_cpu_state *state,
@@ -97,6 +107,7 @@ bool whp_set_cpu(struct engine *engine, unsigned index, const struct x86_cpu_sta
     struct whp *whp = whp_of(engine);
     struct whp_cpu *cpu = &whp->cpus[index];
     cpu->vcpu.x86.r = state->registers;
+    cpu->vcpu.x86.r.efer &= ~(uint64_t)X86_EFER_AUTO_IBRS;
     x86_vcpu_set_state(&cpu->vcpu, state);
     cpu->vcpu.x86.interrupt_shadow &= state->activity == X86_RUNNING && !state->event.valid;
     cpu->cr8 = x86_apic_cr8(cpu->vcpu.apic);
@@ -110,7 +121,7 @@ bool whp_set_cpu(struct engine *engine, unsigned index, const struct x86_cpu_sta
     whp_xsave_set(cpu, &state->xsave);
     if (whp_take_failure(cpu, error))
         return false;
-    speculation_control_set(cpu);
+    mitigations_set(cpu, state->registers.efer);
     return true;
 }
 

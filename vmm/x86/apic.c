@@ -128,7 +128,7 @@ unsigned x86_apic_poll(struct x86_apic *apic, uint64_t tsc)
     apic_take_posted(apic);
     apic_timer_run(apic, tsc);
     apic_settle_pv_eoi(apic, vectors_highest(apic->requested) >= 0);
-    return signals & (X86_APIC_NMI | X86_APIC_INIT | X86_APIC_SIPI);
+    return signals & (X86_APIC_NMI | X86_APIC_INIT | X86_APIC_SIPI | X86_APIC_UNHALT);
 }
 
 /* The PIC is wired to LINT0 of vCPU 0, which is the INTR pin while the APIC is off. */

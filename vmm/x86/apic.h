@@ -59,7 +59,10 @@ void x86_apic_bus_init(struct x86_apic_bus *bus, const struct x86_model *model, 
 void x86_apic_bus_send_msi(struct x86_apic_bus *bus, struct engine_msi msi);
 void x86_apic_bus_set_pic_output(struct x86_apic_bus *bus, bool level);
 
-enum { X86_APIC_NMI = 1, X86_APIC_INIT = 2, X86_APIC_SIPI = 4 };
+/* Ends the halt, or else the next one, of the vCPU with this APIC ID, whatever its IF. */
+void x86_apic_bus_unhalt(struct x86_apic_bus *bus, uint32_t id);
+
+enum { X86_APIC_NMI = 1, X86_APIC_INIT = 2, X86_APIC_SIPI = 4, X86_APIC_UNHALT = 8 };
 
 /* Takes in what was posted and runs the timer. Returns the signals that came, each only once: act
  * on INIT (the APIC has reset itself) before SIPI (see x86_apic_sipi_vector). */

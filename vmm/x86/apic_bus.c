@@ -154,6 +154,12 @@ void x86_apic_bus_send_msi(struct x86_apic_bus *bus, struct engine_msi msi)
     post_all(bus, targets, command);
 }
 
+void x86_apic_bus_unhalt(struct x86_apic_bus *bus, uint32_t id)
+{
+    if (id < bus->model->cpus && !post_signal(&bus->apics[id], X86_APIC_UNHALT))
+        bus->hooks.wake(bus->hooks.context, id);
+}
+
 void x86_apic_bus_set_pic_output(struct x86_apic_bus *bus, bool level)
 {
     if (!__atomic_exchange_n(&bus->pic_output, level, __ATOMIC_SEQ_CST) && level)

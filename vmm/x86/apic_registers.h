@@ -65,7 +65,7 @@ enum {
 };
 
 /* In posted_signals, beside the public ones. */
-enum { APIC_POSTED_EXTINT = 8, APIC_POSTED_SECOND_NMI = 16 };
+enum { APIC_POSTED_EXTINT = 16, APIC_POSTED_SECOND_NMI = 32 };
 
 static inline bool apic_is_x2apic(const struct x86_apic *apic)
 {

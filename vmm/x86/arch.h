@@ -56,6 +56,7 @@ enum {
 #define X86_EFER_LME (1ull << 8)
 #define X86_EFER_LMA (1ull << 10)
 #define X86_EFER_NXE (1ull << 11)
+#define X86_EFER_AUTO_IBRS (1ull << 21)
 
 #define X86_DR6_HITS 0xfull
 #define X86_DR6_ACCESS (1ull << 13)

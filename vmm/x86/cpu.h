@@ -45,6 +45,9 @@ struct x86_cpu_ops {
     uint64_t (*tsc)(struct x86_cpu *cpu);
     uint8_t (*read_cr8)(struct x86_cpu *cpu);
     void (*write_cr8)(struct x86_cpu *cpu, uint8_t value);
+
+    /* The result of ring 0's VMCALL. It reads RAX, RBX, RCX, RDX and RSI, of `size` bytes each. */
+    uint64_t (*hypercall)(struct x86_cpu *cpu, unsigned size);
 };
 
 enum x86_event_kind {

@@ -4,6 +4,7 @@
 
 #include "vmm/x86/apic_registers.h"
 #include "vmm/x86/cpuid.h"
+#include "vmm/x86/paravirtual.h"
 
 enum { FCW_OFFSET = 0, MXCSR_OFFSET = 24 };
 enum { MIN_TSC_KHZ = 10000, MAX_TSC_KHZ = 16000000 };
@@ -98,6 +99,9 @@ static void msr_fields(struct x86_msrs *msr, struct state *state)
     state_u64(state, 46, &msr->kvm_system_time);
     state_u64(state, 47, &msr->kvm_wall_clock);
     state_u64(state, 48, &msr->kvm_pv_eoi);
+    state_u64(state, 49, &msr->kvm_steal_time);
+    state_u64(state, 50, &msr->kvm_async_pf);
+    state_u64(state, 51, &msr->kvm_async_pf_vector);
 }
 
 /* Each component has the tag 70 + its number, and is there if the model has it. */
@@ -127,6 +131,7 @@ static void interrupt_fields(struct x86_cpu_state *cpu, struct state *state)
     state_bool(state, 119, &cpu->interrupt_shadow);
     state_bool(state, 120, &cpu->nmi_pending);
     state_bool(state, 121, &cpu->nmi_masked);
+    state_bool(state, 122, &cpu->unhalted);
 }
 
 static void modes_check(const struct x86_registers *registers, const struct x86_model *model,
@@ -163,6 +168,12 @@ static void msrs_check(const struct x86_msrs *msr, const struct x86_model *model
                 "SYSCALL's targets");
     state_check(state, x86_is_canonical(msr->kernel_gs_base), "the kernel's GS base");
     state_check(state, x86_pat_valid(msr->pat), "the PAT");
+    state_check(
+        state,
+        x86_paravirtual_msr_valid(X86_MSR_KVM_STEAL_TIME, msr->kvm_steal_time) &&
+            x86_paravirtual_msr_valid(X86_MSR_KVM_ASYNC_PF, msr->kvm_async_pf) &&
+            x86_paravirtual_msr_valid(X86_MSR_KVM_ASYNC_PF_VECTOR, msr->kvm_async_pf_vector),
+        "a paravirtual MSR");
     bool valid = x86_model_mtrr_valid(model, 0x2ff, msr->mtrr_default);
     for (unsigned i = 0; i < X86_FIXED_MTRRS; i++)
         valid &= x86_model_mtrr_valid(model, 0x250, msr->mtrr_fixed[i]);

@@ -39,6 +39,7 @@ struct x86_msrs {
     uint64_t tsc_adjust; /* this vCPU's TSC less the machine's */
     uint64_t mtrr_default, mtrr_fixed[X86_FIXED_MTRRS], mtrr_variable[2 * X86_VARIABLE_MTRRS];
     uint64_t kvm_system_time, kvm_wall_clock, kvm_pv_eoi;
+    uint64_t kvm_steal_time, kvm_async_pf, kvm_async_pf_vector;
 };
 
 /* The privilege level is SS's DPL. */
@@ -86,6 +87,7 @@ struct x86_cpu_state {
     struct x86_pending_event event;
     uint8_t activity; /* enum x86_activity */
     bool interrupt_shadow, nmi_pending, nmi_masked;
+    bool unhalted; /* another vCPU has ended this one's next halt in advance */
 };
 
 /* The machine's time, one for all vCPUs. */

@@ -63,6 +63,12 @@ enum x86_feature_class {
     X(KVMCLOCK, "kvmclock", KVM, 3, PLATFORM, FPU)                                                 \
     X(KVMCLOCK_STABLE, "kvmclock-stable", KVM, 24, PLATFORM, KVMCLOCK)                             \
     X(PV_EOI, "pv-eoi", KVM, 6, PLATFORM, FPU)                                                     \
+    X(STEAL_TIME, "steal-time", KVM, 5, PLATFORM, FPU)                                             \
+    X(PV_TLB_FLUSH, "pv-tlb-flush", KVM, 9, PLATFORM, STEAL_TIME)                                  \
+    X(PV_UNHALT, "pv-unhalt", KVM, 7, PLATFORM, FPU)                                               \
+    X(PV_IPI, "pv-ipi", KVM, 11, PLATFORM, FPU)                                                    \
+    X(ASYNC_PF, "async-pf", KVM, 4, PLATFORM, FPU)                                                 \
+    X(ASYNC_PF_INT, "async-pf-int", KVM, 14, PLATFORM, ASYNC_PF)                                   \
     X(HALT_POLLING, "halt-polling", ENGINE, 0, PLATFORM, FPU)                                      \
     X(IOEVENTFD, "ioeventfd", ENGINE, 1, PLATFORM, FPU)                                            \
     X(SSE3, "sse3", 1_ECX, 0, V2, FPU)                                                             \

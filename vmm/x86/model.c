@@ -178,7 +178,8 @@ static bool level_apply(struct x86_model *model, const struct x86_switch *switch
     if (level == X86_CLASS_EXTRA)
         return true;
     for (size_t i = 0; i < FEATURES; i++)
-        feature_set(model, table[i].feature, table[i].class <= level);
+        if (table[i].class > X86_CLASS_PLATFORM)
+            feature_set(model, table[i].feature, table[i].class <= level);
     if (model->physical_bits > PORTABLE_PHYSICAL_BITS)
         model->physical_bits = PORTABLE_PHYSICAL_BITS;
     return true;
@@ -205,14 +206,49 @@ static bool switches_apply(struct x86_model *model, const struct x86_switch *swi
     return true;
 }
 
-/* GCC's arch= clones, for one, go by the model number and then use all that such a CPU has. */
-static void signature_match_features(struct x86_model *model)
+/* No program takes these for granted on a CPU model: they are for kernels, or only tell of speed.
+ */
+static bool is_instruction_set(const struct x86_feature_info *info)
+{
+    switch (info->feature) {
+    case X86_FEATURE_ERMS:
+    case X86_FEATURE_FSRM:
+    case X86_FEATURE_SMEP:
+    case X86_FEATURE_SMAP:
+    case X86_FEATURE_PCID:
+    case X86_FEATURE_INVPCID: return false;
+    default: return info->class > X86_CLASS_PLATFORM;
+    }
+}
+
+/* GCC's arch= clones, for one, go by the model number and then use all that such a CPU has. But
+ * Linux finds some of a CPU's flaws by that number, so it changes only for the user's switches. */
+static void signature_match_features(struct x86_model *model, const struct x86_model *unswitched)
 {
     enum { INTEL_WITHOUT_DESIGN = 0xf06f0 };
     for (size_t i = 0; i < FEATURES && !x86_model_is_amd(model); i++)
-        if (table[i].class > X86_CLASS_PLATFORM && x86_model_has(host_model(), table[i].feature) &&
+        if (is_instruction_set(&table[i]) && x86_model_has(unswitched, table[i].feature) &&
             !x86_model_has(model, table[i].feature))
             model->signature = INTEL_WITHOUT_DESIGN;
+}
+
+bool x86_model_switch(struct x86_model *model, const struct x86_switch *switches, size_t count,
+                      struct error *error)
+{
+    const struct x86_model unswitched = *model;
+    if (!level_apply(model, switches, count, error) ||
+        !switches_apply(model, switches, count, true, error) ||
+        !switches_apply(model, switches, count, false, error))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const struct x86_feature_info *info = feature_named(switches[i].name);
+        if (info && switches[i].on && !x86_model_has(model, info->feature))
+            return error_set(error, ERR_INVALID_CPU_FEATURE,
+                             "the CPU feature %s is on, but it or one that it needs is also off",
+                             info->name);
+    }
+    signature_match_features(model, &unswitched);
+    return true;
 }
 
 bool x86_model_init(struct x86_model *model, unsigned cpus, const struct x86_switch *switches,
@@ -235,18 +271,8 @@ bool x86_model_init_profile(struct x86_model *model, enum profile profile, unsig
     model->cpus = cpus;
     if (model->physical_bits > MAX_PHYSICAL_BITS)
         model->physical_bits = MAX_PHYSICAL_BITS;
-    if (!level_apply(model, switches, count, error) ||
-        !switches_apply(model, switches, count, true, error) ||
-        !switches_apply(model, switches, count, false, error))
+    if (!x86_model_switch(model, switches, count, error))
         return false;
-    for (size_t i = 0; i < count; i++) {
-        const struct x86_feature_info *info = feature_named(switches[i].name);
-        if (info && switches[i].on && !x86_model_has(model, info->feature))
-            return error_set(error, ERR_INVALID_CPU_FEATURE,
-                             "the CPU feature %s is on, but it or one that it needs is also off",
-                             info->name);
-    }
-    signature_match_features(model);
     x86_profile_apply(model, profile);
     return x86_model_check_host(model, error);
 }

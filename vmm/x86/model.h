@@ -34,6 +34,10 @@ bool x86_model_init_profile(struct x86_model *model, enum profile profile, unsig
                             void (*limit)(uint32_t *words), const struct x86_switch *switches,
                             size_t count, struct error *error);
 
+/* The step of those two that applies the switches. It does not look at the host. */
+bool x86_model_switch(struct x86_model *model, const struct x86_switch *switches, size_t count,
+                      struct error *error);
+
 /* Saves or loads. Follow a load with x86_model_check_host(), which names what is missing. */
 void x86_model_fields(struct x86_model *model, struct state *state);
 bool x86_model_check_host(const struct x86_model *model, struct error *error);

@@ -24,7 +24,8 @@ uint64_t x86_model_cr4(const struct x86_model *model)
 uint64_t x86_model_efer(const struct x86_model *model)
 {
     enum { LME_AND_LMA = 0x500 };
-    return bit_if(model, X86_FEATURE_SYSCALL, 0) | LME_AND_LMA | bit_if(model, X86_FEATURE_NX, 11);
+    return bit_if(model, X86_FEATURE_SYSCALL, 0) | LME_AND_LMA | bit_if(model, X86_FEATURE_NX, 11) |
+           (x86_model_is_amd(model) ? X86_EFER_AUTO_IBRS : 0);
 }
 
 bool x86_model_xcr0_valid(const struct x86_model *model, uint64_t xcr0)
@@ -77,6 +78,7 @@ static const struct constant_msr {
     uint64_t value;
 } constants[] = {
     {0x49, ANY | WRITE, 0},                         /* PRED_CMD */
+    {0x10b, ANY | WRITE, 0},                        /* FLUSH_CMD */
     {0x1d9, ANY | READ | WRITE, 0},                 /* DEBUGCTL */
     {0x17, INTEL | READ, 0},                        /* PLATFORM_ID */
     {0x34, INTEL | READ, 0},                        /* SMI_COUNT */
@@ -87,6 +89,7 @@ static const struct constant_msr {
     {0xce, INTEL | READ, 0},                        /* PLATFORM_INFO */
     {0xfe, ANY | READ, 0x500 | X86_VARIABLE_MTRRS}, /* MTRRCAP: fixed ranges, write combining */
     {0x10a, ANY | READ, NO_SPECULATION_FLAWS},      /* ARCH_CAPABILITIES */
+    {0x140, INTEL | READ | WRITE, 0},               /* MISC_FEATURES_ENABLES */
     {0x179, ANY | READ, 0},                         /* MCG_CAP: no banks */
     {0x17a, ANY | READ | WRITE, 0},                 /* MCG_STATUS */
     {0xc0010000, AMD | READ | WRITE, 0},            /* PERF_CTL0: no CPUID bit denies these 8 */
@@ -121,17 +124,23 @@ static const struct constant_msr *constant_find(const struct x86_model *model, u
     return NULL;
 }
 
+/* A guest that has seen KVM's own MCG_CAP polls 32 banks, and Linux panics if that faults. */
+static bool is_machine_check_bank(uint32_t msr)
+{
+    return msr >= 0x400 && msr < 0x480;
+}
+
 bool x86_model_read_msr(const struct x86_model *model, uint32_t msr, uint64_t *value)
 {
     if (x86_profile_msr(model, msr, value))
         return true;
     const struct constant_msr *constant = constant_find(model, msr, READ);
-    if (constant)
-        *value = constant->value;
-    return constant != NULL;
+    *value = constant ? constant->value : 0;
+    return constant || is_machine_check_bank(msr);
 }
 
 bool x86_model_write_msr(const struct x86_model *model, uint32_t msr)
 {
-    return constant_find(model, msr, WRITE) || x86_profile_msr(model, msr, &(uint64_t){0});
+    return constant_find(model, msr, WRITE) || is_machine_check_bank(msr) ||
+           x86_profile_msr(model, msr, &(uint64_t){0});
 }

@@ -69,6 +69,7 @@ void x86_platform_counters(const struct x86_platform *platform, engine_counter_v
     VISIT_TOTAL(counters, exits_port)
     VISIT_TOTAL(counters, exits_mmio)
     VISIT_TOTAL(counters, exits_msr)
+    VISIT_TOTAL(counters, hypercalls)
     VISIT_TOTAL(counters, halts)
     VISIT_TOTAL(counters, halt_polls)
     VISIT_TOTAL(counters, halt_polls_successful)
@@ -91,6 +92,7 @@ void x86_vcpu_get_state(struct x86_vcpu *vcpu, struct x86_cpu_state *state)
     state->interrupt_shadow = vcpu->x86.interrupt_shadow;
     state->nmi_masked = vcpu->x86.nmi_masked;
     state->nmi_pending = vcpu->nmi_pending;
+    state->unhalted = vcpu->unhalted;
     x86_apic_get_state(vcpu->apic, &state->apic, x86_vcpu_tsc(vcpu));
 }
 
@@ -100,9 +102,11 @@ void x86_vcpu_set_state(struct x86_vcpu *vcpu, const struct x86_cpu_state *state
     vcpu->x86.interrupt_shadow = state->interrupt_shadow;
     vcpu->x86.nmi_masked = state->nmi_masked;
     vcpu->nmi_pending = state->nmi_pending;
+    vcpu->unhalted = state->unhalted;
     x86_vcpu_update_clock(vcpu, false);
     x86_apic_set_state(vcpu->apic, &state->apic, x86_vcpu_tsc(vcpu));
     x86_vcpu_update_pv_eoi(vcpu);
+    x86_vcpu_take_over_from_kvm(vcpu);
 }
 
 static void take_init(struct x86_vcpu *vcpu)
@@ -116,6 +120,7 @@ static void take_init(struct x86_vcpu *vcpu)
     x86->r = fresh.registers;
     x86->activity = fresh.activity;
     x86->interrupt_shadow = x86->stack_shadow = x86->nmi_masked = vcpu->nmi_pending = false;
+    vcpu->unhalted = false;
     x86->ops->flush_tlb(x86, true);
 }
 
@@ -131,6 +136,11 @@ bool x86_vcpu_take_signals(struct x86_vcpu *vcpu)
         x86->r.segment[X86_CS].selector = x86_apic_sipi_vector(vcpu->apic) << 8;
         x86->r.segment[X86_CS].base = x86->r.segment[X86_CS].selector << 4;
         x86->r.rip = 0;
+        x86->activity = X86_RUNNING;
+    }
+    vcpu->unhalted |= (signals & X86_APIC_UNHALT) != 0;
+    if (vcpu->unhalted && x86->activity == X86_HALTED) {
+        vcpu->unhalted = false;
         x86->activity = X86_RUNNING;
     }
     return signals & X86_APIC_INIT;

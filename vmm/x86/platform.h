@@ -18,11 +18,13 @@ struct x86_vcpu {
     struct x86_apic *apic;
     struct host_event *wake;
     bool sleeping; /* read by any thread */
-    bool nmi_pending;
-    uint64_t alarm; /* the machine's TSC at which the alarm thread alerts it */
+    bool nmi_pending, unhalted;
+    bool may_await_pages; /* the guest may have tasks that sleep on an asynchronous page fault */
+    uint64_t alarm;       /* the machine's TSC at which the alarm thread alerts it */
     uint64_t halt_poll_ticks, oversleep_ticks;
     struct {
-        uint64_t exits_port, exits_mmio, exits_msr, halts, halt_polls, halt_polls_successful;
+        uint64_t exits_port, exits_mmio, exits_msr, hypercalls, halts, halt_polls,
+            halt_polls_successful;
     } counters;
 };
 
@@ -98,7 +100,8 @@ void x86_platform_ignore_routes(struct engine *engine, const struct engine_msi *
 void x86_vcpu_get_state(struct x86_vcpu *vcpu, struct x86_cpu_state *state);
 void x86_vcpu_set_state(struct x86_vcpu *vcpu, const struct x86_cpu_state *state);
 
-/* Polls the APIC, and acts on INIT, SIPI and NMI. Returns whether INIT has reset the registers. */
+/* Polls the APIC, and acts on INIT, SIPI, NMI and unhalts. Returns whether INIT has reset the
+ * registers. */
 bool x86_vcpu_take_signals(struct x86_vcpu *vcpu);
 
 /* platform_access.c */
@@ -120,10 +123,21 @@ void x86_vcpu_write_cr8(struct x86_cpu *x86, uint8_t value);
 #define X86_PLATFORM_CPU_OPS                                                                       \
     .port_read = x86_vcpu_port_read, .port_write = x86_vcpu_port_write,                            \
     .read_msr = x86_vcpu_read_msr, .write_msr = x86_vcpu_write_msr, .tsc = x86_vcpu_read_tsc,      \
-    .read_cr8 = x86_vcpu_read_cr8, .write_cr8 = x86_vcpu_write_cr8
+    .read_cr8 = x86_vcpu_read_cr8, .write_cr8 = x86_vcpu_write_cr8,                                \
+    .hypercall = x86_vcpu_hypercall
 
 /* After the PV EOI MSR has changed. Withdraws any offer to skip an EOI. */
 void x86_vcpu_update_pv_eoi(struct x86_vcpu *vcpu);
+
+/* platform_paravirtual.c */
+
+uint64_t x86_vcpu_hypercall(struct x86_cpu *x86, unsigned size);
+
+/* After a state is loaded: settles what KVM may have left in the guest's records. */
+void x86_vcpu_take_over_from_kvm(struct x86_vcpu *vcpu);
+
+/* Wakes the tasks that waited for pages when the state was saved, once the guest can hear of it. */
+void x86_vcpu_report_pages_ready(struct x86_vcpu *vcpu);
 
 /* platform_clock.c */
 

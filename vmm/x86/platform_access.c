@@ -1,5 +1,6 @@
 /* A vCPU's accesses to devices, and to the MSRs of its APIC and clocks. */
 #include "vmm/x86/bus.h"
+#include "vmm/x86/paravirtual.h"
 #include "vmm/x86/platform.h"
 #include "vmm/x86/pvclock.h"
 
@@ -55,21 +56,30 @@ void x86_vcpu_port_write(struct x86_cpu *x86, uint16_t port, unsigned size, uint
     bus->port_write(bus->machine, port, size, value);
 }
 
+static uint64_t *offered(const struct x86_cpu *x86, enum x86_feature feature, uint64_t *msr)
+{
+    return x86_model_has(x86->model, feature) ? msr : NULL;
+}
+
 static uint64_t *paravirtual_msr(struct x86_cpu *x86, uint32_t msr)
 {
-    bool has_clock = x86_model_has(x86->model, X86_FEATURE_KVMCLOCK);
+    struct x86_msrs *msrs = &x86->r.msr;
     switch (msr) {
-    case X86_MSR_KVM_WALL_CLOCK: return has_clock ? &x86->r.msr.kvm_wall_clock : NULL;
-    case X86_MSR_KVM_SYSTEM_TIME: return has_clock ? &x86->r.msr.kvm_system_time : NULL;
-    case X86_MSR_KVM_PV_EOI:
-        return x86_model_has(x86->model, X86_FEATURE_PV_EOI) ? &x86->r.msr.kvm_pv_eoi : NULL;
+    case X86_MSR_KVM_WALL_CLOCK: return offered(x86, X86_FEATURE_KVMCLOCK, &msrs->kvm_wall_clock);
+    case X86_MSR_KVM_SYSTEM_TIME: return offered(x86, X86_FEATURE_KVMCLOCK, &msrs->kvm_system_time);
+    case X86_MSR_KVM_PV_EOI: return offered(x86, X86_FEATURE_PV_EOI, &msrs->kvm_pv_eoi);
+    case X86_MSR_KVM_STEAL_TIME: return offered(x86, X86_FEATURE_STEAL_TIME, &msrs->kvm_steal_time);
+    case X86_MSR_KVM_ASYNC_PF: return offered(x86, X86_FEATURE_ASYNC_PF, &msrs->kvm_async_pf);
+    case X86_MSR_KVM_ASYNC_PF_VECTOR:
+        return offered(x86, X86_FEATURE_ASYNC_PF_INT, &msrs->kvm_async_pf_vector);
     default: return NULL;
     }
 }
 
 bool x86_vcpu_owns_msr(struct x86_cpu *x86, uint32_t msr)
 {
-    return x86_apic_owns_msr(msr) || msr == X86_MSR_TSC || paravirtual_msr(x86, msr);
+    return x86_apic_owns_msr(msr) || msr == X86_MSR_TSC || paravirtual_msr(x86, msr) ||
+           (msr == X86_MSR_KVM_ASYNC_PF_ACK && x86_model_has(x86->model, X86_FEATURE_ASYNC_PF_INT));
 }
 
 bool x86_vcpu_read_msr(struct x86_cpu *x86, uint32_t msr, uint64_t *value)
@@ -79,8 +89,8 @@ bool x86_vcpu_read_msr(struct x86_cpu *x86, uint32_t msr, uint64_t *value)
     vcpu->counters.exits_msr++;
     if (x86_apic_owns_msr(msr))
         return x86_apic_read_msr(vcpu->apic, msr, value, x86_vcpu_tsc(vcpu));
-    *value = kept ? *kept : x86_vcpu_tsc(vcpu);
-    return kept || msr == X86_MSR_TSC;
+    *value = kept ? *kept : msr == X86_MSR_TSC ? x86_vcpu_tsc(vcpu) : 0;
+    return x86_vcpu_owns_msr(x86, msr);
 }
 
 void x86_vcpu_update_pv_eoi(struct x86_vcpu *vcpu)
@@ -95,7 +105,7 @@ bool x86_vcpu_write_msr(struct x86_cpu *x86, uint32_t msr, uint64_t value)
     struct x86_vcpu *vcpu = x86_vcpu_of(x86);
     uint64_t *kept = paravirtual_msr(x86, msr);
     vcpu->counters.exits_msr++;
-    if (!x86_vcpu_owns_msr(x86, msr))
+    if (!x86_vcpu_owns_msr(x86, msr) || !x86_paravirtual_msr_valid(msr, value))
         return false;
     if (msr != X86_MSR_TSC_DEADLINE)
         vcpu->platform->ops->before_library(vcpu);
@@ -106,6 +116,10 @@ bool x86_vcpu_write_msr(struct x86_cpu *x86, uint32_t msr, uint64_t value)
     case X86_MSR_KVM_SYSTEM_TIME: x86_vcpu_update_clock(vcpu, false); break;
     case X86_MSR_KVM_WALL_CLOCK: x86_vcpu_write_wall_clock(vcpu); break;
     case X86_MSR_KVM_PV_EOI: x86_vcpu_update_pv_eoi(vcpu); break;
+    case X86_MSR_KVM_ASYNC_PF_ACK: x86_vcpu_report_pages_ready(vcpu); break;
+    case X86_MSR_KVM_ASYNC_PF:
+    case X86_MSR_KVM_ASYNC_PF_VECTOR:
+    case X86_MSR_KVM_STEAL_TIME: break;
     default:
         if (!x86_apic_write_msr(vcpu->apic, msr, value, x86_vcpu_tsc(vcpu)))
             return false;

@@ -21,12 +21,12 @@ static void cpuid(struct x86_cpu *cpu)
     gpr[X86_RDX] = out[3];
 }
 
-/* Guests that see KVM's signature try some hypercalls without looking for a feature bit. */
-static void refuse_hypercall(struct x86_cpu *cpu, const struct x86_insn *insn)
+static void hypercall(struct x86_cpu *cpu, const struct x86_insn *insn)
 {
-    enum { KVM_EPERM = 1, KVM_ENOSYS = 1000 };
-    x86_set_gpr(cpu, X86_RAX, x86_cpl(cpu) ? -KVM_EPERM : -KVM_ENOSYS,
-                insn->code_size == 8 ? 8 : 4);
+    enum { KVM_EPERM = 1 };
+    unsigned size = insn->code_size == 8 ? 8 : 4;
+    uint64_t result = x86_cpl(cpu) ? (uint64_t)-KVM_EPERM : cpu->ops->hypercall(cpu, size);
+    x86_set_gpr(cpu, X86_RAX, result, size);
 }
 
 static void read_tsc(struct x86_cpu *cpu)
@@ -184,7 +184,7 @@ bool x86_emulate_system(struct x86_cpu *cpu, const struct x86_insn *insn)
         cpu->r.gpr[insn->rm] = cpu->r.msr.tsc_aux;
         break;
     case ZYDIS_MNEMONIC_VMCALL:
-    case ZYDIS_MNEMONIC_VMMCALL: refuse_hypercall(cpu, insn); break;
+    case ZYDIS_MNEMONIC_VMMCALL: hypercall(cpu, insn); break;
     case ZYDIS_MNEMONIC_RDPMC: x86_raise(cpu, X86_VECTOR_GP, 0); /* there are no counters */
     case ZYDIS_MNEMONIC_LGDT: load_table(cpu, insn, &cpu->r.gdt); break;
     case ZYDIS_MNEMONIC_LIDT: load_table(cpu, insn, &cpu->r.idt); break;

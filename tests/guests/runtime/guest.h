@@ -10,6 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "devices/layout.h"
 #include "tests/guests/runtime/layout.h"
 
 void guest_main(void);
@@ -85,6 +86,13 @@ uint32_t apic_read(unsigned offset);
 void apic_write(unsigned offset, uint32_t value);
 void apic_send(uint32_t destination, uint32_t command);
 bool apic_try_x2apic(void);
+
+static inline void ioapic_write(uint32_t index, uint32_t value)
+{
+    volatile uint32_t *ioapic = (volatile uint32_t *)0xfec00000;
+    ioapic[0] = index;
+    ioapic[4] = value;
+}
 
 struct kvmclock {
     _Alignas(32) volatile uint32_t version;
@@ -176,4 +184,14 @@ static inline void take_interrupts(void)
 static inline void relax(void)
 {
     __asm__ volatile("pause" : : : "memory");
+}
+
+/* Prints the line, and spins until the guest is a restored copy with a new generation. */
+static inline void guest_await_copy(const char *line)
+{
+    const volatile uint32_t *generation = (const volatile uint32_t *)LAYOUT_GENERATION_ID;
+    uint32_t first = *generation;
+    print("%s\n", (uint64_t)line);
+    while (*generation == first)
+        relax();
 }
