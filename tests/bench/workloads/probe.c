@@ -1,26 +1,14 @@
 /* probe NAME SECONDS: repeats one request to the kernel and prints how often it managed to. */
 #include <fcntl.h>
-#include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-static void require(bool condition, const char *what)
-{
-    if (!condition) {
-        perror(what);
-        exit(1);
-    }
-}
+#include "partner.h"
 
 static long spawn(void)
 {
@@ -60,44 +48,6 @@ static long call(void)
     return 3 * ROUNDS;
 }
 
-static atomic_int turn;
-
-static void give_turn(int side)
-{
-    turn = side;
-    syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
-}
-
-static void await_turn(int side)
-{
-    while (turn != side)
-        syscall(SYS_futex, &turn, FUTEX_WAIT_PRIVATE, !side, NULL, NULL, 0);
-}
-
-static void *answer(void *unused)
-{
-    for (;;) {
-        await_turn(1);
-        give_turn(0);
-    }
-    return unused;
-}
-
-static void start_partner_on_another_cpu(void)
-{
-    pthread_t threads[2] = {pthread_self()};
-    cpu_set_t allowed;
-    sched_getaffinity(0, sizeof allowed, &allowed);
-    require(CPU_COUNT(&allowed) >= 2 && !pthread_create(&threads[1], NULL, answer, NULL),
-            "a second CPU");
-    for (int cpu = 0, placed = 0; placed < 2; cpu++) {
-        cpu_set_t one = {0};
-        CPU_SET(cpu, &one);
-        if (CPU_ISSET(cpu, &allowed))
-            pthread_setaffinity_np(threads[placed++], sizeof one, &one);
-    }
-}
-
 static long wake(void)
 {
     enum { ROUNDS = 50 };
@@ -126,7 +76,7 @@ int main(int argc, char **argv)
         if (strcmp(argv[1], probes[i].name) != 0)
             continue;
         if (probes[i].batch == wake)
-            start_partner_on_another_cpu();
+            start_partner(answer_turns);
         long count = 0;
         for (double end = now() + strtod(argv[2], NULL); now() < end;)
             count += probes[i].batch();
