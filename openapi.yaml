@@ -1263,6 +1263,7 @@ components:
         default: {type: boolean, description: Whether `auto` picks it.}
         usable: {type: boolean}
         reason: {type: string, description: Why it is not usable.}
+        engine_problem: {type: string, description: "Why only the soft engine can use it, if so."}
 
     Snapshot:
       type: object
@@ -1402,4 +1403,5 @@ components:
               reason: {type: string}
         gpus: {type: array, items: {$ref: "#/components/schemas/Gpu"}}
         gpu_problem: {type: string, description: "Why no GPU is usable, if none is."}
+        gpu_access_problem: {type: string, description: "Why the service cannot open a card, if so."}
         auto_engine: {type: string, description: Absent if none is usable.}

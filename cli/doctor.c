@@ -55,6 +55,11 @@ static void gpu_print(json_t *gpu)
     if (!json_is_true(json_object_get(gpu, "usable")))
         printf(": not usable: %s", text_member(gpu, "reason", ""));
     puts(json_is_true(json_object_get(gpu, "default")) ? ": what --gpu picks" : "");
+    if (json_object_get(gpu, "engine_problem")) {
+        label_print("");
+        print_text(stdout, text_member(gpu, "engine_problem", ""));
+        putchar('\n');
+    }
 }
 
 static void gpus_print(json_t *host)
@@ -67,6 +72,10 @@ static void gpus_print(json_t *host)
     if (json_object_get(host, "gpu_problem")) {
         label_print(json_array_size(gpus) ? "" : "GPUs");
         printf("none usable: %s\n", text_member(host, "gpu_problem", ""));
+    }
+    if (json_object_get(host, "gpu_access_problem")) {
+        label_print("");
+        printf("a card may be missing: %s\n", text_member(host, "gpu_access_problem", ""));
     }
 }
 

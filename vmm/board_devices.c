@@ -102,8 +102,9 @@ static bool has_gpu(const struct machine_config *config, const struct row *row)
 static struct device *add_gpu(struct board *board, const struct row *row, struct error *error)
 {
     const struct machine_gpu *gpu = &board->setup->config->gpu;
+    unsigned limits = engine_window_limits(board->setup->engine);
     board->gpu = virtio_gpu_create(board, chipset_pci_bus(board->chipset), row->slot, gpu->choice,
-                                   gpu->memory, error);
+                                   gpu->memory, limits, error);
     return board->gpu;
 }
 

@@ -30,6 +30,7 @@ enum engine_fallback {
 struct engine_config {
     unsigned cpus;
     unsigned fallbacks;            /* of enum engine_fallback */
+    bool has_window;               /* there may be window slots */
     const struct x86_model *model; /* outlives the engine */
     struct engine_bus bus;
 };
@@ -70,6 +71,9 @@ struct engine_ops {
 
     /* Clears the bits of the host's features that the engine cannot give a guest. May be NULL. */
     void (*limit_features)(uint32_t *words);
+
+    /* Those of enum window_limit that apply on this host. May be NULL. */
+    unsigned (*window_limits)(void);
 
     /* The engine starts paused, with its vCPUs and clock in the power-on state. */
     struct engine *(*create)(const struct engine_config *config, struct error *error);
@@ -131,6 +135,11 @@ struct engine_ops {
     /* Totals over all vCPUs, from any thread at any time. */
     void (*counters)(struct engine *engine, engine_counter_visitor *visit, void *context);
 };
+
+static inline unsigned engine_window_limits(const struct engine_ops *ops)
+{
+    return ops->window_limits ? ops->window_limits() : 0;
+}
 
 extern const struct engine_ops soft_engine;
 extern const struct engine_ops kvm_engine; /* Linux only */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "devices/bytes.h"
+#include "devices/gpu/memory_types.h"
 
 static const void *chain_find(const void *chain, VkStructureType type)
 {
@@ -29,16 +30,11 @@ static void *features_add(struct gpu_adapter *adapter, VkStructureType type, siz
 
 static bool extensions_find(struct gpu_adapter *adapter)
 {
-    uint32_t count = 0;
-    adapter->vk.EnumerateDeviceExtensionProperties(adapter->physical, NULL, &count, NULL);
-    VkExtensionProperties *found = calloc(count + 1, sizeof *found);
-    bool good = found && adapter->vk.EnumerateDeviceExtensionProperties(adapter->physical, NULL,
-                                                                        &count, found) >= 0;
+    VkExtensionProperties *found = gpu_driver_extensions(&adapter->vk, adapter->physical);
+    bool good = found;
     for (unsigned i = 0; good && i < VENUS_EXTENSION_COUNT; i++) {
         const struct venus_extension *extension = &venus_extensions[i];
-        for (uint32_t k = 0; k < count; k++)
-            if (!strcmp(found[k].extensionName, extension->name))
-                adapter->extension_versions[i] = found[k].specVersion;
+        adapter->extension_versions[i] = gpu_extension_version(found, extension->name);
         if (adapter->extension_versions[i] && extension->features_size)
             good = features_add(adapter, extension->features_type, extension->features_size);
     }
@@ -125,6 +121,9 @@ static bool card_read(struct gpu_adapter *adapter, unsigned index, struct error 
 {
     adapter->physical = adapter->vk.physicals[index];
     adapter->card = &adapter->vk.cards.cards[index];
+    if (!gpu_card_suits(adapter->card, adapter->window_limits, error))
+        return false;
+    adapter->imports = gpu_card_imports(adapter->card, adapter->window_limits);
     adapter->features.sType = GPU_TYPE(PHYSICAL_DEVICE_FEATURES_2);
     VkPhysicalDeviceVulkan11Features *v11 =
         features_add(adapter, GPU_TYPE(PHYSICAL_DEVICE_VULKAN_1_1_FEATURES), sizeof *v11);
@@ -138,10 +137,11 @@ static bool card_read(struct gpu_adapter *adapter, unsigned index, struct error 
     return true;
 }
 
-bool gpu_adapter_open(struct gpu_adapter *adapter, const char *choice, struct error *error)
+bool gpu_adapter_open(struct gpu_adapter *adapter, const char *choice, unsigned window_limits,
+                      struct error *error)
 {
     unsigned index;
-    *adapter = (struct gpu_adapter){0};
+    *adapter = (struct gpu_adapter){.window_limits = window_limits};
     if (!gpu_driver_open(&adapter->vk, error))
         return false;
     if (gpu_cards_choose(&adapter->vk.cards, choice, &index, error) &&

@@ -14,12 +14,15 @@ struct gpu_adapter {
     VkPhysicalDeviceSubgroupSizeControlProperties subgroups; /* zeroed without the extension */
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t extension_versions[VENUS_EXTENSION_COUNT]; /* 0 for those that the card lacks */
+    unsigned window_limits;
+    bool imports; /* mappable RAM is pages of our own */
 
     /* With its chain. Every device enables all of these, whatever its guest asks for. */
     VkPhysicalDeviceFeatures2 features;
 };
 
-bool gpu_adapter_open(struct gpu_adapter *adapter, const char *choice, struct error *error);
+bool gpu_adapter_open(struct gpu_adapter *adapter, const char *choice, unsigned window_limits,
+                      struct error *error);
 void gpu_adapter_close(struct gpu_adapter *adapter);
 
 const void *gpu_adapter_features(const struct gpu_adapter *adapter, VkStructureType type);

@@ -3,6 +3,7 @@
 
 #include "devices/bytes.h"
 #include "devices/gpu/device.h"
+#include "devices/gpu/import.h"
 #include "host/pages.h"
 
 bool gpu_budget_take(struct gpu_budget *budget, uint64_t size)
@@ -35,9 +36,9 @@ static void allocation_free(struct gpu_allocation *allocation)
         device->vk->DestroyBuffer(device->handle, allocation->whole, NULL);
         device->vk->FreeMemory(device->handle, allocation->memory, NULL);
         gpu_device_release(device);
-    } else if (allocation->view.bytes) {
-        host_pages_free(allocation->view.bytes, allocation->view.size);
     }
+    if (!device || allocation->is_imported)
+        host_pages_free(allocation->view.bytes, allocation->view.size);
     allocation->budget->used -= allocation->view.size;
     allocation->budget->lingering -= allocation->is_freed;
     free(allocation);
@@ -53,10 +54,24 @@ struct gpu_allocation *gpu_allocation_of_pages(struct gpu_budget *budget, uint64
     return allocation;
 }
 
+static VkResult pages_allocate(struct gpu_allocation *allocation, uint64_t needed)
+{
+    struct gpu_blob *view = &allocation->view;
+    if (needed > view->size ||
+        view->size > allocation->device->renderer->adapter.card->import_limit)
+        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    view->bytes = host_pages_allocate(view->size);
+    if (!view->bytes)
+        return VK_ERROR_OUT_OF_HOST_MEMORY;
+    host_pages_prefer_huge(view->bytes, view->size);
+    return VK_SUCCESS;
+}
+
 static VkResult memory_allocate(struct gpu_allocation *allocation)
 {
     const struct gpu_device *device = allocation->device;
     VkBufferCreateInfo whole = {.sType = GPU_TYPE(BUFFER_CREATE_INFO),
+                                .pNext = allocation->is_imported ? &gpu_import_buffer_info : NULL,
                                 .size = allocation->view.size,
                                 .usage = GPU_BUFFER_TRANSFER};
     VkBuffer buffer;
@@ -67,8 +82,16 @@ static VkResult memory_allocate(struct gpu_allocation *allocation)
         return result;
     allocation->whole = buffer;
     device->vk->GetBufferMemoryRequirements(device->handle, buffer, &needs);
+    if (allocation->is_imported && (result = pages_allocate(allocation, needs.size)))
+        return result;
+    VkImportMemoryHostPointerInfoEXT pages = {GPU_TYPE(IMPORT_MEMORY_HOST_POINTER_INFO_EXT), NULL,
+                                              GPU_IMPORT_HANDLE, allocation->view.bytes};
     VkMemoryAllocateInfo info = {GPU_TYPE(MEMORY_ALLOCATE_INFO), NULL, needs.size,
                                  allocation->type};
+    if (allocation->is_imported) {
+        info.pNext = &pages;
+        info.allocationSize = allocation->view.size;
+    }
     if ((result = device->vk->AllocateMemory(device->handle, &info, NULL, &memory)))
         return result;
     allocation->memory = memory;
@@ -81,7 +104,9 @@ static VkResult memory_prepare(struct gpu_allocation *allocation)
     struct gpu_blob *view = &allocation->view;
     VkMemoryPropertyFlags flags =
         device->renderer->adapter.memory.memoryTypes[allocation->type].propertyFlags;
-    if (flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) {
+    if (allocation->is_imported) {
+        flags |= VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+    } else if (flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) {
         VkResult result = device->vk->MapMemory(device->handle, allocation->memory, 0,
                                                 VK_WHOLE_SIZE, 0, &view->bytes);
         if (result != VK_SUCCESS)
@@ -100,8 +125,10 @@ VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *bud
                                uint64_t size, struct gpu_allocation **created)
 {
     const struct gpu_adapter *adapter = &device->renderer->adapter;
-    if (type >= VK_MAX_MEMORY_TYPES || !(device->memory_types >> type & 1) ||
-        size > adapter->properties11.maxMemoryAllocationSize ||
+    if (type >= VK_MAX_MEMORY_TYPES || !(device->types.usable >> type & 1))
+        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    type = gpu_memory_type_backing(&device->types, type);
+    if (size > adapter->properties11.maxMemoryAllocationSize ||
         size > adapter->memory.memoryHeaps[adapter->memory.memoryTypes[type].heapIndex].size)
         return VK_ERROR_OUT_OF_DEVICE_MEMORY;
     struct gpu_allocation *allocation = allocation_new(budget, size);
@@ -110,6 +137,7 @@ VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *bud
     device->references++;
     allocation->device = device;
     allocation->type = type;
+    allocation->is_imported = device->types.imported >> type & 1;
     VkResult result;
     if ((result = memory_allocate(allocation)) || (result = memory_prepare(allocation)))
         allocation_free(allocation);

@@ -3,6 +3,7 @@
 
 #include "devices/bytes.h"
 #include "devices/gpu/call.h"
+#include "devices/gpu/import.h"
 
 #define LINGERING_PATIENCE_NS UINT64_C(5000000000)
 
@@ -75,7 +76,7 @@ static VkResult buffer_make(struct venus_call *call, const VkBufferCreateInfo *a
     VkResult result = call->vk->CreateBuffer(call->device->handle, &info, NULL, handle);
     if (result == VK_SUCCESS) {
         call->vk->GetBufferMemoryRequirements(call->device->handle, *handle, requirements);
-        requirements->memoryTypeBits &= call->device->memory_types;
+        requirements->memoryTypeBits &= call->device->types.usable & ~call->device->types.withheld;
     }
     return result;
 }
@@ -130,6 +131,10 @@ static bool memory_bind(struct venus_call *call, struct gpu_bindable *target,
                   needs->memoryTypeBits >> allocation->type & 1 && offset % needs->alignment == 0 &&
                       gpu_range_fits(offset, needs->size, allocation->view.size),
                   "the memory's type, or the offset into it, does not fit"))
+        return false;
+    if (allocation->is_imported &&
+        !gpu_need(call, gpu_import_prepare(target, allocation->type, offset),
+                  "the driver cannot put it in Berth's own pages; try --engine soft"))
         return false;
     bool image = target->object.type == VK_OBJECT_TYPE_IMAGE;
     void *handle = target->object.handle;

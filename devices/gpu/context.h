@@ -60,8 +60,9 @@ struct gpu_allocation {
     struct gpu_blob view;
     struct gpu_device *device;
     VkDeviceMemory memory;
-    VkBuffer whole; /* for filling and copying */
-    uint32_t type;
+    VkBuffer whole;   /* for filling and copying */
+    uint32_t type;    /* which may be a substitute for the one asked for */
+    bool is_imported; /* the view shows pages of our own */
     bool is_freed;
 };
 

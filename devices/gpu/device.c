@@ -8,7 +8,7 @@ enum { DEVICE_OVERHEAD = 32 << 20, MAX_IN_FLIGHT = 1024 };
 
 static VkResult handle_create(struct gpu_device *device, const struct gpu_adapter *adapter)
 {
-    const char *extensions[VENUS_EXTENSION_COUNT];
+    const char *extensions[VENUS_EXTENSION_COUNT + 1];
     VkDeviceQueueCreateInfo queue = {.sType = GPU_TYPE(DEVICE_QUEUE_CREATE_INFO),
                                      .queueFamilyIndex = adapter->family,
                                      .queueCount = 1,
@@ -21,6 +21,8 @@ static VkResult handle_create(struct gpu_device *device, const struct gpu_adapte
     for (unsigned i = 0; i < VENUS_EXTENSION_COUNT; i++)
         if (adapter->extension_versions[i])
             extensions[info.enabledExtensionCount++] = venus_extensions[i].name;
+    if (adapter->imports)
+        extensions[info.enabledExtensionCount++] = VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME;
     VkDevice handle;
     VkResult result = device->vk->CreateDevice(adapter->physical, &info, NULL, &handle);
     if (result == VK_SUCCESS) {
@@ -28,26 +30,6 @@ static VkResult handle_create(struct gpu_device *device, const struct gpu_adapte
         device->vk->GetDeviceQueue(handle, adapter->family, 0, &device->queue);
     }
     return result;
-}
-
-static VkResult memory_types_find(struct gpu_device *device, const struct gpu_adapter *adapter)
-{
-    const VkMemoryPropertyFlags ordinary =
-        VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
-        VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-    VkBufferCreateInfo info = {
-        .sType = GPU_TYPE(BUFFER_CREATE_INFO), .size = GPU_PAGE, .usage = GPU_BUFFER_TRANSFER};
-    VkBuffer buffer;
-    VkMemoryRequirements needs;
-    VkResult result = device->vk->CreateBuffer(device->handle, &info, NULL, &buffer);
-    if (result != VK_SUCCESS)
-        return result;
-    device->vk->GetBufferMemoryRequirements(device->handle, buffer, &needs);
-    device->vk->DestroyBuffer(device->handle, buffer, NULL);
-    for (uint32_t i = 0; i < adapter->memory.memoryTypeCount; i++)
-        if (!(adapter->memory.memoryTypes[i].propertyFlags & ~ordinary))
-            device->memory_types |= needs.memoryTypeBits & 1u << i;
-    return VK_SUCCESS;
 }
 
 static VkResult tools_create(struct gpu_device *device, const struct gpu_adapter *adapter)
@@ -79,8 +61,8 @@ VkResult gpu_device_create(struct gpu_renderer *renderer, struct gpu_device **cr
     }
     *device = (struct gpu_device){.references = 1, .renderer = renderer, .vk = &adapter->vk};
     VkResult result;
-    if ((result = handle_create(device, adapter)) ||
-        (result = memory_types_find(device, adapter)) || (result = tools_create(device, adapter)))
+    if ((result = handle_create(device, adapter)) || (result = gpu_memory_types_find(device)) ||
+        (result = tools_create(device, adapter)))
         gpu_device_release(device);
     else
         *created = device;

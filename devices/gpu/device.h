@@ -6,6 +6,7 @@
 #pragma once
 
 #include "devices/gpu/context.h"
+#include "devices/gpu/memory_types.h"
 
 struct gpu_device {
     atomic_uint references;
@@ -14,7 +15,7 @@ struct gpu_device {
     VkDevice handle;
     VkQueue queue;
     VkSemaphore timeline;
-    uint32_t memory_types; /* those that can be zeroed and saved */
+    struct gpu_memory_types types;
     VkCommandPool chore_pool;
     VkCommandBuffer chore;
 

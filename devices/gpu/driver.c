@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "devices/bytes.h"
+#include "devices/gpu/memory_types.h"
 #include "host/vulkan.h"
 
 enum { MAX_FAMILIES = 32 };
@@ -24,6 +25,24 @@ static enum gpu_kind kind_of(VkPhysicalDeviceType type)
     case VK_PHYSICAL_DEVICE_TYPE_CPU: return GPU_SOFTWARE;
     default: return GPU_OTHER;
     }
+}
+
+VkExtensionProperties *gpu_driver_extensions(const struct gpu_driver *vk, VkPhysicalDevice physical)
+{
+    uint32_t count = 0;
+    vk->EnumerateDeviceExtensionProperties(physical, NULL, &count, NULL);
+    VkExtensionProperties *list = calloc(count + 1, sizeof *list);
+    if (list && vk->EnumerateDeviceExtensionProperties(physical, NULL, &count, list) >= 0)
+        return list;
+    free(list);
+    return NULL;
+}
+
+uint32_t gpu_extension_version(const VkExtensionProperties *list, const char *name)
+{
+    while (*list->extensionName && strcmp(list->extensionName, name) != 0)
+        list++;
+    return list->specVersion;
 }
 
 /* One without graphics, if there is one, keeps long jobs out of the desktop's way. */
@@ -66,6 +85,8 @@ static struct gpu_card card_describe(const struct gpu_driver *vk, VkPhysicalDevi
     for (uint32_t i = 0; i < memory.memoryHeapCount; i++)
         if (memory.memoryHeaps[i].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
             card.memory = max_u64(card.memory, memory.memoryHeaps[i].size);
+    if (!card.unusable)
+        gpu_card_read_memory(&card, vk, physical, driver.driverID);
     return card;
 }
 
@@ -118,6 +139,8 @@ static bool instance_create(struct gpu_driver *vk, PFN_vkGetInstanceProcAddr fin
     vk->GetCooperativeMatrixProperties =
         (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)find(
             vk->instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+    vk->GetMemoryHostPointerProperties = (PFN_vkGetMemoryHostPointerPropertiesEXT)find(
+        vk->instance, "vkGetMemoryHostPointerPropertiesEXT");
     return complete || error_set(error, ERR_GPU_UNAVAILABLE,
                                  "the host's Vulkan loader is older than Vulkan 1.2: update it");
 }

@@ -29,6 +29,7 @@
     F(GetDeviceQueue) F(GetEventStatus) F(GetImageMemoryRequirements)                              \
     F(GetImageSubresourceLayout) F(GetPhysicalDeviceFeatures2)                                     \
     F(GetPhysicalDeviceFormatProperties) F(GetPhysicalDeviceImageFormatProperties)                 \
+    F(GetPhysicalDeviceImageFormatProperties2)                                                     \
     F(GetPhysicalDeviceMemoryProperties) F(GetPhysicalDeviceProperties)                            \
     F(GetPhysicalDeviceProperties2) F(GetPhysicalDeviceQueueFamilyProperties)                      \
     F(GetQueryPoolResults) F(MapMemory) F(QueueSubmit)                                             \
@@ -43,6 +44,7 @@ struct gpu_driver {
     GPU_DRIVER_FUNCTIONS(DECLARE)
 #undef DECLARE
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR GetCooperativeMatrixProperties;
+    PFN_vkGetMemoryHostPointerPropertiesEXT GetMemoryHostPointerProperties;
 
     struct gpu_cards cards;
     VkPhysicalDevice physicals[GPU_MAX_CARDS];
@@ -50,6 +52,11 @@ struct gpu_driver {
 
 bool gpu_driver_open(struct gpu_driver *vk, struct error *error);
 void gpu_driver_close(struct gpu_driver *vk);
+
+/* A list that ends with an empty name, for free(), or NULL. */
+VkExtensionProperties *gpu_driver_extensions(const struct gpu_driver *vk,
+                                             VkPhysicalDevice physical);
+uint32_t gpu_extension_version(const VkExtensionProperties *list, const char *name); /* or 0 */
 
 /* The queue family that guests get, or UINT32_MAX. */
 uint32_t gpu_driver_family(const struct gpu_driver *vk, VkPhysicalDevice physical,

@@ -1,6 +1,7 @@
 /* Colour images, their views, and samplers. */
 #include "devices/bytes.h"
 #include "devices/gpu/call.h"
+#include "devices/gpu/import.h"
 
 VkExtent3D gpu_image_extent(const struct gpu_image *image, uint32_t level)
 {
@@ -27,7 +28,7 @@ void gpu_image_initialize(const struct gpu_image *image, VkCommandBuffer chore)
                                                           NULL, 0, NULL, 1, &barrier);
 }
 
-static bool is_within(const VkImageCreateInfo *info, const VkImageFormatProperties *limits)
+bool gpu_image_is_within(const VkImageCreateInfo *info, const VkImageFormatProperties *limits)
 {
     const VkExtent3D *size = &info->extent, *most = &limits->maxExtent;
     uint32_t longest = max_u64(size->width, max_u64(size->height, size->depth));
@@ -46,7 +47,8 @@ static VkResult image_make(struct venus_call *call, VkImageCreateInfo *info, VkI
                            VkMemoryRequirements *requirements)
 {
     VkImageFormatProperties limits;
-    if (gpu_adapter_image_limits(call->adapter, info, &limits) || !is_within(info, &limits))
+    if (gpu_adapter_image_limits(call->adapter, info, &limits) ||
+        !gpu_image_is_within(info, &limits))
         return VK_ERROR_FORMAT_NOT_SUPPORTED;
     info->usage |= GPU_IMAGE_TRANSFER;
     info->sharingMode = VK_SHARING_MODE_EXCLUSIVE;
@@ -57,7 +59,10 @@ static VkResult image_make(struct venus_call *call, VkImageCreateInfo *info, VkI
     VkResult result = call->vk->CreateImage(call->device->handle, info, NULL, handle);
     if (result == VK_SUCCESS) {
         call->vk->GetImageMemoryRequirements(call->device->handle, *handle, requirements);
-        requirements->memoryTypeBits &= call->device->memory_types;
+        const struct gpu_memory_types *types = &call->device->types;
+        requirements->memoryTypeBits &= types->usable & ~types->withheld;
+        if (types->imported && !gpu_import_suits_image(call->device, info))
+            requirements->memoryTypeBits &= ~types->imported;
     }
     return result;
 }

@@ -221,4 +221,5 @@ uint64_t gpu_semaphore_value(struct gpu_semaphore *semaphore);
 
 /* In a chore: gives an image the general layout, dropping what an optimal one holds. */
 void gpu_image_initialize(const struct gpu_image *image, VkCommandBuffer chore);
+bool gpu_image_is_within(const VkImageCreateInfo *info, const VkImageFormatProperties *limits);
 VkExtent3D gpu_image_extent(const struct gpu_image *image, uint32_t level);

@@ -13,7 +13,7 @@ struct gpu_renderer *gpu_renderer_create(const struct gpu_renderer_setup *setup,
         error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return NULL;
     }
-    if (!gpu_adapter_open(&renderer->adapter, setup->choice, error)) {
+    if (!gpu_adapter_open(&renderer->adapter, setup->choice, setup->window_limits, error)) {
         free(renderer);
         return NULL;
     }

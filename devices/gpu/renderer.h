@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "devices/state.h"
+#include "devices/window_limits.h"
 
 enum {
     GPU_CAPSET_ID = 4,
@@ -26,6 +27,11 @@ struct gpu_card {
     enum gpu_kind kind;
     uint64_t memory;      /* its largest heap of device memory, in bytes */
     const char *unusable; /* why guests cannot use it, or NULL */
+
+    uint64_t import_limit;    /* the largest allocation of our own pages; 0 if it takes none */
+    bool has_cached_memory;   /* that is mappable and coherent */
+    bool has_uncounted_pages; /* see WINDOW_NEEDS_COUNTED_PAGES */
+    bool never_evicts;        /* what is allocated in its own memory stays there */
 };
 
 struct gpu_cards {
@@ -43,9 +49,13 @@ bool gpu_cards_list(struct gpu_cards *cards, struct error *error);
 bool gpu_cards_choose(const struct gpu_cards *cards, const char *choice, unsigned *index,
                       struct error *error);
 
+/* Whether guests can use it through a window with these limits, and if not, why. */
+bool gpu_card_suits(const struct gpu_card *card, unsigned window_limits, struct error *error);
+
 struct gpu_renderer_setup {
-    const char *choice;    /* as for gpu_cards_choose() */
-    uint64_t memory_limit; /* over all contexts, in bytes; 0 for the card's memory */
+    const char *choice;     /* as for gpu_cards_choose() */
+    uint64_t memory_limit;  /* over all contexts, in bytes; 0 for the card's memory */
+    unsigned window_limits; /* of enum window_limit */
     /* Asks for gpu_fence_take(), and for another try of a blob that was GPU_BLOB_LATER. It comes
      * from any thread, also from within a call, and must only wake another or set a flag. */
     void (*wake)(void *device);

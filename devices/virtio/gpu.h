@@ -6,9 +6,10 @@
 
 struct pci_bus;
 
-/* `choice` and `memory_limit` are as in struct gpu_renderer_setup. */
+/* `choice` and the limits are as in struct gpu_renderer_setup. */
 struct device *virtio_gpu_create(struct board *board, struct pci_bus *bus, unsigned slot,
-                                 const char *choice, uint64_t memory_limit, struct error *error);
+                                 const char *choice, uint64_t memory_limit, unsigned window_limits,
+                                 struct error *error);
 
 const struct gpu_card *virtio_gpu_card(struct device *device);
 struct gpu_usage virtio_gpu_usage(struct device *device);

@@ -4,3 +4,10 @@ const char *host_vulkan_loader(void)
 {
     return "vulkan-1.dll";
 }
+
+/* Windows keeps no account from a card. */
+bool host_vulkan_reaches_cards(struct error *why_not)
+{
+    (void)why_not;
+    return true;
+}

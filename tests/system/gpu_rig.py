@@ -15,6 +15,7 @@ SOURCES = Path(__file__).with_name("gpu")
 LAVAPIPE = CACHE / "lavapipe"
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 CARD = "Test Card"  # lavapipe in disguise: see gpu/card.c
+OLD_KERNEL = ["setarch", "--uname-2.6"]  # under which Linux gives that as its version
 
 # Lavapipe takes minutes to compile llama.cpp's fused and batched shaders, so they are for the long
 # form. All tests use the same settings, and so the same shaders.
@@ -88,9 +89,10 @@ class GpuRig:
             "VK_LAYER_SETTINGS_PATH": str(self.folder),
         }
 
-    def serve(self, state, **environment):
+    def serve(self, state, wrapper=(), **environment):
         """A Berth with its daemon running, for the caller to close."""
         berth = Berth(state)
+        berth.wrapper += wrapper
         berth.environment |= self.environment | environment
         berth.start_daemon(stderr=subprocess.PIPE)
 

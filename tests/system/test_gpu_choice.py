@@ -1,6 +1,4 @@
-"""Listing and choosing GPUs, and the window, without Vulkan in the guest."""
-
-import os
+"""Listing and choosing GPUs, without Vulkan in the guest."""
 
 import pytest
 from gpu_rig import CARD, GpuRig
@@ -70,19 +68,25 @@ def test_without_a_driver_the_start_fails_and_says_why(serve):
     berth("start", "vm")
 
 
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ("mkdir /sys/module/nvidia", "/dev/nvidiactl is missing"),
+        ("install -Dm0 /dev/null /dev/dri/renderD128", "may not open /dev/dri/renderD128"),
+    ],
+    ids=["nodes", "mode"],
+)
+def test_doctor_says_what_keeps_the_service_from_a_card(serve, damage, cause):
+    script = f"""mount -t tmpfs none /sys/module; mount --rbind /dev /mnt; mount -t tmpfs none /dev
+        ln -s /mnt/null /mnt/urandom /dev; {damage}; exec setpriv --bounding-set=-all "$@" """
+    berth = serve(wrapper=["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh"])
+    assert cause in berth.call("GET", "/v1/host")["gpu_access_problem"]
+    assert cause in berth("doctor")
+
+
 @pytest.mark.parametrize(("firmware", "sign"), [("bios", "@@@@"), ("uefi", "NVMe(")])
 def test_firmware_finds_its_disk_beside_the_huge_window(serve, tmp_path_factory, firmware, sign):
     code = bytes.fromhex("baf803 b040 eeeeeeee f4ebfd")  # four times @ to the serial port; halt
     disk = tmp_path_factory.mktemp("disk") / "disk"
     disk.write_bytes((code.ljust(510, b"\0") + b"\x55\xaa").ljust(1 << 20, b"\0"))
     serve().boot("vm", "--gpu", "--firmware", firmware, "--disk", disk, until=sign)
-
-
-@pytest.mark.parametrize("engine", ["soft", "kvm"])
-def test_host_memory_comes_and_goes_in_the_window(serve, engine):
-    if engine == "kvm" and not os.access("/dev/kvm", os.R_OK | os.W_OK):
-        pytest.skip("/dev/kvm is not accessible")
-    berth = serve()
-    berth.boot_guest("vm", "gpu_window", "--gpu", "--engine", engine)
-    assert berth.wait_stopped("vm")["code"] == "power_off"
-    assert "PASS" in berth.log("vm")

@@ -167,6 +167,14 @@ def test_installing_upgrading_and_rebooting_under_systemd(berth, linux_guest, de
     assert shell(f"ls -l /proc/{worker}/fd | grep -c io_uring") == "1"  # the disk's; not libuv's
     assert "may not build" in shell("berth image build debian 2>&1 || true")
 
+    # No NVIDIA driver was loaded when the service started. Only nvidia-uvm has no fixed number.
+    shell("mknod -m 666 /dev/nvidiactl c 195 255")
+    assert "may be missing" not in shell("berth doctor")
+    shell("mknod -m 666 /dev/nvidia-uvm c 234 0")
+    assert "device policy forbids /dev/nvidia-uvm" in shell("berth doctor")
+    assert "modprobe@drm.service" in shell("systemctl show berthd -p After")
+    assert "modprobe@" not in shell("systemctl --failed")
+
     shell("echo 'listen = 127.0.0.1' >>/etc/berth/berthd.conf; dpkg -i berth_*.deb >&2")
     assert f'"pid": {worker},' in shell("berth show vm --json")
     remote = "BERTH_TOKEN=$(berth token create t) BERTH_CA=$BERTH_STATE/certificate.pem"

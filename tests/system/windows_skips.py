@@ -19,6 +19,7 @@ REASONS = {
         "test_clones.py::test_the_manuals_commands_work",
         "test_confinement.py*",
         "test_environment.py*",
+        "test_gpu_choice.py::test_doctor_says_what_keeps_*",
         "test_manual.py*",
         "test_package.py*",
         "test_runners.py*",
@@ -100,7 +101,11 @@ REASONS = {
         "test_disks.py::test_discard_frees_*",
         "test_shares_calls.py::test_space_is_allocated_*",
     ],
-    "it is for the kvm engine": ["*[[]kvm*", "test_engines.py::test_auto_takes_kvm_*"],
+    "it is for the kvm engine": [
+        "*[[]kvm*",
+        "test_engines.py::test_auto_takes_kvm_*",
+        "test_gpu_window.py::*kvm*",
+    ],
     "it needs a network namespace": ["test_cloud_init.py::test_cold_clones_*"],
     "it injects faults by preloading a library for Linux": [
         "test_host_trouble.py::test_setting_the_clock_*",

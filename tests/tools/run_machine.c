@@ -14,7 +14,7 @@
 static const char usage[] =
     "run_machine --kernel FILE [--initrd FILE] [--append TEXT] [--engine NAME] [--cpus N]\n"
     "  [--firmware FILE [--variables FILE | --display-rom FILE]]    instead of a kernel\n"
-    "  [--memory MIB] [--cpu-features NAME=on|off,...] [--reboot] [--counters]\n"
+    "  [--memory MIB] [--cpu-features NAME=on|off,...] [--reboot] [--counters] [--gpu]\n"
     "  [--disk FILE[,nvme|scsi|sata][,readonly][,cache][,cdrom][,snapshot]]...\n"
     "  [--timeout SECONDS] [--until TEXT]    end after that long, or once the guest prints TEXT\n"
     "  [--save PREFIX] [--restore PREFIX]    PREFIX.state and PREFIX.memory; saves at that end\n"
@@ -310,17 +310,29 @@ static void disk_add(struct machine_config *config, char *text)
 static void options_parse(struct run *run, int count, char **arguments)
 {
     static const struct option options[] = {
-        {"kernel", 1, 0, 'k'},         {"initrd", 1, 0, 'i'},
-        {"append", 1, 0, 'a'},         {"engine", 1, 0, 'e'},
-        {"cpus", 1, 0, 'c'},           {"memory", 1, 0, 'm'},
-        {"cpu-features", 1, 0, 'f'},   {"reboot", 0, 0, 'b'},
-        {"counters", 0, 0, 'n'},       {"disk", 1, 0, 'd'},
-        {"timeout", 1, 0, 't'},        {"until", 1, 0, 'u'},
-        {"save", 1, 0, 's'},           {"restore", 1, 0, 'r'},
-        {"new-generation", 0, 0, 'g'}, {"cycle", 1, 0, 'y'},
-        {"firmware", 1, 0, 'F'},       {"variables", 1, 0, 'V'},
-        {"display-rom", 1, 0, 'D'},    {"cycles", 1, 0, 'Y'},
-        {"live", 0, 0, 'L'},           {0},
+        {"kernel", 1, 0, 'k'},
+        {"initrd", 1, 0, 'i'},
+        {"append", 1, 0, 'a'},
+        {"engine", 1, 0, 'e'},
+        {"cpus", 1, 0, 'c'},
+        {"memory", 1, 0, 'm'},
+        {"cpu-features", 1, 0, 'f'},
+        {"reboot", 0, 0, 'b'},
+        {"counters", 0, 0, 'n'},
+        {"disk", 1, 0, 'd'},
+        {"timeout", 1, 0, 't'},
+        {"until", 1, 0, 'u'},
+        {"save", 1, 0, 's'},
+        {"restore", 1, 0, 'r'},
+        {"new-generation", 0, 0, 'g'},
+        {"cycle", 1, 0, 'y'},
+        {"firmware", 1, 0, 'F'},
+        {"variables", 1, 0, 'V'},
+        {"display-rom", 1, 0, 'D'},
+        {"cycles", 1, 0, 'Y'},
+        {"live", 0, 0, 'L'},
+        {"gpu", 0, 0, 'G'},
+        {0},
     };
     struct machine_config *config = &run->config;
     for (int option; (option = getopt_long(count, arguments, "", options, NULL)) != -1;) {
@@ -337,6 +349,7 @@ static void options_parse(struct run *run, int count, char **arguments)
         case 'f': snprintf(config->cpu_features, sizeof config->cpu_features, "%s", optarg); break;
         case 'b': config->stop_on_reboot = false; break;
         case 'n': run->counters = true; break;
+        case 'G': config->gpu.enabled = true; break;
         case 'd': disk_add(config, optarg); break;
         case 't': run->timeout_ms = (unsigned)(strtod(optarg, NULL) * 1000); break;
         case 'u': run->until = optarg; break;

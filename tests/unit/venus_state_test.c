@@ -26,9 +26,11 @@ static uint8_t *save(struct gpu_renderer *renderer, size_t *size)
 }
 
 /* The guest goes on with a new renderer, whose card has the same memory. */
-static void migrate(struct venus_guest *guest)
+static void migrate_to(struct venus_guest *guest, unsigned window_limits)
 {
     struct gpu_renderer *next = venus_renderer(SCENE_MEMORY_LIMIT);
+    next->adapter.window_limits = window_limits;
+    next->adapter.imports = gpu_card_imports(next->adapter.card, window_limits);
     size_t size;
     uint8_t *bytes = save(guest->renderer, &size);
     next->adapter.memory = guest->renderer->adapter.memory;
@@ -37,6 +39,11 @@ static void migrate(struct venus_guest *guest)
     free(bytes);
     gpu_renderer_destroy(guest->renderer);
     gpu_renderer_resume(guest->renderer = next);
+}
+
+static void migrate(struct venus_guest *guest)
+{
+    migrate_to(guest, 0);
 }
 
 static void words_check(struct venus_guest *guest, uint32_t expected)
@@ -175,6 +182,37 @@ static void images_queries_and_uncached_memory_are_kept(void **state)
     gpu_blob_destroy(guest->renderer, 5);
 }
 
+static bool is_imported(const struct venus_guest *guest, uint64_t memory)
+{
+    const struct gpu_context *context = gpu_table_find(&guest->renderer->contexts, guest->context);
+    const struct gpu_allocation *allocation = gpu_table_find(&context->mappable, memory);
+    return allocation->is_imported;
+}
+
+static void buffers_and_images_move_into_our_own_pages_and_out(void **state)
+{
+    struct venus_guest *guest = *state;
+    VkBufferImageCopy region = {0, 0, 0, {VK_IMAGE_ASPECT_COLOR_BIT, 0, 0, 1}, {0}, {8, 8, 1}};
+    for (unsigned round = 1; round <= 2; round++) {
+        venus_scene_record(guest, 3);
+        venus_scene_run(guest);
+        venus_scene_begin(guest);
+        POST(guest, cmd_copy_buffer_to_image, ID(COMMANDS), ID(BUFFER), ID(IMAGE), 0, 1, &region);
+        POST(guest, end_command_buffer, 0, ID(COMMANDS));
+        venus_scene_run(guest);
+        memset(venus_scene_words(guest), 0, sizeof(uint32_t[8][8]));
+
+        migrate_to(guest, round == 1 ? WINDOW_NEEDS_COUNTED_PAGES : 0);
+        assert_int_equal(is_imported(guest, MEMORY), round == 1);
+        assert_int_equal(is_imported(guest, IMAGE_MEMORY), round == 1);
+        venus_scene_begin(guest);
+        POST(guest, cmd_copy_image_to_buffer, ID(COMMANDS), ID(IMAGE), 0, ID(BUFFER), 1, &region);
+        POST(guest, end_command_buffer, 0, ID(COMMANDS));
+        venus_scene_run(guest);
+        words_check(guest, 3 * round);
+    }
+}
+
 static void what_is_stale_failed_or_dead_stays_so(void **state)
 {
     struct venus_guest *guest = *state;
@@ -261,6 +299,7 @@ int main(void)
         VENUS_TEST(commands_in_the_ring_and_on_the_gpu_run_exactly_once),
         VENUS_TEST(work_that_waits_for_the_guest_is_saved_waiting),
         VENUS_TEST(images_queries_and_uncached_memory_are_kept),
+        VENUS_TEST(buffers_and_images_move_into_our_own_pages_and_out),
         VENUS_TEST(what_is_stale_failed_or_dead_stays_so),
         VENUS_TEST(another_driver_or_too_little_memory_is_refused_by_name),
         VENUS_TEST(a_changed_state_loads_or_is_refused),

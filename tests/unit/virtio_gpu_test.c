@@ -18,7 +18,7 @@ static void device_create(struct rig *rig)
 {
     struct pci_card *card = &rig->driver.card;
     card->device =
-        virtio_gpu_create(card->board, card->bus, PCI_CARD_SLOT, "", 0, &(struct error){0});
+        virtio_gpu_create(card->board, card->bus, PCI_CARD_SLOT, "", 0, 0, &(struct error){0});
 }
 
 static void offer(struct rig *rig, const void *bytes, size_t size)

@@ -7,8 +7,6 @@
 /* Four pages that Intel CPUs without unrestricted guests need, below the firmware's flash. */
 #define IDENTITY_MAP_ADDRESS 0xfeffc000u
 
-enum { SLOT_ZAP_ALL = 1 << 7, IGNORE_GUEST_PAT = 1 << 9 }; /* quirks */
-
 bool kvm_check(int result, const char *what, struct error *error)
 {
     return result >= 0 ||
@@ -78,10 +76,12 @@ static bool quirk_disable(struct kvm *kvm, uint64_t quirk)
 static void quirks_disable(struct kvm *kvm)
 {
     /* Deleting a slot otherwise drops the mappings of all slots. It takes Linux 6.12. */
-    quirk_disable(kvm, SLOT_ZAP_ALL);
+    quirk_disable(kvm, KVM_QUIRK_SLOT_ZAP_ALL);
     /* Intel hosts otherwise cache a GPU's memory whatever the guest asks for. It takes Linux 6.16.
+     * Other VMs keep the quirk, as some Xeons are slow at a frame buffer that is mapped uncached.
      */
-    quirk_disable(kvm, IGNORE_GUEST_PAT);
+    if (kvm->config.has_window)
+        quirk_disable(kvm, KVM_QUIRK_IGNORE_GUEST_PAT);
 }
 
 static bool exits_choose(struct kvm *kvm, struct error *error)
@@ -155,6 +155,7 @@ static bool populate(struct kvm *kvm, struct error *error)
     kvm->device = device_open(error);
     if (kvm->device < 0 || !kvm_cpuid_check(kvm, error) || !vm_create(kvm, error))
         return false;
+    kvm->can_prefault = kvm_can_prefault(kvm);
     kvm->run_size = host_kvm_call(kvm->device, KVM_GET_VCPU_MMAP_SIZE, NULL);
     for (unsigned index = 0; index < kvm->config.cpus; index++)
         if (!cpu_create(kvm, index, error))
@@ -222,6 +223,7 @@ const struct engine_ops kvm_engine = {
     .name = "kvm",
     .probe = probe,
     .limit_features = kvm_limit_features,
+    .window_limits = kvm_window_limits,
     .create = create,
     .destroy = destroy,
     .map = kvm_map,

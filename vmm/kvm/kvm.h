@@ -8,6 +8,7 @@
 #include "vmm/x86/cpuid.h"
 
 enum { KVM_IOAPIC_PINS = 24, KVM_SLOTS = 8192, KVM_CPUID_ENTRIES = 256 };
+enum { KVM_QUIRK_SLOT_ZAP_ALL = 1 << 7, KVM_QUIRK_IGNORE_GUEST_PAT = 1 << 9 };
 
 enum kvm_counter {
     KVM_COUNT_PORT,
@@ -50,6 +51,8 @@ struct kvm {
     uv_mutex_t lock;                     /* for the slots and routes */
     struct engine_slot slots[KVM_SLOTS]; /* a free one has no size */
     uint64_t *written[KVM_SLOTS];        /* see vmm/memory/own_writes.h */
+    uint64_t unfaulted[KVM_SLOTS]; /* bytes at a window's start that are yet to be prefaulted */
+    bool can_prefault, has_unfaulted;
     struct engine_msi routes[KVM_IOAPIC_PINS];
 
     struct doorbells doorbells;
@@ -87,11 +90,19 @@ uint8_t *kvm_ram_for_writing(struct kvm *kvm, uint64_t physical);
 /* Within one page. False if no slot takes the access. */
 bool kvm_memory_copy(struct kvm *kvm, uint64_t physical, void *data, unsigned size, bool write);
 
+/* window.c */
+unsigned kvm_window_limits(void);
+bool kvm_can_prefault(const struct kvm *kvm);
+void kvm_window_mapped(struct kvm *kvm, unsigned number);       /* needs the lock */
+bool kvm_window_prefault(struct kvm *kvm, struct kvm_cpu *cpu); /* a step; false if none is left */
+void kvm_window_explain_fault(struct kvm *kvm, struct error *error);
+
 /* finish.c: false if Berth does not know the instruction either. */
 bool kvm_finish_instruction(struct kvm *kvm, struct kvm_cpu *cpu);
 
 /* run.c */
 enum engine_stop kvm_run_cpu(struct engine *engine, unsigned index, struct error *error);
+void kvm_cpu_interrupt(struct kvm_cpu *cpu); /* out of the guest, but not out of kvm_run_cpu() */
 void kvm_kick(struct engine *engine, unsigned index);
 void kvm_set_pic_output(struct engine *engine, bool level);
 

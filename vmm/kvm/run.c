@@ -5,7 +5,7 @@
 #include "vmm/kvm/kvm.h"
 
 /* The flag covers a thread that is about to enter the guest, the signal one that is inside. */
-static void cpu_interrupt(struct kvm_cpu *cpu)
+void kvm_cpu_interrupt(struct kvm_cpu *cpu)
 {
     __atomic_store_n(&cpu->run->immediate_exit, 1, __ATOMIC_SEQ_CST);
     int thread = __atomic_load_n(&cpu->thread, __ATOMIC_SEQ_CST);
@@ -17,14 +17,14 @@ void kvm_kick(struct engine *engine, unsigned index)
 {
     struct kvm_cpu *cpu = &kvm_of(engine)->cpus[index];
     __atomic_store_n(&cpu->kicked, true, __ATOMIC_SEQ_CST);
-    cpu_interrupt(cpu);
+    kvm_cpu_interrupt(cpu);
 }
 
 void kvm_set_pic_output(struct engine *engine, bool level)
 {
     struct kvm *kvm = kvm_of(engine);
     if (!__atomic_exchange_n(&kvm->pic_output, level, __ATOMIC_SEQ_CST) && level)
-        cpu_interrupt(&kvm->cpus[0]);
+        kvm_cpu_interrupt(&kvm->cpus[0]);
 }
 
 /* KVM_INTERRUPT would park the vector where no call reads it back, and a save would lose it. */
@@ -153,6 +153,8 @@ static bool serve_exit(struct kvm *kvm, struct kvm_cpu *cpu)
 static enum engine_stop run_until_stopped(struct kvm *kvm, struct kvm_cpu *cpu, struct error *error)
 {
     for (;;) {
+        while (!__atomic_load_n(&cpu->kicked, __ATOMIC_SEQ_CST) && kvm_window_prefault(kvm, cpu))
+            continue;
         if (cpu == &kvm->cpus[0])
             pic_deliver(kvm, cpu);
         int result = host_kvm_call(cpu->file, KVM_RUN, NULL);
@@ -162,6 +164,8 @@ static enum engine_stop run_until_stopped(struct kvm *kvm, struct kvm_cpu *cpu, 
             if (__atomic_exchange_n(&cpu->kicked, false, __ATOMIC_SEQ_CST))
                 return ENGINE_KICKED;
         } else if (!kvm_check(result, "run a vCPU", error)) {
+            if (result == UV_EFAULT)
+                kvm_window_explain_fault(kvm, error);
             return ENGINE_FAILED;
         } else if (cpu->run->exit_reason == KVM_EXIT_SHUTDOWN) {
             return ENGINE_TRIPLE_FAULT;

@@ -53,6 +53,8 @@ bool kvm_map(struct engine *engine, const struct engine_slot *slot, struct error
     while (number < KVM_SLOTS && kvm->slots[number].size)
         number++;
     int result = slot_add(kvm, number, slot);
+    if (result >= 0 && slot->window)
+        kvm_window_mapped(kvm, number);
     uv_mutex_unlock(&kvm->lock);
     return kvm_check(result, "map guest memory", error);
 }

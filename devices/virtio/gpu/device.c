@@ -184,7 +184,8 @@ static const struct virtio_type gpu_type = {
 };
 
 struct device *virtio_gpu_create(struct board *board, struct pci_bus *bus, unsigned slot,
-                                 const char *choice, uint64_t memory_limit, struct error *error)
+                                 const char *choice, uint64_t memory_limit, unsigned window_limits,
+                                 struct error *error)
 {
     struct gpu *gpu = calloc(1, sizeof *gpu);
     error_set(error, ERR_OUT_OF_RESOURCES, "the host is out of resources for a GPU");
@@ -195,7 +196,7 @@ struct device *virtio_gpu_create(struct board *board, struct pci_bus *bus, unsig
     gpu->paused = true;
     gpu->work = host_event_create();
     gpu->has_thread = gpu->work && !uv_thread_create(&gpu->thread, gpu_run, gpu);
-    struct gpu_renderer_setup setup = {choice, memory_limit, gpu_wake, gpu};
+    struct gpu_renderer_setup setup = {choice, memory_limit, window_limits, gpu_wake, gpu};
     if (!gpu->has_thread || !(gpu->renderer = gpu_renderer_create(&setup, error)) ||
         !(gpu->virtio = virtio_create(board, bus, slot, &gpu_type, gpu, error))) {
         gpu_destroy(gpu);

@@ -1,11 +1,15 @@
 /* A Vulkan driver that passes lavapipe off as a discrete card, and loses the device on request:
  * once the file BERTH_TEST_CARD_FUSE exists, a submission is taken but never runs, and what follows
- * fails. */
+ * fails.
+ *
+ * With a VkDriverId in BERTH_TEST_CARD_DRIVER it also has the memory types of a discrete card.
+ * BERTH_TEST_CARD_LACKS may then name "import", and "ram" or "vram", whose pointers fault. */
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <vulkan/vulkan_core.h>
 
@@ -16,7 +20,10 @@ static _Atomic VkDevice newest;
 #define HOOKS(X) \
     X(GetDeviceProcAddr) X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) \
     X(CreateDevice) X(DestroyDevice) X(QueueSubmit) X(WaitForFences) X(GetFenceStatus) \
-    X(WaitSemaphores) X(GetSemaphoreCounterValue) X(DeviceWaitIdle)
+    X(WaitSemaphores) X(GetSemaphoreCounterValue) X(DeviceWaitIdle) \
+    X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceMemoryProperties2) \
+    X(EnumerateDeviceExtensionProperties) X(GetBufferMemoryRequirements) \
+    X(GetMemoryHostPointerPropertiesEXT) X(AllocateMemory) X(MapMemory)
 // clang-format on
 #define DECLARE(name) static PFN_vk##name real_##name;
 HOOKS(DECLARE)
@@ -24,6 +31,18 @@ HOOKS(DECLARE)
 static void *lavapipe(const char *name)
 {
     return dlsym(dlopen("libvulkan_lvp.so", RTLD_NOW), name);
+}
+
+static const char *driver(void)
+{
+    return getenv("BERTH_TEST_CARD_DRIVER");
+}
+
+static bool lacks(const char *word)
+{
+    const char *words = getenv("BERTH_TEST_CARD_LACKS") ?: "";
+    const char *found = strstr(words, word);
+    return found && (found == words || found[-1] == ' ');
 }
 
 static void disguise(VkPhysicalDeviceProperties *properties)
@@ -44,6 +63,88 @@ static void our_GetPhysicalDeviceProperties2(VkPhysicalDevice card,
 {
     real_GetPhysicalDeviceProperties2(card, properties);
     disguise(&properties->properties);
+    for (VkBaseOutStructure *next = properties->pNext; next && driver(); next = next->pNext)
+        if (next->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES)
+            ((VkPhysicalDeviceDriverProperties *)next)->driverID = atoi(driver());
+}
+
+enum { VRAM, UNCACHED_RAM, MAPPABLE_VRAM, CACHED_RAM, TYPES };
+
+static void types_disguise(VkPhysicalDeviceMemoryProperties *memory)
+{
+    enum {
+        LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+        MAPPABLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
+    };
+    const VkMemoryType types[TYPES] = {
+        {LOCAL}, {MAPPABLE}, {LOCAL | MAPPABLE}, {MAPPABLE | VK_MEMORY_PROPERTY_HOST_CACHED_BIT}};
+    if (!driver())
+        return;
+    memory->memoryTypeCount = TYPES;
+    memcpy(memory->memoryTypes, types, sizeof types);
+}
+
+static void our_GetPhysicalDeviceMemoryProperties(VkPhysicalDevice card,
+                                                  VkPhysicalDeviceMemoryProperties *memory)
+{
+    real_GetPhysicalDeviceMemoryProperties(card, memory);
+    types_disguise(memory);
+}
+
+static void our_GetPhysicalDeviceMemoryProperties2(VkPhysicalDevice card,
+                                                   VkPhysicalDeviceMemoryProperties2 *memory)
+{
+    real_GetPhysicalDeviceMemoryProperties2(card, memory);
+    types_disguise(&memory->memoryProperties);
+}
+
+static VkResult our_EnumerateDeviceExtensionProperties(VkPhysicalDevice card, const char *layer,
+                                                       uint32_t *count, VkExtensionProperties *list)
+{
+    VkResult result = real_EnumerateDeviceExtensionProperties(card, layer, count, list);
+    for (uint32_t i = 0; list && lacks("import") && i < *count; i++)
+        if (strcmp(list[i].extensionName, VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME) == 0)
+            list[i].extensionName[0] = '?';
+    return result;
+}
+
+static void our_GetBufferMemoryRequirements(VkDevice device, VkBuffer buffer,
+                                            VkMemoryRequirements *needs)
+{
+    real_GetBufferMemoryRequirements(device, buffer, needs);
+    if (driver())
+        needs->memoryTypeBits = (1 << TYPES) - 1;
+}
+
+static VkResult our_GetMemoryHostPointerPropertiesEXT(VkDevice device,
+                                                      VkExternalMemoryHandleTypeFlagBits type,
+                                                      const void *pointer,
+                                                      VkMemoryHostPointerPropertiesEXT *found)
+{
+    VkResult result = real_GetMemoryHostPointerPropertiesEXT(device, type, pointer, found);
+    if (driver())
+        found->memoryTypeBits = 1 << CACHED_RAM;
+    return result;
+}
+
+static _Thread_local VkMemoryAllocateInfo last_allocation; /* which Berth maps at once */
+
+static VkResult our_AllocateMemory(VkDevice device, const VkMemoryAllocateInfo *info,
+                                   const VkAllocationCallbacks *allocator, VkDeviceMemory *memory)
+{
+    VkMemoryAllocateInfo plain = last_allocation = *info;
+    plain.memoryTypeIndex = 0;
+    return real_AllocateMemory(device, &plain, allocator, memory);
+}
+
+static VkResult our_MapMemory(VkDevice device, VkDeviceMemory memory, VkDeviceSize offset,
+                              VkDeviceSize size, VkMemoryMapFlags flags, void **bytes)
+{
+    VkResult result = real_MapMemory(device, memory, offset, size, flags, bytes);
+    if (lacks(last_allocation.memoryTypeIndex == MAPPABLE_VRAM ? "vram" : "ram"))
+        *bytes = mmap(NULL, last_allocation.allocationSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
+                      -1, 0);
+    return result;
 }
 
 static VkResult our_CreateDevice(VkPhysicalDevice card, const VkDeviceCreateInfo *info,
