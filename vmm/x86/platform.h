@@ -55,6 +55,7 @@ struct x86_platform {
     struct x86_clock anchor; /* what kvmclock's records count from */
     uint64_t scale, offset;  /* of the machine's TSC; the scale is zero while it is paused */
     uint32_t host_khz;
+    uint32_t oversleep_us; /* how late the host's timers are at best; 0 until it is measured */
 
     /* A halted vCPU keeps its own time. This thread alerts the running ones. */
     uv_thread_t alarm_thread;
@@ -161,6 +162,9 @@ void x86_vcpu_set_alarm(struct x86_vcpu *vcpu, uint64_t deadline);
 uint64_t x86_platform_host_ns(const struct x86_platform *platform, uint64_t deadline, uint64_t now);
 
 /* platform_halt.c */
+
+/* Takes a few of the host's shortest sleeps. For the alarm thread, as it starts. */
+void x86_platform_measure_oversleep(struct x86_platform *platform);
 
 /* Waits for an alert or the APIC's timer, or perhaps not quite so long. */
 void x86_vcpu_halt(struct x86_vcpu *vcpu);

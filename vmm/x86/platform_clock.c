@@ -40,10 +40,15 @@ void x86_platform_run_alarms(void *argument)
 {
     struct x86_platform *platform = argument;
     host_thread_want_precise_timers();
-    while (!__atomic_load_n(&platform->ending, __ATOMIC_ACQUIRE)) {
+    x86_platform_measure_oversleep(platform);
+    for (uint64_t before = 0, now; !__atomic_load_n(&platform->ending, __ATOMIC_ACQUIRE);
+         before = now) {
         /* Any alarm that is set during the scan then signals us. */
         __atomic_store_n(&platform->next_alarm, X86_APIC_NEVER, __ATOMIC_SEQ_CST);
-        uint64_t now = x86_platform_tsc(platform), next = ring_alarms(platform, now);
+        now = x86_platform_tsc(platform);
+        /* A host that has slept may restart its TSC lower. Every alarm then rings, so that its
+         * vCPU can put the clock right. */
+        uint64_t next = ring_alarms(platform, now < before ? X86_APIC_NEVER - 1 : now);
         __atomic_store_n(&platform->next_alarm, next, __ATOMIC_SEQ_CST);
         host_event_wait(platform->alarms_changed, x86_platform_host_ns(platform, next, now));
     }

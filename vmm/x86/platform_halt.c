@@ -3,20 +3,41 @@
 
 /* A halted vCPU spins for a while if that would have saved its last few sleeps. It also wakes
  * early for its timer, by as much as the host tends to oversleep, and spins for the rest. */
-enum { FIRST_POLL_US = 10, LONGEST_POLL_US = 200, EARLIEST_WAKE_US = 100, CROWDED_US = 500 };
+enum { FIRST_POLL_US = 10, LONGEST_POLL_US = 200 };
+
+/* These two suit a host with fine timers, and grow with the oversleep that is measured. Timers
+ * coarser than the last are not worth the spinning. */
+enum { EARLIEST_WAKE_US = 100, CROWDED_US = 500, WORST_OVERSLEEP_US = 1000 };
+
+/* The least of several, as a crowded host only adds to it. The first sleep does not count: it may
+ * begin just before the tick of a coarse timer, whereas the others begin just after one. */
+void x86_platform_measure_oversleep(struct x86_platform *platform)
+{
+    enum { SLEEPS = 5, SLEEP_NS = 20000 };
+    uint64_t least = WORST_OVERSLEEP_US;
+    for (unsigned i = 0; i < SLEEPS; i++) {
+        uint64_t end = uv_hrtime() + SLEEP_NS;
+        if (host_event_wait(platform->alarms_changed, end))
+            return; /* which only the platform's end does this early */
+        uint64_t late = (uv_hrtime() - end) / 1000;
+        least = i > 0 && late < least ? late : least;
+    }
+    __atomic_store_n(&platform->oversleep_us, least, __ATOMIC_RELAXED);
+}
 
 static uint64_t ticks(const struct x86_vcpu *vcpu, unsigned microseconds)
 {
     return (uint64_t)vcpu->platform->anchor.tsc_khz * microseconds / 1000;
 }
 
-/* Returns whether the halt is over. */
-static bool spin_until(struct x86_vcpu *vcpu, uint64_t end, uint64_t deadline)
+/* Returns whether the halt is over. Here and below, a TSC that is less than at the halt's `start`
+ * has restarted after the host's sleep, and the engine must hear of that. */
+static bool spin_until(struct x86_vcpu *vcpu, uint64_t start, uint64_t end, uint64_t deadline)
 {
     vcpu->counters.halt_polls++;
     for (uint64_t now;
          !vcpu->platform->ops->is_alerted(vcpu) && (now = x86_vcpu_tsc(vcpu)) < deadline;) {
-        if (now >= end)
+        if (now >= end || now < start)
             return false;
         __builtin_ia32_pause();
     }
@@ -25,14 +46,14 @@ static bool spin_until(struct x86_vcpu *vcpu, uint64_t end, uint64_t deadline)
 }
 
 /* Returns false if the time ran out. */
-static bool sleep_until(struct x86_vcpu *vcpu, uint64_t end)
+static bool sleep_until(struct x86_vcpu *vcpu, uint64_t start, uint64_t end)
 {
     vcpu->platform->ops->before_sleep(vcpu);
     x86_vcpu_set_alarm(vcpu, X86_APIC_NEVER);
     __atomic_store_n(&vcpu->sleeping, true, __ATOMIC_SEQ_CST);
-    bool woken =
-        vcpu->platform->ops->is_alerted(vcpu) ||
-        host_event_wait(vcpu->wake, x86_platform_host_ns(vcpu->platform, end, x86_vcpu_tsc(vcpu)));
+    uint64_t now = x86_vcpu_tsc(vcpu);
+    bool woken = vcpu->platform->ops->is_alerted(vcpu) || now < start ||
+                 host_event_wait(vcpu->wake, x86_platform_host_ns(vcpu->platform, end, now));
     __atomic_store_n(&vcpu->sleeping, false, __ATOMIC_RELAXED);
     return woken;
 }
@@ -51,11 +72,14 @@ static void adapt_polling(struct x86_vcpu *vcpu, uint64_t halted_ticks)
  * spinning only makes scarcer. */
 static void adapt_waking(struct x86_vcpu *vcpu, uint64_t now, uint64_t deadline)
 {
-    uint64_t step = ticks(vcpu, 1), *margin = &vcpu->oversleep_ticks;
+    unsigned usual = __atomic_load_n(&vcpu->platform->oversleep_us, __ATOMIC_RELAXED);
+    unsigned earliest = usual > EARLIEST_WAKE_US ? usual : EARLIEST_WAKE_US;
+    unsigned crowded = 3 * usual > CROWDED_US ? 3 * usual : CROWDED_US;
+    uint64_t step = ticks(vcpu, earliest / EARLIEST_WAKE_US), *margin = &vcpu->oversleep_ticks;
     bool late = now > deadline;
-    if (late && now - deadline > ticks(vcpu, CROWDED_US))
+    if (late && now - deadline > ticks(vcpu, crowded))
         *margin /= 2;
-    else if (late && *margin < ticks(vcpu, EARLIEST_WAKE_US))
+    else if (late && *margin < ticks(vcpu, earliest))
         *margin += 3 * step;
     else if (!late && *margin >= step)
         *margin -= step;
@@ -66,15 +90,15 @@ void x86_vcpu_halt(struct x86_vcpu *vcpu)
     uint64_t start = x86_vcpu_tsc(vcpu), deadline = x86_apic_deadline(vcpu->apic);
     vcpu->counters.halts++;
     if (!x86_model_has(vcpu->x86.model, X86_FEATURE_HALT_POLLING)) {
-        sleep_until(vcpu, deadline);
+        sleep_until(vcpu, start, deadline);
         return;
     }
     bool timer_is_near = deadline <= start + vcpu->oversleep_ticks + vcpu->halt_poll_ticks;
     if ((timer_is_near || vcpu->halt_poll_ticks) &&
-        spin_until(vcpu, timer_is_near ? deadline : start + vcpu->halt_poll_ticks, deadline))
+        spin_until(vcpu, start, timer_is_near ? deadline : start + vcpu->halt_poll_ticks, deadline))
         return;
-    bool woken =
-        sleep_until(vcpu, deadline == X86_APIC_NEVER ? deadline : deadline - vcpu->oversleep_ticks);
+    bool woken = sleep_until(
+        vcpu, start, deadline == X86_APIC_NEVER ? deadline : deadline - vcpu->oversleep_ticks);
     uint64_t now = x86_vcpu_tsc(vcpu);
     adapt_polling(vcpu, now - start);
     if (!woken)
