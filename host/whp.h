@@ -21,7 +21,8 @@
     X(UnmapGpaRange) X(QueryGpaRangeDirtyBitmap) X(CreateVirtualProcessor) \
     X(DeleteVirtualProcessor) X(RunVirtualProcessor) X(CancelRunVirtualProcessor) \
     X(GetVirtualProcessorRegisters) X(SetVirtualProcessorRegisters) X(GetVirtualProcessorState) \
-    X(SetVirtualProcessorState) X(CreateNotificationPort) X(DeleteNotificationPort)
+    X(SetVirtualProcessorState) X(CreateNotificationPort) X(DeleteNotificationPort) \
+    X(AdviseGpaRange)
 // clang-format on
 
 struct host_whp {
@@ -31,6 +32,9 @@ struct host_whp {
 };
 
 bool host_whp_load(struct host_whp *api, struct error *error);
+
+/* How many bytes from `start` on, up to `most`, are alike in being a view of a file or not. */
+uint64_t host_whp_region(const uint8_t *start, uint64_t most, bool *is_view);
 
 /* Events that one thread waits for. */
 enum { HOST_WHP_BELLS = MAXIMUM_WAIT_OBJECTS };

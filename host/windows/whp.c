@@ -21,6 +21,14 @@ bool host_whp_load(struct host_whp *api, struct error *error)
                      missing);
 }
 
+uint64_t host_whp_region(const uint8_t *start, uint64_t most, bool *is_view)
+{
+    MEMORY_BASIC_INFORMATION region;
+    bool known = VirtualQuery(start, &region, sizeof region);
+    *is_view = !known || region.Type == MEM_MAPPED;
+    return known && region.RegionSize < most ? region.RegionSize : most;
+}
+
 bool host_whp_bells_open(struct host_whp_bells *bells, struct error *error)
 {
     for (unsigned i = 0; i < HOST_WHP_BELLS; i++) {

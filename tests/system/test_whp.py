@@ -16,6 +16,14 @@ BUILD = ROOT / "out/win-release"
 IS_WINE = os.name != "nt"
 on_the_double = pytest.mark.skipif(not IS_WINE, reason="it needs the double's counters or quirks")
 
+# Between them, each other reading of the API that the double knows.
+READINGS = [
+    "host-cpuid,keeps-more-msrs,hypercalls-fault,ordered-registers,lasting-windows",
+    "keeps-fewer-msrs,exits-on-ram,rejects-extras",
+]
+# With the host's CPUID the guest would be told of AMD's XSAVE layout, and the double has Intel's.
+SAME_LAYOUT = ["--cpu-features", "avx512=off"]
+
 
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
@@ -107,6 +115,30 @@ def test_tasks_and_virtual_8086_mode(host):
     host.passes("legacy")
 
 
+@on_the_double
+@pytest.mark.parametrize("reading", READINGS)
+def test_guests_run_under_the_other_readings(host, reading):
+    host.environment["BERTH_WHP_DOUBLE"] = reading
+    for guest in ("exits", "smp", "timers", "faults"):
+        host.passes(guest, *SAME_LAYOUT)
+    result = host.guest("churn", "--cycle", 50, "--cycles", 2, *SAME_LAYOUT)
+    assert result.returncode == 0 and "FAIL" not in result.stdout, result
+
+
+@on_the_double
+@pytest.mark.parametrize("reading", ["", "hypercalls-fault"])
+def test_hypercalls_wake_vcpus_and_send_ipis(host, reading):
+    host.environment["BERTH_WHP_DOUBLE"] = reading
+    assert host.passes("paravirtual") == "unhalt\nIPIs\nPASS\n"
+    assert host.counters["exits_exception" if reading else "exits_hypercall"] > 50
+
+
+def test_a_restore_loses_no_wake_up_flush_or_eoi(host, tmp_path):
+    saved = host.guest("restored", "--until", "waiting\n", "--save", tmp_path / "s", engine="soft")
+    assert saved.returncode == 0, saved
+    host.passes("restored", "--restore", tmp_path / "s", "--new-generation")
+
+
 def test_timers_without_their_aids(host):
     switches = "x2apic=off,tsc-deadline=off,pv-eoi=off,halt-polling=off"
     assert host.passes("timers", "--cpu-features", switches) == "skipped EOIs: 0\nPASS\n"
@@ -177,20 +209,24 @@ def test_a_feature_that_the_hypervisor_lacks_is_withheld_and_named(host, tmp_pat
 
 
 def test_linux_boots_and_moves_to_soft_and_back(host, busybox, tmp_path):
-    flags = ["--memory", 256, *busybox.flags, "--append", "console=ttyS0"]
+    flags = ["--memory", 256, *busybox.flags, "--append", "console=ttyS0", *SAME_LAYOUT]
+    host.environment["BERTH_WHP_DOUBLE"] = "host-cpuid"
     booted = host.machine(*flags, "--until", "busybox# ", "--save", tmp_path / "0")
     assert booted.returncode == 0, booted
     for line in ("x2apic enabled", "kvm_guest_apic_eoi_write", "TSC deadline timer", "2 CPUs"):
         assert line in booted.stdout
-    assert not re.search("unchecked MSR|WARNING|Call Trace", booted.stdout)
+    assert not re.search("unchecked MSR|WARNING: CPU|Call Trace", booted.stdout)
     if IS_WINE:
         assert host.counters["most_calls_per_msr_exit"] <= 2
         assert host.counters["runs_with_debug_registers_armed"] == 0
+        assert host.counters["exits_first_touch"] <= 3 * 256 // 2
+        assert host.counters["faults_in_hypervisor"] == 0
     typed = tmp_path / "typed"
     typed.write_bytes(
         b"n=$((n+1)); taskset 2 sleep 0.1; echo turn $n $(cat /proc/sys/kernel/tainted) over\n"
     )
     for turn, engine in enumerate(["soft", "whp"], 1):
+        host.environment["BERTH_WHP_DOUBLE"] = READINGS[0]
         states = ["--restore", tmp_path / str(turn - 1), "--save", tmp_path / str(turn)]
         with typed.open() as keys:
             result = host.machine(

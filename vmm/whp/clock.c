@@ -28,11 +28,13 @@ static void copy_correct(struct whp_cpu *cpu)
                      __ATOMIC_RELAXED);
 }
 
-/* A scaled TSC drifts from its copy, and a host that has slept may have moved either. */
+/* A scaled TSC drifts from its copy, and a host that has slept may have moved either. A host's TSC
+ * that has restarted lower makes the difference wrap, and so counts as a long time. */
 void whp_clock_keep_in_step(struct whp_cpu *cpu)
 {
-    if (__builtin_ia32_rdtsc() - cpu->tsc_checked >
-        (uint64_t)cpu->whp->platform.host_khz * MS_BETWEEN_CHECKS)
+    uint64_t elapsed = __builtin_ia32_rdtsc() - cpu->tsc_checked;
+    bool is_being_set = cpu->cache.forced & WHP_ONE(WHP_TSC);
+    if (elapsed > (uint64_t)cpu->whp->platform.host_khz * MS_BETWEEN_CHECKS && !is_being_set)
         copy_correct(cpu);
 }
 

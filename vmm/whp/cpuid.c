@@ -5,6 +5,7 @@
 #include "vmm/x86/cpuid.h"
 
 enum { EAX, EBX, ECX, EDX };
+#define EXTENDED_LEAF 0x80000000u
 
 /* mingw-w64 10 has no names for these two of the XSAVE features. */
 enum { AVX_IFMA_BIT = 31, AVX_NE_CONVERT_BIT = 32 };
@@ -111,7 +112,51 @@ static bool model_check(const struct whp *whp, struct error *error)
     return x86_model_check_words(model, offered, "the Windows hypervisor on this host", error);
 }
 
-bool whp_features_set(struct whp *whp, struct error *error)
+/* Any other leaf within the model's range is the same on every vCPU, at all times. */
+static bool is_constant(const struct x86_model *model, uint32_t leaf)
+{
+    uint32_t first = leaf & EXTENDED_LEAF, out[4];
+    x86_model_cpuid(model, 0, &(struct x86_registers){0}, 0, first, 0, out);
+    return leaf <= out[EAX] && leaf != 1 && leaf != 0xb && leaf != 0xd;
+}
+
+/* The mask leaves the bits about speculation to the hypervisor. */
+static WHV_X64_CPUID_RESULT2 result_of(const struct x86_model *model, uint32_t leaf,
+                                       uint32_t subleaf)
+{
+    static const uint32_t zeros[4];
+    uint32_t out[4], mask[4] = {UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX};
+    x86_model_cpuid(model, 0, &(struct x86_registers){0}, 0, leaf, subleaf, out);
+    x86_cpuid_take_speculation_bits(leaf, subleaf, zeros, out);
+    x86_cpuid_take_speculation_bits(leaf, subleaf, zeros, mask);
+    return (WHV_X64_CPUID_RESULT2){.Function = leaf,
+                                   .Index = subleaf,
+                                   .Output = {out[EAX], out[EBX], out[ECX], out[EDX]},
+                                   .Mask = {mask[EAX], mask[EBX], mask[ECX], mask[EDX]}};
+}
+
+/* A C library asks dozens of times as each program starts. These answers cost no exit. */
+static bool results_register(struct whp *whp)
+{
+    enum { LEAVES = 0x40, SUBLEAVES = 6 };
+    WHV_X64_CPUID_RESULT2 results[2 * (LEAVES + SUBLEAVES)];
+    unsigned count = 0;
+    for (uint32_t i = 0; i < 2 * LEAVES; i++) {
+        uint32_t leaf = i < LEAVES ? i : EXTENDED_LEAF + i - LEAVES;
+        bool has_subleaves = leaf == 4 || leaf == 7;
+        if (!is_constant(whp->config.model, leaf))
+            continue;
+        for (uint32_t subleaf = 0; subleaf < (has_subleaves ? SUBLEAVES : 1); subleaf++) {
+            results[count] = result_of(whp->config.model, leaf, subleaf);
+            results[count++].Flags = has_subleaves ? WHvX64CpuidResult2FlagSubleafSpecific : 0;
+        }
+    }
+    return SUCCEEDED(whp->api.SetPartitionProperty(whp->partition,
+                                                   WHvPartitionPropertyCodeCpuidResultList2,
+                                                   results, count * sizeof *results));
+}
+
+static bool answers_arrange(struct whp *whp, struct error *error)
 {
     /* The model's leaves, and those that kernels look at without asking how many there are. */
     static const UINT32 leaves[] = {
@@ -119,6 +164,20 @@ bool whp_features_set(struct whp *whp, struct error *error)
         7,          0xa,        0xb,        0xd,        0x40000000, 0x40000001, 0x40000010,
         0x80000000, 0x80000001, 0x80000002, 0x80000003, 0x80000004, 0x80000005, 0x80000006,
         0x80000007, 0x80000008, 0x8000000a, 0x8000001f, 0x80000021};
+    UINT32 exits[sizeof leaves / sizeof *leaves];
+    unsigned count = 0;
+    bool has_results = whp->has_extras && results_register(whp);
+    for (size_t i = 0; i < sizeof leaves / sizeof *leaves; i++)
+        if (!has_results || !is_constant(whp->config.model, leaves[i]))
+            exits[count++] = leaves[i];
+    return whp_check(whp->api.SetPartitionProperty(whp->partition,
+                                                   WHvPartitionPropertyCodeCpuidExitList, exits,
+                                                   count * sizeof *exits),
+                     "report CPUID", error);
+}
+
+bool whp_features_set(struct whp *whp, struct error *error)
+{
     WHV_CAPABILITY offered;
     whp_capability(&whp->api, WHvCapabilityCodeProcessorFeaturesBanks, &offered);
     /* The deadline timer is Berth's, and only an exit may move the TSC. */
@@ -130,10 +189,7 @@ bool whp_features_set(struct whp *whp, struct error *error)
                                                    WHvPartitionPropertyCodeProcessorFeaturesBanks,
                                                    banks, sizeof *banks),
                      "give a VM its CPU's features", error) &&
-           whp_check(whp->api.SetPartitionProperty(whp->partition,
-                                                   WHvPartitionPropertyCodeCpuidExitList, leaves,
-                                                   sizeof leaves),
-                     "report CPUID", error);
+           answers_arrange(whp, error);
 }
 
 /* The guest's XSAVE is the host's own instruction, and only the hypervisor knows XCR0 for free. */

@@ -159,7 +159,7 @@ void whp_emulate_string(struct x86_cpu *x86)
         decode_given(cpu, &insn, access->InstructionBytes, access->InstructionByteCount));
 }
 
-static void finish_software_interrupt(struct x86_cpu *x86)
+void whp_emulate_instruction(struct x86_cpu *x86)
 {
     struct x86_insn insn;
     finish_in_full(whp_cpu_of(x86), &insn, false);
@@ -182,5 +182,5 @@ void whp_emulate_delivery(struct whp_cpu *cpu)
             x86, (struct x86_event){event.vector, event.is_exception ? X86_FAULT : X86_INTERRUPT,
                                     event.error_code});
     else
-        whp_run_step(cpu, finish_software_interrupt);
+        whp_run_step(cpu, whp_emulate_instruction);
 }

@@ -19,7 +19,7 @@ static void destroy(struct engine *engine)
     x86_platform_destroy(&whp->platform);
     whp_partition_close(whp);
     for (unsigned i = 0; i < whp->slot_count; i++)
-        free(whp->slots[i].written);
+        whp_slot_free(&whp->slots[i]);
     free(whp->xsave);
     uv_mutex_destroy(&whp->xsave_lock);
     uv_rwlock_destroy(&whp->slots_lock);
@@ -43,6 +43,7 @@ static struct engine *create(const struct engine_config *config, struct error *e
     }
     whp->engine.ops = &whp_engine;
     whp->config = *config;
+    whp->has_extras = !(config->fallbacks & ENGINE_NO_EXTRAS);
     uv_rwlock_init(&whp->slots_lock);
     uv_mutex_init(&whp->xsave_lock);
     whp->platform.ops = &whp_platform_ops;

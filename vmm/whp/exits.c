@@ -2,7 +2,8 @@
 #include "vmm/whp/whp.h"
 #include "vmm/x86/debug.h"
 
-enum { MSR_INSN_LENGTH = 2, HYPERCALL_LENGTH = 3, WRMSR = 0x30, RDMSR = 0x32 };
+enum { MSR_INSN_LENGTH = 2, WRMSR = 0x30, RDMSR = 0x32 };
+enum { HYPERCALL_LENGTH = 3, VMCALL = 0xc1, VMMCALL = 0xd9 };
 
 static bool is_64_bit(const struct whp_cpu *cpu)
 {
@@ -107,18 +108,63 @@ static void serve_msr(struct x86_cpu *x86)
                cpu->exit.VpContext.InstructionLength);
 }
 
-/* The only exception that exits is #GP, which may be for an MSR that Berth has. */
+/* The emulator refuses one from outside ring 0. */
+static void hypercall_run(struct whp_cpu *cpu)
+{
+    struct x86_cpu *x86 = &cpu->vcpu.x86;
+    unsigned size = is_64_bit(cpu) ? 8 : 4;
+    if (cpu->exit.VpContext.ExecutionState.Cpl > 0) {
+        whp_emulate_instruction(x86);
+        return;
+    }
+    whp_fetch(cpu, WHP_RANGE(WHP_GPR + X86_RAX, WHP_GPR + X86_RBX) | WHP_ONE(WHP_GPR + X86_RSI));
+    x86_set_gpr(x86, X86_RAX, x86_vcpu_hypercall(x86, size), size);
+    skip(cpu, HYPERCALL_LENGTH);
+}
+
+static void serve_hypercall(struct x86_cpu *x86)
+{
+    struct whp_cpu *cpu = whp_cpu_of(x86);
+    const WHV_HYPERCALL_CONTEXT *call = &cpu->exit.Hypercall;
+    supply_gpr(cpu, X86_RAX, call->Rax);
+    supply_gpr(cpu, X86_RBX, call->Rbx);
+    supply_gpr(cpu, X86_RCX, call->Rcx);
+    supply_gpr(cpu, X86_RDX, call->Rdx);
+    supply_gpr(cpu, X86_RSI, call->Rsi);
+    hypercall_run(cpu);
+}
+
+/* The first bytes of the instruction that raised an exception, or NULL. */
+static const uint8_t *faulting_code(struct whp_cpu *cpu, uint8_t *room, unsigned size)
+{
+    const WHV_VP_EXCEPTION_CONTEXT *fault = &cpu->exit.VpException;
+    if (fault->InstructionByteCount >= size)
+        return fault->InstructionBytes;
+    return whp_peek_code(cpu, room, size) ? room : NULL;
+}
+
+/* The hypervisor may not know a hypercall for one, and the CPU does not know the other vendor's. */
+static void serve_invalid_opcode(struct x86_cpu *x86)
+{
+    uint8_t fetched[HYPERCALL_LENGTH];
+    const uint8_t *bytes = faulting_code(whp_cpu_of(x86), fetched, sizeof fetched);
+    x86_require(x86,
+                bytes && bytes[0] == 0x0f && bytes[1] == 0x01 &&
+                    (bytes[2] == VMCALL || bytes[2] == VMMCALL),
+                X86_VECTOR_UD, 0);
+    hypercall_run(whp_cpu_of(x86));
+}
+
+/* A #GP may be for an MSR that Berth has. */
 static void serve_protection_fault(struct x86_cpu *x86)
 {
     struct whp_cpu *cpu = whp_cpu_of(x86);
     const WHV_VP_EXCEPTION_CONTEXT *fault = &cpu->exit.VpException;
-    const uint8_t *bytes = fault->InstructionBytes;
     uint8_t fetched[MSR_INSN_LENGTH];
     uint64_t constant;
     if (cpu->exit.VpContext.ExecutionState.Cpl > 0)
         x86_raise(x86, X86_VECTOR_GP, fault->ErrorCode);
-    if (fault->InstructionByteCount < MSR_INSN_LENGTH)
-        bytes = whp_peek_code(cpu, fetched, sizeof fetched) ? fetched : NULL;
+    const uint8_t *bytes = faulting_code(cpu, fetched, sizeof fetched);
     x86_require(x86, bytes && bytes[0] == 0x0f && (bytes[1] == WRMSR || bytes[1] == RDMSR),
                 X86_VECTOR_GP, fault->ErrorCode);
     whp_fetch(cpu, WHP_RANGE(WHP_GPR + X86_RAX, WHP_GPR + X86_RDX));
@@ -144,20 +190,6 @@ static void serve_cpuid(struct x86_cpu *x86)
     skip(cpu, cpu->exit.VpContext.InstructionLength);
 }
 
-static void serve_hypercall(struct x86_cpu *x86)
-{
-    struct whp_cpu *cpu = whp_cpu_of(x86);
-    const WHV_HYPERCALL_CONTEXT *call = &cpu->exit.Hypercall;
-    unsigned size = is_64_bit(cpu) ? 8 : 4;
-    supply_gpr(cpu, X86_RAX, call->Rax);
-    supply_gpr(cpu, X86_RBX, call->Rbx);
-    supply_gpr(cpu, X86_RCX, call->Rcx);
-    supply_gpr(cpu, X86_RDX, call->Rdx);
-    supply_gpr(cpu, X86_RSI, call->Rsi);
-    x86_set_gpr(x86, X86_RAX, x86_vcpu_hypercall(x86, size), size);
-    skip(cpu, HYPERCALL_LENGTH);
-}
-
 static void fail(struct whp_cpu *cpu)
 {
     const WHV_RUN_VP_EXIT_CONTEXT *exit = &cpu->exit;
@@ -180,30 +212,59 @@ static void serve_unless_delivering(struct whp_cpu *cpu, void (*step)(struct x86
         whp_run_step(cpu, step);
 }
 
+/* The guest has done nothing wrong, so an instruction that the emulator lacks stops the VM. */
+static void serve_stuck_fault(struct whp_cpu *cpu)
+{
+    const WHV_MEMORY_ACCESS_CONTEXT *access = &cpu->exit.MemoryAccess;
+    if (access->AccessInfo.AccessType != WHvMemoryAccessExecute) {
+        cpu->exception_pending = false;
+        serve_unless_delivering(cpu, whp_emulate_memory);
+        if (!cpu->exception_pending || cpu->exception.Vector != X86_VECTOR_UD)
+            return;
+        cpu->exception.EventPending = cpu->exception_pending = false;
+    }
+    cpu->failed = true;
+    error_set(&cpu->failure, ERR_ENGINE_FAILED,
+              "the Windows hypervisor would not back the guest's memory at %#llx; the host may be "
+              "out of memory",
+              access->Gpa);
+}
+
+static void serve_memory(struct whp_cpu *cpu)
+{
+    switch (whp_fault_resolve(cpu)) {
+    case WHP_NO_FAULT: serve_unless_delivering(cpu, whp_emulate_memory); break;
+    case WHP_FAULT_RESOLVED: return;
+    case WHP_FAULT_STUCK: serve_stuck_fault(cpu); break;
+    }
+    cpu->fault.count = 0;
+}
+
 void whp_serve_exit(struct whp_cpu *cpu)
 {
-    switch (cpu->exit.ExitReason) {
+    WHV_RUN_VP_EXIT_REASON reason = cpu->exit.ExitReason;
+    if (reason != WHvRunVpExitReasonMemoryAccess && reason != WHvRunVpExitReasonCanceled)
+        cpu->fault.count = 0;
+    switch (reason) {
     case WHvRunVpExitReasonX64MsrAccess: whp_run_step(cpu, serve_msr); break;
     case WHvRunVpExitReasonX64Cpuid: whp_run_step(cpu, serve_cpuid); break;
     case WHvRunVpExitReasonHypercall: whp_run_step(cpu, serve_hypercall); break;
-    case WHvRunVpExitReasonMemoryAccess: serve_unless_delivering(cpu, whp_emulate_memory); break;
+    case WHvRunVpExitReasonMemoryAccess: serve_memory(cpu); break;
     case WHvRunVpExitReasonX64IoPortAccess:
         whp_run_step(cpu,
                      cpu->exit.IoPortAccess.AccessInfo.StringOp ? whp_emulate_string : serve_port);
         break;
     case WHvRunVpExitReasonException:
         cpu->counters.exits_exception++;
-        serve_unless_delivering(cpu, serve_protection_fault);
+        serve_unless_delivering(cpu, cpu->exit.VpException.ExceptionType == X86_VECTOR_UD
+                                         ? serve_invalid_opcode
+                                         : serve_protection_fault);
         break;
     case WHvRunVpExitReasonX64Halt: /* RIP has moved on */
         end_shadow(cpu);
         cpu->vcpu.x86.activity = X86_HALTED;
-        whp_clock_keep_in_step(cpu);
         break;
-    case WHvRunVpExitReasonCanceled:
-        cpu->counters.exits_kick++;
-        whp_clock_keep_in_step(cpu);
-        break;
+    case WHvRunVpExitReasonCanceled: cpu->counters.exits_kick++; break;
     case WHvRunVpExitReasonX64InterruptWindow: cpu->counters.exits_interrupt_window++; break;
     case WHvRunVpExitReasonUnrecoverableException: cpu->triple_faulted = true; break;
     default: fail(cpu);

@@ -46,22 +46,33 @@ static bool exits_choose(struct whp *whp, struct error *error)
 {
     WHV_CAPABILITY offered;
     whp_capability(&whp->api, WHvCapabilityCodeExtendedVmExits, &offered);
-    WHV_EXTENDED_VM_EXITS exits = {.X64CpuidExit = 1,
-                                   .X64MsrExit = 1,
-                                   .ExceptionExit = 1,
-                                   .HypercallExit = offered.ExtendedVmExits.HypercallExit};
+    whp->exits = (WHV_EXTENDED_VM_EXITS){.X64CpuidExit = 1, .X64MsrExit = 1, .ExceptionExit = 1};
+    if (whp->has_extras) {
+        whp->exits.HypercallExit = offered.ExtendedVmExits.HypercallExit;
+        whp->exits.GpaAccessFaultExit = offered.ExtendedVmExits.GpaAccessFaultExit;
+    }
     WHV_X64_MSR_EXIT_BITMAP msrs = {.UnhandledMsrs = 1, .TscMsrWrite = 1, .ApicBaseMsrWrite = 1};
 
     /* Without its APIC, the hypervisor faults on some MSRs instead of calling them unhandled.
      * Naming the deadline's makes it quick where that works, and the exit for #GP catches the rest.
-     */
+     * The exit for #UD does the same for hypercalls. */
     WHV_MSR_ACTION_ENTRY deadline = {X86_MSR_TSC_DEADLINE, WHvMsrActionExit, WHvMsrActionExit, 0};
-    UINT64 exceptions = 1 << WHvX64ExceptionTypeGeneralProtectionFault;
-    if (!whp_check(PROPERTY_SET(whp, ExtendedVmExits, exits), "report exits", error) ||
+    UINT64 exceptions = 1 << X86_VECTOR_GP | 1 << X86_VECTOR_UD;
+    if (!whp_check(PROPERTY_SET(whp, ExtendedVmExits, whp->exits), "report exits", error) ||
         !whp_check(PROPERTY_SET(whp, X64MsrExitBitmap, msrs), "report MSRs", error))
         return false;
-    PROPERTY_SET(whp, MsrActionList, deadline);
-    return whp_check(PROPERTY_SET(whp, ExceptionExitBitmap, exceptions), "report #GP", error);
+    if (whp->has_extras)
+        PROPERTY_SET(whp, MsrActionList, deadline);
+    return whp_check(PROPERTY_SET(whp, ExceptionExitBitmap, exceptions), "report exceptions",
+                     error);
+}
+
+void whp_fault_exits_stop(struct whp *whp)
+{
+    const WHV_EXTENDED_VM_EXITS faults = {.GpaAccessFaultExit = 1};
+    UINT64 before = __atomic_fetch_and(&whp->exits.AsUINT64, ~faults.AsUINT64, __ATOMIC_RELAXED);
+    if (before & faults.AsUINT64)
+        PROPERTY_SET(whp, ExtendedVmExits, (UINT64){before & ~faults.AsUINT64});
 }
 
 static bool frequency_set(struct whp *whp, uint32_t tsc_khz, struct error *error)
@@ -88,18 +99,49 @@ static void optional_registers_find(struct whp *whp)
     }
 }
 
+static bool set_up(struct whp *whp, uint32_t tsc_khz, struct error *error)
+{
+    WHV_X64_LOCAL_APIC_EMULATION_MODE no_apic = WHvX64LocalApicEmulationModeNone;
+    if (!whp_check(whp->api.CreatePartition(&whp->partition), "create a partition", error))
+        return false;
+    if (!whp_check(PROPERTY_SET(whp, ProcessorCount, (UINT32){whp->config.cpus}),
+                   "take that many vCPUs", error))
+        return false;
+    if (!whp_check(PROPERTY_SET(whp, LocalApicEmulationMode, no_apic), "leave the APIC to Berth",
+                   error))
+        return false;
+    if (!exits_choose(whp, error))
+        return false;
+    if (!whp_features_set(whp, error))
+        return false;
+    if (!frequency_set(whp, tsc_khz, error))
+        return false;
+    return whp_check(whp->api.SetupPartition(whp->partition), "set up a partition", error);
+}
+
+/* The hypervisor may take a property and only later refuse the partition, without saying why. */
+static bool set_up_as_allowed(struct whp *whp, uint32_t tsc_khz, struct error *error)
+{
+    if (set_up(whp, tsc_khz, error))
+        return true;
+    if (!whp->has_extras)
+        return false;
+    struct error refusal = *error;
+    whp_partition_close(whp);
+    whp->has_extras = false;
+    if (!set_up(whp, tsc_khz, error))
+        return false;
+    error_log(&refusal, "the whp engine does without its extras");
+    return true;
+}
+
 bool whp_partition_open(struct whp *whp, uint32_t tsc_khz, struct error *error)
 {
     const struct host_whp *api = &whp->api;
-    WHV_X64_LOCAL_APIC_EMULATION_MODE no_apic = WHvX64LocalApicEmulationModeNone;
-    if (!whp_check(api->CreatePartition(&whp->partition), "create a partition", error) ||
-        !whp_check(PROPERTY_SET(whp, ProcessorCount, (UINT32){whp->config.cpus}),
-                   "take that many vCPUs", error) ||
-        !whp_check(PROPERTY_SET(whp, LocalApicEmulationMode, no_apic), "leave the APIC to Berth",
-                   error) ||
-        !exits_choose(whp, error) || !whp_features_set(whp, error) ||
-        !frequency_set(whp, tsc_khz, error) ||
-        !whp_check(api->SetupPartition(whp->partition), "set up a partition", error))
+    WHV_CAPABILITY offered;
+    whp_capability(api, WHvCapabilityCodeFeatures, &offered);
+    whp->can_track = offered.Features.DirtyPageTracking;
+    if (!set_up_as_allowed(whp, tsc_khz, error))
         return false;
     for (; whp->processors < whp->config.cpus; whp->processors++)
         if (!whp_check(api->CreateVirtualProcessor(whp->partition, whp->processors, 0),

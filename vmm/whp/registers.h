@@ -65,7 +65,7 @@ struct whp_cache {
 
 struct whp_cpu;
 
-/* Each takes one call at the most. */
+/* Each takes one call at the most, unless the hypervisor refuses that. */
 void whp_fetch(struct whp_cpu *cpu, whp_registers wanted);
 void whp_flush(struct whp_cpu *cpu);
 

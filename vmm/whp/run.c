@@ -6,9 +6,11 @@
 static void alert(struct x86_vcpu *vcpu)
 {
     struct whp_cpu *cpu = whp_cpu_of(&vcpu->x86);
-    if (!__atomic_exchange_n(&cpu->alerted, true, __ATOMIC_SEQ_CST) &&
-        __atomic_load_n(&cpu->in_guest, __ATOMIC_SEQ_CST))
-        cpu->whp->api.CancelRunVirtualProcessor(cpu->whp->partition, vcpu->x86.index, 0);
+    if (__atomic_exchange_n(&cpu->alerted, true, __ATOMIC_SEQ_CST) ||
+        !__atomic_load_n(&cpu->in_guest, __ATOMIC_SEQ_CST))
+        return;
+    __atomic_add_fetch(&cpu->counters.cancel_calls, 1, __ATOMIC_RELAXED);
+    cpu->whp->api.CancelRunVirtualProcessor(cpu->whp->partition, vcpu->x86.index, 0);
 }
 
 static bool is_alerted(const struct x86_vcpu *vcpu)
@@ -80,6 +82,7 @@ static bool attend(struct whp_cpu *cpu)
         if (__atomic_load_n(&cpu->kicked, __ATOMIC_SEQ_CST) &&
             __atomic_exchange_n(&cpu->kicked, false, __ATOMIC_SEQ_CST))
             return false;
+        whp_clock_keep_in_step(cpu);
         whp_take_signals(cpu);
         offer_event(cpu);
         if (cpu->vcpu.x86.activity != X86_RUNNING) {
@@ -94,7 +97,22 @@ static bool attend(struct whp_cpu *cpu)
     }
 }
 
-/* Takes what comes with every exit. A window is taken to have lapsed, and is asked for again. */
+/* A request for a window may last one run, or until it fires. Writing it anew suits both. */
+static bool window_may_be_armed(const struct whp_cpu *cpu)
+{
+    unsigned asked = cpu->notifications.NmiNotification + cpu->notifications.InterruptNotification;
+    return asked > (cpu->exit.ExitReason == WHvRunVpExitReasonX64InterruptWindow);
+}
+
+/* The context may not tell of an exception that a cancel or a first touch has held up. */
+static bool may_hold_up_exception(const WHV_RUN_VP_EXIT_CONTEXT *exit)
+{
+    return exit->ExitReason == WHvRunVpExitReasonCanceled ||
+           (exit->ExitReason == WHvRunVpExitReasonMemoryAccess &&
+            !exit->MemoryAccess.AccessInfo.GpaUnmapped);
+}
+
+/* Takes what comes with every exit. */
 static void context_take(struct whp_cpu *cpu)
 {
     const WHV_VP_EXIT_CONTEXT *context = &cpu->exit.VpContext;
@@ -104,14 +122,15 @@ static void context_take(struct whp_cpu *cpu)
     x86->r.segment[X86_CS] = whp_segment(&context->Cs);
     x86->interrupt_shadow = context->ExecutionState.InterruptShadow;
     cpu->interruption_pending = context->ExecutionState.InterruptionPending;
-    /* The context may not tell of an exception that a cancel has held up. */
-    cpu->exception_pending &= cpu->exit.ExitReason == WHvRunVpExitReasonCanceled;
+    cpu->exception_pending &= may_hold_up_exception(&cpu->exit);
     /* CR8 lacks the task priority's low four bits, which only a change of CR8 may clear. */
     if (cpu->cr8 != context->Cr8)
         x86_apic_set_cr8(cpu->vcpu.apic, context->Cr8);
     cpu->cr8 = context->Cr8;
-    cpu->notifications.AsUINT64 = 0;
     cpu->cache.present = 0;
+    if (window_may_be_armed(cpu))
+        whp_overwrite(cpu, WHP_ONE(WHP_NOTIFICATIONS));
+    cpu->notifications.AsUINT64 = 0;
     whp_supply(cpu, WHP_ONE(WHP_RIP) | WHP_ONE(WHP_RFLAGS) | WHP_ONE(WHP_SEGMENT + X86_CS) |
                         WHP_RANGE(WHP_NOTIFICATIONS, WHP_APIC_BASE));
 }
@@ -130,6 +149,7 @@ static void enter(struct whp_cpu *cpu)
         return;
     cpu->counters.exits++;
     context_take(cpu);
+    whp_clock_keep_in_step(cpu);
     whp_serve_exit(cpu);
 }
 

@@ -116,7 +116,11 @@ bool whp_set_cpu(struct engine *engine, unsigned index, const struct x86_cpu_sta
     cpu->cache.present = 0;
     if (state->event.valid)
         whp_inject(cpu, state->event);
+    /* Long mode needs CR4 to be set first, and PCIDs need long mode. */
+    cpu->vcpu.x86.r.cr4 &= ~X86_CR4_PCIDE;
     whp_overwrite(cpu, WHP_ALWAYS_SAVED | (whp->optional & ~WHP_ONE(WHP_SPEC_CTRL)));
+    whp_flush(cpu);
+    cpu->vcpu.x86.r.cr4 = state->registers.cr4;
     whp_flush(cpu);
     whp_xsave_set(cpu, &state->xsave);
     if (whp_take_failure(cpu, error))

@@ -10,10 +10,17 @@
 
 enum { WHP_SLOTS = 16384 };
 
-#define WHP_COUNTERS(X)                                                                            \
-    X(exits)                                                                                       \
-    X(exits_cpuid)                                                                                 \
-    X(exits_exception) X(exits_interrupt_window) X(exits_kick) X(exits_emulated) X(register_calls)
+// clang-format off
+#define WHP_COUNTERS(X) \
+    X(exits) X(exits_cpuid) X(exits_exception) X(exits_interrupt_window) X(exits_kick) \
+    X(exits_emulated) X(exits_first_touch) X(register_calls) X(populate_calls) X(cancel_calls)
+// clang-format on
+
+/* The latest exit for mapped memory, and how often in a row it has come. */
+struct whp_last_fault {
+    uint64_t page, rip;
+    unsigned count;
+};
 
 struct whp_cpu {
     struct x86_vcpu vcpu; /* first */
@@ -34,6 +41,7 @@ struct whp_cpu {
 
     WHV_RUN_VP_EXIT_CONTEXT exit;
     bool page_known; /* the instruction in hand touches only the page that the exit names */
+    struct whp_last_fault fault;
     struct x86_form_cache forms;
     struct {
 #define WHP_COUNTER_FIELD(name) uint64_t name;
@@ -49,6 +57,8 @@ struct whp_cpu {
 struct whp_slot {
     struct engine_slot range;
     uint64_t *written; /* while writes are tracked; see vmm/memory/own_writes.h */
+    uint8_t *pieces;   /* what populate.c knows of each 2 MiB */
+    bool has_bitmap;   /* it is mapped with the hypervisor's dirty bitmap */
 };
 
 struct whp {
@@ -56,6 +66,9 @@ struct whp {
     struct engine_config config;
     struct host_whp api;
     WHV_PARTITION_HANDLE partition;
+    bool has_extras; /* it was set up with the properties that only add speed */
+    bool can_track;
+    WHV_EXTENDED_VM_EXITS exits;
     unsigned processors;    /* that the partition has */
     whp_registers optional; /* those beyond WHP_ALWAYS_SAVED that it has */
     uint8_t *xsave;         /* room for one processor's state, in the hypervisor's form */
@@ -95,6 +108,9 @@ bool whp_load(struct host_whp *api, struct error *error);
 bool whp_partition_open(struct whp *whp, uint32_t tsc_khz, struct error *error);
 void whp_partition_close(struct whp *whp);
 
+/* Leaves first touches to the hypervisor from now on. From any vCPU's thread. */
+void whp_fault_exits_stop(struct whp *whp);
+
 /* cpuid.c */
 void whp_limit_features(uint32_t *words);
 bool whp_features_set(struct whp *whp, struct error *error);
@@ -102,6 +118,8 @@ void whp_cpuid(const struct whp_cpu *cpu, const WHV_X64_CPUID_ACCESS_CONTEXT *ac
                uint32_t out[4]);
 
 /* memory.c */
+struct whp_slot *whp_slot_holding(struct whp *whp, uint64_t address); /* needs the lock */
+void whp_slot_free(struct whp_slot *slot);
 bool whp_map(struct engine *engine, const struct engine_slot *slot, struct error *error);
 void whp_unmap(struct engine *engine, uint64_t address);
 bool whp_map_again(struct whp *whp, struct error *error);
@@ -111,6 +129,16 @@ bool whp_collect_writes(struct engine *engine, uint64_t address, uint64_t *pages
 uint8_t *whp_ram(struct x86_vcpu *vcpu, uint64_t physical, bool write);
 /* Within one page. False if no slot takes the access. */
 bool whp_memory_copy(struct whp *whp, uint64_t physical, void *data, unsigned size, bool write);
+
+/* populate.c */
+enum whp_fault {
+    WHP_NO_FAULT,       /* the memory exit is for a device, or for a write to ROM */
+    WHP_FAULT_RESOLVED, /* the guest is to try again */
+    WHP_FAULT_STUCK,    /* it has tried too often */
+};
+
+uint8_t *whp_pieces_create(const struct engine_slot *range);
+enum whp_fault whp_fault_resolve(struct whp_cpu *cpu);
 
 /* clock.c */
 void whp_pause(struct engine *engine);
@@ -149,6 +177,8 @@ void whp_run_step(struct whp_cpu *cpu, void (*step)(struct x86_cpu *x86));
 extern const struct x86_cpu_ops whp_cpu_ops;
 void whp_emulate_memory(struct x86_cpu *x86);
 void whp_emulate_string(struct x86_cpu *x86);
+/* Whichever instruction is at RIP. */
+void whp_emulate_instruction(struct x86_cpu *x86);
 /* The bytes at RIP, or false if they are not in memory. */
 bool whp_peek_code(struct whp_cpu *cpu, uint8_t *bytes, unsigned size);
 /* Enters the handler of the pending interruption, which the hypervisor could not. */

@@ -48,6 +48,9 @@ struct x86_cpu_ops {
 
     /* The result of ring 0's VMCALL. It reads RAX, RBX, RCX, RDX and RSI, of `size` bytes each. */
     uint64_t (*hypercall)(struct x86_cpu *cpu, unsigned size);
+
+    /* Answers CPUID in the model's place. May be NULL. */
+    void (*cpuid)(struct x86_cpu *cpu, uint32_t out[4]);
 };
 
 enum x86_event_kind {

@@ -13,8 +13,11 @@ static void cpuid(struct x86_cpu *cpu)
 {
     uint64_t *gpr = cpu->r.gpr;
     uint32_t out[4];
-    x86_model_cpuid(cpu->model, cpu->index, &cpu->r, x86_read_msr(cpu, X86_MSR_APIC_BASE),
-                    gpr[X86_RAX], gpr[X86_RCX], out);
+    if (cpu->ops->cpuid)
+        cpu->ops->cpuid(cpu, out);
+    else
+        x86_model_cpuid(cpu->model, cpu->index, &cpu->r, x86_read_msr(cpu, X86_MSR_APIC_BASE),
+                        gpr[X86_RAX], gpr[X86_RCX], out);
     gpr[X86_RAX] = out[0];
     gpr[X86_RBX] = out[1];
     gpr[X86_RCX] = out[2];

@@ -22,6 +22,9 @@
 #define WHV_E_INVALID_VP_REGISTER_NAME ((HRESULT)0x80370309)
 #define VID_E_PARTITION_ALREADY_EXISTS ((HRESULT)0xc0370008)
 
+#define ADDRESS_WIDTH ((WHV_CAPABILITY_CODE)0x100a)
+
+enum { HYPER_V = 0x40000000 }; /* its first CPUID leaf, and its first MSR */
 enum { MAX_LISTED = 64, MAX_PORTS = 256, MAX_MAPPINGS = 16384, CODE_FRAMES = 1 << 22 };
 
 /* Memory above this many pages is always backed. */
@@ -33,8 +36,10 @@ enum { PAGED_FRAMES = 1 << 24 };
     X(absent) X(runs_nothing) X(crashes) X(drops_interrupts) X(drops_deadline_timer) \
     X(breaks_x2apic) X(drops_doorbells) X(rejects_extras) X(refuses_restricted_token) \
     X(refuses_tracking) X(loses_dirty_pages) X(refuses_views) X(stale_after_discard) \
-    X(refuses_advice) X(populates_nothing) X(exits_on_ram) \
-    X(no_msr_actions) X(no_tsc_scaling) X(no_aes) X(no_tracking)
+    X(refuses_advice) X(populates_nothing) X(narrow_addresses) \
+    X(no_msr_actions) X(no_cpuid_results) X(no_tsc_scaling) X(no_aes) X(no_tracking) \
+    X(host_cpuid) X(keeps_more_msrs) X(keeps_fewer_msrs) X(hypercalls_fault) \
+    X(ordered_registers) X(exits_on_ram) X(lasting_windows)
 // clang-format on
 
 struct quirks {
@@ -76,6 +81,7 @@ struct processor {
     struct x86_insn insn;         /* the last that went to the emulator */
     uint64_t shadowed_rip, store_rip;
     bool is_first_touch; /* the memory exit is for a page that is not backed */
+    bool backs_at_once;
     unsigned runs;
     unsigned calls, registers; /* since the last exit */
 };
@@ -101,6 +107,9 @@ struct partition {
     WHV_X64_MSR_EXIT_BITMAP msr_exits;
     UINT64 exception_exits, frequency;
     UINT32 cpuid_exits[MAX_LISTED], cpuid_exit_count;
+    WHV_X64_CPUID_RESULT2 cpuid_results[MAX_LISTED];
+    UINT32 cpuid_result_count;
+    WHV_PROCESSOR_FEATURES_BANKS features;
     WHV_MSR_ACTION_ENTRY msr_actions[MAX_LISTED];
     UINT32 msr_action_count;
 
@@ -160,6 +169,7 @@ void partition_resume_time(struct partition *partition);
 
 /* properties.c */
 uint64_t host_frequency(void);
+WHV_PROCESSOR_FEATURES_BANKS offered_features(void);
 
 /* memory.c */
 void memory_release(struct partition *partition);
@@ -170,7 +180,7 @@ const struct mapping *memory_find(const struct partition *partition, uint64_t ad
                                   uint64_t size);
 
 /* paging.c */
-bool paging_would_exit(struct partition *partition, uint64_t address, bool write);
+bool paging_would_exit(const struct processor *processor, uint64_t address, bool write);
 uint8_t *paging_touch(struct soft_cpu *cpu, uint64_t frame, bool write, uint8_t *host);
 void paging_forget(struct partition *partition, uint64_t address, uint64_t size);
 void paging_discard(struct partition *partition, const uint8_t *host, uint64_t size);
@@ -187,7 +197,19 @@ bool doorbell_ring(struct partition *partition, uint64_t address, uint64_t value
 void processor_attach(struct processor *processor);
 void processor_watch_windows(struct processor *processor);
 
+/* cpuid.c */
+void cpuid_answer(struct x86_cpu *x86, uint32_t out[4]);
+void cpuid_check(struct processor *processor, struct x86_cpu *x86); /* exits for a listed leaf */
+
+/* msrs.c */
+bool msrs_read(struct x86_cpu *x86, uint32_t msr, uint64_t *value);
+bool msrs_write(struct x86_cpu *x86, uint32_t msr, uint64_t value);
+/* Exits for an MSR that the emulator would otherwise serve itself. */
+void msrs_check(const struct partition *partition, struct x86_cpu *x86, bool write);
+
 /* intercepts.c */
+_Noreturn void intercepts_abandon(struct processor *processor, WHV_RUN_VP_EXIT_REASON reason,
+                                  unsigned length);
 void intercepts_install(struct x86_cpu_ops *ops);
 void intercepts_check_instruction(struct soft_cpu *cpu, const struct x86_insn *insn);
 void intercepts_check_fetch(struct soft_cpu *cpu, uint64_t frame, const uint8_t *bytes);

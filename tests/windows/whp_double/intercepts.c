@@ -5,10 +5,10 @@
 #include "vmm/x86/access.h"
 #include "vmm/x86/paging.h"
 
-enum { MSR_X2APIC_EOI = 0x80b, APIC_EOI = 0xb0, HYPER_V = 0x40000000 };
+enum { APIC_EOI = 0xb0 };
 
-static _Noreturn void abandon(struct processor *processor, WHV_RUN_VP_EXIT_REASON reason,
-                              unsigned length)
+_Noreturn void intercepts_abandon(struct processor *processor, WHV_RUN_VP_EXIT_REASON reason,
+                                  unsigned length)
 {
     struct x86_cpu *x86 = &processor->cpu->x86;
     processor->exit.ExitReason = reason;
@@ -44,18 +44,18 @@ static _Noreturn void exit_for_memory(struct x86_cpu *x86, uint64_t physical, bo
         access->InstructionByteCount = intercepts_fetch(x86, access->InstructionBytes);
     if (write && physical == (processor->apic_base & -X86_PAGE_SIZE) + APIC_EOI)
         COUNT(processor->partition, exits_eoi);
-    abandon(processor, WHvRunVpExitReasonMemoryAccess, 0);
+    intercepts_abandon(processor, WHvRunVpExitReasonMemoryAccess, 0);
 }
 
 static void exit_unless_backed(struct x86_cpu *x86, uint64_t physical, WHV_MEMORY_ACCESS_TYPE type)
 {
     struct processor *processor = processor_of(x86);
-    if (!paging_would_exit(processor->partition, physical, type == WHvMemoryAccessWrite))
+    if (!paging_would_exit(processor, physical, type == WHvMemoryAccessWrite))
         return;
     processor->exit.MemoryAccess.Gpa = physical;
     processor->exit.MemoryAccess.AccessInfo.AccessType = type;
     processor->is_first_touch = true;
-    abandon(processor, WHvRunVpExitReasonMemoryAccess, 0);
+    intercepts_abandon(processor, WHvRunVpExitReasonMemoryAccess, 0);
 }
 
 void intercepts_check_fetch(struct soft_cpu *cpu, uint64_t frame, const uint8_t *bytes)
@@ -133,7 +133,7 @@ static _Noreturn void exit_for_port(struct x86_cpu *x86, uint16_t port, unsigned
         x86_copy(&access->Ds, &r->segment[X86_DS], sizeof access->Ds);
         x86_copy(&access->Es, &r->segment[X86_ES], sizeof access->Es);
     }
-    abandon(processor, WHvRunVpExitReasonX64IoPortAccess, processor->insn.length);
+    intercepts_abandon(processor, WHvRunVpExitReasonX64IoPortAccess, processor->insn.length);
 }
 
 static uint32_t port_read(struct x86_cpu *x86, uint16_t port, unsigned size)
@@ -145,65 +145,6 @@ static void port_write(struct x86_cpu *x86, uint16_t port, unsigned size, uint32
 {
     (void)value;
     exit_for_port(x86, port, size, true);
-}
-
-/* Returns if the partition has not asked for that exit. */
-static void exit_for_msr(struct x86_cpu *x86, bool write, bool asked)
-{
-    struct processor *processor = processor_of(x86);
-    if (!asked || !processor->partition->exits.X64MsrExit)
-        return;
-    processor->exit.MsrAccess = (WHV_X64_MSR_ACCESS_CONTEXT){
-        {.IsWrite = write}, x86->r.gpr[X86_RCX], x86->r.gpr[X86_RAX], x86->r.gpr[X86_RDX]};
-    if (write && processor->exit.MsrAccess.MsrNumber == MSR_X2APIC_EOI)
-        COUNT(processor->partition, exits_eoi);
-    abandon(processor, WHvRunVpExitReasonX64MsrAccess, processor->insn.length);
-}
-
-/* Some MSRs never count as unhandled: the model answers for these, or else they fault. */
-static bool exit_if_unhandled(struct x86_cpu *x86, uint32_t msr, bool write)
-{
-    bool known = msr == 0x49 || msr == 0x8b || msr == 0xfe || msr == 0x10a || msr == 0x1d9 ||
-                 msr == X86_MSR_TSC_DEADLINE || msr >> 8 == HYPER_V >> 8;
-    exit_for_msr(x86, write, !known && processor_of(x86)->partition->msr_exits.UnhandledMsrs);
-    x86_require(x86, known, X86_VECTOR_GP, 0);
-    return false;
-}
-
-/* Such an MSR reads as zero and ignores writes. */
-static bool is_swallowed(const struct partition *partition, uint32_t msr)
-{
-    return (partition->quirks.drops_deadline_timer && msr == X86_MSR_TSC_DEADLINE) ||
-           (partition->quirks.breaks_x2apic && msr >> 8 == MSR_X2APIC_EOI >> 8);
-}
-
-static bool read_msr(struct x86_cpu *x86, uint32_t msr, uint64_t *value)
-{
-    const struct processor *processor = processor_of(x86);
-    *value = 0;
-    if (is_swallowed(processor->partition, msr))
-        return true;
-    exit_for_msr(x86, false, msr == X86_MSR_TSC && processor->partition->msr_exits.TscMsrRead);
-    *value = msr == X86_MSR_TSC ? x86->ops->tsc(x86) : processor->apic_base;
-    return msr == X86_MSR_TSC || msr == X86_MSR_APIC_BASE || exit_if_unhandled(x86, msr, false);
-}
-
-static bool write_msr(struct x86_cpu *x86, uint32_t msr, uint64_t value)
-{
-    struct processor *processor = processor_of(x86);
-    const WHV_X64_MSR_EXIT_BITMAP *exits = &processor->partition->msr_exits;
-    if (is_swallowed(processor->partition, msr))
-        return true;
-    if (msr != X86_MSR_TSC && msr != X86_MSR_APIC_BASE)
-        return exit_if_unhandled(x86, msr, true);
-    exit_for_msr(x86, true, msr == X86_MSR_TSC ? exits->TscMsrWrite : exits->ApicBaseMsrWrite);
-    if (msr == X86_MSR_TSC) {
-        x86->r.msr.tsc_adjust += value - x86->ops->tsc(x86);
-        x86_vcpu_update_clock(&processor->cpu->vcpu, false);
-    } else {
-        processor->apic_base = value;
-    }
-    return true;
 }
 
 static uint8_t read_cr8(struct x86_cpu *x86)
@@ -224,45 +165,19 @@ void intercepts_install(struct x86_cpu_ops *ops)
     ops->write_physical = write_physical;
     ops->port_read = port_read;
     ops->port_write = port_write;
-    ops->read_msr = read_msr;
-    ops->write_msr = write_msr;
+    ops->read_msr = msrs_read;
+    ops->write_msr = msrs_write;
     ops->read_cr8 = read_cr8;
     ops->write_cr8 = write_cr8;
-}
-
-static void check_cpuid(struct processor *processor, struct x86_cpu *x86)
-{
-    const struct partition *partition = processor->partition;
-    const uint64_t *gpr = x86->r.gpr;
-    uint32_t out[4] = {0}, leaf = gpr[X86_RAX];
-    for (unsigned i = 0; i < partition->cpuid_exit_count && partition->exits.X64CpuidExit; i++) {
-        if (partition->cpuid_exits[i] != leaf)
-            continue;
-        /* Every processor gets the first one's topology, and the hypervisor has no name. */
-        if (leaf >> 8 != HYPER_V >> 8)
-            x86_model_cpuid(x86->model, 0, &x86->r, processor->apic_base, leaf, gpr[X86_RCX], out);
-        processor->exit.CpuidAccess = (WHV_X64_CPUID_ACCESS_CONTEXT){
-            gpr[X86_RAX], gpr[X86_RCX], gpr[X86_RDX], gpr[X86_RBX], out[0], out[2], out[3], out[1]};
-        abandon(processor, WHvRunVpExitReasonX64Cpuid, processor->insn.length);
-    }
-}
-
-static void check_msr_actions(const struct partition *partition, struct x86_cpu *x86, bool write)
-{
-    for (unsigned i = 0; i < partition->msr_action_count && x86_cpl(x86) == 0; i++) {
-        const WHV_MSR_ACTION_ENTRY *entry = &partition->msr_actions[i];
-        exit_for_msr(x86, write,
-                     entry->Index == (uint32_t)x86->r.gpr[X86_RCX] &&
-                         !is_swallowed(partition, entry->Index) &&
-                         (write ? entry->WriteAction : entry->ReadAction) == WHvMsrActionExit);
-    }
+    ops->cpuid = cpuid_answer;
 }
 
 static void exit_for_hypercall(struct processor *processor, struct x86_cpu *x86)
 {
     const uint64_t *gpr = x86->r.gpr;
-    x86_require(x86, processor->partition->exits.HypercallExit && x86_cpl(x86) == 0, X86_VECTOR_UD,
-                0);
+    const struct partition *partition = processor->partition;
+    bool exits = partition->exits.HypercallExit && !partition->quirks.hypercalls_fault;
+    x86_require(x86, exits && x86_cpl(x86) == 0, X86_VECTOR_UD, 0);
     processor->exit.Hypercall = (WHV_HYPERCALL_CONTEXT){.Rax = gpr[X86_RAX],
                                                         .Rbx = gpr[X86_RBX],
                                                         .Rcx = gpr[X86_RCX],
@@ -270,7 +185,7 @@ static void exit_for_hypercall(struct processor *processor, struct x86_cpu *x86)
                                                         .R8 = gpr[8],
                                                         .Rsi = gpr[X86_RSI],
                                                         .Rdi = gpr[X86_RDI]};
-    abandon(processor, WHvRunVpExitReasonHypercall, processor->insn.length);
+    intercepts_abandon(processor, WHvRunVpExitReasonHypercall, processor->insn.length);
 }
 
 void intercepts_check_instruction(struct soft_cpu *cpu, const struct x86_insn *insn)
@@ -278,9 +193,9 @@ void intercepts_check_instruction(struct soft_cpu *cpu, const struct x86_insn *i
     struct processor *processor = processor_of(&cpu->x86);
     processor->insn = *insn;
     switch (insn->form.mnemonic) {
-    case ZYDIS_MNEMONIC_CPUID: check_cpuid(processor, &cpu->x86); break;
-    case ZYDIS_MNEMONIC_RDMSR: check_msr_actions(processor->partition, &cpu->x86, false); break;
-    case ZYDIS_MNEMONIC_WRMSR: check_msr_actions(processor->partition, &cpu->x86, true); break;
+    case ZYDIS_MNEMONIC_CPUID: cpuid_check(processor, &cpu->x86); break;
+    case ZYDIS_MNEMONIC_RDMSR: msrs_check(processor->partition, &cpu->x86, false); break;
+    case ZYDIS_MNEMONIC_WRMSR: msrs_check(processor->partition, &cpu->x86, true); break;
     case ZYDIS_MNEMONIC_VMCALL:
     case ZYDIS_MNEMONIC_VMMCALL: exit_for_hypercall(processor, &cpu->x86); break;
     default: break;

@@ -131,6 +131,10 @@ HRESULT WINAPI WHvMapGpaRange(WHV_PARTITION_HANDLE handle, VOID *host,
         return HRESULT_FROM_WIN32(ERROR_NOT_SUPPORTED);
     __atomic_add_fetch(&partition->counters.pages_mapped, size / X86_PAGE_SIZE, __ATOMIC_RELAXED);
     AcquireSRWLockExclusive(&partition->mappings_lock);
+    /* Mapping over a range does not turn its tracking on or off. */
+    const struct mapping *old = memory_find(partition, address, size);
+    if (old && !old->dirty == tracks)
+        flags ^= WHvMapGpaRangeFlagTrackDirtyPages;
     range_clear(partition, address, address + size);
     bool added = mapping_add(partition, (struct mapping){address, size, host, flags, NULL});
     ReleaseSRWLockExclusive(&partition->mappings_lock);

@@ -17,11 +17,13 @@ static uint8_t rights_for(bool write)
     return write ? READABLE | WRITABLE : READABLE;
 }
 
-bool paging_would_exit(struct partition *partition, uint64_t address, bool write)
+bool paging_would_exit(const struct processor *processor, uint64_t address, bool write)
 {
+    struct partition *partition = processor->partition;
     const uint8_t *state = state_of(partition, address);
-    return state && rights_for(write) & ~__atomic_load_n(state, __ATOMIC_RELAXED) &&
-           (partition->exits.GpaAccessFaultExit || partition->quirks.exits_on_ram);
+    return state && !processor->backs_at_once &&
+           rights_for(write) & ~__atomic_load_n(state, __ATOMIC_RELAXED) &&
+           (partition->exits.GpaAccessFaultExit || (write && partition->quirks.exits_on_ram));
 }
 
 /* Returns whether the page lacked the right. */
@@ -35,7 +37,7 @@ static bool page_back(struct partition *partition, uint64_t address, bool write)
 uint8_t *paging_touch(struct soft_cpu *cpu, uint64_t frame, bool write, uint8_t *host)
 {
     struct partition *partition = processor_of(&cpu->x86)->partition;
-    if (paging_would_exit(partition, frame, write))
+    if (paging_would_exit(processor_of(&cpu->x86), frame, write))
         return NULL;
     if (page_back(partition, frame, write))
         COUNT(partition, faults_in_hypervisor);

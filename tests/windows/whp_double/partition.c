@@ -27,6 +27,7 @@ HRESULT WINAPI WHvCreatePartition(WHV_PARTITION_HANDLE *handle)
     partition->magic = MAGIC;
     partition->frequency = host_frequency();
     partition->quirks = double_quirks();
+    partition->features = offered_features();
     process_watch_discards();
     *handle = partition;
     return S_OK;
@@ -35,13 +36,41 @@ HRESULT WINAPI WHvCreatePartition(WHV_PARTITION_HANDLE *handle)
 static bool has_extras(const struct partition *partition)
 {
     return partition->exits.HypercallExit || partition->exits.GpaAccessFaultExit ||
-           partition->msr_action_count;
+           partition->msr_action_count || partition->cpuid_result_count;
+}
+
+/* A feature that the client has left out of its banks is gone from the CPU. */
+static bool model_choose(struct partition *partition, struct error *error)
+{
+    const WHV_PROCESSOR_FEATURES *chosen = &partition->features.Bank0;
+    const struct x86_switch all[] = {
+        {"x2apic", false},
+        {"tsc-deadline", false},
+        {"kvmclock", false},
+        {"pv-eoi", false},
+        {"aes", chosen->AesSupport},
+        {"pclmul", chosen->PclmulqdqSupport},
+        {"sha", chosen->ShaSupport},
+        {"rdrand", chosen->RdRandSupport},
+        {"rdseed", chosen->RdSeedSupport},
+        {"rdtscp", chosen->RdtscpSupport},
+        {"rdpid", chosen->RdPidSupport},
+        {"fsgsbase", chosen->RdWrFsGsSupport},
+        {"smep", chosen->SmepSupport},
+        {"smap", chosen->SmapSupport},
+        {"pcid", chosen->PcidSupport},
+        {"invpcid", chosen->InvpcidSupport},
+    };
+    struct x86_switch off[sizeof all / sizeof *all];
+    size_t count = 0;
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++)
+        if (!all[i].on)
+            off[count++] = all[i];
+    return x86_model_init(&partition->model, partition->processor_count, off, count, error);
 }
 
 HRESULT WINAPI WHvSetupPartition(WHV_PARTITION_HANDLE handle)
 {
-    static const struct x86_switch absent[] = {
-        {"x2apic", false}, {"tsc-deadline", false}, {"kvmclock", false}, {"pv-eoi", false}};
     struct partition *partition = handle;
     struct error error;
     REQUIRE(partition_exists(partition) && !partition->engine, E_INVALIDARG,
@@ -55,7 +84,7 @@ HRESULT WINAPI WHvSetupPartition(WHV_PARTITION_HANDLE handle)
     if (partition->was_refused)
         return WHV_E_INVALID_PARTITION_CONFIG;
     struct engine_config config = {.cpus = partition->processor_count, .model = &partition->model};
-    if (!x86_model_init(&partition->model, config.cpus, absent, 4, &error) ||
+    if (!model_choose(partition, &error) ||
         !(partition->engine = soft_engine.create(&config, &error)))
         return E_OUTOFMEMORY;
     partition->cpu_ops = soft_cpu_ops;

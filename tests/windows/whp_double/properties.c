@@ -22,13 +22,24 @@ uint64_t host_frequency(void)
 }
 
 /* The features are claimed wholesale: a guest still gets no more than the soft engine has. */
-static WHV_PROCESSOR_FEATURES_BANKS offered_features(void)
+WHV_PROCESSOR_FEATURES_BANKS offered_features(void)
 {
     WHV_PROCESSOR_FEATURES_BANKS banks = {.BanksCount = 2, .AsUINT64 = {UINT64_MAX, 0}};
     banks.Bank0.AesSupport = !double_quirks().no_aes;
     banks.Bank1.TscInvariantSupport = banks.Bank1.TscDeadlineTmrSupport = 1;
     banks.Bank1.TscAdjustSupport = 1;
     return banks;
+}
+
+static UINT32 address_width(WHV_CAPABILITY *out)
+{
+    enum { NARROW = 32 };
+    struct x86_model model;
+    struct error error;
+    bool known = x86_model_init(&model, 1, NULL, 0, &error);
+    UINT32 bits = double_quirks().narrow_addresses ? NARROW : model.physical_bits;
+    memcpy(out, &bits, sizeof bits);
+    return known ? sizeof bits : 0;
 }
 
 /* Returns the value's size, or 0 for a capability that is not known. */
@@ -50,7 +61,7 @@ static UINT32 capability_find(WHV_CAPABILITY_CODE code, WHV_CAPABILITY *out)
         ANSWER(ProcessorXsaveFeatures,
                (WHV_PROCESSOR_XSAVE_FEATURES){.AsUINT64 = (1ull << 33) - 1});
         ANSWER(ProcessorClockFrequency, host_frequency());
-    default: return 0;
+    default: return code == ADDRESS_WIDTH ? address_width(out) : 0;
     }
 }
 
@@ -95,13 +106,15 @@ static HRESULT bits_set(UINT64 *bits, UINT64 offered, const UINT64 *buffer, UINT
     return S_OK;
 }
 
-static HRESULT features_set(const WHV_PROCESSOR_FEATURES_BANKS *banks, UINT32 size)
+static HRESULT features_set(struct partition *partition, const WHV_PROCESSOR_FEATURES_BANKS *banks,
+                            UINT32 size)
 {
     WHV_PROCESSOR_FEATURES_BANKS offered = offered_features();
     REQUIRE(size >= sizeof *banks && banks->BanksCount == 2, E_INVALIDARG, "there are two banks");
     REQUIRE(!(banks->AsUINT64[0] & ~offered.AsUINT64[0]) &&
                 !(banks->AsUINT64[1] & ~offered.AsUINT64[1]),
             E_INVALIDARG, "a feature is not among the capabilities");
+    partition->features = *banks;
     return S_OK;
 }
 
@@ -130,10 +143,16 @@ HRESULT WINAPI WHvSetPartitionProperty(WHV_PARTITION_HANDLE handle,
         return bits_set(&partition->msr_exits.AsUINT64, offered_msr_exits.AsUINT64, buffer, size);
     case WHvPartitionPropertyCodeExceptionExitBitmap:
         return bits_set(&partition->exception_exits, OFFERED_EXCEPTION_EXITS, buffer, size);
-    case WHvPartitionPropertyCodeProcessorFeaturesBanks: return features_set(buffer, size);
+    case WHvPartitionPropertyCodeProcessorFeaturesBanks:
+        return features_set(partition, buffer, size);
     case WHvPartitionPropertyCodeCpuidExitList:
         return list_set(partition->cpuid_exits, &partition->cpuid_exit_count,
                         sizeof *partition->cpuid_exits, buffer, size);
+    case WHvPartitionPropertyCodeCpuidResultList2:
+        if (partition->quirks.no_cpuid_results)
+            return WHV_E_UNKNOWN_PROPERTY;
+        return list_set(partition->cpuid_results, &partition->cpuid_result_count,
+                        sizeof *partition->cpuid_results, buffer, size);
     case WHvPartitionPropertyCodeMsrActionList:
         if (partition->quirks.no_msr_actions)
             return WHV_E_UNKNOWN_PROPERTY;

@@ -110,6 +110,25 @@ static bool value_is_valid(const struct x86_model *model, WHV_REGISTER_NAME name
     }
 }
 
+/* By what the processor holds so far, which may be only the first part of a batch. */
+static bool value_is_in_order(const struct x86_registers *r, WHV_REGISTER_NAME name,
+                              const WHV_REGISTER_VALUE *value)
+{
+    bool is_long = r->efer & X86_EFER_LMA;
+    switch ((unsigned)name) {
+    case WHvX64RegisterCs: return is_long || !value->Segment.Long;
+    case WHvX64RegisterCr4: return is_long || !(value->Reg64 & X86_CR4_PCIDE);
+    case WHvX64RegisterEfer:
+        return !(value->Reg64 & X86_EFER_LMA) || (r->cr0 & X86_CR0_PG && r->cr4 & X86_CR4_PAE);
+    default: return true;
+    }
+}
+
+static bool is_mtrr(WHV_REGISTER_NAME name)
+{
+    return name >= WHvX64RegisterMsrMtrrDefType && name <= WHvX64RegisterMsrMtrrFix4kF8000;
+}
+
 static void register_set(struct processor *processor, WHV_REGISTER_NAME name,
                          const WHV_REGISTER_VALUE *value)
 {
@@ -154,7 +173,12 @@ static HRESULT batch_admit(struct partition *partition, UINT32 index,
     for (UINT32 i = 0; i < count; i++)
         REQUIRE(register_get(processor, names[i], &ignored), WHV_E_INVALID_VP_REGISTER_NAME,
                 "a register is unknown, or needs the hypervisor's APIC");
+    for (UINT32 i = 0; i < count; i++)
+        if (partition->quirks.keeps_fewer_msrs && is_mtrr(names[i]))
+            return WHV_E_INVALID_VP_REGISTER_NAME;
     COUNT(partition, register_calls);
+    if (count == 1 && names[0] == WHvX64RegisterTsc)
+        return S_OK; /* which checks the time, and serves no exit */
     processor->calls++;
     processor->registers += count;
     return S_OK;
@@ -180,7 +204,12 @@ HRESULT WINAPI WHvSetVirtualProcessorRegisters(WHV_PARTITION_HANDLE handle, UINT
     for (UINT32 i = 0; i < count && result == S_OK; i++)
         REQUIRE(value_is_valid(&partition->model, names[i], &values[i]), E_INVALIDARG,
                 "a register cannot hold that value");
-    for (UINT32 i = 0; i < count && result == S_OK; i++)
-        register_set(&partition->processors[index], names[i], &values[i]);
+    for (UINT32 i = 0; i < count && result == S_OK; i++) {
+        struct processor *processor = &partition->processors[index];
+        if (partition->quirks.ordered_registers &&
+            !value_is_in_order(&processor->cpu->x86.r, names[i], &values[i]))
+            return E_INVALIDARG;
+        register_set(processor, names[i], &values[i]);
+    }
     return result;
 }

@@ -59,6 +59,15 @@ static __attribute__((noinline)) bool handler_try(struct x86_cpu *x86, struct x8
     return true;
 }
 
+/* This cannot be abandoned half way, so it takes no exit for a first touch. */
+static void deliver_in_full(struct processor *processor, struct x86_event event)
+{
+    processor->backs_at_once = true;
+    if (!x86_deliver(&processor->cpu->x86, event))
+        processor->exit.ExitReason = WHvRunVpExitReasonUnrecoverableException;
+    processor->backs_at_once = false;
+}
+
 /* An exit on the way to the handler leaves the interruption pending. */
 static void take_interruption(struct processor *processor, struct x86_cpu *x86)
 {
@@ -74,8 +83,8 @@ static void take_interruption(struct processor *processor, struct x86_cpu *x86)
     x86->unwind = outer;
     if (!entered && (has_exited(processor) || exit_for_exception(processor, x86->raised)))
         return;
-    if (!entered && !x86_deliver(x86, event))
-        processor->exit.ExitReason = WHvRunVpExitReasonUnrecoverableException;
+    if (!entered)
+        deliver_in_full(processor, event);
     processor->interruption.AsUINT64 = 0;
     x86->nmi_masked |= pending.InterruptionType == WHvX64PendingNmi;
     if (pending.InterruptionType == WHvX64PendingInterrupt)
@@ -88,8 +97,7 @@ static void take_event(struct processor *processor, struct x86_cpu *x86)
     processor->event.EventPending = 0;
     if (event.Vector == X86_VECTOR_PF)
         x86->r.cr2 = event.ExceptionParameter;
-    if (!x86_deliver(x86, (struct x86_event){event.Vector, X86_FAULT, event.ErrorCode}))
-        processor->exit.ExitReason = WHvRunVpExitReasonUnrecoverableException;
+    deliver_in_full(processor, (struct x86_event){event.Vector, X86_FAULT, event.ErrorCode});
 }
 
 void processor_watch_windows(struct processor *processor)
@@ -110,6 +118,10 @@ static void exit_if_window_is_open(struct processor *processor, struct soft_cpu 
     processor->exit.ExitReason = WHvRunVpExitReasonX64InterruptWindow;
     processor->exit.InterruptWindow.DeliverableType =
         nmi ? WHvX64PendingNmi : WHvX64PendingInterrupt;
+    if (nmi)
+        processor->notifications.NmiNotification = 0;
+    else
+        processor->notifications.InterruptNotification = 0;
 }
 
 static bool attend(struct soft_cpu *cpu)
@@ -211,7 +223,8 @@ static void exit_describe(struct processor *processor, struct partition *partiti
     x86_copy(&context->Cs, &x86->r.segment[X86_CS], sizeof context->Cs);
     context->Rip = x86->r.rip;
     context->Rflags = x86->r.rflags;
-    processor->notifications.AsUINT64 = 0; /* a request lasts for one run */
+    if (!partition->quirks.lasting_windows)
+        processor->notifications.AsUINT64 = 0;
     switch (processor->exit.ExitReason) {
     case WHvRunVpExitReasonMemoryAccess:
         if (processor->is_first_touch)

@@ -189,6 +189,39 @@ static void a_discarded_page_may_go_stale(void **state)
     }
 }
 
+static void a_feature_that_is_left_out_is_gone(void **state)
+{
+    enum { SMEP = 1 << 20 };
+    WHV_PROCESSOR_FEATURES_BANKS banks;
+    (void)state;
+    assert_done(register_set(WHvX64RegisterCr4, SMEP));
+    assert_done(api.DeletePartition(partition));
+    assert_done(
+        api.GetCapability(WHvCapabilityCodeProcessorFeaturesBanks, &banks, sizeof banks, NULL));
+    banks.Bank0.SmepSupport = 0;
+    assert_done(api.CreatePartition(&partition));
+    assert_done(count_set(partition));
+    assert_done(api.SetPartitionProperty(partition, WHvPartitionPropertyCodeProcessorFeaturesBanks,
+                                         &banks, sizeof banks));
+    assert_done(api.SetupPartition(partition));
+    assert_done(api.CreateVirtualProcessor(partition, 0, 0));
+    assert_refused(register_set(WHvX64RegisterCr4, SMEP));
+}
+
+static void a_request_for_a_window_may_outlast_its_run(void **state)
+{
+    (void)state;
+    for (unsigned lasts = 0; lasts < 2; lasts++) {
+        start_with(lasts ? "lasting-windows" : "");
+        assert_done(register_set(WHvX64RegisterDeliverabilityNotifications, 2));
+        assert_int_equal(run("\xf4", 1).ExitReason, WHvRunVpExitReasonX64Halt);
+        assert_done(register_set(WHvX64RegisterRflags, 0x202));
+        assert_int_equal(run("\xf4", 1).ExitReason,
+                         lasts ? WHvRunVpExitReasonX64InterruptWindow : WHvRunVpExitReasonX64Halt);
+        assert_int_equal(run("\xf4", 1).ExitReason, WHvRunVpExitReasonX64Halt);
+    }
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -201,6 +234,8 @@ int main(void)
         TEST(cancels_latch_and_come_unasked),
         TEST(an_interrupt_needs_the_interrupt_flag),
         TEST(a_discarded_page_may_go_stale),
+        TEST(a_feature_that_is_left_out_is_gone),
+        TEST(a_request_for_a_window_may_outlast_its_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
