@@ -157,6 +157,7 @@ static bool populate(struct kvm *kvm, struct error *error)
         return false;
     kvm->can_prefault = kvm_can_prefault(kvm);
     kvm->run_size = host_kvm_call(kvm->device, KVM_GET_VCPU_MMAP_SIZE, NULL);
+    kvm->has_xcr0 = host_kvm_call_value(kvm->device, KVM_CHECK_EXTENSION, KVM_CAP_XCRS) > 0;
     for (unsigned index = 0; index < kvm->config.cpus; index++)
         if (!cpu_create(kvm, index, error))
             return false;

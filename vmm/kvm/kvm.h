@@ -42,6 +42,7 @@ struct kvm {
     int device, vm, stats_file;
     size_t run_size;
     struct kvm_cpuid_table supported;
+    bool has_xcr0;
     bool pic_output;
 
     struct x86_clock clock; /* while paused */

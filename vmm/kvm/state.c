@@ -32,9 +32,15 @@ static const struct {
 #undef PART
 };
 
-static bool parts_transfer(int file, struct kernel_state *kernel, bool set, struct error *error)
+static bool parts_transfer(const struct kvm *kvm, int file, struct kernel_state *kernel, bool set,
+                           struct error *error)
 {
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        /* A host whose kernel runs without XSAVE has no XCR0, and refuses to set one. */
+        if (parts[i].get == KVM_GET_XCRS && !kvm->has_xcr0) {
+            kernel->xcrs.xcrs[0].value = X86_XCR0_X87;
+            continue;
+        }
         int result = host_kvm_call(file, set ? parts[i].set : parts[i].get,
                                    (char *)kernel + parts[i].offset);
         if (!kvm_check(result, parts[i].what, error))
@@ -178,7 +184,7 @@ bool kvm_get_cpu(struct engine *engine, unsigned index, struct x86_cpu_state *st
     struct kvm *kvm = kvm_of(engine);
     struct kvm_cpu *cpu = &kvm->cpus[index];
     struct kernel_state kernel = {0};
-    if (!parts_transfer(cpu->file, &kernel, false, error))
+    if (!parts_transfer(kvm, cpu->file, &kernel, false, error))
         return false;
     memset(state, 0, sizeof *state);
     state_convert(kvm, &kernel, state, false);
@@ -232,7 +238,7 @@ bool kvm_set_cpu(struct engine *engine, unsigned index, const struct x86_cpu_sta
     cpu->tsc_adjust = state->registers.msr.tsc_adjust;
     cpu->tsc_deadline = state->apic.tsc_deadline;
     cpu->run->ready_for_interrupt_injection = 0;
-    if (!parts_transfer(cpu->file, &kernel, true, error))
+    if (!parts_transfer(kvm, cpu->file, &kernel, true, error))
         return false;
     if (state->unhalted)
         unhalt(kvm, index);
