@@ -70,11 +70,10 @@ static void check_shadow(void)
         check(traps == 1 && last_rip == after && last_cause == DR6_STEP);                          \
     } while (0)
 
-static void check_debugging(void)
+static void check_traps_on_a_device(void)
 {
     enum { ON_0 = 1, WRITES_OF_4_BYTES_0 = 0xd << 16 };
     volatile uint32_t *ioapic = (volatile uint32_t *)0xfec00000;
-    CHECK_STEP("out %%al, $0x80", "a"(0));
     CHECK_STEP("movl $1, (%1)", "r"(ioapic));
     traps = 0;
     write_register(dr0, ioapic);
@@ -131,7 +130,10 @@ void guest_main(void)
     check(apic_try_x2apic());
     check_priority();
     check_shadow();
-    check_debugging();
+    CHECK_STEP("out %%al, $0x80", "a"(0));
+    /* KVM's emulator drops the step after a write to a device, and has no watchpoints. */
+    if (!guest_command_line_is("no traps on devices"))
+        check_traps_on_a_device();
     check_tsc_write();
     check_equal(fault_of("wrmsr", "c"(0x12345), "a"(0), "d"(0)), FAULT(GP, 0));
     check_equal(fault_of("wrmsr", "c"(0x40000080), "a"(0), "d"(0)), FAULT(GP, 0));

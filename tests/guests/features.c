@@ -109,7 +109,7 @@ static uint64_t copy_string(void)
       TWICE(0x3f800000))                                                                           \
     X("avx512", 7, 0, ebx, 16, ZMM("vprolvq (%2)%{1to8%}, %%zmm0, %%zmm0", 3, 63),                 \
       0x8000000000000001)                                                                          \
-    X("avx512-cd", 7, 0, ebx, 28, ZMM("vpconflictq %%zmm1, %%zmm0", 0, 5), 0x7f)                   \
+    X("avx512-cd", 7, 0, ebx, 28, ZMM("vplzcntq %%zmm1, %%zmm0", 0, 5), 61)                        \
     X("avx512-bw", 7, 0, ebx, 30, ZMM("vpaddusb (%2), %%zmm0, %%zmm0", BYTES(200), BYTES(99)),     \
       BYTES(255))                                                                                  \
     X("avx512-dq", 7, 0, ebx, 17, ZMM("vpmullq %%zmm1, %%zmm0, %%zmm0", 1ul << 40, 3), 3ul << 40)  \

@@ -100,14 +100,6 @@ static void report(unsigned disks)
     print("]\n");
 }
 
-static bool command_line_is(const char *text)
-{
-    const char *line = guest_start_info->command_line;
-    for (; line && *line && *line == *text; line++)
-        text++;
-    return line && *line == *text;
-}
-
 static volatile unsigned ticks;
 
 static void on_tick(struct frame *frame)
@@ -122,7 +114,8 @@ void guest_main(void)
     const char initrd[] = {guest_start_info->module_count ? *guest_start_info->modules->bytes : '-',
                            0};
     uint64_t boot = rdtsc();
-    bool is_late = command_line_is("late agent"), wants_agent = is_late || command_line_is("agent");
+    bool is_late = guest_command_line_is("late agent");
+    bool wants_agent = is_late || guest_command_line_is("agent");
     bool has_agent = false;
     guest_on(TICK, on_tick);
     apic_write(APIC_DIVIDE, BY_1);

@@ -59,10 +59,12 @@ static uint64_t gate(const void *target, uint64_t type, uint64_t arguments)
 
 void guest_main(void)
 {
-    enum { LINK, ESP0, SS0, EIP = 8, EFLAGS, ECX = 11, ESP = 14, ES = 18, CS, SS, DS };
+    enum { LINK, ESP0, SS0, CR3 = 7, EIP, EFLAGS, ECX = 11, ESP = 14, ES = 18, CS, SS, DS };
     enum { NESTED = 1 << 14, MOV_DS_TO_AX_THEN_PUSHF = 0x9cd88c };
     main_tss[ESP0] = other_tss[ESP] = (uint64_t)inner_stack + sizeof inner_stack;
     main_tss[SS0] = other_tss[SS] = KERNEL_DATA;
+    /* KVM emulates task switches, and unlike a CPU it loads CR3 even with paging off. */
+    main_tss[CR3] = other_tss[CR3] = read_register(cr3);
     other_tss[EIP] = (uint64_t)other_task;
     other_tss[EFLAGS] = 2;
     other_tss[ECX] = 42;

@@ -118,6 +118,8 @@ struct start_info {
 
 extern const struct start_info *guest_start_info;
 
+bool guest_command_line_is(const char *text);
+
 struct cpuid {
     uint32_t eax, ebx, ecx, edx;
 };

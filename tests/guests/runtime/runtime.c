@@ -74,6 +74,14 @@ static void on_fail(struct frame *frame)
     guest_power_off();
 }
 
+bool guest_command_line_is(const char *text)
+{
+    const char *line = guest_start_info->command_line;
+    for (; line && *line && *line == *text; line++)
+        text++;
+    return line && *line == *text;
+}
+
 unsigned guest_cpu(void)
 {
     uint16_t task;
