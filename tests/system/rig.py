@@ -17,6 +17,7 @@ from harness import BIN
 SCRIPTS = Path(__file__).with_name("nested")
 SHARE = BIN.parent / "share/berth"
 KERNEL_FLAGS = "console=ttyS0 quiet panic=-1 mitigations=off rdinit=/start"
+BOCHS_HZ = 200_000_000  # instructions to one of its seconds, about what it runs in a real one
 
 Files = Mapping[str, Path]  # {path in the rig: a file or folder here}
 
@@ -69,6 +70,7 @@ class Rig:
     files: Files = field(default_factory=dict)
     memory: int = 1024  # MiB; Bochs takes at most 2048
     cpus: int = 1
+    kernel_flags: str = ""
     modules: Iterable[str] = ()  # loaded besides KVM's
     cpu_model: str = ""  # in the emulator's words
 
@@ -122,7 +124,9 @@ class Rig:
         subprocess.run(command, cwd=work, stdin=subprocess.DEVNULL, timeout=timeout, check=True)
 
     def _run_bochs(self, work: Path, logs: Path, timeout: int) -> None:
-        menu = f"default host\nlabel host\nlinux kernel\ninitrd initrd\nappend {KERNEL_FLAGS}\n"
+        # The TSC counts instructions, whatever frequency the model's CPUID claims.
+        flags = f"{KERNEL_FLAGS} {self.kernel_flags} tsc_early_khz={BOCHS_HZ // 1000}"
+        menu = f"default host\nlabel host\nlinux kernel\ninitrd initrd\nappend {flags}\n"
         (work / "syslinux.cfg").write_text(menu)
         for command in [
             ["mformat", "-C", "-i", "boot", "-t", "130", "-h", "16", "-s", "63", "::"],
@@ -131,18 +135,17 @@ class Rig:
         ]:
             subprocess.run(command, cwd=work, check=True)
         settings = (SCRIPTS / "bochsrc").read_text()
-        model = self.cpu_model or "corei7_haswell_4770"
+        model = self.cpu_model or "tigerlake"
         (work / "bochsrc").write_text(
-            settings.format(memory=self.memory, cpus=self.cpus, model=model, logs=logs)
+            settings.format(memory=self.memory, cpus=self.cpus, model=model, hz=BOCHS_HZ, logs=logs)
         )
-        (work / "commands").write_text("continue\nquit\n")  # Debian's build starts in its debugger
         (logs / "steps").write_text("")
+        bochs = subprocess.check_output([SCRIPTS / "build-bochs"], text=True).strip()
+        # Its status is 1 even after a power-off.
         subprocess.run(
-            ["bochs", "-q", "-f", "bochsrc", "-rc", "commands"],
+            [f"{bochs}/bochs", "-q", "-f", "bochsrc"],
             cwd=work,
-            env=os.environ | {"TERM": "vt100"},
+            env=os.environ | {"BXSHARE": bochs},
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
             timeout=timeout,
         )
