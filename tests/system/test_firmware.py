@@ -5,9 +5,9 @@ import re
 import shutil
 import struct
 import subprocess
-from pathlib import Path
 
 import pytest
+from boot_disks import make_boot_sector, make_efi_disk
 from gpu_rig import unpack
 from harness import eventually, kernel_warnings
 from screen import lit_pixels
@@ -25,11 +25,7 @@ def blank_disk(path, start=b""):
 
 @pytest.fixture(scope="module")
 def boot_sector(tmp_path_factory):
-    binary = tmp_path_factory.mktemp("int13") / "sector"
-    linking = "-Wl,--oformat=binary,-Ttext=0x7c00,-e,0x7c00,--build-id=none"
-    source = Path(__file__).with_name("int13.S")
-    subprocess.run(["gcc", "-nostdlib", "-static", linking, source, "-o", binary], check=True)
-    return binary.read_bytes()
+    return make_boot_sector(tmp_path_factory.mktemp("int13")).read_bytes()
 
 
 @pytest.fixture(scope="module")
@@ -61,17 +57,7 @@ def test_int13_writes_and_reads_back(berth, boot_sector, tmp_path, engine, contr
 
 @pytest.fixture(scope="module")
 def efi_disk(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("efi")
-    (folder / "EFI/BOOT").mkdir(parents=True)
-    linking = ["-m", "i386pep", "--subsystem", "10", "-e", "start", "-s"]
-    for command in [
-        ["gcc", "-c", Path(__file__).with_name("efi_loader.S"), "-o", "loader.o"],
-        ["ld", *linking, "loader.o", "-o", "EFI/BOOT/BOOTX64.EFI"],
-        ["mformat", "-C", "-i", "disk", "-T", "16384", "::"],
-        ["mcopy", "-s", "-i", "disk", "EFI", "::"],
-    ]:
-        subprocess.run(command, cwd=folder, check=True)
-    return folder / "disk"
+    return make_efi_disk(tmp_path_factory.mktemp("efi"))
 
 
 @pytest.fixture(scope="module", params=["bookworm", "trixie"])

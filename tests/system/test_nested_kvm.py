@@ -1,110 +1,194 @@
-"""The kvm engine on Linux's own kvm-amd, inside a QEMU that emulates AMD-V.
+"""The kvm engine on Linux's own kvm-amd and kvm-intel, in the rigs.
 
-This works on any host, and shows correctness but not speed.
+Each host boots once and runs some of the scripts in nested/, and the tests judge what they printed.
 """
 
+import json
 import os
 import re
 import shutil
-import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import BIN, GUESTS
+from boot_disks import make_boot_sector, make_efi_disk
+from harness import GUESTS, kernel_warnings
+from rig import SCRIPTS, Rig, berth_files
 
-SCRIPTS = Path(__file__).with_name("nested")
+LONG = "BERTH_LONG_TESTS" in os.environ
+FIRMWARE = [
+    "/usr/share/seabios/bios-256k.bin",
+    "/usr/share/seabios/vgabios-ramfb.bin",
+    "/usr/share/OVMF/OVMF_CODE_4M.fd",
+    "/usr/share/OVMF/OVMF_VARS_4M.fd",
+]
+EVERY_BOOT = [f"{name}_{disk}" for name in ("bios", "uefi") for disk in ("nvme", "scsi", "sata")]
 SELF_CHECKING = [
     "smp",
     "timers",
     "paging",
+    "faults",
     "debug",
     "modes",
     "legacy",
     "features",
+    "exits",
     "doorbell",
     "mmio",
 ]
+WORKING = [
+    "memory intact",
+    "nvme works",
+    "scsi works",
+    "sata works",
+    "network: from the host",
+    "share: from the host",
+    "share: from the guest",
+    "tainted: 0",
+]
 
 
-def initramfs(base, files, tree):
-    """`base` with more files, given as {path inside: path here}."""
-    for name, source in files.items():
-        target = tree / name.lstrip("/")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, target)
-    archive = subprocess.check_output("find . | cpio --quiet -o -H newc", shell=True, cwd=tree)
-    whole = tree.with_suffix(".cpio")
-    whole.write_bytes(base.read_bytes() + archive)
-    return whole
+@dataclass
+class Host:
+    vendor: str
+    boots: list[str]
+    linux: bool = True
+    churn: bool = True
+    features: str = "sse3=on"  # the guests' switches
+    cpu_model: str = ""
+    kernel_flags: str = ""
+
+
+HOSTS = {
+    # QEMU 7 does not let KVM intercept XSETBV.
+    "amd": Host("amd", EVERY_BOOT if LONG else ["uefi_nvme"], features="xsave=off"),
+    # Tiger Lake has APIC virtualization, a page-modification log, TSC scaling and AVX-512.
+    "intel": Host("intel", EVERY_BOOT if LONG else ["bios_nvme"], linux=LONG, churn=LONG),
+}
+if LONG:
+    HOSTS["haswell"] = Host("intel", ["bios_nvme"], cpu_model="corei7_haswell_4770", churn=False)
+    HOSTS["no_xsave"] = Host("intel", [], linux=False, churn=False, kernel_flags="noxsave")
 
 
 @pytest.fixture(scope="module")
-def steps(tmp_path_factory, busybox):
-    """Runs nested/host once, and gives {step: (output, exit status)}."""
+def run_host(tmp_path_factory, busybox):
+    """Gives a host's steps, from its one run."""
     folder = tmp_path_factory.mktemp("nested")
-    recipe = BIN.parent / "share/berth/recipes/busybox"
-    subprocess.run(
-        [recipe, folder], env=os.environ | {"BERTH_KERNEL_MODULES": "kvm-amd"}, check=True
-    )
-    libraries = re.findall(
-        r"/\S+", subprocess.check_output(["ldd", BIN / "run_machine"], text=True)
-    )
-    files = {
-        "host": SCRIPTS / "host",
-        "bin/run_machine": BIN / "run_machine",
-        "linux/kernel": busybox.kernel,
-        "linux/initrd": initramfs(busybox.initrd, {"guest": SCRIPTS / "guest"}, folder / "guest"),
-        **{library: library for library in libraries},
-        **{f"guests/{guest.name}": guest for guest in GUESTS.glob("*.elf")},
-    }
-    command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max,vendor=AuthenticAMD,la57=off"]
-    command += ["-m", "1536", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]
-    command += ["-kernel", folder / "kernel"]
-    command += ["-initrd", initramfs(folder / "initrd", files, folder / "host")]
-    command += ["-append", "console=ttyS0 quiet panic=-1 mitigations=off rdinit=/host"]
-    output = subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=900)
+    files = berth_files() | {path: Path(path) for path in FIRMWARE}
+    files |= {"guests": GUESTS, "scripts": SCRIPTS}
+    files |= {"linux/kernel": busybox.kernel, "linux/initrd": busybox.initrd}
+    files |= {"disks/bios": make_boot_sector(folder), "disks/uefi": make_efi_disk(folder)}
+    done = {}
+
+    def run(name):
+        if name not in done:
+            host = HOSTS[name]
+            lines = [f"features={host.features}", f"boots='{' '.join(host.boots)}'"]
+            lines += ["step doctor berth doctor", ". /scripts/firmware"]
+            lines += [f"churn={'yes' * host.churn}"]
+            lines += [". /scripts/linux"] * host.linux
+            lines += ["step selftest berth doctor --selftest"] * LONG
+            lines += [". /scripts/bare-metal"]
+            rig = Rig(host.vendor, files, cpu_model=host.cpu_model, kernel_flags=host.kernel_flags)
+            done[name] = rig.run("\n".join(lines), tmp_path_factory.mktemp(name), timeout=1800)
+        return done[name]
+
+    yield run
     shutil.rmtree(folder)
-    log = output.decode(errors="replace").replace("\r", "")
-    print(log)
-    found = re.findall(r"^=== (\w+)\n(.*?)\n=== (\d+)$", log, re.M | re.S)
-    return {name: (text, int(status)) for name, text, status in found}
+
+
+@pytest.fixture(params=HOSTS)
+def steps(request, run_host):
+    return run_host(request.param)
+
+
+@pytest.fixture(params=[name for name, host in HOSTS.items() if host.linux])
+def linux(request, run_host):
+    return run_host(request.param)
+
+
+def output_of(step):
+    assert step.status == 0 and "FAIL" not in step.output, step.output
+    return step.output
+
+
+def check_all_works(step):
+    output = output_of(step)
+    assert [line for line in WORKING if f"{line}\n" not in output] == [], output
 
 
 @pytest.mark.parametrize("guest", SELF_CHECKING)
 def test_bare_metal_guest(steps, guest):
-    output, status = steps[guest]
-    assert "PASS\n" in output and status == 0, output
+    assert "PASS\n" in output_of(steps[guest])
 
 
 def test_a_feature_that_is_off_takes_its_dependants_along(steps):
-    assert "sse4.2 ok" in steps["features"][0]
-    assert "sse4.2 absent" in steps["hidden"][0] and "PASS" in steps["hidden"][0]
+    assert "sse4.2 ok" in output_of(steps["features"])
+    assert "sse4.2 absent" in output_of(steps["hidden"])
 
 
 def test_endings_are_told_apart(steps):
-    statuses = [steps[guest][1] for guest in ("power_off", "reboot", "panic", "triple_fault")]
+    statuses = [steps[guest].status for guest in ("power_off", "reboot", "panic", "triple_fault")]
     assert statuses == [0, 10, 11, 12]
 
 
-def test_vector_registers_survive_restores(steps):
-    output, status = steps["vectors"]
-    assert "alive 30" in output and status == 0, output
-    assert int(re.search(r"restored (\d+) times", output)[1]) > 0, output
+def test_the_intel_rigs_vector_registers_include_avx_512(run_host):
+    assert "avx512 ok" in output_of(run_host("intel")["features"])
 
 
-def test_live_snapshots_miss_no_write(steps):
-    output, status = steps["churn"]
-    assert "restored 1 times" in output and "FAIL" not in output and status == 0, output
+def test_vector_registers_survive_restores_and_live_snapshots(steps):
+    assert "restored 3 times" in output_of(steps["vectors"])
+    assert "restored 2 times" in output_of(steps["vectors_live"])
 
 
-def test_linux_goes_on_from_a_live_snapshot_and_its_child(steps):
-    (before, saved), (output, status) = steps["boot"], steps["live"]
-    assert saved == 0 and "2 CPUs" in before, before
-    assert status == 0 and "restored 1 times" in output and "2 CPUs" not in output, output
+def test_vector_registers_move_to_soft_and_back(steps):
+    for step, count in [("vectors_on_soft", 6), ("vectors_back", 9)]:
+        output = output_of(steps[step])
+        assert f"alive {count}" in output and "counting" not in output, output
 
 
-def test_linux_moves_from_kvm_to_soft_and_back(steps):
-    for step, count in [("soft", 3), ("back", 5)]:
-        output, status = steps[step]
-        assert status == 0 and "2 CPUs" not in output, output
-        assert re.search(f"count {count} .*untainted", output), output
+@pytest.mark.parametrize("host", [name for name, host in HOSTS.items() if host.churn])
+def test_live_snapshots_miss_no_write(run_host, host):
+    assert "restored 1 times" in output_of(run_host(host)["churn"])
+
+
+def test_auto_picks_kvm(steps):
+    assert re.search("kvm: .*what auto picks", output_of(steps["doctor"]))
+
+
+@pytest.mark.skipif(not LONG, reason="set BERTH_LONG_TESTS=1 for the self-test in the rigs")
+def test_the_selftest_passes(steps):
+    assert "kvm: pass" in output_of(steps["selftest"])
+
+
+@pytest.mark.parametrize(
+    ("host", "boot"), [(name, boot) for name, host in HOSTS.items() for boot in host.boots]
+)
+def test_firmware_boots_a_disk(run_host, host, boot):
+    # SeaBIOS sends cursor movements in the middle of words.
+    text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|[\b ]", "", output_of(run_host(host)[boot]))
+    assert ("INT13passed" if boot.startswith("bios") else "EFIloaderpassed") in text
+
+
+def test_linux_uses_every_device_from_a_confined_worker(linux):
+    assert "2 CPUs" in output_of(linux["boot"])
+    assert output_of(linux["confinement"]).split() == ["NoNewPrivs:", "1", "Seccomp:", "2"]
+    check_all_works(linux["devices"])
+
+
+@pytest.mark.parametrize("step", ["live", "fork"])
+def test_linux_goes_on_from_a_live_snapshot_and_in_a_fork(linux, step):
+    check_all_works(linux[step])
+
+
+@pytest.mark.parametrize(("step", "engine"), [("soft", "soft"), ("back", "kvm")])
+def test_linux_outlasts_its_periodic_timers_on_another_engine(linux, step, engine):
+    check_all_works(linux[step])
+    assert json.loads(output_of(linux[f"{step}_shown"]))["worker"]["engine"] == engine
+
+
+def test_linux_logs_no_warning_and_powers_off(linux):
+    log = output_of(linux["log"])
+    assert not kernel_warnings(log)
+    assert not re.search("Firmware Bug|unchecked MSR", log)
+    output_of(linux["stop"])
