@@ -5,11 +5,6 @@
 #include "host/native_path.h"
 #include "host/windows/tree_node.h"
 
-#include <winioctl.h>
-
-#define TICKS_PER_SECOND 10000000
-#define UNIX_EPOCH_S INT64_C(11644473600)
-
 HANDLE tree_handle_open(const WCHAR *path, DWORD access, bool follow)
 {
     DWORD flags = FILE_FLAG_BACKUP_SEMANTICS | (follow ? 0 : FILE_FLAG_OPEN_REPARSE_POINT);
@@ -18,9 +13,8 @@ HANDLE tree_handle_open(const WCHAR *path, DWORD access, bool follow)
 
 static struct tree_time time_of(FILETIME time)
 {
-    uint64_t ticks = (uint64_t)time.dwHighDateTime << 32 | time.dwLowDateTime;
-    return (struct tree_time){(int64_t)(ticks / TICKS_PER_SECOND) - UNIX_EPOCH_S,
-                              (uint32_t)(ticks % TICKS_PER_SECOND) * 100};
+    int64_t ticks = (int64_t)((uint64_t)time.dwHighDateTime << 32 | time.dwLowDateTime);
+    return (struct tree_time){ticks_seconds(ticks), ticks_nanoseconds(ticks)};
 }
 
 /* Other reparse points, such as a cloud drive's, are ordinary files and folders. */
@@ -224,31 +218,18 @@ int tree_read_link(struct tree_node *folder, const char *name, char target[TREE_
 
 int64_t tree_seek_data(struct tree_node *file, uint64_t offset, uint64_t size, uint64_t *end)
 {
-    FILE_ALLOCATED_RANGE_BUFFER asked = {.FileOffset.QuadPart = (LONGLONG)offset,
-                                         .Length.QuadPart = (LONGLONG)(size - offset)};
-    FILE_ALLOCATED_RANGE_BUFFER first = {0}; /* filled in even where there are more than fit */
-    DWORD count = 0;
-    BOOL done = DeviceIoControl(file->handle, FSCTL_QUERY_ALLOCATED_RANGES, &asked, sizeof asked,
-                                &first, sizeof first, &count, NULL);
-    *end = size;
-    if (!done && (GetLastError() != ERROR_MORE_DATA || !first.Length.QuadPart))
-        return (int64_t)offset;
-    uint64_t start = first.Length.QuadPart ? (uint64_t)first.FileOffset.QuadPart : size;
-    uint64_t hole = start + (uint64_t)first.Length.QuadPart;
-    start = start < offset ? offset : start > size ? size : start;
-    if (hole > start && hole < size)
-        *end = hole;
-    LARGE_INTEGER position = {.QuadPart = (LONGLONG)start};
-    return SetFilePointerEx(file->handle, position, NULL, FILE_BEGIN) ? (int64_t)start
-                                                                      : tree_outcome(FALSE);
+    int64_t start, stop;
+    if (!file_data_find(file->handle, (int64_t)offset, (int64_t)size, &start, &stop))
+        start = stop = (int64_t)size;
+    *end = (uint64_t)stop;
+    bool is_there =
+        SetFilePointerEx(file->handle, (LARGE_INTEGER){.QuadPart = start}, NULL, FILE_BEGIN);
+    return is_there || start == (int64_t)offset ? start : tree_outcome(FALSE);
 }
 
 static LARGE_INTEGER ticks_of(struct tree_time time)
 {
-    if (time.seconds < -UNIX_EPOCH_S || time.seconds > INT64_MAX / TICKS_PER_SECOND / 2)
-        return (LARGE_INTEGER){0}; /* which leaves the time as it is */
-    return (LARGE_INTEGER){.QuadPart = (time.seconds + UNIX_EPOCH_S) * TICKS_PER_SECOND +
-                                       time.nanoseconds / 100};
+    return (LARGE_INTEGER){.QuadPart = ticks_from(time.seconds, time.nanoseconds)};
 }
 
 int tree_handle_set_attributes(HANDLE file, const struct tree_attributes *attributes)

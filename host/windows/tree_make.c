@@ -7,14 +7,7 @@
 
 #include <winioctl.h>
 
-/* mingw-w64 10 lacks these names. */
-enum {
-    RENAME_WITH_FLAGS = 22,
-    RENAME_REPLACE = 1,
-    RENAME_POSIX = 2,
-    RENAME_IGNORE_READONLY = 0x40
-};
-
+enum { RENAME_WITH_FLAGS = 22 }; /* mingw-w64 10 lacks its name */
 enum { BUSY_TIMEOUT_MS = 3000, BUSY_PAUSE_MS = 10 };
 
 struct tree_draft {
@@ -74,7 +67,7 @@ static int temporary_set(HANDLE file, bool is_temporary)
 /* The newer call replaces a file that is open or read-only, but not every file system has it. */
 static BOOL rename_try(HANDLE file, FILE_RENAME_INFO *request, DWORD size)
 {
-    DWORD flags = RENAME_REPLACE | RENAME_POSIX | RENAME_IGNORE_READONLY;
+    DWORD flags = RENAME_REPLACE_AS_POSIX;
     memcpy(request, &flags, sizeof flags);
     if (SetFileInformationByHandle(file, (FILE_INFO_BY_HANDLE_CLASS)RENAME_WITH_FLAGS, request,
                                    size))

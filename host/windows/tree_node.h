@@ -5,6 +5,7 @@
 
 #include "host/tree.h"
 #include "host/windows/system.h"
+#include "host/windows/volume.h"
 
 struct tree_node {
     HANDLE handle; /* a folder's keeps it from being swapped for a link */

@@ -3,6 +3,7 @@
 
 #include "host/folder_call.h"
 #include "host/windows/system.h"
+#include "host/windows/volume.h"
 
 #include <winternl.h>
 

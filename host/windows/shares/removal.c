@@ -7,7 +7,6 @@
 
 enum { CLASS_DISPOSITION_EX = 64, CLASS_RENAME_EX = 65 };
 enum { DISPOSE = 0x1, DISPOSE_AS_POSIX = 0x2, DISPOSE_READ_ONLY = 0x10 };
-enum { REPLACE = 0x1, REPLACE_AS_POSIX = 0x2, REPLACE_READ_ONLY = 0x40 };
 
 static NTSTATUS name_give(HANDLE file, int class, ULONG flags, HANDLE folder,
                           const struct name *name)
@@ -87,10 +86,10 @@ int entry_rename(const struct share *share, const struct entry *entry, HANDLE fo
     struct host_file_id id = replaced->status.id;
     CloseHandle(replaced->file);
     replaced->file = NULL;
-    NTSTATUS status = name_give(entry->file, CLASS_RENAME_EX,
-                                REPLACE | REPLACE_AS_POSIX | REPLACE_READ_ONLY, folder, name);
+    NTSTATUS status =
+        name_give(entry->file, CLASS_RENAME_EX, RENAME_REPLACE_AS_POSIX, folder, name);
     if (nt_is_unsupported(status))
-        status = name_give(entry->file, FileRenameInformation, REPLACE, folder, name);
+        status = name_give(entry->file, FileRenameInformation, RENAME_REPLACE, folder, name);
     if (nt_outcome(status) != UV_EACCES)
         return nt_outcome(status);
     struct entry again;

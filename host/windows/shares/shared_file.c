@@ -113,20 +113,6 @@ int host_file_allocate(uv_file file, uint32_t mode, uint64_t offset, uint64_t si
     return nt_is_unsupported(status) ? UV_ENOTSUP : nt_outcome(status);
 }
 
-/* The first data from `offset` on. A volume that knows no holes has data everywhere. */
-static bool data_find(HANDLE file, int64_t offset, int64_t size, int64_t *start, int64_t *end)
-{
-    FILE_ALLOCATED_RANGE_BUFFER asked = {.FileOffset.QuadPart = offset,
-                                         .Length.QuadPart = size - offset};
-    FILE_ALLOCATED_RANGE_BUFFER found = asked;
-    size_t count = sizeof found;
-    NTSTATUS status =
-        nt_control(file, FSCTL_QUERY_ALLOCATED_RANGES, &asked, sizeof asked, &found, &count);
-    *start = found.FileOffset.QuadPart > offset ? found.FileOffset.QuadPart : offset;
-    *end = found.FileOffset.QuadPart + found.Length.QuadPart;
-    return (status < 0 || count) && *start<size && * end> offset;
-}
-
 int64_t host_file_seek(uv_file file, uint64_t offset, bool to_hole)
 {
     HANDLE handle = uv_get_osfhandle(file);
@@ -138,8 +124,8 @@ int64_t host_file_seek(uv_file file, uint64_t offset, bool to_hole)
     if (offset >= (uint64_t)size)
         return UV_ENXIO;
     if (!to_hole)
-        return data_find(handle, at, size, &start, &end) ? start : UV_ENXIO;
-    while (at < size && data_find(handle, at, size, &start, &end) && start == at)
+        return file_data_find(handle, at, size, &start, &end) ? start : UV_ENXIO;
+    while (at < size && file_data_find(handle, at, size, &start, &end) && start == at)
         at = end;
     return at < size ? at : size;
 }

@@ -7,8 +7,6 @@
 #include "host/shared_file.h"
 #include "host/windows/shares/private.h"
 
-#define TICKS_PER_S 10000000
-#define SECONDS_TO_1970 INT64_C(11644473600)
 #define BUFFER_OVERFLOW ((NTSTATUS)0x80000005)
 
 enum { CLASS_ID = 59, MODE_DEFAULT = 0755, MODE_WRITABLE = 0222, PATH_UNITS = 1024 };
@@ -49,11 +47,9 @@ static uint64_t stamp_of(const struct share *share, const struct entry *entry, i
 
 static struct host_time time_of(LARGE_INTEGER ticks)
 {
-    return (struct host_time){ticks.QuadPart / TICKS_PER_S - SECONDS_TO_1970,
-                              ticks.QuadPart % TICKS_PER_S * 100};
+    return (struct host_time){ticks_seconds(ticks.QuadPart), ticks_nanoseconds(ticks.QuadPart)};
 }
 
-/* To Windows, 0 and less are no times but orders. */
 static int64_t ticks_of(struct host_time time)
 {
     if (time.nanoseconds == HOST_TIME_NOW.nanoseconds) {
@@ -61,11 +57,7 @@ static int64_t ticks_of(struct host_time time)
         GetSystemTimeAsFileTime(&now);
         return (int64_t)now.dwHighDateTime << 32 | now.dwLowDateTime;
     }
-    const int64_t last = INT64_MAX / TICKS_PER_S - SECONDS_TO_1970 - 1;
-    if (time.seconds <= -SECONDS_TO_1970)
-        return 1;
-    return ((time.seconds < last ? time.seconds : last) + SECONDS_TO_1970) * TICKS_PER_S +
-           (int64_t)((uint64_t)time.nanoseconds / 100 % TICKS_PER_S);
+    return ticks_from(time.seconds, (uint64_t)time.nanoseconds);
 }
 
 /* To Windows, no attributes mean no change, but Wine 10 would clear them. */
