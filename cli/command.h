@@ -51,6 +51,9 @@ extern const struct flag machine_flags[], command_flags[];
 /* Tells the user if a VM that has just started got software for a GPU or for the hypervisor. */
 void fallbacks_warn(json_t *vm);
 
+/* Tells the user if the host's firewall may hide a port that the command has published. */
+void firewall_warn(const struct invocation *invocation);
+
 bool command_has_flag(const struct command *command, const struct flag *flag);
 
 /* For help and completion. The parser takes the other machine flags too, as the service explains

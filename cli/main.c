@@ -37,6 +37,8 @@ static bool invocation_run(struct invocation *invocation, struct error *error)
     invocation->client = &client;
     run_for_each_name(invocation);
     bool ok = json_array_size(invocation->names) || invocation->command->run(invocation, error);
+    if (ok)
+        firewall_warn(invocation);
     client_close(&client);
     invocation->client = NULL;
     return ok;

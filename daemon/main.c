@@ -10,6 +10,7 @@
 #include "daemon/service/configuration.h"
 #include "daemon/service/gpus.h"
 #include "daemon/shutdown.h"
+#include "daemon/sleep.h"
 #include "host/confine.h"
 #include "host/manager.h"
 #include "host/process.h"
@@ -78,6 +79,7 @@ static int serve(char **flags)
     if (*server.url)
         fprintf(stderr, "berthd: listening on %s, with the pin %s\n", server.url, server.pin.text);
     host_manager_report_ready(&(struct host_manager_calls){&service, service_save, service_stop});
+    vms_follow_sleep(&service);
     service_detach(&service, vms_start_due, &service);
     service_run(&service);
     if (service_owns_folder(&service)) {

@@ -4,6 +4,7 @@
 
 #include "common/members.h"
 #include "common/text.h"
+#include "daemon/sleep.h"
 #include "daemon/snapshots/internal.h"
 #include "daemon/store/checkpoint.h"
 #include "daemon/store/states.h"
@@ -261,8 +262,10 @@ static void vms_scan(struct service *service, bool all)
     for (struct vm *vm = service->vms; all && vm; vm = vm->next)
         vm_scan(vm, now);
     service_unlock(service);
-    if (all)
-        verified_save();
+    if (!all)
+        return;
+    verified_save();
+    vms_follow_clock(service);
 }
 
 static bool vm_load(void *service, const char *folder, const char *name, struct error *error)

@@ -45,10 +45,9 @@ static int finish(uv_fs_t *request, int result)
 
 bool file_stat(const char *path, uv_stat_t *status, struct error *error)
 {
-    uv_fs_t request;
-    int result = uv_fs_stat(NULL, &request, host_path_enter(path).text, NULL);
-    *status = request.statbuf;
-    return file_check(finish(&request, result), "open", path, error);
+    int result = host_path_stat(host_path_enter(path).text, status);
+    host_path_leave();
+    return file_check(result, "open", path, error);
 }
 
 bool file_exists(const char *path)

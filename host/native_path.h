@@ -11,6 +11,9 @@ void host_path_leave(void);
 int host_path_rename(const char *from, const char *to);
 int host_path_unlink(const char *path);
 
+/* As libuv's, but a file has the same device and number by whichever path it is reached. */
+int host_path_stat(const char *path, uv_stat_t *status);
+
 /* Makes what is skipped in writing a hole, where files do not have that from the start. */
 void host_file_allow_holes(uv_file file);
 

@@ -7,3 +7,6 @@ void host_process_prepare(void);
 
 /* Keeps the files that this process inherited, standard streams apart, from its children. */
 void host_process_seal_files(void);
+
+/* Gives libuv's pool, before its first use, a thread for each disk request that may block. */
+void host_process_size_pool(void);

@@ -12,6 +12,7 @@
 #include "devices/virtio/net.h"
 #include "devices/virtio/vsock.h"
 #include "host/descriptor.h"
+#include "host/sleep.h"
 
 _Static_assert(MACHINE_MAX_FORWARDS <= FORWARDS_MAX && MACHINE_MAX_SHARES <= FS_SHARES_MAX,
                "the devices hold all that a machine may have");
@@ -77,6 +78,8 @@ static void greeting_write(struct greeting *greeting, struct backends *backends)
     uint8_t *clock = greeting_add(greeting, AGENT_CLOCK, 12);
     agent_wide_store(clock, (uint64_t)now.tv_sec);
     agent_number_store(clock + 8, (uint32_t)now.tv_usec * 1000);
+    /* A command may come before the daemon has noticed the host's sleep. */
+    backends->epoch += host_clock_has_jumped(&backends->clock_offset_ms);
     if (backends->nat)
         greeting_add(greeting, AGENT_NETWORK, 0);
     if (backends->fs)

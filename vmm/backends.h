@@ -12,6 +12,7 @@ struct backends {
     struct nat *nat;           /* NULL without a card */
     struct device *vsock, *fs; /* the current board's, or NULL */
     uint64_t epoch;
+    int64_t clock_offset_ms;
     uint64_t renewals, waiters_told_at; /* of the shares, as the agent was last told */
     struct held_connection *held;       /* until the guest sees the host's changes to its shares */
     bool is_copy; /* the guest's memory may be another's too, random state and all */

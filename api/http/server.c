@@ -8,6 +8,7 @@
 #include "api/http/exchange.h"
 #include "api/http/frontend.h"
 #include "common/members.h"
+#include "host/firewall.h"
 
 enum { CONNECTION_LIMIT = 2048, HEADER_MEMORY = 128 << 10, HEAD_TIMEOUT_S = 10 };
 
@@ -102,5 +103,7 @@ bool server_listen_tcp(struct server *server, const char *address, bool is_secur
                  strchr(host, ':') ? "https://[%s]:%d" : "https://%s:%d", host, *port);
         server->pin = tls_pin_of(SSL_CTX_get0_certificate(options.tls));
     }
+    if (host_firewall_advice(host))
+        fprintf(stderr, "berthd: %s\n", host_firewall_advice(host));
     return true;
 }

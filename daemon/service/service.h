@@ -45,6 +45,12 @@ struct service {
         *engine_verdict; /* see daemon/service/engines.c: none yet, null if it works, or why not */
     bool is_trying_engine;
 
+    struct {
+        uint64_t deadline;       /* VMs stay paused until then; 0 once the host is awake */
+        unsigned pausing;        /* how many have yet to pause */
+        int64_t clock_offset_ms; /* the loop's */
+    } sleep;
+
     uv_mutex_t images_lock; /* held while an image is read, replaced or removed */
 
     uv_loop_t loop;

@@ -3,6 +3,7 @@
 #include "daemon/store/drives.h"
 #include "daemon/store/user_files.h"
 #include "daemon/vm/internal.h"
+#include "host/lock.h"
 #include "vmm/worker/worker.h"
 
 bool vm_reopen_disks(struct vm *vm, struct error *error)
@@ -22,7 +23,8 @@ bool vm_reopen_disks(struct vm *vm, struct error *error)
     /* The worker's former locks were in the way until now. These last as long as its copies. */
     for (unsigned i = 0; i < config.disk_count; i++) {
         struct error refusal;
-        if (ok && !chain_lock(&chains[i], !config.disks[i].read_only, &refusal))
+        if (ok && host_locks_pass_with_files &&
+            !chain_lock(&chains[i], !config.disks[i].read_only, &refusal))
             error_log(&refusal, "VM %s cannot lock a disk", vm->name);
         chain_close(&chains[i]);
     }

@@ -23,6 +23,15 @@ int host_path_unlink(const char *path)
     return unlink(path) == 0 ? 0 : -errno;
 }
 
+int host_path_stat(const char *path, uv_stat_t *status)
+{
+    uv_fs_t request;
+    int result = uv_fs_stat(NULL, &request, path, NULL);
+    *status = request.statbuf;
+    uv_fs_req_cleanup(&request);
+    return result;
+}
+
 void host_file_allow_holes(uv_file file)
 {
     (void)file;

@@ -1,13 +1,18 @@
 #include "host/disk.h"
 
 #include <io.h>
+#include <malloc.h>
+#include <string.h>
 #include <winioctl.h>
 #include <winternl.h>
 
 #include "host/native_path.h"
 #include "host/windows/system.h"
 
-enum { MAX_TRANSFER = 1 << 30, LARGEST_SECTOR = 4096 };
+enum {
+    LARGEST_SECTOR = 4096,
+    GATHERED_MAX = 512 << 10, /* the heap takes fresh pages for each block of a MiB */
+};
 
 static ULONG fact_of(HANDLE file, FILE_INFORMATION_CLASS class)
 {
@@ -71,24 +76,48 @@ int64_t host_disk_size(uv_file file)
     return system_outcome(GetFileSizeEx(uv_get_osfhandle(file), &size)) ?: size.QuadPart;
 }
 
+static int64_t buffer_transfer(uv_file file, bool write, uv_buf_t buffer, uint64_t offset)
+{
+    HANDLE handle = uv_get_osfhandle(file);
+    OVERLAPPED call;
+    BOOL done = overlapped_init(&call, offset) &&
+                (write ? WriteFile(handle, buffer.base, buffer.len, NULL, &call)
+                       : ReadFile(handle, buffer.base, buffer.len, NULL, &call));
+    int64_t moved = overlapped_finish(handle, &call, done, INFINITE);
+    return moved == UV_EOF ? 0 : moved;
+}
+
+/* Copies `size` bytes from the list to `whole`, or back. */
+static void list_copy(const uv_buf_t *buffers, char *whole, size_t size, bool to_whole)
+{
+    for (size_t done = 0; done < size; done += buffers->len, buffers++) {
+        size_t part = size - done < buffers->len ? size - done : buffers->len;
+        if (to_whole)
+            memcpy(whole + done, buffers->base, part);
+        else
+            memcpy(buffers->base, whole + done, part);
+    }
+}
+
+/* Windows takes a list only if it is of single pages. Copying it into one buffer costs far less
+ * than waiting for the drive once for each piece. */
 int64_t host_disk_transfer(uv_file file, bool write, const uv_buf_t *buffers, unsigned count,
                            uint64_t offset)
 {
-    HANDLE handle = uv_get_osfhandle(file);
-    int64_t total = 0;
-    for (const uv_buf_t *buffer = buffers; buffer < buffers + count; buffer++) {
-        OVERLAPPED call;
-        BOOL done = overlapped_init(&call, offset + total) &&
-                    (write ? WriteFile(handle, buffer->base, buffer->len, NULL, &call)
-                           : ReadFile(handle, buffer->base, buffer->len, NULL, &call));
-        int64_t moved = overlapped_finish(handle, &call, done, INFINITE);
-        if (moved < 0)
-            return total || moved == UV_EOF ? total : moved;
-        total += moved;
-        if (moved < buffer->len || total > MAX_TRANSFER)
-            break;
-    }
-    return total;
+    size_t size = 0;
+    unsigned taken = 0;
+    while (taken < count && size + buffers[taken].len <= GATHERED_MAX)
+        size += buffers[taken++].len;
+    char *whole = taken > 1 ? _aligned_malloc(size, LARGEST_SECTOR) : NULL;
+    if (!whole)
+        return count ? buffer_transfer(file, write, buffers[0], offset) : 0;
+    if (write)
+        list_copy(buffers, whole, size, true);
+    int64_t moved = buffer_transfer(file, write, uv_buf_init(whole, (unsigned)size), offset);
+    if (!write && moved > 0)
+        list_copy(buffers, whole, (size_t)moved, false);
+    _aligned_free(whole);
+    return moved;
 }
 
 int64_t host_disk_read_cached(uv_file file, const uv_buf_t *buffers, unsigned count,

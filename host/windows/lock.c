@@ -10,6 +10,8 @@
 
 enum { ATTEMPTS = 10 }; /* another newcomer's look at the bytes is over in a moment */
 
+const bool host_locks_pass_with_files = false;
+
 static int range_lock(uv_file file, uint64_t offset, DWORD size, DWORD flags)
 {
     HANDLE handle = uv_get_osfhandle(file);

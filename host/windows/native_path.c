@@ -63,6 +63,27 @@ struct path host_path_enter(const char *path)
     return identity_enter(full.text) ? native_of(full) : path_of("");
 }
 
+/* On Windows 11, libuv 1.50 gives the wrong device for a path unless that leads through a link. For
+ * an open file it is right. */
+int host_path_stat(const char *path, uv_stat_t *status)
+{
+    HANDLE handle = CreateFileW(wide_of(path).text, FILE_READ_ATTRIBUTES, SHARE_ALL, NULL,
+                                OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
+    if (handle == INVALID_HANDLE_VALUE)
+        return system_outcome(FALSE);
+    uv_file file = uv_open_osfhandle(handle);
+    if (file < 0) {
+        CloseHandle(handle);
+        return UV_EMFILE;
+    }
+    uv_fs_t request;
+    int result = uv_fs_fstat(NULL, &request, file, NULL);
+    *status = request.statbuf;
+    uv_fs_req_cleanup(&request);
+    file_close(file);
+    return result;
+}
+
 static bool is_busy(DWORD failure)
 {
     return failure == ERROR_ACCESS_DENIED || failure == ERROR_SHARING_VIOLATION;

@@ -135,6 +135,25 @@ def test_setting_the_clock_changes_neither_expiry_nor_autostart(berth, clock, st
     assert states(berth) == {"long": "running", "auto": "stopped"}
 
 
+def test_a_guests_clock_follows_the_hosts_sleep(berth, clock, busybox):
+    """To a process, a sleep is a step of the wall clock that the monotonic clock does not take."""
+    berth.boot("a", *busybox.flags, "--memory", "256M", "--network", "none", until="busybox# ")
+    berth("wait", "a")
+    berth.boot_guest("paused", "echo")
+    berth("pause", "paused")
+
+    def years_ahead(seconds):
+        return round((int(seconds) - time.time()) / YEAR)
+
+    clock[0] = YEAR
+    eventually(lambda: years_ahead(berth.shell("a", "date +%s")) == 1)
+    assert states(berth) == {"a": "running", "paused": "paused"}
+    berth.stop_daemon()
+    clock[0] = 2 * YEAR
+    berth.start_daemon()  # which has seen no step
+    assert years_ahead(berth("exec", "a", "--", "date", "+%s")) == 2
+
+
 @pytest.fixture
 def stalled_export(berth, tmp_path):
     """The reply to an export of a running VM named a, which nobody reads."""

@@ -11,27 +11,15 @@
 #include "host/identity.h"
 #include "host/lock.h"
 #include "host/native_path.h"
+#include "host/process.h"
+#include "host/shared_file.h"
 #include "host/windows/installed.h"
+#include "tests/windows/folder.h"
 
 #define A_GROUP "AU" /* any that this process is in, to stand for Berth Users */
 #define OTHER_GROUP "S-1-5-21-1-2-3-4"
 
 static struct error error;
-
-static int folder_make(void **state)
-{
-    struct path *folder = *state = malloc(sizeof *folder), base;
-    uv_os_tmpdir(base.text, &(size_t){sizeof base.text});
-    return !folder_create_unique(path_absolute(base.text).text, folder, &error);
-}
-
-static int folder_drop(void **state)
-{
-    host_identity_assume(NULL);
-    bool ok = file_remove(((struct path *)*state)->text, &error);
-    free(*state);
-    return !ok;
-}
 
 static HANDLE token_without_admin(SECURITY_IMPERSONATION_LEVEL level)
 {
@@ -159,6 +147,75 @@ static void a_disk_without_cache_is_unbuffered(void **state)
     file_close(file);
 }
 
+/* libuv's pointer to a call of Windows 11 that Wine lacks. */
+extern BOOL(WINAPI *pGetFileInformationByName)(const WCHAR *, int, void *, ULONG);
+
+/* Answers with Microsoft's FILE_STAT_BASIC_INFORMATION. */
+static BOOL WINAPI facts_by_name(const WCHAR *name, int class, void *answer, ULONG size)
+{
+    (void)class;
+    BY_HANDLE_FILE_INFORMATION found;
+    HANDLE file = CreateFileW(name, 0, SHARE_ALL, NULL, OPEN_EXISTING, 0, NULL);
+    assert_true(GetFileInformationByHandle(file, &found));
+    CloseHandle(file);
+    uint64_t id = (uint64_t)found.nFileIndexHigh << 32 | found.nFileIndexLow;
+    struct {
+        uint64_t id, times[4], sizes[2];
+        uint32_t attributes, reparse_tag, links, device_type, characteristics, reserved;
+        uint64_t volume, long_id[2];
+    } facts = {id, .links = 1, .volume = found.dwVolumeSerialNumber, .long_id = {id}};
+    assert_int_equal(size, sizeof facts);
+    memcpy(answer, &facts, size);
+    return TRUE;
+}
+
+static void a_file_has_one_identity_by_name_and_by_handle(void **state)
+{
+    uv_file file = file_in(state, "a", UV_FS_O_RDWR);
+    uv_stat_t named;
+    uv_fs_t open;
+    pGetFileInformationByName = facts_by_name;
+    assert_true(file_stat(path_join(*state, "a").text, &named, &error));
+    pGetFileInformationByName = NULL;
+    assert_int_equal(uv_fs_fstat(NULL, &open, file, NULL), 0);
+    assert_int_equal(named.st_dev, open.statbuf.st_dev);
+    assert_int_equal(named.st_ino, open.statbuf.st_ino);
+    file_close(file);
+}
+
+static void a_full_share_leaves_descriptors_for_the_worker(void **state)
+{
+    enum { OWN_FILES = 256 };
+    unsigned count = host_shared_files_max() + OWN_FILES;
+    uv_file *files = calloc(count, sizeof *files);
+    for (unsigned i = 0; i < count; i++)
+        files[i] = file_in(state, "a", UV_FS_O_RDONLY);
+    while (count)
+        file_close(files[--count]);
+    free(files);
+}
+
+static void barrier_reach(uv_work_t *work)
+{
+    uv_barrier_wait(work->data);
+}
+
+/* With fewer threads it never ends. */
+static void sixteen_disk_requests_may_block_at_once(void **state)
+{
+    (void)state;
+    uv_work_t works[16];
+    uv_barrier_t barrier;
+    uv_barrier_init(&barrier, ARRAYSIZE(works));
+    host_process_size_pool();
+    for (size_t i = 0; i < ARRAYSIZE(works); i++) {
+        works[i].data = &barrier;
+        assert_int_equal(uv_queue_work(uv_default_loop(), &works[i], barrier_reach, NULL), 0);
+    }
+    assert_int_equal(uv_run(uv_default_loop(), UV_RUN_DEFAULT), 0);
+    uv_barrier_destroy(&barrier);
+}
+
 static DWORD id_of(HANDLE token)
 {
     TOKEN_STATISTICS facts;
@@ -199,8 +256,6 @@ static void all_but_the_state_folder_is_opened_as_the_caller(void **state)
     assert_int_not_equal(nobody, id_of(caller));
 }
 
-#define IN_A_FOLDER(test) cmocka_unit_test_setup_teardown(test, folder_make, folder_drop)
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -210,6 +265,9 @@ int main(void)
         cmocka_unit_test(the_pipe_lets_members_call_but_not_serve),
         IN_A_FOLDER(locks_keep_out_lockers_but_no_reader),
         IN_A_FOLDER(a_disk_without_cache_is_unbuffered),
+        IN_A_FOLDER(a_file_has_one_identity_by_name_and_by_handle),
+        IN_A_FOLDER(a_full_share_leaves_descriptors_for_the_worker),
+        cmocka_unit_test(sixteen_disk_requests_may_block_at_once),
         IN_A_FOLDER(all_but_the_state_folder_is_opened_as_the_caller),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

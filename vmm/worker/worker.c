@@ -8,6 +8,7 @@
 #include "host/confine.h"
 #include "host/descriptor.h"
 #include "host/files.h"
+#include "host/process.h"
 #include "vmm/worker/calls.h"
 #include "vmm/worker/message.h"
 
@@ -116,7 +117,7 @@ int worker_main(const char *socket_path, bool has_gpu)
     struct process process = {0};
     struct error error;
     host_channel_ignore_hang_ups();
-    uv_os_setenv("UV_THREADPOOL_SIZE", "16"); /* bounds the disk requests that can block at once */
+    host_process_size_pool();
     bool ready = process_start(&process, socket_path, has_gpu, &error);
     puts(ready ? "ready" : error.message);
     fflush(stdout);
