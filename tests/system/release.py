@@ -2,8 +2,10 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -35,23 +37,44 @@ def initrd_with_released_agent(initrd: Path, folder: Path) -> Path:
     return folder / "initrd"
 
 
-def build(folder: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=CACHE) as source:
-        unpack_source(source)
-        # Not `make`, which would install that release's list of packages.
-        command = ["kmk", "-f", "Makefile.kmk", f"-j{os.cpu_count()}", "KBUILD_QUIET=1"]
-        subprocess.run(command, cwd=source, env={**os.environ, "MAKEFLAGS": ""}, check=True)
-        Path(source, "out/bin").rename(folder)
+def kmk(source: Path, *arguments: str) -> None:
+    """Not `make`, which would install that release's list of packages."""
+    command = ["kmk", "-f", "Makefile.kmk", f"-j{os.cpu_count()}", "KBUILD_QUIET=1", *arguments]
+    subprocess.run(command, cwd=source, env={**os.environ, "MAKEFLAGS": ""}, check=True)
+
+
+def build_programs(source: Path) -> Path:
+    kmk(source)
+    return source / "out/bin"
+
+
+def build_installer(source: Path) -> Path:
+    kmk(source)
+    shutil.copytree(source / "guest", source / "out/share/berth", dirs_exist_ok=True)
+    kmk(source, "KBUILD_TARGET=win", "berthd", "berth")
+    command = ["packaging/windows/build-installer", "out/win-release", "berth.msi"]
+    subprocess.run(command, cwd=source, check=True)
+    return source / "berth.msi"
+
+
+def cached(name: str, build: Callable[[Path], Path]) -> Path:
+    path = CACHE / name
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as source:
+                unpack_source(source)
+                build(Path(source)).rename(path)
+    return path
 
 
 def released_programs() -> Path:
-    folder = CACHE / f"release-{LAST_RELEASE}"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            build(folder)
-    return folder
+    return cached(f"release-{LAST_RELEASE}", build_programs)
+
+
+def released_installer() -> Path:
+    return cached(f"release-{LAST_RELEASE}.msi", build_installer)
 
 
 class ReleasedBerth(Berth):

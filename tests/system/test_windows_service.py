@@ -11,14 +11,14 @@ import shutil
 import ssl
 import subprocess
 import threading
-from pathlib import Path
 
 import harness
 import pytest
 from gpu_rig import CARD, GpuRig
 from harness import GUESTS, eventually
+from installers import installer_of
 from windows import LinuxBerth, ServiceBerth
-from windows_host import BUILD, ENGINE, IS_WINE
+from windows_host import ENGINE, FAILED, IS_WINE, InstallerError
 
 pytestmark = pytest.mark.skipif(not ENGINE, reason="`make test-windows` runs it")
 under_wine = pytest.mark.skipif(not IS_WINE, reason="it needs Linux beside it")
@@ -79,6 +79,25 @@ def debian(service, folder, site, linux_guest):
 
 def show(service, name):
     return json.loads(service("show", "--json", name))
+
+
+def programs_of(windows):
+    files = [windows.programs / name for name in ("berth.exe", "berthd.exe")]
+    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+
+
+def test_the_last_release_is_upgraded_under_a_running_vm(service, windows, tmp_path):
+    released, current = installer_of("released", tmp_path), programs_of(windows)
+    windows.uninstall()
+    windows.install(released)
+    assert not set(programs_of(windows)) & set(current)
+    service.boot("old", *ECHO)
+    worker = show(service, "old")["worker"]["pid"]
+    windows.install()
+    assert programs_of(windows) == current
+    assert show(service, "old")["worker"]["pid"] == worker
+    for command in ("save", "restore", "kill", "rm"):
+        service(command, "old")
 
 
 def test_the_service_has_its_own_account_and_takes_no_call_without_a_token(service, windows):
@@ -149,7 +168,11 @@ def test_snapshots_and_forks_keep_memory_and_disk(service, debian):
     assert debian(look) == "one one"
 
 
-def test_a_shutdown_saves_vms_and_the_next_start_continues_them(service, debian):
+def test_a_shutdown_saves_vms_and_the_next_start_continues_them(service, debian, folder, windows):
+    if not IS_WINE:
+        # Sharing has added no rule, and at the next start nobody is calling to serve it for.
+        assert r"NT SERVICE\Berth" not in windows.run("icacls", rf"\\?\{folder}")
+        windows.run("icacls", folder.parents[1], "/grant", r"NT SERVICE\Berth:(OI)(CI)M")
     service.boot("paused", *ECHO)
     service("pause", "paused")
     before = show(service, "vm")["worker"]["pid"]
@@ -228,22 +251,29 @@ def test_a_setup_is_built_on_an_imported_base(service, debian, windows, linux_gu
     guest = linux_guest("debian")
     service("image", "import", guest.disk, "debian-13")
     try:
-        (setups / "marked").write_text("#!/bin/sh\necho marked >/etc/mark\n")
+        (setups / "marked").write_bytes(b"#!/bin/sh\necho marked >/etc/mark\n")
         service("image", "build", "marked", *guest.flags, "--memory", "512M", "--network", "none")
     finally:
         (setups / "marked").unlink()
     assert service("run", "marked", "--cold", "--", "cat", "/etc/mark") == "marked\n"
 
 
-@under_wine
+@pytest.mark.skipif(IS_WINE, reason="Wine does not roll back the removal of the old version")
+def test_a_failed_upgrade_brings_the_old_version_back(service, debian, windows, tmp_path):
+    before = programs_of(windows), show(service, "vm")["worker"]["pid"]
+    with pytest.raises(InstallerError, match=str(FAILED)):
+        windows.install(installer_of("failing", tmp_path))
+    eventually(lambda: service.run("ls").returncode == 0)
+    assert (programs_of(windows), show(service, "vm")["worker"]["pid"]) == before
+    assert "RESTART" in windows.run("sc", "qfailure", "Berth")
+
+
 def test_upgrading_and_uninstalling_leave_vms_running(service, debian, windows, tmp_path):
     worker = show(service, "vm")["worker"]["pid"]
-    later = tmp_path / "later.msi"
-    builder = Path(__file__).parents[2] / "packaging/windows/build-installer"
-    subprocess.run([builder, BUILD, later, "99.0.0"], check=True)
+    later = installer_of("later", tmp_path)
     windows.install(later)
     assert show(service, "vm")["worker"]["pid"] == worker
-    with pytest.raises(AssertionError, match="returncode=67"):  # 1603, as Linux sees it
+    with pytest.raises(InstallerError, match=str(FAILED)):
         windows.install()
     windows.uninstall(later)
     assert not os.path.exists(windows.programs / "berthd.exe")

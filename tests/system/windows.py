@@ -186,7 +186,5 @@ def windows(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Windows]:
     with contextlib.closing(Windows(folder / "prefix")) as WindowsBerth.host:
         WindowsBerth.host.boot()
         WindowsBerth.host.install()
-        # Or a test that asks for a recipe would pull the image of that name from its publisher.
-        (WindowsBerth.host.programs.parent / "share/berth/images.json").write_text("[]")
         yield WindowsBerth.host
     shutil.rmtree(folder)

@@ -10,6 +10,12 @@ from harness import PATIENCE
 ENGINE = os.environ.get("BERTH_TEST_WINDOWS", "")
 BUILD = Path(__file__).parents[2] / "out/win-release"
 IS_WINE = os.name != "nt"
+# The installer's exit codes, of which Linux sees the low byte.
+FAILED, WANTS_RESTART = (code % 256 if IS_WINE else code for code in (1603, 3010))
+
+
+class InstallerError(Exception):
+    pass
 
 
 class Windows:
@@ -35,7 +41,7 @@ class Windows:
             "LC_ALL": "C.UTF-8",
             "WINEPREFIX": str(self.drive.parent),
             "WINEDEBUG": "-all",
-            "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=",
+            "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=;powrprof=n,b",
         }
         subprocess.run(["wineserver", "--persistent"], env=self.environment, check=True)
         # Wine's event log is the standard error that its services inherit.
@@ -79,10 +85,21 @@ class Windows:
         return result.stdout
 
     def install(self, installer: Path = BUILD / "berth.msi") -> None:
-        self.run("msiexec", "/i", installer, "/qn")
+        self._installer_run("/i", installer)
+        # Or a test that asks for a recipe would pull the image of that name from its publisher.
+        (self.programs.parent / "share/berth/images.json").write_text("[]")
+        if IS_WINE:
+            shutil.copy(BUILD / "strict/powrprof.dll", self.programs)
 
     def uninstall(self, installer: Path = BUILD / "berth.msi") -> None:
-        self.run("msiexec", "/x", installer, "/qn")
+        self._installer_run("/x", installer)
+
+    def _installer_run(self, action: str, installer: Path) -> None:
+        log = [] if IS_WINE else ["/l*v+", BUILD / "msiexec.log"]
+        command = [*self.launcher, "msiexec", action, str(installer), "/qn", *map(str, log)]
+        status = subprocess.run(command, env=self.environment, timeout=PATIENCE).returncode
+        if status not in (0, WANTS_RESTART):
+            raise InstallerError(status)
 
     def probe(self, *arguments: object) -> str:
         return self.run(BUILD / "bin/service_probe.exe", *arguments).strip()

@@ -12,8 +12,10 @@ REASONS = {
         "test_nested_kvm.py*",
         "test_whp.py*",
         "test_windows.py*",
+        "test_windows_installer.py*",
         "test_worker.py*",
     ],
+    "it starts a daemon with a Wine prefix of its own": ["test_windows_strict.py*"],
     "it tests what Linux alone has": [
         "test_changed_files.py::test_files_that_have_not_changed_*",
         "test_clones.py::test_the_manuals_commands_work",
@@ -109,6 +111,7 @@ REASONS = {
     "it needs a network namespace": ["test_cloud_init.py::test_cold_clones_*"],
     "it injects faults by preloading a library for Linux": [
         "test_host_trouble.py::test_setting_the_clock_*",
+        "test_host_trouble.py::test_a_guests_clock_*",
         "test_nothing_lost.py*",
         "test_pull.py::test_a_crash_at_any_step_*",
         "test_worker_deadlines.py::test_a_long_save_*",

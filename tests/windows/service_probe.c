@@ -2,12 +2,14 @@
  *
  *   service_probe start | stop | save     and waits until that is done
  *   service_probe account                 prints the account that it is set to run as
- *   service_probe process ID              prints how that process is confined */
+ *   service_probe process ID              prints how that process is confined
+ *   service_probe suspend | resume ID     tells that process so, through the strict layer */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "host/windows/installed.h"
+#include "tests/windows/strict/strict.h"
 
 static bool state_await(SC_HANDLE service, DWORD wanted)
 {
@@ -39,8 +41,20 @@ static bool process_print(DWORD id)
            printf("{\"job\": %d, \"admin\": %d}\n", is_in_job, is_admin) > 0;
 }
 
+static bool power_announce(ULONG event, DWORD id)
+{
+    char pipe[64];
+    snprintf(pipe, sizeof pipe, POWER_PIPE_FORMAT, id);
+    return CallNamedPipeA(pipe, &event, sizeof event, &event, sizeof event, &(DWORD){0},
+                          NMPWAIT_WAIT_FOREVER);
+}
+
 static bool command_run(const char *verb, const char *operand)
 {
+    if (strcmp(verb, "suspend") == 0)
+        return operand && power_announce(PBT_APMSUSPEND, strtoul(operand, NULL, 10));
+    if (strcmp(verb, "resume") == 0)
+        return operand && power_announce(PBT_APMRESUMEAUTOMATIC, strtoul(operand, NULL, 10));
     if (strcmp(verb, "process") == 0)
         return operand && process_print(strtoul(operand, NULL, 10));
     SC_HANDLE service = OpenServiceW(OpenSCManagerW(NULL, NULL, SC_MANAGER_CONNECT), SERVICE_NAME,
