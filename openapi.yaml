@@ -53,6 +53,17 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Selftest"}}}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/host/bundle:
+    post:
+      operationId: bundleHost
+      summary: Run the self-test, and gather all that a report of a fault needs
+      description: It holds no secrets and nothing of any guest's. For admins.
+      responses:
+        "200":
+          description: The bundle, whether the self-test passed or not.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Bundle"}}}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/events:
     get:
       operationId: followEvents
@@ -1003,7 +1014,7 @@ components:
           items: {type: string, maxLength: 65536}
 
     MachineSettings:
-      description: Can change while the VM is stopped.
+      description: Can change while the VM is stopped; `engine`, by itself, also while it is saved.
       type: object
       properties:
         cpus: {type: [integer, "null"], minimum: 1, maximum: 64, description: "Default: 1."}
@@ -1241,6 +1252,11 @@ components:
               wakeups_per_second:
                 type: integer
                 description: Of two halted vCPUs that interrupt each other in turn.
+              first_touch_ns:
+                type: integer
+                format: int64
+                description: The first write to a page of 4 KiB.
+              fallbacks: {type: array, items: {$ref: "#/components/schemas/Fallback"}}
               guests:
                 type: array
                 items:
@@ -1250,6 +1266,48 @@ components:
                     name: {type: string}
                     result: {type: string, enum: [pass, fail, not_run]}
                     detail: {type: string}
+        host:
+          type: object
+          properties:
+            oversleep_ns: {type: integer, format: int64, description: How late a short sleep ends.}
+            checks:
+              type: array
+              items:
+                type: object
+                required: [name, result]
+                properties:
+                  name: {type: string}
+                  result: {type: string, enum: [pass, fail]}
+                  detail: {type: string}
+
+    Fallback:
+      description: Something that a hypervisor runs without, as it failed on this host.
+      type: object
+      required: [name, effect, reason]
+      properties:
+        name: {type: string, examples: [dirty-tracking, x2apic]}
+        effect: {type: string}
+        reason: {type: string}
+
+    Bundle:
+      description: For people to read. What the objects without a schema hold may change.
+      type: object
+      required: [time, host, system, cpuid, selftest, crashes]
+      properties:
+        time: {$ref: "#/components/schemas/Time"}
+        host: {type: object, additionalProperties: true, description: "As Host, without its folder."}
+        system: {type: object, additionalProperties: true}
+        cpuid: {type: array, items: {type: string}}
+        hypervisor: {type: object, additionalProperties: true}
+        daemon: {type: object, additionalProperties: true}
+        worker: {type: object, additionalProperties: true}
+        verdict: {type: object, additionalProperties: true}
+        selftest: {$ref: "#/components/schemas/Selftest"}
+        selftest_ms: {type: integer, format: int64}
+        crashes:
+          description: Of workers, oldest first.
+          type: array
+          items: {type: object, additionalProperties: true}
 
     Gpu:
       type: object
@@ -1401,6 +1459,12 @@ components:
               name: {type: string}
               usable: {type: boolean}
               reason: {type: string}
+              tried: {$ref: "#/components/schemas/Time", description: When a hypervisor had its trial.}
+              provisional:
+                type: boolean
+                description: A busy host may be the cause of its verdict, so it will be tried again.
+              fallbacks: {type: array, items: {$ref: "#/components/schemas/Fallback"}}
+        relax_confinement: {type: string, description: "The service's setting, as far as it has an effect."}
         gpus: {type: array, items: {$ref: "#/components/schemas/Gpu"}}
         gpu_problem: {type: string, description: "Why no GPU is usable, if none is."}
         gpu_access_problem: {type: string, description: "Why the service cannot open a card, if so."}

@@ -18,6 +18,7 @@ LAYERS = [
     "daemon/images/",
     "daemon/boot/",
     "daemon/store/",
+    "daemon/trial/",
     "daemon/service/",
     "vmm/",
     "devices/",

@@ -8,8 +8,8 @@ extern const struct route api_routes[];
 
 typedef bool route_handler(struct request *request, struct error *error);
 
-route_handler handle_host, handle_host_save, handle_host_selftest, handle_specification,
-    handle_events, handle_metrics;
+route_handler handle_host, handle_host_save, handle_host_selftest, handle_host_bundle,
+    handle_specification, handle_events, handle_metrics;
 
 route_handler handle_token_list, handle_token_create, handle_token_remove;
 extern const struct field token_body[], vm_list_query[], image_upload_query[];

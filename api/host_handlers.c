@@ -5,9 +5,10 @@
 #include "api/http/server.h"
 #include "common/text.h"
 #include "daemon/images/image.h"
-#include "daemon/service/engines.h"
 #include "daemon/shutdown.h"
 #include "daemon/snapshots/commit.h"
+#include "daemon/trial/host_report.h"
+#include "daemon/trial/selftest.h"
 
 const struct field image_upload_query[] = {
     {"format", FIELD_CHOICE, .choices = FORMAT_CHOICES},
@@ -18,7 +19,7 @@ bool handle_host(struct request *request, struct error *error)
 {
     (void)error;
     const struct server *server = request->server;
-    json_t *host = service_describe_host(request->service);
+    json_t *host = host_report_describe(request->service);
     json_object_set_new(host, "caller",
                         json_pack("{so ss}", "name", text_from(request->principal.name), "role",
                                   role_name(request->principal.role)));
@@ -35,8 +36,14 @@ bool handle_host_save(struct request *request, struct error *error)
 
 bool handle_host_selftest(struct request *request, struct error *error)
 {
-    json_t *report = engines_selftest(request->service, error);
-    return report && reply_json(request, 200, report);
+    (void)error;
+    return reply_json(request, 200, selftest_run(request->service));
+}
+
+bool handle_host_bundle(struct request *request, struct error *error)
+{
+    (void)error;
+    return reply_json(request, 200, host_report_bundle(request->service));
 }
 
 bool handle_image_list(struct request *request, struct error *error)

@@ -38,6 +38,7 @@ const struct route api_routes[] = {
     {"GET", "/v1/openapi.yaml", ROLE_READ_ONLY, .handle = handle_specification},
     {"POST", "/v1/host/save", ROLE_ADMIN, .handle = handle_host_save},
     {"POST", "/v1/host/selftest", ROLE_ADMIN, .handle = handle_host_selftest},
+    {"POST", "/v1/host/bundle", ROLE_ADMIN, .handle = handle_host_bundle},
     {"GET", "/v1/events", ROLE_READ_ONLY, .handle = handle_events, .streams = true},
     {"GET", "/metrics", ROLE_READ_ONLY, .handle = handle_metrics, .streams = true},
 

@@ -128,6 +128,9 @@ command_runner run_snapshot_take, run_snapshot_restore, run_snapshot_list, run_s
 command_runner run_save, run_fork, run_export, run_import, run_verify;
 command_runner run_exec, run_copy;
 command_runner run_logs, run_console, run_keys, run_screenshot, run_stats, run_doctor, run_selftest;
+
+/* Prints a line for each of an engine's fallbacks, if it has any. */
+void engine_fallbacks_print(json_t *engine, int indent);
 command_runner run_image_build, run_image_pull, run_image_import, run_image_commit;
 command_runner run_token_create, run_token_local, run_token_list, run_token_remove, run_host_save,
     run_events;

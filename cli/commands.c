@@ -64,7 +64,7 @@ const struct command commands[] = {
     {"events", "", "Print changes as they happen, as lines of JSON", run_events, NULL, NO_SETTINGS},
     {"host save", "", "Save every VM, to continue when the service next starts", run_host_save,
      NULL, NO_SETTINGS},
-    {"doctor", "", "Say what this host can run, and why not", run_doctor, "selftest json ",
+    {"doctor", "", "Say what this host can run, and why not", run_doctor, "selftest bundle json ",
      NO_SETTINGS},
     {0},
 };

@@ -1,3 +1,4 @@
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/command.h"
@@ -30,6 +31,18 @@ static void words_print(const char *label, json_t *words)
     putchar('\n');
 }
 
+void engine_fallbacks_print(json_t *engine, int indent)
+{
+    json_t *fallbacks = json_object_get(engine, "fallbacks");
+    for (size_t i = 0; i < json_array_size(fallbacks); i++) {
+        json_t *fallback = json_array_get(fallbacks, i);
+        printf("%*s%s is off, so %s: ", indent, "", text_member(fallback, "name", ""),
+               text_member(fallback, "effect", ""));
+        print_text(stdout, text_member(fallback, "reason", ""));
+        putchar('\n');
+    }
+}
+
 static void engines_print(json_t *host)
 {
     json_t *engines = json_object_get(host, "engines");
@@ -37,12 +50,23 @@ static void engines_print(json_t *host)
         json_t *engine = json_array_get(engines, i);
         const char *name = text_member(engine, "name", "");
         label_print(i ? "" : "Engines");
-        if (!json_is_true(json_object_get(engine, "usable")))
-            printf("%s: not usable: %s\n", name, text_member(engine, "reason", ""));
-        else
-            printf("%s: usable%s\n", name,
-                   strcmp(name, text_member(host, "auto_engine", "")) ? ""
-                                                                      : ", and what auto picks");
+        if (json_is_true(json_object_get(engine, "usable"))) {
+            bool is_picked = strcmp(name, text_member(host, "auto_engine", "")) == 0;
+            printf("%s: usable%s\n", name, is_picked ? ", and what auto picks" : "");
+            engine_fallbacks_print(engine, LABEL_WIDTH + 2);
+        } else {
+            printf("%s: not usable: ", name);
+            print_text(stdout, text_member(engine, "reason", ""));
+            putchar('\n');
+        }
+        if (json_is_true(json_object_get(engine, "provisional")))
+            printf("%*sA busy host may be the cause, so it will be tried again\n", LABEL_WIDTH + 2,
+                   "");
+    }
+    const char *relaxed = text_member(host, "relax_confinement", "none");
+    if (strcmp(relaxed, "none") != 0) {
+        label_print("Confinement");
+        printf("weakened by relax_confinement = %s\n", relaxed);
     }
 }
 
@@ -107,8 +131,33 @@ static void host_print(json_t *host)
     gpus_print(host);
 }
 
+static bool bundle_write(struct invocation *invocation, const char *path, struct error *error)
+{
+    struct call call = {"POST", .path = path_of("/v1/host/bundle")};
+    json_t *bundle = client_call(invocation->client, &call, error);
+    if (!bundle)
+        return false;
+    char *text = json_dumps(bundle, JSON_INDENT(1));
+    json_decref(bundle);
+    if (!text)
+        return file_check(UV_ENOMEM, "write to", path, error);
+    size_t size = strlen(text);
+    text[size++] = '\n';
+    bool to_output = strcmp(path, "-") == 0;
+    uv_file file =
+        to_output ? 1 : file_open(path, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_TRUNC, error);
+    bool ok = file >= 0 && file_check(file_write(file, text, size), "write to", path, error);
+    if (!to_output)
+        file_close(file);
+    free(text);
+    return ok;
+}
+
 bool run_doctor(struct invocation *invocation, struct error *error)
 {
+    const char *bundle = text_member(invocation->options, "bundle", NULL);
+    if (bundle)
+        return bundle_write(invocation, bundle, error);
     if (json_object_get(invocation->options, "selftest"))
         return run_selftest(invocation, error);
     struct call call = {"GET", .path = path_of("/v1/host")};

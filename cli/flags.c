@@ -58,6 +58,8 @@ const struct flag machine_flags[] = {
 
 const struct flag command_flags[] = {
     {"selftest", NULL, "selftest", .help = "run test guests on each engine, and time them"},
+    {"bundle", "FILE", "bundle", parse_text,
+     .help = "run the self-test, and write all that a report of a fault needs"},
     {"json", NULL, "json", .help = "print the service's reply as JSON"},
     {"quiet", NULL, "quiet", .letter = 'q', .help = "print only the names"},
     {"label", "KEY[=VALUE]", "label", parse_text, .shape = FLAG_LIST,

@@ -30,11 +30,34 @@ static void report_print(json_t *engine)
     }
     puts(json_is_true(json_object_get(engine, "passed")) ? "pass" : "FAIL");
     guests_print(json_object_get(engine, "guests"));
+    if (json_is_true(json_object_get(engine, "passed")))
+        engine_fallbacks_print(engine, 2);
+    json_t *touch_ns = json_object_get(engine, "first_touch_ns");
+    if (touch_ns)
+        printf("  The first write to a page costs %.2f us\n", json_number_value(touch_ns) / 1000);
     if (exit_ns)
         printf(
             "  An exit to a device costs %.2f us; two vCPUs wake each other %.0f times a second\n",
             json_number_value(exit_ns) / 1000,
             json_number_value(json_object_get(engine, "wakeups_per_second")));
+}
+
+static bool checks_have_passed(json_t *host)
+{
+    json_t *checks = json_object_get(host, "checks");
+    for (size_t i = 0; i < json_array_size(checks); i++)
+        if (strcmp(text_member(json_array_get(checks, i), "result", ""), "fail") == 0)
+            return false;
+    return true;
+}
+
+static void host_print(json_t *host)
+{
+    json_t *oversleep_ns = json_object_get(host, "oversleep_ns");
+    printf("host: %s\n", checks_have_passed(host) ? "pass" : "FAIL");
+    guests_print(json_object_get(host, "checks"));
+    if (oversleep_ns)
+        printf("  A short sleep ends %.0f us late\n", json_number_value(oversleep_ns) / 1000);
 }
 
 bool run_selftest(struct invocation *invocation, struct error *error)
@@ -44,6 +67,10 @@ bool run_selftest(struct invocation *invocation, struct error *error)
     json_t *engines = json_object_get(reply, "engines");
     char failed[16] = "";
     bool any_ran = false;
+    json_t *host = json_object_get(reply, "host");
+    bool is_host_fit = checks_have_passed(host);
+    if (host && !invocation->wants_json)
+        host_print(host);
     for (size_t i = 0; i < json_array_size(engines); i++) {
         json_t *engine = json_array_get(engines, i);
         if (!invocation->wants_json)
@@ -52,10 +79,16 @@ bool run_selftest(struct invocation *invocation, struct error *error)
         if (json_is_false(json_object_get(engine, "passed")))
             snprintf(failed, sizeof failed, "%s", text_member(engine, "name", "?"));
     }
-    return invocation_finish(invocation, reply) &&
-           (any_ran || error_set(error, ERR_NO_ENGINE, "no engine works on this host")) &&
-           (!*failed || error_set(error, ERR_SELFTEST_FAILED,
-                                  "the %s engine failed; choose another with --engine, and report "
-                                  "this output",
-                                  failed));
+    if (!invocation_finish(invocation, reply))
+        return false;
+    if (!any_ran)
+        return error_set(error, ERR_NO_ENGINE, "no engine works on this host");
+    if (*failed)
+        return error_set(error, ERR_SELFTEST_FAILED,
+                         "the %s engine failed; choose another with --engine, and report it with "
+                         "the file from `berth doctor --bundle FILE`",
+                         failed);
+    return is_host_fit ||
+           error_set(error, ERR_SELFTEST_FAILED,
+                     "the state folder's file system failed; move that folder to another");
 }

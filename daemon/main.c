@@ -8,7 +8,6 @@
 #include "common/version.h"
 #include "daemon/reconcile.h"
 #include "daemon/service/configuration.h"
-#include "daemon/service/gpus.h"
 #include "daemon/shutdown.h"
 #include "daemon/sleep.h"
 #include "host/confine.h"
@@ -16,7 +15,6 @@
 #include "host/process.h"
 #include "host/spawn.h"
 #include "host/state_folder.h"
-#include "vmm/selftest.h"
 #include "vmm/worker/worker.h"
 
 static const char usage[] =
@@ -35,7 +33,8 @@ static const char usage[] =
     "  --upload-limit SIZE     the largest upload (1T)\n"
     "  --memory-limit SIZE     for all running and paused VMs together (the host's memory)\n"
     "  --warm-limit SIZE       for the booted machines that `berth run` starts from (4G)\n"
-    "  --log-size SIZE         start a new log past this, and keep three old ones (8M)\n";
+    "  --log-size SIZE         start a new log past this, and keep three old ones (8M)\n"
+    "  --relax-confinement X   on Windows, spare VMs' processes desktop, token or both (none)\n";
 
 static void service_save(void *service)
 {
@@ -97,10 +96,6 @@ int main(int count, char **arguments)
         return worker_main(arguments[2], count > 3 && strcmp(arguments[3], WORKER_GPU_FLAG) == 0);
     if (count == 2 && strcmp(arguments[1], HOST_FILE_PROXY_ROLE) == 0)
         return host_file_proxy_main();
-    if (count == 2 && strcmp(arguments[1], GPUS_ROLE) == 0)
-        return gpus_main();
-    if (count >= 3 && strcmp(arguments[1], SELFTEST_ROLE) == 0)
-        return selftest_main(arguments + 2);
     if (count >= 2 && strcmp(arguments[1], HOST_MANAGER_ROLE) == 0)
         return host_manager_main(arguments + 2, serve);
     if (count == 2 && strcmp(arguments[1], API_DESCRIBE_ROLE) == 0)

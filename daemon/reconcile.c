@@ -1,6 +1,7 @@
 #include "daemon/reconcile.h"
 
 #include <signal.h>
+#include <string.h>
 
 #include "common/members.h"
 #include "common/text.h"
@@ -112,6 +113,16 @@ static bool is_left_paused(const struct vm *vm)
     return vm_is_paused_for(vm, "saved");
 }
 
+/* Only the daemon that started a worker can learn how it ended. */
+static void loss_explain(struct vm *vm, json_t *reason)
+{
+    struct error ending;
+    if (!strcmp(text_member(reason, "code", ""), "worker_lost") && supervisor_examine(vm, &ending))
+        json_object_set_new(
+            reason, "message",
+            json_sprintf("its process ended unexpectedly, with %s", ending.message));
+}
+
 static bool vm_reconcile(struct vm *vm, struct error *error)
 {
     vm_assert_locked(vm);
@@ -131,6 +142,7 @@ static bool vm_reconcile(struct vm *vm, struct error *error)
         damage_note(vm);
     if (is_stuck && !vm_resume_worker(vm, &failure))
         error_log(&failure, "cannot resume VM %s", vm->name);
+    loss_explain(vm, reason);
     bool ok = !is_over || vm_note_stopped(vm, reason, error);
     json_decref(reason);
     return ok;

@@ -67,6 +67,8 @@ bool board_assemble(struct board *board, struct error *error)
         .bus = {board, port_read, port_write, mmio_read, mmio_write, level_eoi, pic_acknowledge,
                 is_doorbell},
     };
+    if (config.fallbacks & ENGINE_NO_DOORBELLS)
+        board->model.features[X86_WORD_ENGINE] &= ~(1u << X86_FEATURE_IOEVENTFD % 32);
     board->engine = ops->create(&config, error);
     if (!board->engine)
         return false;

@@ -130,7 +130,7 @@ static void board_fields(void *object, struct state *state)
         return;
     timers_freeze_clock(&board->timers, now);
     if (!group(session, state, 2, 0, "the machine's shape", shape_fields) ||
-        !group(session, state, 3, 0, "the CPU model", model_fields) ||
+        !group(session, state, STATE_MODEL_TAG, 0, "the CPU model", model_fields) ||
         (state_loading(state) &&
          !(group(session, state, STATE_MEMORY_TAG, 0, "the memory table", memory_fields) &&
            board_rebuild(board, state))) ||

@@ -104,6 +104,7 @@ static const struct field smbios_fields[] = {
 
 static const struct field config_fields[] = {
     FIELD(machine_config, engine, STRING),
+    FIELD(machine_config, fallbacks, COUNT),
     FIELD(machine_config, cpus, COUNT),
     FIELD(machine_config, memory, BYTES),
     FIELD(machine_config, cpu_features, STRING),

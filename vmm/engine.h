@@ -25,6 +25,7 @@ enum engine_fallback {
     ENGINE_NO_DISCARD = 1 << 1,    /* the pages that a balloon reports are kept */
     ENGINE_NO_FILE_VIEWS = 1 << 2, /* saved memory is read in, not mapped */
     ENGINE_NO_EXTRAS = 1 << 3,     /* the engine asks for nothing that only adds speed */
+    ENGINE_NO_DOORBELLS = 1 << 4,  /* `ioeventfd` is off, even if a saved state has it on */
 };
 
 struct engine_config {

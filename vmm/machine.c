@@ -65,6 +65,8 @@ json_t *machine_counters(struct machine *machine)
         return json_incref(machine->last_counters);
     json_t *counters = json_object();
     machine->setup.engine->counters(machine->board->engine, counter_add, counters);
+    if (machine->board->history.engine && !machine->board->history.may_log)
+        counter_add(counters, "dirty_log_off", 1);
     if (machine->board->gpu) {
         struct gpu_usage usage = virtio_gpu_usage(machine->board->gpu);
         counter_add(counters, "gpu_contexts", usage.contexts);

@@ -150,3 +150,24 @@ bool state_file_load_table(uv_file file, uint64_t memory_size, struct memory_tab
     *size = whole - (end - start);
     return true;
 }
+
+static void model_fields(void *model, struct state *state)
+{
+    if (!state_enter(state, STATE_MODEL_TAG, 0))
+        return;
+    x86_model_fields(model, state);
+    state_leave(state);
+}
+
+bool state_file_load_model(uv_file file, struct x86_model *model, struct error *error)
+{
+    size_t size, start = 0, end = 0;
+    *model = (struct x86_model){0};
+    uint8_t *bytes = records_read(file, &size, error);
+    bool loaded = bytes &&
+                  (state_find(bytes, size, STATE_MODEL_TAG, &start, &end) ||
+                   error_set(error, ERR_STATE_INVALID, WHAT " has no CPU model")) &&
+                  state_load(model_fields, model, bytes + start, end - start, error);
+    free(bytes);
+    return loaded;
+}

@@ -5,8 +5,9 @@
 
 #include "devices/state_codec.h"
 #include "vmm/memory/table.h"
+#include "vmm/x86/model.h"
 
-enum { STATE_MEMORY_TAG = 4 };
+enum { STATE_MODEL_TAG = 3, STATE_MEMORY_TAG = 4 };
 
 /* Adds `table`, if given, to `records`, which lack one, and syncs the file. */
 bool state_file_save(uv_file file, const uint8_t *records, size_t size, struct memory_table *table,
@@ -19,3 +20,6 @@ bool state_file_load(uv_file file, state_fields *fields, void *object, struct er
  * Gives the other records too, for free(), unless `records` is NULL. */
 bool state_file_load_table(uv_file file, uint64_t memory_size, struct memory_table *table,
                            uint8_t **records, size_t *size, struct error *error);
+
+/* Loads only the CPU model. */
+bool state_file_load_model(uv_file file, struct x86_model *model, struct error *error);

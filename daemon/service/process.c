@@ -5,8 +5,6 @@
 
 #include "host/environment.h"
 
-enum { REPORT_LIMIT = 64 << 10 };
-
 struct process {
     uv_process_t handle;
     struct process *next;
@@ -105,21 +103,6 @@ struct process *process_start(struct service *service, const char *const argumen
     process_release(process);
     error_set(error, ERR_SPAWN_FAILED, "cannot start %s: %s", arguments[0],
               uv_strerror(spawn.result));
-    return NULL;
-}
-
-json_t *process_read_report(uv_file output, const char *member)
-{
-    char line[REPORT_LIMIT];
-    for (size_t size = 0; file_read(output, line + size, 1, -1) == 1;) {
-        if (line[size] != '\n' && ++size < sizeof line)
-            continue;
-        json_t *report = json_loadb(line, size, 0, NULL);
-        if (json_object_get(report, member))
-            return report;
-        json_decref(report);
-        size = 0;
-    }
     return NULL;
 }
 

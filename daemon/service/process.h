@@ -7,10 +7,6 @@
 struct process *process_start(struct service *service, const char *const arguments[],
                               uv_file *output, struct error *error);
 
-/* The next line that is a JSON object with that member, or NULL. Libraries and crashes print lines
- * of their own. Do not read on to the end: a process that a driver started may keep it open. */
-json_t *process_read_report(uv_file output, const char *member);
-
 /* Ends a helper and its own children. */
 void process_terminate(struct process *process);
 

@@ -146,6 +146,18 @@ struct path service_data_path(const struct service *service, const char *name)
     return path_join(path_join(prefix.text, "share/berth").text, name);
 }
 
+int64_t service_free_space(const struct service *service)
+{
+    uv_fs_t request;
+    json_int_t bytes = 0;
+    if (uv_fs_statfs(NULL, &request, service->folder.text, NULL) == 0) {
+        const uv_statfs_t *space = request.ptr;
+        bytes = (json_int_t)space->f_bavail * (json_int_t)space->f_bsize;
+    }
+    uv_fs_req_cleanup(&request);
+    return bytes;
+}
+
 static bool folder_take(struct service *service, struct error *error)
 {
     struct path path = path_join(service->folder.text, "berthd.pid");
@@ -246,6 +258,7 @@ bool service_open(struct service *service, const char *folder, json_t *configura
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     uv_mutex_init(&service->lock);
     uv_mutex_init(&service->images_lock);
+    uv_mutex_init(&service->crashes_lock);
     uv_cond_init(&service->changed);
     size_t size = sizeof service->program.text;
     if (!file_check(uv_exepath(service->program.text, &size), "find", "berthd", error))

@@ -41,8 +41,8 @@ struct service {
     struct vm *dirty_vms;
     struct job *jobs;
     struct process *processes;
-    json_t
-        *engine_verdict; /* see daemon/service/engines.c: none yet, null if it works, or why not */
+    json_t *verdict;         /* see daemon/trial/verdict.h; NULL until one is needed */
+    uint64_t verdict_expiry; /* by uv_hrtime(), or 0 */
     bool is_trying_engine;
 
     struct {
@@ -52,6 +52,7 @@ struct service {
     } sleep;
 
     uv_mutex_t images_lock; /* held while an image is read, replaced or removed */
+    uv_mutex_t crashes_lock;
 
     uv_loop_t loop;
     uv_async_t wake;
@@ -97,7 +98,6 @@ bool service_scratch(struct service *service, struct path *folder, struct error 
 struct path service_data_path(const struct service *service, const char *name);
 
 int64_t service_free_space(const struct service *service);
-json_t *service_describe_host(struct service *service);
 
 enum { CALLER_PIECE_SIZE = 64 << 10 };
 

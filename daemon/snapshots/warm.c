@@ -13,6 +13,7 @@
 #include "daemon/store/base.h"
 #include "daemon/store/checkpoint.h"
 #include "daemon/store/warm_cache.h"
+#include "daemon/trial/engines.h"
 #include "daemon/vm/wait.h"
 
 struct warm_key {
@@ -66,6 +67,10 @@ static struct warm_key key_of(struct vm *vm)
 {
     json_t *facts =
         json_pack("[oO]", settings_of_boot(record_settings(vm->record)), record_base(vm->record));
+    const char *engine = text_member(record_settings(vm->record), "engine", "auto");
+    unsigned hidden = engines_hidden_features(vm->service, engine);
+    if (hidden)
+        json_array_append_new(facts, json_integer(hidden));
     struct direct_boot boot;
     record_direct_boot(vm->record, vm->folder.text, &boot);
     file_add(facts, vm, boot.kernel.text);

@@ -273,7 +273,10 @@ bool vm_change(struct vm *vm, json_t *changes, struct error *error)
     /* The VM must not expire while its renewal waits for the lock. */
     int renews = json_object_get(changes, "ttl") != NULL;
     renewals_add(vm, renews);
-    bool ok = vm_lock(vm, settings_need_stopped(changes) ? VM_STOPPED : VM_USABLE, "change", error);
+    unsigned allowed = settings_need_stopped(changes) ? VM_STOPPED : VM_USABLE;
+    if (json_object_size(changes) == 1 && json_object_get(changes, "engine"))
+        allowed |= VM_SAVED; /* a saved state suits every engine */
+    bool ok = vm_lock(vm, allowed, "change", error);
     if (ok) {
         json_t *settings = settings_change(record_settings(vm->record), changes, error);
         ok = settings && settings_apply(vm, settings, changes, error);

@@ -166,7 +166,13 @@ bool shares_proxy(struct vm *vm, json_t *settings, const struct machine_backends
 
 /* supervisor.c: the worker process. */
 
-bool supervisor_spawn(struct vm *vm, bool has_gpu, struct error *error);
+bool supervisor_spawn(struct vm *vm, const struct machine_config *config, struct error *error);
+
+/* As worker_process_examine(), for a worker that was lost. */
+bool supervisor_examine(struct vm *vm, struct error *ending);
+
+/* If a call has failed as the worker ended, has the error say how it did. */
+void supervisor_explain(struct vm *vm, struct error *error);
 
 /* Follows a worker that is there already. Only ERR_WORKER_GONE proves that there is none. */
 bool supervisor_attach(struct vm *vm, struct error *error);

@@ -7,12 +7,12 @@
 #include "daemon/boot/profile.h"
 #include "daemon/boot/seed.h"
 #include "daemon/boot/settings.h"
-#include "daemon/service/engines.h"
 #include "daemon/store/base.h"
 #include "daemon/store/drives.h"
 #include "daemon/store/states.h"
 #include "daemon/store/user_files.h"
 #include "daemon/store/verify.h"
+#include "daemon/trial/engines.h"
 #include "daemon/vm/internal.h"
 #include "host/identity.h"
 #include "vmm/worker/worker.h"
@@ -170,9 +170,15 @@ static bool state_add(struct launch *launch, struct error *error)
                                           &launch->config.saved, &launch->files, error);
 }
 
+static bool engine_add(struct launch *launch, struct error *error)
+{
+    return engines_configure(launch->vm->service, json_object_get(launch->settings, "cpu_features"),
+                             &launch->config, error);
+}
+
 static bool worker_add(struct launch *launch, struct error *error)
 {
-    return supervisor_spawn(launch->vm, launch->config.gpu.enabled, error) &&
+    return supervisor_spawn(launch->vm, &launch->config, error) &&
            shares_proxy(launch->vm, launch->settings, &launch->config.backends, error);
 }
 
@@ -184,18 +190,20 @@ static bool machine_load(struct launch *launch, struct error *error)
     struct machine_backends *backends = &launch->config.backends;
     unsigned deferred =
         record_has_flag(vm->record, RECORD_INCOMPLETE) ? backends->forward_count : 0;
-    engines_resolve(vm->service, launch->config.engine, sizeof launch->config.engine);
     backends->forward_count -= deferred;
     bool ok =
         supervisor_take_reply(vm, worker_start(vm->socket.text, &launch->config, error), error);
     backends->forward_count += deferred;
+    if (!ok)
+        supervisor_explain(vm, error);
     return ok && (!deferred || vm_send_backends(vm, backends, error));
 }
 
 bool vm_launch(struct vm *vm, json_t *draft, struct error *error)
 {
     static bool (*const steps[])(struct launch *, struct error *) = {
-        backends_add, disks_add, boot_add, seed_add, state_add, log_add, worker_add, machine_load,
+        backends_add, disks_add, boot_add,   seed_add,     state_add,
+        engine_add,   log_add,   worker_add, machine_load,
     };
     vm_assert_locked(vm);
     struct launch launch = {.vm = vm,

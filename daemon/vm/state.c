@@ -5,10 +5,10 @@
 #include "common/text.h"
 #include "daemon/boot/backends.h"
 #include "daemon/boot/settings.h"
-#include "daemon/service/engines.h"
 #include "daemon/service/events.h"
 #include "daemon/store/drives.h"
 #include "daemon/store/merge_memory.h"
+#include "daemon/trial/engines.h"
 #include "daemon/vm/internal.h"
 
 enum { RECOVERY_WAIT_MS = 1000 };

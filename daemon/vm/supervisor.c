@@ -1,11 +1,11 @@
 /* Starts a VM's worker, follows its status, and ends it. */
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/text.h"
 #include "daemon/vm/internal.h"
-#include "host/spawn.h"
 #include "vmm/worker/worker.h"
 
 enum { STATUS_LIMIT = 16384, CATCH_UP_MS = 1000, EXIT_TIMEOUT_MS = 5000, PROBE_PERIOD_MS = 10 };
@@ -183,52 +183,26 @@ bool supervisor_attach(struct vm *vm, struct error *error)
     return false;
 }
 
-struct spawn {
-    struct vm *vm;
-    bool has_gpu;
-    uv_file ends[2];
-    struct error *error;
-    bool ok;
-};
-
-static void spawn_on_loop(void *argument)
+bool supervisor_spawn(struct vm *vm, const struct machine_config *config, struct error *error)
 {
-    struct spawn *spawn = argument;
-    struct service *service = spawn->vm->service;
-    spawn->ok = host_worker_spawn(&service->loop, service->program.text, spawn->vm->socket.text,
-                                  spawn->has_gpu, spawn->ends[1], spawn->error);
+    snprintf(vm->process.role, sizeof vm->process.role, "vm, %s", config->engine);
+    return worker_process_start(vm->service, &vm->process, vm->socket.text, config->gpu.enabled,
+                                worker_relaxations(vm->service), error) &&
+           watch_open(vm, error);
 }
 
-/* Returns what reads the worker's standard output, or -1. */
-static uv_file worker_spawn(struct vm *vm, bool has_gpu, struct error *error)
+bool supervisor_examine(struct vm *vm, struct error *ending)
 {
-    struct spawn spawn = {vm, has_gpu, .error = error};
-    if (!file_check(uv_pipe(spawn.ends, 0, 0), "start", "a worker", error))
-        return -1;
-    service_call(vm->service, spawn_on_loop, &spawn);
-    file_close(spawn.ends[1]);
-    if (!spawn.ok)
-        file_close(spawn.ends[0]);
-    return spawn.ok ? spawn.ends[0] : -1;
+    vm_assert_locked(vm);
+    return worker_process_examine(vm->service, &vm->process, vm->socket.text, ending);
 }
 
-bool supervisor_spawn(struct vm *vm, bool has_gpu, struct error *error)
+void supervisor_explain(struct vm *vm, struct error *error)
 {
-    uv_file output = worker_spawn(vm, has_gpu, error);
-    if (output < 0)
-        return false;
-    char line[sizeof error->message] = "";
-    size_t used = 0;
-    for (int64_t count = 1; count > 0 && !strchr(line, '\n') && used < sizeof line - 1;) {
-        count = file_read(output, line + used, sizeof line - 1 - used, -1);
-        used += count > 0 ? (size_t)count : 0;
-    }
-    file_close(output);
-    line[strcspn(line, "\r\n")] = '\0';
-    if (strcmp(line, "ready") != 0)
-        return error_set(error, ERR_SPAWN_FAILED, "its worker did not start: %s",
-                         *line ? line : "it ended without a word");
-    return watch_open(vm, error);
+    struct error ending;
+    bool is_silent = error->code == ERR_WORKER_GONE || error->code == ERR_WORKER_UNREACHABLE;
+    if (is_silent && supervisor_is_gone(vm) && supervisor_examine(vm, &ending))
+        error_set(error, error->code, "its process ended unexpectedly, with %s", ending.message);
 }
 
 bool supervisor_take_reply(struct vm *vm, json_t *reply, const struct error *error)
@@ -307,6 +281,7 @@ bool supervisor_dismiss(struct vm *vm, struct error *error)
         return error_set(error, ERR_WORKER_UNREACHABLE,
                          "its process cannot be ended; try again later");
 
+    worker_process_forget(vm->service, &vm->process, vm->socket.text);
     struct error failure;
     struct path scratch = path_join(vm->service->folder.text, "scratch");
     if (!file_remove(vm->socket.text, &failure) ||

@@ -4,6 +4,7 @@
 
 #include "daemon/service/fields.h"
 #include "daemon/service/service.h"
+#include "daemon/service/worker_process.h"
 #include "daemon/vm/identity.h"
 
 struct watch;
@@ -55,6 +56,7 @@ struct vm {
     _Atomic bool has_identity; /* its guest has been given the identity that the record says */
     _Atomic bool is_touched;   /* a user has reached into its guest */
     struct vm_identity identity;
+    struct worker_process process; /* under the VM's lock */
 
     /* Last, so that a walk over all VMs touches one page of each. */
     struct path folder;

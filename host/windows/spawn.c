@@ -9,19 +9,37 @@
 #include "host/environment.h"
 #include "host/windows/system.h"
 
+/* Without a restricting list a token still loses its privileges and the administrators' group. */
+static HANDLE token_weaken(void)
+{
+    HANDLE token, weakened = NULL;
+    if (!OpenProcessToken(GetCurrentProcess(), TOKEN_ALL_ACCESS, &token))
+        return NULL;
+    SID_AND_ATTRIBUTES administrators = {sid_parse("BA"), 0};
+    if (!administrators.Sid || !CreateRestrictedToken(token, DISABLE_MAX_PRIVILEGE, 1,
+                                                      &administrators, 0, NULL, 0, NULL, &weakened))
+        weakened = NULL;
+    LocalFree(administrators.Sid);
+    CloseHandle(token);
+    return weakened;
+}
+
 /* Each worker gets a name of its own. Its process, threads and pipe let in that name first and then
  * refuse all restricted tokens, so the daemon can reach them and no other worker can. */
-static HANDLE token_create(bool keeps_privileges, PSECURITY_DESCRIPTOR *security)
+static HANDLE token_create(const struct confined *process, PSECURITY_DESCRIPTOR *security)
 {
     unsigned drawn[4];
     char own[80];
     if (uv_random(NULL, NULL, drawn, sizeof drawn, 0, NULL) != 0)
         return NULL;
     snprintf(own, sizeof own, "S-1-0-%u-%u-%u-%u", drawn[0], drawn[1], drawn[2], drawn[3]);
-    *security = security_parse("D:(A;;GA;;;%s)(D;;GA;;;RC)(A;;GA;;;%s)(A;;GA;;;SY)(A;;GA;;;BA)"
-                               "(A;;RC;;;OW)",
-                               own, token_user(NULL).text);
-    HANDLE token = *security ? token_restrict(own, keeps_privileges) : NULL;
+    *security = security_parse("D:(A;;GA;;;%s)%s(A;;GA;;;%s)(A;;GA;;;SY)(A;;GA;;;BA)(A;;RC;;;OW)",
+                               own, process->has_plain_token ? "" : "(D;;GA;;;RC)",
+                               token_user(NULL).text);
+    if (!*security)
+        return NULL;
+    HANDLE token =
+        process->has_plain_token ? token_weaken() : token_restrict(own, process->keeps_privileges);
     TOKEN_DEFAULT_DACL rules;
     BOOL is_present, is_default;
     if (!token ||
@@ -72,7 +90,7 @@ static HANDLE process_create(const struct confined *process, STARTUPINFOEXW *sta
     struct wide command = wide_of(line), folder;
     GetSystemDirectoryW(folder.text, ARRAYSIZE(folder.text));
     SECURITY_ATTRIBUTES rules = {.nLength = sizeof rules};
-    HANDLE token = token_create(process->keeps_privileges, &rules.lpSecurityDescriptor);
+    HANDLE token = token_create(process, &rules.lpSecurityDescriptor);
     PROCESS_INFORMATION made;
     bool ok = false;
     /* It leaves the daemon's own job, which may end with a terminal, if that job lets it. */
@@ -110,7 +128,7 @@ static HANDLE process_create_in_job(const struct confined *process, STARTUPINFOE
         CloseHandle(made);
         made = NULL;
     }
-    JOBOBJECT_BASIC_UI_RESTRICTIONS desktop = {JOB_OBJECT_UILIMIT_ALL};
+    JOBOBJECT_BASIC_UI_RESTRICTIONS desktop = {JOB_OBJECT_UILIMIT_ALL & ~process->spared_limits};
     if (made) /* A nested job may be refused these limits. */
         SetInformationJobObject(job, JobObjectBasicUIRestrictions, &desktop, sizeof desktop);
     if (job)
@@ -160,19 +178,64 @@ HANDLE confined_spawn(const struct confined *process, struct error *error)
     return made;
 }
 
-bool host_worker_spawn(uv_loop_t *loop, const char *program, const char *socket_path, bool has_gpu,
-                       uv_file output, struct error *error)
+unsigned host_worker_relaxations(void)
 {
-    (void)loop, (void)has_gpu;
+    return HOST_RELAX_DESKTOP | HOST_RELAX_TOKEN;
+}
+
+/* A GPU's driver may look at the desktop's window, and register a window class of its own. */
+static DWORD limits_to_spare(const struct host_worker_options *options)
+{
+    if (options->relaxations & HOST_RELAX_DESKTOP)
+        return JOB_OBJECT_UILIMIT_ALL;
+    return options->has_gpu ? JOB_OBJECT_UILIMIT_HANDLES | JOB_OBJECT_UILIMIT_GLOBALATOMS : 0;
+}
+
+/* A struct host_worker is the process's handle. */
+struct host_worker *host_worker_spawn(uv_loop_t *loop, const struct host_worker_options *options,
+                                      struct error *error)
+{
+    (void)loop;
     struct path pipe;
-    if (!pipe_name_draw(socket_path, &pipe, error))
-        return false;
+    if (!pipe_name_draw(options->socket_path, &pipe, error))
+        return NULL;
     char arguments[128];
-    snprintf(arguments, sizeof arguments, "--worker %.100s", pipe.text);
-    HANDLE worker = confined_spawn(
-        &(struct confined){wide_of(program).text, arguments, .output = uv_get_osfhandle(output)},
-        error);
+    snprintf(arguments, sizeof arguments, "--worker %.100s%s", pipe.text,
+             options->has_gpu ? " " WORKER_GPU_FLAG : "");
+    struct wide program = wide_of(options->program);
+    struct confined process = {
+        .program = program.text,
+        .arguments = arguments,
+        .input = options->dump < 0 ? NULL : uv_get_osfhandle(options->dump),
+        .output = uv_get_osfhandle(options->output),
+        .has_plain_token = options->relaxations & HOST_RELAX_TOKEN,
+        .spared_limits = limits_to_spare(options),
+    };
+    return confined_spawn(&process, error);
+}
+
+bool host_worker_wait(struct host_worker *worker, unsigned timeout_ms, struct host_exit *exit)
+{
+    DWORD code;
+    if (WaitForSingleObject(worker, timeout_ms) != WAIT_OBJECT_0 ||
+        !GetExitCodeProcess(worker, &code))
+        return false;
+    *exit = (struct host_exit){.code = code};
+    return true;
+}
+
+int host_worker_pid(const struct host_worker *worker)
+{
+    return (int)GetProcessId((HANDLE)worker);
+}
+
+void host_worker_kill(struct host_worker *worker)
+{
+    TerminateProcess(worker, 1);
+}
+
+void host_worker_release(struct host_worker *worker)
+{
     if (worker)
         CloseHandle(worker);
-    return worker != NULL;
 }

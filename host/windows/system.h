@@ -84,6 +84,8 @@ struct confined {
     const char *arguments;
     HANDLE input, output; /* either may be NULL; the standard error is this process's */
     bool keeps_privileges;
+    bool has_plain_token; /* one without a restricting list */
+    DWORD spared_limits;  /* of the job's JOB_OBJECT_UILIMIT_ bits */
 };
 
 /* Starts a process with such a token, and returns its handle or NULL. */

@@ -105,9 +105,9 @@ def test_the_selftest_runs_the_installed_guests_on_each_engine(berth):
     assert [engine.get("passed", False) for engine in engines] == usable
     installed = {file.stem for file in (BIN.parent / "share/berth/selftest").iterdir()}
     assert {guest["name"] for guest in engines[-1]["guests"]} == installed
-    assert re.search(
-        r"soft: pass\n(  \w+ +pass\n)+  An exit .* a second\n$", berth("doctor", "--selftest")
-    )
+    told = berth("doctor", "--selftest")
+    assert re.search(r"^host: pass\n  hard_links +pass\n  A short sleep ends \d+ us late\n", told)
+    assert re.search(r"soft: pass\n(  \w+ +pass\n)+  The first write .*\n  An exit .*\n$", told)
 
 
 def test_uefi_reads_its_variables_without_exits(tmp_path):

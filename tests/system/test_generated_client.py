@@ -83,6 +83,7 @@ def host_calls(api):
     assert api("getSpecification").payload.read() == contract.SPECIFICATION_PATH.read_bytes()
     assert "berth_build_info" in api("getMetrics")
     assert any(engine.passed for engine in api("testHost").engines)
+    assert api("bundleHost").cpuid
     token = api("createToken", body=m.CreateTokenBody(name="new", ttl="1h"))
     assert token.role == m.Role.OPERATOR and token.secret and token.expires > token.created
     assert "new" in [token.name for token in api("listTokens").tokens]

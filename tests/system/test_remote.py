@@ -96,6 +96,7 @@ def test_an_operator_manages_no_tokens_and_fetches_nothing(remote):
         ("/v1/images", {"name": "copy", "file": KERNEL}),
         ("/v1/images", {"name": "copy", "url": remote.url}),
         ("/v1/host/save", {}),
+        ("/v1/host/bundle", {}),
     ]:
         assert remote.request("operator", "POST", path, body).status == 403
 

@@ -32,6 +32,7 @@ EXAMPLES = 100 if "BERTH_LONG_TESTS" in os.environ else 25  # for each operation
 # the VM is off.
 ENDLESS = "/(events|start)$"
 WAITING = "/(wait|console|exec|copy|files|stop|logs|keys)$"
+SLOW = "^/v1/host/(selftest|bundle)"
 ADMINS = "^/v1/(tokens|host/save)"
 
 # Schemathesis' own list lacks 413.
@@ -59,7 +60,7 @@ def served(tmp_path_factory):
 @pytest.mark.parametrize(
     ("vm", "role", "selection"),
     [
-        ("running", "operator", ["--exclude-path-regex", f"{ENDLESS}|{WAITING}|{ADMINS}|selftest"]),
+        ("running", "operator", ["--exclude-path-regex", f"{ENDLESS}|{WAITING}|{ADMINS}|{SLOW}"]),
         ("stopped", "operator", ["--include-path-regex", WAITING]),
         ("unused", "admin", ["--include-path-regex", ADMINS]),
     ],

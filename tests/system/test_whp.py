@@ -272,6 +272,8 @@ def test_auto_says_that_a_broken_hypervisor_is_and_uses_soft(host):
         assert json.loads(berth("show", "--json", "vm").stdout)["worker"]["engine"] == "soft"
         doctor = berth("doctor").stdout
         assert why in doctor and "soft: usable, and what auto picks" in doctor
+        assert "it will be tried again" in doctor
+    assert not Path(host.environment["BERTH_STATE"], "verdict.json").exists()
 
 
 @on_the_double

@@ -10,6 +10,7 @@ REASONS = {
         "test_chipset.py::test_a_copy_reseeds_*",
         "test_declarations.py*",
         "test_nested_kvm.py*",
+        "test_trial_whp.py*",
         "test_whp.py*",
         "test_windows.py*",
         "test_windows_installer.py*",
@@ -20,6 +21,7 @@ REASONS = {
         "test_changed_files.py::test_files_that_have_not_changed_*",
         "test_clones.py::test_the_manuals_commands_work",
         "test_confinement.py*",
+        "test_crashes.py*",
         "test_environment.py*",
         "test_gpu_choice.py::test_doctor_says_what_keeps_*",
         "test_manual.py*",
@@ -30,6 +32,7 @@ REASONS = {
         "test_shares_calls.py::test_renames_exchange_*",
         "test_shares_identity.py::test_files_of_different_mounts_*",
         "test_tokens.py::test_setting_the_clock_*",
+        "test_trial_kvm.py*",
     ],
     "it runs a recipe, which needs Linux": [
         "test_images.py::test_a_script_and_packages_*",

@@ -260,6 +260,9 @@ static const struct {
     {"console", call_console, true},
     {"agent", call_agent, true},
     {"relink", call_relink, true},
+    {"tether", worker_call_tether, false},
+    {"gpus", worker_call_gpus, false},
+    {"describe", worker_call_describe, false},
     {"quit", call_quit, false},
 };
 

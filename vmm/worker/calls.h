@@ -43,6 +43,9 @@ struct worker_call {
 
 bool worker_call_snapshot(struct worker_call *call);
 bool worker_call_restack(struct worker_call *call);
+bool worker_call_tether(struct worker_call *call);
+bool worker_call_gpus(struct worker_call *call);
+bool worker_call_describe(struct worker_call *call);
 
 /* Takes a disk's files out of `files`, and closes those that it had before. */
 void worker_keep_disk_files(struct worker *worker, const struct machine_disk *disk, unsigned index,

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "host/confine.h"
+#include "host/crash.h"
 #include "host/descriptor.h"
 #include "host/files.h"
 #include "host/process.h"
@@ -58,6 +59,7 @@ static void process_end(struct process *process)
     host_channel_unlisten(process->listener);
     if (worker->machine)
         machine_destroy(worker->machine);
+    host_crash_disarm();
     worker_streams_close(&worker->watchers);
     worker_streams_close(&worker->consoles);
     uv_close((uv_handle_t *)&process->arrived, NULL);
@@ -116,6 +118,7 @@ int worker_main(const char *socket_path, bool has_gpu)
 {
     struct process process = {0};
     struct error error;
+    host_crash_arm();
     host_channel_ignore_hang_ups();
     host_process_size_pool();
     bool ready = process_start(&process, socket_path, has_gpu, &error);

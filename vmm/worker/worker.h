@@ -25,6 +25,9 @@
  *                  ends before AGENT_READY if none answers
  *   relink         {config}, files -> status; takes only config.links. The status's `ports` are
  *                  the host's port of each forward.
+ *   tether         -> status; the worker ends at once when this connection does
+ *   gpus           -> {gpus, gpu_problem}, in place of start: the cards that a guest could get
+ *   describe       -> {confinement, hypervisor}, in place of start: see host/facts.h
  *   quit           -> status; stops the machine at once and releases its files before replying
  *
  * A status is {protocol, state, pid, engine, reboots, memory_layers, verifying, reason, detail}.
@@ -41,11 +44,12 @@
 /* The version that a worker announces as `protocol` in its status; one that announces none has
  * version 1. Raise it with each new call or setting. A worker outlives its daemon, so it is the
  * daemon that has to cope with every earlier version. */
-enum { WORKER_PROTOCOL = 3 };
+enum { WORKER_PROTOCOL = 4 };
 
 /* The whole life of a worker process; returns its exit code. Once it listens at `socket_path` it
  * writes one line to its standard output, "ready" or why not, and nothing more after that.
- * It confines itself (host/confine.h), and its status lists the measures as `confinement`. */
+ * It confines itself (host/confine.h), and its status lists the measures as `confinement`. Its
+ * standard input takes the dump of a crash (host/crash.h). */
 int worker_main(const char *socket_path, bool has_gpu);
 
 /* Calls block, up to the limits in timeout.h. `arguments` is consumed; it and `files` may be NULL.

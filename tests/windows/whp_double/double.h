@@ -36,7 +36,7 @@ enum { PAGED_FRAMES = 1 << 24 };
     X(absent) X(runs_nothing) X(crashes) X(drops_interrupts) X(drops_deadline_timer) \
     X(breaks_x2apic) X(drops_doorbells) X(rejects_extras) X(refuses_restricted_token) \
     X(refuses_tracking) X(loses_dirty_pages) X(refuses_views) X(stale_after_discard) \
-    X(refuses_advice) X(populates_nothing) X(narrow_addresses) \
+    X(refuses_advice) X(populates_nothing) X(narrow_addresses) X(garbles_hypercalls) \
     X(no_msr_actions) X(no_cpuid_results) X(no_tsc_scaling) X(no_aes) X(no_tracking) \
     X(host_cpuid) X(keeps_more_msrs) X(keeps_fewer_msrs) X(hypercalls_fault) \
     X(ordered_registers) X(exits_on_ram) X(lasting_windows)

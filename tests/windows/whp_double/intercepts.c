@@ -185,6 +185,8 @@ static void exit_for_hypercall(struct processor *processor, struct x86_cpu *x86)
                                                         .R8 = gpr[8],
                                                         .Rsi = gpr[X86_RSI],
                                                         .Rdi = gpr[X86_RDI]};
+    if (partition->quirks.garbles_hypercalls)
+        processor->exit.Hypercall.Rax = 0;
     intercepts_abandon(processor, WHvRunVpExitReasonHypercall, processor->insn.length);
 }
 

@@ -1,9 +1,15 @@
-/* What `berth doctor` shows. */
+#include "daemon/trial/host_report.h"
+
 #include "common/text.h"
 #include "common/version.h"
-#include "daemon/service/engines.h"
-#include "daemon/service/gpus.h"
-#include "daemon/service/service.h"
+#include "daemon/service/crashes.h"
+#include "daemon/service/json_file.h"
+#include "daemon/trial/engines.h"
+#include "daemon/trial/gpus.h"
+#include "daemon/trial/selftest.h"
+#include "daemon/trial/test_worker.h"
+#include "daemon/trial/verdict.h"
+#include "host/facts.h"
 #include "vmm/x86/model.h"
 
 static json_t *cpu_describe(void)
@@ -32,19 +38,7 @@ static json_t *cpu_describe(void)
     return cpu;
 }
 
-int64_t service_free_space(const struct service *service)
-{
-    uv_fs_t request;
-    json_int_t bytes = 0;
-    if (uv_fs_statfs(NULL, &request, service->folder.text, NULL) == 0) {
-        const uv_statfs_t *space = request.ptr;
-        bytes = (json_int_t)space->f_bavail * (json_int_t)space->f_bsize;
-    }
-    uv_fs_req_cleanup(&request);
-    return bytes;
-}
-
-json_t *service_describe_host(struct service *service)
+json_t *host_report_describe(struct service *service)
 {
     uv_utsname_t system = {0};
     uv_os_uname(&system);
@@ -57,4 +51,28 @@ json_t *service_describe_host(struct service *service)
     json_object_update_new(host, engines_describe(service));
     json_object_update_new(host, gpus_describe(service));
     return host;
+}
+
+/* What a confined worker sees of itself and of the hypervisor. */
+static json_t *worker_describe(struct service *service)
+{
+    struct test_options options = {"describe", false, worker_relaxations(service), .patience = 1};
+    struct error error;
+    json_t *facts = test_worker_ask(service, &options, "describe", &error);
+    return facts ? facts : json_pack("{so}", "problem", text_from(error.message));
+}
+
+json_t *host_report_bundle(struct service *service)
+{
+    uint64_t began = uv_hrtime();
+    json_t *selftest = selftest_run(service);
+    json_int_t selftest_ms = (json_int_t)((uv_hrtime() - began) / NS_PER_MS);
+    json_t *host = host_report_describe(service), *worker = worker_describe(service);
+    json_object_del(host, "state_folder");
+    return json_pack("{so so so so so so so so* so sI so}", "time", time_text_at(wall_clock_now()),
+                     "host", host, "system", host_system_facts(), "cpuid", host_cpuid_facts(),
+                     "hypervisor", host_hypervisor_capabilities(), "daemon",
+                     host_confinement_facts(), "worker", worker, "verdict", verdict_peek(service),
+                     "selftest", selftest, "selftest_ms", selftest_ms, "crashes",
+                     crashes_describe(service));
 }
