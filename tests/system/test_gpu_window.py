@@ -1,13 +1,15 @@
 """A card's memory in the gpu_window guest: on the host's own cards, and on a test card that has
 the memory types and the faults of a discrete one."""
 
+import json
 import os
 import re
 import subprocess
 
 import pytest
-from gpu_rig import CARD, OLD_KERNEL, GpuRig
+from gpu_rig import CARD, LAVAPIPE, LIBRARIES, OLD_KERNEL, GpuRig
 from harness import BIN, GUESTS, PATIENCE
+from rig import Rig, berth_files, libraries
 
 RADV, NVIDIA, NVK = ({"BERTH_TEST_CARD_DRIVER": str(number)} for number in (3, 4, 24))
 UNCACHED_RAM, VRAM, CACHED_RAM = 1, 2, 3  # the test card's mappable types
@@ -123,3 +125,18 @@ def test_a_page_that_kvm_cannot_map_stops_the_vm_with_the_cause(serve):
     berth = serve(NVIDIA, "vram")
     berth.boot_guest("vm", "gpu_window", "--gpu", "--engine", "kvm")
     assert re.search("the GPU's driver.* --engine soft", berth.wait_stopped("vm")["message"])
+
+
+@pytest.mark.skipif("BERTH_LONG_TESTS" not in os.environ, reason="takes minutes; see building.md")
+def test_kvm_on_amd_v_maps_a_large_blob_without_a_fault_for_each_page(rig, tmp_path):
+    folder = LAVAPIPE / LIBRARIES
+    vulkan = [folder / "libvulkan.so.1", folder / "libvulkan_lvp.so"]
+    files = {f"/lib/x86_64-linux-gnu/{library.name}": library for library in vulkan}
+    files |= libraries(*vulkan, search=folder) | berth_files()
+    files |= {"/etc/vulkan/icd.d/lavapipe.json": rig.lavapipe, "/guest": GUESTS / "gpu_window.elf"}
+    script = "step window run_machine --engine kvm --gpu --kernel /guest --memory 64 --counters"
+    output = Rig("amd", files).run(script + " --cpus 2", tmp_path)["window"].output
+    assert "PASS" in output
+    counters = json.loads(output[output.index("{") :])
+    pages_touched = (32 << 20) // 4096
+    assert counters["pages_4k"] >= pages_touched > 8 * counters["page_faults"]
