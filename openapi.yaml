@@ -200,6 +200,7 @@ paths:
       description: |
         A JSON merge patch: a setting that is left out stays, null resets one, and an array is
         replaced whole. The VM must be stopped, unless only LiveSettings change.
+        A saved VM takes a change of `engine` alone.
       requestBody:
         content: {application/json: {schema: {$ref: "#/components/schemas/Settings"}}}
       responses: *vm

@@ -194,6 +194,20 @@ def test_a_state_moves_between_engines(tmp_path):
     assert result.returncode == 0 and output.count("counting") == 1, result
 
 
+def test_a_saved_vm_takes_another_engine_but_no_other_machine(berth, engine):
+    berth.boot_guest("vm", "vectors", "--engine", engine, until="alive 1")
+    assert "stopped or saved" in berth.fails("set", "vm", "--engine", "soft")
+    berth("save", "vm")
+    assert "has to be stopped" in berth.fails("set", "vm", "--engine", "soft", "--cpus", 2)
+    berth("set", "vm", "--engine", "auto")
+    assert berth.show("vm")["engine"] == "auto"
+    berth("set", "vm", "--engine", "soft")
+    berth("restore", "vm")
+    berth.wait_for("vm", f"alive {berth.log('vm').count('alive') + 2}")
+    assert berth.show("vm")["worker"]["engine"] == "soft"
+    assert berth.log("vm").count("counting") == 1
+
+
 @NO_KVM
 def test_auto_takes_kvm_only_with_hardware_support(berth):
     berth.boot_guest("auto", "vectors", until="alive 1")
