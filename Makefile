@@ -17,7 +17,7 @@ ifneq ($(words $(CURDIR) $(CACHE)),2)
 $(error kBuild cannot build with a space in "$(CURDIR)" or "$(CACHE)": use another folder)
 endif
 
-.PHONY: all windows install deb dist demo test test-windows unit soft fuzz races wine bench bench-gpu bench-load lint format clean
+.PHONY: all windows install deb dist demo test test-rigs test-windows unit soft fuzz races wine bench bench-gpu bench-load lint format clean
 .NOTPARALLEL:
 
 all:
@@ -57,6 +57,10 @@ test: windows
 	@$(PYTHON) tests/run.py $(UNIT_TESTS:%=out/linux-debug/bin/%) $(SOFT_TESTS:%=out/tests/release_%) \
 		out/win-release/*/*_test.exe -- --durations=10 \
 		--numprocesses=logical --maxprocesses=4 --dist=loadfile tests/system
+
+test-rigs: all
+	@packaging/setup images test python
+	@BERTH_LONG_TESTS=1 $(PYTHON) tests/run.py -- tests/system/test_nested_kvm.py $(ARGS)
 
 test-windows: windows
 	@packaging/setup images test python

@@ -1,5 +1,5 @@
 # The system tests on the real hypervisors of GitHub's hosted runners. .ci/run, which needs none,
-# reaches KVM only nested in QEMU, and the Windows hypervisor only as a double.
+# reaches KVM only on emulated CPUs, and the Windows hypervisor only as a double.
 name: hypervisors
 
 on:

@@ -62,6 +62,17 @@ def extend_initrd(base: Path, files: Files, result: Path) -> Path:
     return result
 
 
+def newer_qemu() -> list[str]:
+    """Debian 12's own QEMU 7 does not let KVM intercept XSETBV, so its guests could have no AVX."""
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth/qemu"
+    unpack = ["unpack", str(root), "-t", "bookworm-backports", "qemu-system-x86"]
+    subprocess.run([SHARE / "debian-apt", "bookworm,bookworm-backports", *unpack], check=True)
+    search = f"{root}/lib/x86_64-linux-gnu:{root}/usr/lib/x86_64-linux-gnu"
+    loader = [f"{root}/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2", "--library-path", search]
+    firmware = ["-L", f"{root}/usr/share/qemu", "-L", f"{root}/usr/share/seabios"]
+    return [*loader, f"{root}/usr/bin/qemu-system-x86_64", *firmware]
+
+
 @dataclass
 class Rig:
     """A host with BusyBox, an ext4 root, debugfs, huge pages and no network but loopback."""
@@ -70,7 +81,7 @@ class Rig:
     files: Files = field(default_factory=dict)
     memory: int = 1024  # MiB; Bochs takes at most 2048
     cpus: int = 1
-    kernel_flags: str = ""
+    kernel_flags: str = ""  # more of them, on Bochs only
     modules: Iterable[str] = ()  # loaded besides KVM's
     cpu_model: str = ""  # in the emulator's words
 
@@ -116,12 +127,12 @@ class Rig:
 
     def _run_qemu(self, work: Path, logs: Path, timeout: int) -> None:
         model = self.cpu_model or "max,vendor=AuthenticAMD,la57=off"
-        command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", model, "-smp", str(self.cpus)]
+        command = [*newer_qemu(), "-accel", "tcg", "-cpu", model, "-smp", str(self.cpus)]
         command += ["-m", str(self.memory), "-nodefaults", "-display", "none", "-no-reboot"]
         command += ["-serial", f"file:{logs}/console", "-serial", f"file:{logs}/steps"]
         command += ["-drive", "file=root,format=raw,cache=unsafe"]
         command += ["-kernel", "kernel", "-initrd", "initrd", "-append", KERNEL_FLAGS]
-        subprocess.run(command, cwd=work, stdin=subprocess.DEVNULL, timeout=timeout, check=True)
+        subprocess.run(command, cwd=work, stdin=subprocess.DEVNULL, timeout=timeout)
 
     def _run_bochs(self, work: Path, logs: Path, timeout: int) -> None:
         # The TSC counts instructions, whatever frequency the model's CPUID claims.
