@@ -33,6 +33,7 @@ void gpu_card_read_memory(struct gpu_card *card, const struct gpu_driver *vk,
     vk->GetPhysicalDeviceMemoryProperties(physical, &memory);
     card->has_cached_memory = gpu_types_with(&memory, CACHED);
     card->has_uncounted_pages = uses_ttm(driver);
+    /* NVIDIA's driver refuses an allocation in a full card, where others would take RAM. */
     card->never_evicts = driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY && card->kind == GPU_DISCRETE;
     card->import_limit = gpu_import_limit(vk, physical, driver);
 }
