@@ -43,6 +43,7 @@ class Host:
     boots: list[str]
     linux: bool = False
     churn: bool = False
+    cpus: int = 1
     cpu_model: str = ""
     kernel_flags: str = ""
 
@@ -66,6 +67,7 @@ HOSTS = {
     "intel": Host("intel", BIOS + UEFI if LONG else UEFI[:1], linux=LONG, churn=LONG),
 }
 if LONG:
+    HOSTS["two_cpus"] = Host("amd", BIOS[:1], linux=True, churn=True, cpus=2)
     HOSTS["haswell"] = Host("intel", BIOS[:1], linux=True, cpu_model="corei7_haswell_4770")
     HOSTS["no_xsave"] = Host("intel", [], kernel_flags="noxsave")
 
@@ -87,7 +89,8 @@ def run_host(tmp_path_factory, busybox):
     def run(name):
         if name not in done:
             host = HOSTS[name]
-            rig = Rig(host.vendor, files, cpu_model=host.cpu_model, kernel_flags=host.kernel_flags)
+            rig = Rig(host.vendor, files, cpus=host.cpus, cpu_model=host.cpu_model)
+            rig.kernel_flags = host.kernel_flags
             done[name] = rig.run(host.script(), tmp_path_factory.mktemp(name), timeout=1800)
         return done[name]
 
@@ -156,8 +159,9 @@ def test_live_snapshots_miss_no_write(run_host, host):
     assert "restored 1 times" in output_of(run_host(host)["churn"])
 
 
-def test_auto_picks_kvm(steps):
-    assert re.search("kvm: .*what auto picks", output_of(steps["doctor"]))
+def test_kvm_passes_its_trial_with_nothing_turned_off(steps):
+    output = output_of(steps["doctor"])
+    assert "kvm: usable, and what auto picks" in output and " is off, so " not in output, output
 
 
 @pytest.mark.parametrize("host", hosts_with(lambda host: "faults" in host.guests))
