@@ -121,6 +121,7 @@ class Rig:
         files = {**self.files, "init": SCRIPTS / "init", "script": work / "script"}
         copy_files(files, work / "tree")
         options = ["-O", "^has_journal", "-E", "lazy_itable_init=1", "-N", "65536"]
+        # Bochs wants whole cylinders. The file is sparse.
         command = ["/sbin/mke2fs", "-q", "-t", "ext4", *options, "-d", "tree", "root", "16128M"]
         subprocess.run(command, cwd=work, check=True, stdout=subprocess.DEVNULL)
         shutil.rmtree(work / "tree")
