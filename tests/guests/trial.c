@@ -19,7 +19,7 @@ static bool has_deadline;
 static struct kvmclock clocks[2];
 static struct polled_queue entropy, balloon;
 static volatile uint32_t pv_eoi;
-static volatile unsigned wakeups;
+static volatile unsigned wakeups, pongs;
 static volatile uint64_t second_ns, rounds;
 static volatile bool wants_x2apic;
 static uint64_t laps;
@@ -116,11 +116,23 @@ static void second_main(void)
 
 /* vCPU 0 */
 
+/* A tick must not pass for vCPU 1's answer: on KVM a count that had ended ends again at a restore.
+ */
 static void on_wakeup(struct frame *frame)
 {
     if (!__atomic_exchange_n(&pv_eoi, 0, __ATOMIC_SEQ_CST))
         apic_write(APIC_EOI, 0);
-    wakeups++;
+    if (frame->vector == PONG)
+        pongs++;
+    else
+        wakeups++;
+}
+
+static void halt_for_pong(void)
+{
+    while (!pongs)
+        halt();
+    pongs = 0;
 }
 
 static void halt_for_wakeup(void)
@@ -147,7 +159,7 @@ static void spin_for_wakeup(void)
 static void ping(void)
 {
     apic_send(1, PING);
-    halt_for_wakeup();
+    halt_for_pong();
 }
 
 static void timer_start(void)
@@ -225,7 +237,7 @@ static void try_hypercalls(void)
 {
     if (paravirtual & PV_IPI) {
         guest_check(hypercall(HYPERCALL_SEND_IPI, 1, 0, 1, PING), 1, "an IPI's hypercall failed");
-        halt_for_wakeup();
+        halt_for_pong();
     }
     if (paravirtual & PV_UNHALT) {
         guest_check(hypercall(HYPERCALL_KICK, 0, 0, 0, 0), 0, "a kick's hypercall failed");
