@@ -20,7 +20,9 @@ BIN = Path(os.environ.get("BERTH_BIN", Path(__file__).parents[2] / "out/bin")).r
 GUESTS = Path(__file__).parents[2] / "out/guests"
 PATIENCE = 300  # seconds; only there to end a test that hangs
 # What any VM gets on some AMD hosts, and what a busy host causes.
-NOT_OUR_WARNINGS = "amd_pstate|CPPC|RDSEED32|hrtimer: interrupt took|clocksource: Long readout"
+NOT_OUR_WARNINGS = (
+    "amd_pstate|CPPC|RDSEED32|hrtimer: interrupt took|clocksource: Long readout|DL replenish lagged"
+)
 
 T = TypeVar("T")
 
