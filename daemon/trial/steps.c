@@ -75,6 +75,21 @@ static bool guest_check(struct run *run)
     return false;
 }
 
+/* A machine that is refused some things does without, and only a counter shows it. */
+static bool refusal_check(struct run *run, enum fallback fallback, const char *counter,
+                          const char *what)
+{
+    if (run->attempt->fallbacks & FALLBACK_BIT(fallback))
+        return true;
+    json_t *stats = test_worker_call(&run->worker, "stats", run->error);
+    if (!stats)
+        return false;
+    bool was_refused = json_object_get(json_object_get(stats, "counters"), counter);
+    json_decref(stats);
+    return !was_refused ||
+           error_set(run->error, ERR_ENGINE_FAILED, "the hypervisor would not %s", what);
+}
+
 /* Opens the run's worker, which is to be closed even if this fails. */
 static bool machine_open(struct run *run, enum state state)
 {
@@ -93,8 +108,10 @@ static bool machine_open(struct run *run, enum state state)
     }
     if (state != NO_STATE && state != FIRST)
         config.saved.layers[config.saved.layer_count++] = run->layers[state];
-    return fallbacks_apply(attempt->fallbacks, &config, run->error) &&
-           test_worker_run(&run->worker, "trial", &config, run->error);
+    if (!fallbacks_apply(attempt->fallbacks, &config, run->error) ||
+        !test_worker_run(&run->worker, "trial", &config, run->error))
+        return false;
+    return refusal_check(run, FALLBACK_EXTRAS, "extras_off", "take the optional properties");
 }
 
 static uv_file file_create(struct run *run, enum state state, const char *kind)
@@ -103,20 +120,6 @@ static uv_file file_create(struct run *run, enum state state, const char *kind)
     snprintf(name, sizeof name, "%d.%s", state, kind);
     return file_open(path_join(run->folder.text, name).text, UV_FS_O_RDWR | UV_FS_O_CREAT,
                      run->error);
-}
-
-/* A machine that is refused the log does without, and gives no error. */
-static bool log_check(struct run *run)
-{
-    if (run->attempt->fallbacks & FALLBACK_BIT(FALLBACK_DIRTY_LOG))
-        return true;
-    json_t *stats = test_worker_call(&run->worker, "stats", run->error);
-    if (!stats)
-        return false;
-    bool was_refused = json_object_get(json_object_get(stats, "counters"), "dirty_log_off");
-    json_decref(stats);
-    return !was_refused ||
-           error_set(run->error, ERR_ENGINE_FAILED, "the hypervisor would not log written pages");
 }
 
 static bool state_take(struct run *run, enum state state)
@@ -130,7 +133,8 @@ static bool state_take(struct run *run, enum state state)
     snapshot.parent = state == FIRST ? MACHINE_NO_FILE : run->states[FIRST];
     snapshot.live = state == LIVE_CHILD;
     snapshot.suspend = state == RESTORED_CHILD;
-    return test_worker_snapshot(&run->worker, &snapshot, run->error) && log_check(run);
+    return test_worker_snapshot(&run->worker, &snapshot, run->error) &&
+           refusal_check(run, FALLBACK_DIRTY_LOG, "dirty_log_off", "log written pages");
 }
 
 static bool booted_run(struct run *run)

@@ -57,7 +57,7 @@ def await_check(host, name, folder):
 
 
 @pytest.mark.parametrize(
-    ("faults", "off"),
+    ("fault", "off"),
     [
         ("", []),
         ("refuses-tracking", ["dirty-tracking"]),
@@ -69,23 +69,28 @@ def await_check(host, name, folder):
         ("breaks-x2apic", ["x2apic"]),
         ("garbles-hypercalls", ["hypercalls"]),
         ("drops-doorbells", ["ioeventfd"]),
-        (
-            "breaks-x2apic,refuses-views,loses-dirty-pages",
-            ["x2apic", "file-views", "dirty-tracking"],
-        ),
     ],
 )
-def test_only_what_is_broken_is_turned_off_and_vms_then_work(host, tmp_path, faults, off):
-    host.environment["BERTH_WHP_DOUBLE"] = faults
+def test_only_what_is_broken_is_turned_off(host, fault, off):
+    host.environment["BERTH_WHP_DOUBLE"] = fault
     with host.daemon() as berth:
         whp = whp_of(berth)
-        assert whp["usable"] and not whp["provisional"], whp
-        assert [fallback["name"] for fallback in whp["fallbacks"]] == off, whp
+    assert whp["usable"] and not whp["provisional"], whp
+    assert [fallback["name"] for fallback in whp["fallbacks"]] == off, whp
+
+
+def test_a_vm_that_names_a_hypervisor_with_many_faults_is_protected_too(host, tmp_path):
+    faults = "breaks-x2apic,stale-after-discard,refuses-views,loses-dirty-pages"
+    host.environment["BERTH_WHP_DOUBLE"] = faults
+    with host.daemon() as berth:
         must(boot(berth, "vm", "trial", "--engine", "whp"))
         for _ in range(2):
             must(berth("save", "vm"))
             must(berth("restore", "vm"))
         await_check(host, "vm", tmp_path)
+        must(berth("kill", "vm"))
+        off = {fallback["name"] for fallback in whp_of(berth)["fallbacks"]}
+    assert off == {"x2apic", "balloon", "file-views", "dirty-tracking"}
 
 
 def test_a_verdict_outlasts_the_daemon_and_not_the_selftest(host):

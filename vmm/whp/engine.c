@@ -87,6 +87,8 @@ static void counters(struct engine *engine, engine_counter_visitor *visit, void 
     WHP_COUNTERS(VISIT_TOTAL)
     x86_platform_counters(&whp->platform, visit, context);
     visit(context, "doorbells", __atomic_load_n(&whp->doorbells.rung, __ATOMIC_RELAXED));
+    if (!whp->has_extras)
+        visit(context, "extras_off", 1);
 }
 
 const struct engine_ops whp_engine = {
