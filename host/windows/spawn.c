@@ -33,9 +33,9 @@ static HANDLE token_create(const struct confined *process, PSECURITY_DESCRIPTOR 
     if (uv_random(NULL, NULL, drawn, sizeof drawn, 0, NULL) != 0)
         return NULL;
     snprintf(own, sizeof own, "S-1-0-%u-%u-%u-%u", drawn[0], drawn[1], drawn[2], drawn[3]);
-    *security = security_parse("D:(A;;GA;;;%s)%s(A;;GA;;;%s)(A;;GA;;;SY)(A;;GA;;;BA)(A;;RC;;;OW)",
-                               own, process->has_plain_token ? "" : "(D;;GA;;;RC)",
-                               token_user(NULL).text);
+    *security =
+        security_parse("D:(A;;GA;;;%s)%s(A;;GA;;;%s)(A;;GA;;;SY)(A;;GA;;;BA)(A;;RC;;;OW)", own,
+                       process->has_plain_token ? "" : "(D;;GA;;;RC)", token_user(NULL).text);
     if (!*security)
         return NULL;
     HANDLE token =

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 
+import pytest
 from harness import BIN, GUESTS, Berth, eventually, is_alive
 
 
@@ -103,17 +104,31 @@ def test_the_bundle_has_the_facts_and_no_secret(berth, tmp_path):
         assert bundle["hypervisor"]["capabilities"] and bundle["worker"]["hypervisor"]["cpuid"]
 
 
-def test_there_is_a_bundle_when_the_selftest_fails(tmp_path):
+@pytest.fixture
+def copied(tmp_path):
+    """A daemon that is installed in `tmp_path`, without test guests."""
     (tmp_path / "bin").mkdir()
-    shutil.copy(BIN / "berthd", tmp_path / "bin")
+    berth = Berth(tmp_path / "state")
+    berth.start_daemon(executable=shutil.copy(BIN / "berthd", tmp_path / "bin"))
+    yield berth
+    berth.close()
+
+
+def test_there_is_a_bundle_when_the_selftest_fails(copied, tmp_path):
     (guests := tmp_path / "share/berth/selftest").mkdir(parents=True)
     shutil.copy(GUESTS / "triple_fault.elf", guests / "probe.elf")
-    berth = Berth(tmp_path / "state")
-    berth.start_daemon(executable=tmp_path / "bin/berthd")
-    try:
-        engine = berth.call("POST", "/v1/host/bundle")["selftest"]["engines"][-1]
-    finally:
-        berth.close()
+    engine = copied.call("POST", "/v1/host/bundle")["selftest"]["engines"][-1]
     details = {guest["name"]: guest["detail"] for guest in engine["guests"]}
     assert not engine["passed"]
     assert "triple fault" in details["probe"] and "is missing" in details["trial"]
+
+
+def test_a_worker_that_cannot_start_is_named_with_its_exit_code(copied, tmp_path):
+    (tmp_path / "new").write_text("#!/bin/sh\nexit 42\n")
+    (tmp_path / "new").chmod(0o755)
+    (tmp_path / "new").replace(tmp_path / "bin/berthd")
+    copied("create", "vm", "--kernel", GUESTS / "echo.elf", "--engine", "soft")
+    assert "exit code 42" in copied.fails("start", "vm")
+    doctor = copied.run("doctor")
+    assert doctor.returncode == 1
+    assert re.search(rb"soft: not usable: no VM can start: .*exit code 42", doctor.stdout)

@@ -8,6 +8,7 @@ import resource
 import signal
 from pathlib import Path
 
+import ledger
 import pytest
 from harness import GUESTS, PATIENCE, eventually
 
@@ -25,6 +26,10 @@ def restart_with(berth, verdict):
     berth.stop_daemon()
     (berth.state / "verdict.json").write_text(json.dumps(verdict))
     berth.start_daemon()
+
+
+def turn_off(berth, name):
+    restart_with(berth, stored(berth) | {"fallbacks": [{"name": name, "effect": "", "reason": ""}]})
 
 
 def test_a_verdict_is_kept_until_the_host_or_berth_changes(berth):
@@ -48,8 +53,7 @@ def test_a_verdict_is_kept_until_the_host_or_berth_changes(berth):
 def test_what_is_off_is_hidden_from_guests_unless_the_user_insists(berth):
     berth.boot("old", *MACHINE, until="ready")
     berth("save", "old")
-    off = [{"name": "tsc-deadline", "effect": "", "reason": ""}]
-    restart_with(berth, stored(berth) | {"fallbacks": off})
+    turn_off(berth, "tsc-deadline")
     for name, flags in [("plain", []), ("insists", ["--cpu-feature", "TSC_deadline=on"])]:
         berth.boot_guest(name, "timers", "--engine", "kvm", *flags)
         berth.wait_stopped(name)
@@ -58,6 +62,20 @@ def test_what_is_off_is_hidden_from_guests_unless_the_user_insists(berth):
     assert "the saved guest uses tsc-deadline" in berth.fails("restore", "old")
     berth("set", "old", "--engine", "soft")
     berth("restore", "old")
+
+
+def test_a_cached_boot_is_not_used_once_one_of_its_features_is_off(berth, tmp_path):
+    machine = {"image": str(ledger.blank(tmp_path / "image")), "append": "agent", "engine": "kvm"}
+
+    def boot_of(name):
+        ledger.create(berth, name, **machine)
+        ledger.start_warm(berth, name)
+        return ledger.boot_of(berth, name)
+
+    first = boot_of("a")
+    turn_off(berth, "x2apic")
+    assert first != boot_of("b") == boot_of("c")
+    assert len(list(berth.state.glob("warm/*"))) == 2
 
 
 def test_a_full_disk_leaves_no_verdict_and_the_precautions_on(berth, tmp_path):
