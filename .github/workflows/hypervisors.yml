@@ -57,7 +57,7 @@ jobs:
         run: |
           export BERTH_STATE=/var/tmp/doctor
           mkdir -p out/reports
-          out/bin/berth doctor --bundle out/reports/bundle
+          out/bin/berth doctor --bundle out/reports/bundle.json
           rm -r "$BERTH_STATE" # which ends its daemon
       - name: The tests, with the upgrade from the last release
         if: ${{ !cancelled() && steps.prepare.outcome == 'success' && matrix.work == 'test' }}
@@ -152,7 +152,7 @@ jobs:
         timeout-minutes: 15
         run: |
           cp out/win-release/msiexec.log /c/ProgramData/Berth/berthd.log out/reports || true
-          out/win-release/bin/berth.exe doctor --bundle out/reports/bundle
+          out/win-release/bin/berth.exe doctor --bundle out/reports/bundle.json
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -1,7 +1,9 @@
 """Fixtures of the system tests. BERTH_BIN names the folder with the programs under test."""
 
+import contextlib
 import functools
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,14 +14,32 @@ pytest.register_assert_rewrite("contract", "harness")
 
 from harness import BIN, Berth, LinuxGuest  # noqa: E402
 from seed import seed  # noqa: E402
+from windows_host import ENGINE  # noqa: E402
 
 
 def pytest_report_header():
     seed()  # which prints it
 
 
-def serve(tmp_path_factory):
+@pytest.fixture(scope="session")
+def shared_verdict(tmp_path_factory):
+    """Where `auto` is a hypervisor, each new state folder would put it on trial again. That takes
+    time, and a test's faults and limits would strike the trial instead of its own VM."""
+    has_kvm = not ENGINE and re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
+    if not has_kvm and ENGINE != "whp":
+        return None
+    with contextlib.closing(Berth(tmp_path_factory.mktemp("verdict"))) as service:
+        service.start_daemon()
+        service.boot_guest("first", "echo")
+    verdict = service.state / "verdict.json"
+    return verdict.read_bytes() if verdict.exists() else None
+
+
+def serve(request, tmp_path_factory):
     service = Berth(tmp_path_factory.mktemp("state"))
+    is_about_trials = request.path.name.startswith("test_trial")
+    if not is_about_trials and (verdict := request.getfixturevalue("shared_verdict")):
+        (service.state / "verdict.json").write_bytes(verdict)
     service.start_daemon()
     yield service
     service.close()
@@ -27,15 +47,15 @@ def serve(tmp_path_factory):
 
 
 @pytest.fixture
-def berth(tmp_path_factory):
+def berth(request, tmp_path_factory):
     """A running daemon with an empty state folder. Its VMs end with the test."""
-    yield from serve(tmp_path_factory)
+    yield from serve(request, tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
-def shared_berth(tmp_path_factory):
+def shared_berth(request, tmp_path_factory):
     """The same for a whole file, for booted guests that its tests share."""
-    yield from serve(tmp_path_factory)
+    yield from serve(request, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
