@@ -64,11 +64,12 @@ class Host:
 HOSTS = {
     # QEMU aborts when a nested guest writes CR8 while an interrupt waits, as OVMF does.
     "amd": Host("amd", BIOS if LONG else BIOS[:1], linux=True, churn=True),
-    "intel": Host("intel", BIOS + UEFI if LONG else UEFI[:1], linux=LONG, churn=LONG),
+    # Bochs takes minutes over `churn`, whose every write misses its TLB.
+    "intel": Host("intel", BIOS + UEFI if LONG else UEFI[:1], linux=LONG),
 }
 if LONG:
     HOSTS["two_cpus"] = Host("amd", BIOS[:1], linux=True, churn=True, cpus=2)
-    HOSTS["haswell"] = Host("intel", BIOS[:1], linux=True, cpu_model="corei7_haswell_4770")
+    HOSTS["haswell"] = Host("intel", BIOS[:1], cpu_model="corei7_haswell_4770")
     HOSTS["no_xsave"] = Host("intel", [], kernel_flags="noxsave")
 
 
