@@ -17,7 +17,7 @@ ifneq ($(words $(CURDIR) $(CACHE)),2)
 $(error kBuild cannot build with a space in "$(CURDIR)" or "$(CACHE)": use another folder)
 endif
 
-.PHONY: all windows install deb dist demo test test-rigs test-windows unit soft fuzz races wine bench bench-gpu bench-load lint format clean
+.PHONY: all windows install deb dist demo test test-rigs test-windows unit soft fuzz races wine bench bench-counts bench-gpu bench-load lint format clean
 .NOTPARALLEL:
 
 all:
@@ -97,6 +97,10 @@ bench: all
 bench-gpu: all
 	@packaging/setup images python
 	@$(PYTHON) -m tests.bench.gpu $(ARGS)
+
+bench-counts: all
+	@packaging/setup images test
+	@python3 -B -m tests.bench.counts $(ARGS)
 
 bench-load: all
 	@python3 -m tests.bench.load $(ARGS)

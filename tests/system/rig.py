@@ -12,8 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import BIN
-
+BIN = Path(__file__).resolve().parents[2] / "out/bin"
 SCRIPTS = Path(__file__).with_name("nested")
 SHARE = BIN.parent / "share/berth"
 KERNEL_FLAGS = "console=ttyS0 quiet panic=-1 mitigations=off rdinit=/start"
