@@ -50,8 +50,16 @@ struct board_region *board_region_create(struct board *board, enum board_space s
                                          const struct board_region_ops *ops, void *device);
 void board_region_move(struct board_region *region, uint64_t address);
 
-/* Lets writes to this part of an MMIO region arrive late, merged, and without size or value. */
-void board_region_mark_doorbells(struct board_region *region, uint64_t offset, uint64_t size);
+/* A part of an MMIO region whose writes need not stop the vCPU. An engine may still let them. */
+struct board_doorbells {
+    uint64_t offset, size;
+    /* The writes only signal this descriptor, which the device waits for. If it is negative, they
+     * arrive on another thread: late, merged, and without size or value. */
+    uv_file file;
+};
+
+/* Replaces the region's doorbells; with a size of 0 it has none. */
+void board_region_mark_doorbells(struct board_region *region, struct board_doorbells doorbells);
 
 /* A window is an MMIO region that shows pieces of host memory, wherever the guest moves it. A board
  * has at most one. Mapping fails unless the piece is whole pages, fits and overlaps no other. */

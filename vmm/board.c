@@ -1,6 +1,7 @@
 /* devices/device.h on the real machine. */
 #include "vmm/board.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 /* Being here, it makes the linker take this file before the devices that need the rest of it. */
@@ -64,10 +65,14 @@ struct board_region *board_region_create(struct board *board, enum board_space s
     return region;
 }
 
-void board_region_mark_doorbells(struct board_region *region, uint64_t offset, uint64_t size)
+void board_region_mark_doorbells(struct board_region *region, struct board_doorbells doorbells)
 {
-    region->doorbells_at = offset;
-    region->doorbells_size = size;
+    struct engine *engine = region->board->engine;
+    if (atomic_exchange(&region->doorbells_size, 0) && engine->ops->forget_doorbells)
+        engine->ops->forget_doorbells(engine);
+    region->doorbells_at = doorbells.offset;
+    region->doorbells_file = doorbells.file;
+    region->doorbells_size = doorbells.size;
 }
 
 void board_region_move(struct board_region *region, uint64_t address)

@@ -29,9 +29,9 @@ static void mmio_write(void *machine, uint64_t address, unsigned size, uint64_t 
     bus_write(&((struct board *)machine)->mmio, address, size, value);
 }
 
-static bool is_doorbell(void *machine, uint64_t address)
+static bool is_doorbell(void *machine, uint64_t address, int *file)
 {
-    return bus_is_doorbell(&((struct board *)machine)->mmio, address);
+    return bus_is_doorbell(&((struct board *)machine)->mmio, address, file);
 }
 
 static void level_eoi(void *machine, uint8_t vector)

@@ -50,9 +50,12 @@ void bus_write(struct bus *bus, uint64_t address, unsigned size, uint64_t value)
         region->ops->write(region->device, offset, size, value & size_mask(size));
 }
 
-bool bus_is_doorbell(struct bus *bus, uint64_t address)
+bool bus_is_doorbell(struct bus *bus, uint64_t address, uv_file *file)
 {
     uint64_t offset = 0;
     const struct board_region *region = region_find(bus, address, 1, &offset);
-    return region && offset - region->doorbells_at < region->doorbells_size;
+    if (!region || offset - region->doorbells_at >= region->doorbells_size)
+        return false;
+    *file = region->doorbells_file;
+    return true;
 }

@@ -12,7 +12,8 @@ struct board_region {
     const struct board_region_ops *ops;
     void *device;
     struct board *board;
-    uint64_t doorbells_at, doorbells_size;
+    _Atomic uint64_t doorbells_at, doorbells_size;
+    _Atomic uv_file doorbells_file;
 };
 
 struct bus {
@@ -27,4 +28,4 @@ struct board_region *bus_add(struct bus *bus, uint64_t address, uint64_t size,
 uint64_t bus_read(struct bus *bus, uint64_t address, unsigned size);
 void bus_write(struct bus *bus, uint64_t address, unsigned size, uint64_t value);
 
-bool bus_is_doorbell(struct bus *bus, uint64_t address);
+bool bus_is_doorbell(struct bus *bus, uint64_t address, uv_file *file);

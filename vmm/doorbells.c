@@ -19,16 +19,23 @@ static unsigned number_for(struct doorbells *bells, uint64_t address)
     return bells->count++;
 }
 
-void doorbells_note_write(struct doorbells *bells, uint64_t address)
+static bool can_bind(const struct doorbells *bells, uint64_t address, int *file)
 {
     const struct engine_bus *bus = &bells->bus;
-    if (!bells->started || !bus->is_doorbell(bus->machine, address))
+    return bus->is_doorbell(bus->machine, address, file) && (*file < 0 || bells->ops->takes_files);
+}
+
+void doorbells_note_write(struct doorbells *bells, uint64_t address)
+{
+    int file;
+    if (!bells->started || !can_bind(bells, address, &file))
         return;
     uv_mutex_lock(&bells->binding);
-    /* The device may have moved before we had the lock. */
     unsigned number = number_for(bells, address);
-    if (number && !bells->all[number].bound && bus->is_doorbell(bus->machine, address))
-        bells->all[number].bound = bells->ops->bind(bells->engine, number, address);
+    struct doorbell *bell = &bells->all[number];
+    /* The device may have moved before we had the lock. */
+    if (number && !bell->bound && can_bind(bells, address, &bell->file))
+        bell->bound = bells->ops->bind(bells->engine, number, address);
     uv_mutex_unlock(&bells->binding);
 }
 
@@ -60,7 +67,8 @@ static void serve(void *argument)
         if (!ending && number > 0) {
             uint64_t address = bells->all[number].address;
             __atomic_store_n(&bells->rung, bells->rung + 1, __ATOMIC_RELAXED);
-            if (bus->is_doorbell(bus->machine, address))
+            int file;
+            if (bus->is_doorbell(bus->machine, address, &file) && file < 0)
                 bus->mmio_write(bus->machine, address, 2, 0);
         }
         uv_mutex_unlock(&bells->serving);

@@ -1,6 +1,6 @@
 /* Doorbells that a hypervisor rings: it notes the guest's write and lets the guest go on, and a
- * thread here passes the write to the device. A doorbell is bound after its first write, which
- * exits. Bells are numbered from 1. */
+ * thread here passes the write to the device, unless that waits for it itself. A doorbell is bound
+ * after its first write, which exits. Bells are numbered from 1. */
 #pragma once
 
 #include <uv.h>
@@ -16,6 +16,7 @@ struct doorbells_ops {
     /* Gives the number of a bell that has rung, or less than 1 after interrupt_wait(). */
     int (*wait)(struct engine *engine);
     void (*interrupt_wait)(struct engine *engine);
+    bool takes_files; /* bind() and unbind() use a bell's `file` if it has one */
 };
 
 struct doorbells {
@@ -28,6 +29,7 @@ struct doorbells {
     uv_mutex_t binding;
     struct doorbell {
         uint64_t address;
+        int file; /* the device's own, or negative */
         bool bound;
     } all[DOORBELLS_MAX];
     unsigned count;

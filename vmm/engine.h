@@ -15,8 +15,9 @@ struct engine_bus {
     void (*mmio_write)(void *machine, uint64_t address, unsigned size, uint64_t value);
     void (*level_eoi)(void *machine, uint8_t vector);
     uint8_t (*pic_acknowledge)(void *machine);
-    /* Whether a write there may come later, from another thread and without its value. */
-    bool (*is_doorbell)(void *machine, uint64_t address);
+    /* Whether a write there may instead signal `file` or, if that is negative, come later, from
+     * another thread and without its value. */
+    bool (*is_doorbell)(void *machine, uint64_t address, int *file);
 };
 
 /* Slower ways round what a host's hypervisor gets wrong. The guest sees none of them. */

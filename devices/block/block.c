@@ -8,6 +8,30 @@ static void run_loop(void *loop)
     uv_run(loop, UV_RUN_DEFAULT);
 }
 
+static void on_bell(void *context)
+{
+    struct block *block = context;
+    uv_mutex_lock(&block->bell_lock);
+    if (block->bell_handler)
+        block->bell_handler(block->controller);
+    uv_mutex_unlock(&block->bell_lock);
+}
+
+uv_file block_doorbell(const struct block *block)
+{
+    return block->bell ? host_bell_file(block->bell) : -1;
+}
+
+void block_on_doorbell(struct block *block, void (*handler)(void *controller), void *controller)
+{
+    uv_mutex_lock(&block->bell_lock);
+    if (handler || block->controller == controller) {
+        block->bell_handler = handler;
+        block->controller = controller;
+    }
+    uv_mutex_unlock(&block->bell_lock);
+}
+
 static int start_thread(struct block *block, bool use_ring)
 {
     int status = uv_loop_init(&block->loop);
@@ -17,6 +41,7 @@ static int start_thread(struct block *block, bool use_ring)
     status = uv_async_init(&block->loop, &block->wake, block_start_waiting);
     if (status == 0) {
         block->ring = use_ring ? host_ring_create(&block->loop, block_ring_finished, block) : NULL;
+        block->bell = host_bell_create(&block->loop, on_bell, block);
         status = uv_thread_create(&block->thread, run_loop, &block->loop);
         if (status == 0)
             return 0;
@@ -33,6 +58,7 @@ static void release(struct block *block)
     block_image_close(block->next);
     block_image_close(block->image);
     uv_cond_destroy(&block->idle);
+    uv_mutex_destroy(&block->bell_lock);
     uv_mutex_destroy(&block->lock);
     free(block);
 }
@@ -51,6 +77,7 @@ struct block *block_open_image(struct block_image *image, const struct block_con
     block->cdrom = config->cdrom;
     block->waiting_end = &block->waiting;
     snprintf(block->serial, sizeof block->serial, "%s", config->serial);
+    uv_mutex_init(&block->bell_lock);
     uv_mutex_init(&block->lock);
     uv_cond_init(&block->idle);
     if (image->description.size == 0) {

@@ -42,6 +42,14 @@ bool block_sync_frozen(struct block *block, struct error *error);
 bool block_restack(struct block *block, const struct block_layer *layers, unsigned count,
                    struct error *error);
 
+/* A descriptor by which a guest's doorbell can wake the disk's own thread, with no other thread
+ * in between. Negative where the host has none. */
+uv_file block_doorbell(const struct block *block);
+
+/* Sets what that thread then calls. NULL removes this controller's handler, once it has returned.
+ */
+void block_on_doorbell(struct block *block, void (*handler)(void *controller), void *controller);
+
 uint64_t block_size(const struct block *block); /* whole sectors */
 bool block_is_read_only(const struct block *block);
 bool block_is_cdrom(const struct block *block);

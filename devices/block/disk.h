@@ -3,6 +3,7 @@
 
 #include "devices/block/image.h"
 #include "devices/block/request.h"
+#include "host/bell.h"
 #include "host/ring.h"
 
 struct block {
@@ -18,6 +19,11 @@ struct block {
     uv_loop_t loop;
     uv_async_t wake;
     struct host_ring *ring;
+
+    struct host_bell *bell; /* or NULL */
+    uv_mutex_t bell_lock;   /* held while the handler runs */
+    void (*bell_handler)(void *controller);
+    void *controller;
 
     uv_mutex_t lock;
     uv_cond_t idle;

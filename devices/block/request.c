@@ -194,6 +194,8 @@ void block_start_waiting(uv_async_t *wake)
     }
     if (block->ring)
         (closing ? host_ring_destroy : host_ring_submit)(block->ring);
+    if (closing && block->bell)
+        host_bell_destroy(block->bell);
     if (closing)
         uv_close((uv_handle_t *)wake, NULL);
 }

@@ -30,6 +30,16 @@ void nvme_update_intx(struct nvme *nvme, int asserting_change, uint32_t mask, ui
     uv_mutex_unlock(&nvme->intx_lock);
 }
 
+/* With shadows, a doorbell's value is not needed. Linux keeps none for the admin queues. */
+void nvme_mark_doorbells(struct nvme *nvme)
+{
+    struct board_doorbells doorbells = {.offset = DOORBELLS + 8,
+                                        .file = block_doorbell(nvme->set.disks[0])};
+    if (nvme->shadow_address && doorbells.file >= 0)
+        doorbells.size = 8 * (uint64_t)(nvme->queue_count - 1);
+    pci_mark_doorbells(nvme->function, 0, doorbells);
+}
+
 static void reset(struct nvme *nvme)
 {
     for (unsigned i = 0; i < nvme->queue_count; i++)
@@ -37,6 +47,7 @@ static void reset(struct nvme *nvme)
     for (unsigned i = 0; i < nvme->queue_count; i++)
         nvme_cq_delete(&nvme->cqs[i]);
     nvme->shadow_address = nvme->event_address = 0;
+    nvme_mark_doorbells(nvme);
     nvme->event_requests = 0;
     memset(nvme->features, 0, sizeof nvme->features);
     nvme->features[FEATURE_TEMPERATURE] = NVME_WARNING_KELVIN;
@@ -125,6 +136,7 @@ static void write_bar(void *device, uint64_t offset, unsigned size, uint64_t val
 static void pause_device(struct device *device)
 {
     struct nvme *nvme = (struct nvme *)device;
+    block_on_doorbell(nvme->set.disks[0], NULL, nvme);
     nvme->paused = true;
     disk_set_drain(&nvme->set);
     disk_set_drain(&nvme->set); /* one disk's last completion may have fed another */
@@ -134,6 +146,7 @@ static void resume_device(struct device *device)
 {
     struct nvme *nvme = (struct nvme *)device;
     nvme->paused = false;
+    block_on_doorbell(nvme->set.disks[0], nvme_ring_shadows, nvme);
     for (unsigned i = 0; i < nvme->queue_count; i++)
         nvme_sq_resume(&nvme->sqs[i]);
 }

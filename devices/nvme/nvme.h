@@ -144,8 +144,10 @@ void nvme_cq_delete(struct nvme_cq *cq);
 enum nvme_status nvme_set_shadows(struct nvme *nvme, uint64_t shadow, uint64_t event);
 
 void nvme_ring_doorbell(struct nvme *nvme, unsigned index, uint32_t value);
+void nvme_ring_shadows(void *controller); /* any of the I/O queues' doorbells has rung */
 void nvme_sq_resume(struct nvme_sq *sq);
 void nvme_update_intx(struct nvme *nvme, int asserting_change, uint32_t mask, uint32_t unmask);
+void nvme_mark_doorbells(struct nvme *nvme); /* after the shadows have come or gone */
 void nvme_queues_state(struct nvme *nvme, struct state *state);
 
 /* These need the completion queue's lock. */

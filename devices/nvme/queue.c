@@ -230,6 +230,23 @@ void nvme_ring_doorbell(struct nvme *nvme, unsigned index, uint32_t value)
         uv_mutex_unlock(&nvme->lock);
 }
 
+/* A completion queue's head matters only while it is full, and then its feeder is looked at too. Or
+ * while it drives a pin, which the unlocking sees to. */
+void nvme_ring_shadows(void *controller)
+{
+    struct nvme *nvme = controller;
+    for (unsigned id = 1; id < nvme->queue_count; id++) {
+        struct nvme_sq *sq = &nvme->sqs[id];
+        struct nvme_cq *cq = sq->cq;
+        if (!cq)
+            continue;
+        uv_mutex_lock(&cq->lock);
+        if (sq->cq == cq)
+            serve(cq, sq);
+        unlock_and_interrupt(cq);
+    }
+}
+
 void nvme_sq_resume(struct nvme_sq *sq)
 {
     struct nvme_cq *cq = sq->cq;

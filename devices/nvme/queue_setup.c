@@ -113,6 +113,7 @@ enum nvme_status nvme_set_shadows(struct nvme *nvme, uint64_t shadow, uint64_t e
     }
     for (unsigned i = 1; i < nvme->queue_count; i++)
         uv_mutex_unlock(&nvme->cqs[i].lock);
+    nvme_mark_doorbells(nvme);
     return NVME_SUCCESS;
 }
 

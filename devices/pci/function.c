@@ -87,10 +87,10 @@ struct board_region *pci_add_memory_window(struct pci_function *function, unsign
     return function->bars[index].region;
 }
 
-void pci_mark_doorbells(struct pci_function *function, unsigned index, uint64_t offset,
-                        uint64_t size)
+void pci_mark_doorbells(struct pci_function *function, unsigned index,
+                        struct board_doorbells doorbells)
 {
-    board_region_mark_doorbells(function->bars[index].region, offset, size);
+    board_region_mark_doorbells(function->bars[index].region, doorbells);
 }
 
 unsigned pci_add_capability(struct pci_function *function, uint8_t id, const void *body,

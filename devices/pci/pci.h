@@ -46,8 +46,8 @@ struct board_region *pci_add_memory_window(struct pci_function *function, unsign
                                            uint64_t size);
 
 /* See board_region_mark_doorbells(). */
-void pci_mark_doorbells(struct pci_function *function, unsigned index, uint64_t offset,
-                        uint64_t size);
+void pci_mark_doorbells(struct pci_function *function, unsigned index,
+                        struct board_doorbells doorbells);
 
 /* Adds a read-only capability and returns its offset. `body` follows the id and next bytes. */
 unsigned pci_add_capability(struct pci_function *function, uint8_t id, const void *body,

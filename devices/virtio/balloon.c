@@ -49,6 +49,7 @@ struct device *virtio_balloon_create(struct board *board, struct pci_bus *bus, u
                                             .queue_count = QUEUE_COUNT,
                                             .queue_size = QUEUE_SIZE,
                                             .config_size = CONFIG_SIZE,
+                                            .is_notified_by_vcpu = true,
                                             .notify = notify,
                                             .destroy = destroy};
     struct balloon *balloon = calloc(1, sizeof *balloon);

@@ -359,6 +359,7 @@ static const struct virtio_type fs_type = {
     .pci_class = 0x018000,
     .queue_size = VIRTIO_QUEUE_SIZE_MAX,
     .config_size = sizeof(struct fs_config),
+    .is_notified_by_vcpu = true,
     .notify = fs_notify,
     .config_read = fs_config_read,
     .reset = fs_reset,

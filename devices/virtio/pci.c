@@ -251,6 +251,19 @@ static unsigned add_capability(struct virtio *virtio, uint8_t kind, uint32_t off
     return pci_add_capability(virtio->pci.function, PCI_CAPABILITY_VENDOR, &body, body.length - 2U);
 }
 
+static void doorbells_mark(struct virtio *virtio, uint64_t first, uv_file file)
+{
+    struct board_doorbells doorbells = {NOTIFY_AT + NOTIFY_STRIDE * first,
+                                        NOTIFY_STRIDE * (virtio->type.queue_count - first), file};
+    pci_mark_doorbells(virtio->pci.function, REGISTER_BAR, doorbells);
+}
+
+void virtio_signal_queues(struct virtio *virtio, unsigned first, uv_file file)
+{
+    if (file >= 0)
+        doorbells_mark(virtio, first, file);
+}
+
 bool virtio_pci_attach(struct virtio *virtio, struct pci_bus *bus, unsigned slot,
                        struct error *error)
 {
@@ -269,7 +282,8 @@ bool virtio_pci_attach(struct virtio *virtio, struct pci_bus *bus, unsigned slot
     virtio->pci.function = function;
     virtio->pci.config_vector = VIRTIO_NO_VECTOR;
     pci_add_bar(function, REGISTER_BAR, PCI_BAR_MEMORY32, BAR_SIZE, &bar_ops, virtio);
-    pci_mark_doorbells(function, REGISTER_BAR, NOTIFY_AT, NOTIFY_STRIDE * virtio->type.queue_count);
+    if (!virtio->type.is_notified_by_vcpu)
+        doorbells_mark(virtio, 0, -1);
     pci_add_msix(function, MSIX_BAR, vector_count(virtio));
     add_capability(virtio, CAP_COMMON, COMMON_AT, COMMON_SIZE);
     add_capability(virtio, CAP_NOTIFY, NOTIFY_AT, BAR_SIZE - NOTIFY_AT);

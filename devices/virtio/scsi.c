@@ -169,6 +169,12 @@ static void notify(void *device, unsigned index)
     virtio_queue_unlock(lane->queue);
 }
 
+static void on_doorbell(void *device)
+{
+    for (unsigned i = 0; i < ((struct controller *)device)->lane_count; i++)
+        notify(device, FIRST_REQUEST_QUEUE + i);
+}
+
 static void config_read(void *device, void *config)
 {
     struct controller *controller = device;
@@ -219,6 +225,7 @@ static void controller_state(void *device, struct state *state)
 static void destroy(void *device)
 {
     struct controller *controller = device;
+    block_on_doorbell(controller->set.disks[0], NULL, controller);
     drain(controller);
     for (unsigned i = 0; i < controller->lane_count; i++) {
         for (struct job *job; (job = controller->lanes[i].spare); free(job)) {
@@ -240,6 +247,7 @@ struct device *virtio_scsi_create(const struct disk_controller_config *config, s
                                .queue_count = FIRST_REQUEST_QUEUE + lane_count,
                                .queue_size = QUEUE_SIZE,
                                .config_size = CONFIG_SIZE,
+                               .is_notified_by_vcpu = true,
                                .notify = notify,
                                .config_read = config_read,
                                .config_write = config_write,
@@ -266,5 +274,7 @@ struct device *virtio_scsi_create(const struct disk_controller_config *config, s
             (struct lane){.controller = controller,
                           .queue = virtio_queue(controller->virtio, FIRST_REQUEST_QUEUE + i)};
     reset(controller);
+    block_on_doorbell(config->disks[0], on_doorbell, controller);
+    virtio_signal_queues(controller->virtio, FIRST_REQUEST_QUEUE, block_doorbell(config->disks[0]));
     return virtio_device(controller->virtio);
 }

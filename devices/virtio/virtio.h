@@ -38,6 +38,10 @@ struct virtio_type {
     uint16_t queue_size; /* a power of two */
     unsigned config_size;
 
+    /* The vCPU calls `notify` itself, even where a thread could do so and let the guest go on. That
+     * spares a wake-up if `notify` is brief, and keeps that thread free if it is slow. */
+    bool is_notified_by_vcpu;
+
     /* The queue may have new chains. Comes on any thread, and for every queue on each resume. */
     void (*notify)(void *device, unsigned queue);
     /* Fills all `config_size` bytes, which start as zeros. */
@@ -55,6 +59,10 @@ struct virtio_type {
     void (*state)(void *device, struct state *state);
     void (*destroy)(void *device);
 };
+
+/* For a device that is notified by the vCPU: lets the queues from `first` on signal `file` instead,
+ * if that is not negative. The device then looks at all of them. */
+void virtio_signal_queues(struct virtio *virtio, unsigned first, uv_file file);
 
 /* Copies `type`. On failure `device` is still the caller's; otherwise `destroy` will free it. */
 struct virtio *virtio_create(struct board *board, struct pci_bus *bus, unsigned slot,

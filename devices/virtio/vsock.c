@@ -310,6 +310,7 @@ static const struct virtio_type vsock_type = {
     .queue_count = QUEUE_COUNT,
     .queue_size = QUEUE_SIZE,
     .config_size = sizeof(uint64_t),
+    .is_notified_by_vcpu = true,
     .notify = vsock_notify,
     .config_read = vsock_config_read,
     .start = vsock_start,

@@ -253,6 +253,18 @@ static void a_damaged_state_is_refused_or_harmless(void **state)
     free(bytes);
 }
 
+static void doorbells_may_wake_the_disks_thread_alone(void **state)
+{
+    struct driver *driver = ((struct rig *)*state)->driver;
+    fake_board_signal_doorbells(driver->card.board);
+    random_requests_survive_restores_in_flight(state);
+    a_reset_ends_all_that_is_in_flight(state);
+    /* A completion may pick up a request without any doorbell, but not on an idle disk. */
+    unsigned before = fake_board_log(driver->card.board).doorbells_signalled;
+    assert_int_equal(disk_driver_run(driver, (struct driver_io){.count = 1}), 0);
+    assert_int_equal(fake_board_log(driver->card.board).doorbells_signalled, before + 1);
+}
+
 #define ON(kind, function)                                                                         \
     {                                                                                              \
 #kind "_" #function, function, set_up, tear_down, (void *)&driver_##kind                   \
@@ -271,6 +283,8 @@ int main(void)
         ON_EACH(a_reset_ends_all_that_is_in_flight),
         ON_EACH(a_confused_guest_breaks_only_its_device),
         ON_EACH(a_damaged_state_is_refused_or_harmless),
+        ON(nvme, doorbells_may_wake_the_disks_thread_alone),
+        ON(scsi, doorbells_may_wake_the_disks_thread_alone),
         ON(nvme, a_busy_queue_needs_no_doorbells),
         ON(scsi, a_busy_queue_needs_no_doorbells),
     };

@@ -4,14 +4,16 @@
 static int binding_change(struct kvm *kvm, unsigned number, uint64_t address, uint32_t flags)
 {
     /* With no length it matches any write, and Intel CPUs skip decoding the instruction. */
-    struct kvm_ioeventfd binding = {.addr = address, .fd = kvm->bells[number], .flags = flags};
+    int file = kvm->doorbells.all[number].file;
+    struct kvm_ioeventfd binding = {
+        .addr = address, .fd = file < 0 ? kvm->bells[number] : file, .flags = flags};
     return host_kvm_call(kvm->vm, KVM_IOEVENTFD, &binding);
 }
 
 static bool bell_bind(struct engine *engine, unsigned number, uint64_t address)
 {
     struct kvm *kvm = kvm_of(engine);
-    if (kvm->bells[number] < 0)
+    if (kvm->bells[number] < 0 && kvm->doorbells.all[number].file < 0)
         kvm->bells[number] = host_kvm_bell_open(kvm->bell_waiter, number);
     return binding_change(kvm, number, address, 0) >= 0;
 }
@@ -38,7 +40,8 @@ void kvm_forget_doorbells(struct engine *engine)
 
 bool kvm_doorbells_start(struct kvm *kvm, struct error *error)
 {
-    static const struct doorbells_ops ops = {bell_bind, bell_unbind, bell_wait, interrupt_wait};
+    static const struct doorbells_ops ops = {bell_bind, bell_unbind, bell_wait, interrupt_wait,
+                                             .takes_files = true};
     if (!doorbells_wanted(&kvm->config))
         return true;
     kvm->has_bells = true;

@@ -30,7 +30,8 @@ static void interrupt_wait(struct engine *engine)
 
 bool whp_doorbells_start(struct whp *whp, struct error *error)
 {
-    static const struct doorbells_ops ops = {bell_bind, bell_unbind, bell_wait, interrupt_wait};
+    static const struct doorbells_ops ops = {bell_bind, bell_unbind, bell_wait, interrupt_wait,
+                                             .takes_files = false};
     return !doorbells_wanted(&whp->config) ||
            (host_whp_bells_open(&whp->bells, error) &&
             doorbells_start(&whp->doorbells, &ops, &whp->engine, &whp->config.bus, error));

@@ -174,6 +174,7 @@ static const struct virtio_type gpu_type = {
     .queue_count = GPU_QUEUES,
     .queue_size = GPU_QUEUE_SIZE,
     .config_size = sizeof(struct gpu_config),
+    .is_notified_by_vcpu = true,
     .notify = gpu_notify,
     .config_read = gpu_config_read,
     .reset = gpu_reset,

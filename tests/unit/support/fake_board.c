@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -18,6 +19,7 @@ struct board_region {
     uint64_t address, size;
     const struct board_region_ops *ops;
     void *device;
+    struct board_doorbells doorbells;
     struct window_piece {
         struct window_piece *next;
         uint64_t offset, size;
@@ -39,6 +41,7 @@ struct board {
     _Atomic uint64_t now, bytes_written;
     struct board_region *regions;
     struct board_timer *timers;
+    bool signals_doorbells;
     uv_loop_t loop;
     uv_mutex_t lock; /* guards the log */
     struct fake_board_log log;
@@ -66,6 +69,7 @@ struct board *fake_board_clone(struct board *board)
     if (board->ram)
         memcpy(clone->ram, board->ram, board->ram_size);
     clone->now = board->now;
+    clone->signals_doorbells = board->signals_doorbells;
     return clone;
 }
 
@@ -125,10 +129,28 @@ struct board_region *board_region_create(struct board *board, enum board_space s
     return region;
 }
 
-/* Here every write arrives at once. */
-void board_region_mark_doorbells(struct board_region *region, uint64_t offset, uint64_t size)
+void board_region_mark_doorbells(struct board_region *region, struct board_doorbells doorbells)
 {
-    assert_true(offset + size <= region->size);
+    assert_true(doorbells.offset + doorbells.size <= region->size);
+    region->doorbells = doorbells;
+}
+
+void fake_board_signal_doorbells(struct board *board)
+{
+    board->signals_doorbells = true;
+}
+
+static bool doorbell_signal(struct board *board, const struct board_region *region, uint64_t offset)
+{
+    const struct board_doorbells *doorbells = &region->doorbells;
+    if (!board->signals_doorbells || offset - doorbells->offset >= doorbells->size ||
+        doorbells->file < 0)
+        return false;
+    assert_int_equal(write(doorbells->file, &(uint64_t){1}, 8), 8);
+    uv_mutex_lock(&board->lock);
+    board->log.doorbells_signalled++;
+    uv_mutex_unlock(&board->lock);
+    return true;
 }
 
 void board_region_move(struct board_region *region, uint64_t address)
@@ -229,7 +251,7 @@ void fake_board_write(struct board *board, enum board_space space, uint64_t addr
                       uint64_t value)
 {
     const struct board_region *region = region_find(board, space, address, size);
-    if (region && region->ops->write)
+    if (region && region->ops->write && !doorbell_signal(board, region, address - region->address))
         region->ops->write(region->device, address - region->address, size,
                            value & (UINT64_MAX >> (64 - 8 * size)));
 }

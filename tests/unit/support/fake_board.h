@@ -16,6 +16,7 @@ struct fake_board_log {
     unsigned event_count;
     enum board_event event; /* the last one */
     char detail[256];
+    unsigned doorbells_signalled;
     uint64_t bytes_written; /* the sum of board_ram_written() */
 };
 
@@ -33,6 +34,9 @@ uint64_t fake_board_read(struct board *board, enum board_space space, uint64_t a
                          unsigned size);
 void fake_board_write(struct board *board, enum board_space space, uint64_t address, unsigned size,
                       uint64_t value);
+
+/* From now on, a write to a doorbell that has a descriptor only signals that, as on KVM. */
+void fake_board_signal_doorbells(struct board *board);
 
 /* The host memory that a window shows there, or NULL; and whether all unmapping has been settled.
  */
