@@ -22,9 +22,12 @@ struct host_poller;
 struct host_poller *host_poller_create(void); /* NULL when out of resources */
 void host_poller_destroy(struct host_poller *poller);
 
-/* Fills in every `ready`. One thread at a time may wait. */
-void host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigned count,
+/* Fills in every `ready`, and returns whether it was woken. One thread at a time may wait. */
+bool host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigned count,
                       int timeout_ms);
 
 /* Ends the current wait, or else the next one. From any thread. */
 void host_poller_wake(struct host_poller *poller);
+
+/* An eventfd that does the same, for a hypervisor to signal. Negative on Windows. */
+int host_poller_bell(const struct host_poller *poller);

@@ -245,6 +245,6 @@ struct device *e1000_create(struct board *board, struct pci_bus *bus, unsigned s
     pci_add_bar(card->function, 1, PCI_BAR_PORTS, PORTS_SIZE, &ports, card);
     e1000_phy_reset(card);
     reset(card);
-    nat_plug(nat, &(struct nat_card){e1000_receive, e1000_receive_end, card});
+    nat_plug(nat, &(struct nat_card){e1000_receive, e1000_receive_end, .context = card});
     return &card->device;
 }

@@ -103,6 +103,13 @@ static void batch_end(void *context)
     nat->card.batch_end(nat->card.context);
 }
 
+static void on_woken(void *context)
+{
+    struct nat *nat = context;
+    if (nat->card.transmit && nat->card.transmit(nat->card.context))
+        stack_wake(nat->stack);
+}
+
 static void dns_answered(void *context)
 {
     stack_wake(((struct nat *)context)->stack);
@@ -116,7 +123,8 @@ struct nat *nat_create(const struct dns_resolver *resolver, struct error *error)
         error_set(error, ERR_OUT_OF_MEMORY, "cannot start the network: out of memory");
         return NULL;
     }
-    nat->stack = stack_create(&(struct stack_owner){guest_deliver, batch_end, nat}, error);
+    nat->stack =
+        stack_create(&(struct stack_owner){guest_deliver, batch_end, on_woken, nat}, error);
     if (!nat->stack) {
         dns_destroy(nat->dns);
         free(nat);
@@ -144,6 +152,11 @@ void nat_plug(struct nat *nat, const struct nat_card *card)
     while (nat->waiting)
         waiting_drop_first(nat);
     nat_end(nat);
+}
+
+int nat_doorbell(const struct nat *nat)
+{
+    return stack_bell(nat->stack);
 }
 
 void nat_begin(struct nat *nat)

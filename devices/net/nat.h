@@ -9,11 +9,14 @@
 /* A card that takes large segments may claim this as its guest's MSS. */
 #define NAT_MSS_MAX 32768
 
-/* Both come on any thread, one call at a time, and a batch stays on one thread. */
+/* All come on any thread, one call at a time, and a batch stays on one thread. */
 struct nat_card {
     /* False if there is no room: the frame waits for the next batch. */
     bool (*receive)(void *context, const uint8_t *frame, const struct packet *packet);
     void (*batch_end)(void *context);
+    /* After nat_doorbell() was signalled, inside a batch. It sends some frames, and returns whether
+     * there may be more. May be NULL. */
+    bool (*transmit)(void *context);
     void *context;
 };
 
@@ -24,6 +27,9 @@ void nat_destroy(struct nat *nat);
 
 /* NULL unplugs the card, and drops what waited for it. */
 void nat_plug(struct nat *nat, const struct nat_card *card);
+
+/* A descriptor by which a guest's doorbell can wake the NAT's own thread; negative if none. */
+int nat_doorbell(const struct nat *nat);
 
 /* A batch of the guest's frames, with their checksums filled in. An empty one only retries the
  * frames that are waiting for the card. */

@@ -140,14 +140,16 @@ static void stack_run(void *argument)
         stack->disturbed = stack->sockets_closed = stack->woken = false;
         uv_mutex_lock(&stack->sleep);
         uv_mutex_unlock(&stack->lock);
-        host_poller_wait(stack->poller, watched->sockets, watched->count, timeout_ms);
+        bool woken = host_poller_wait(stack->poller, watched->sockets, watched->count, timeout_ms);
         uv_mutex_unlock(&stack->sleep);
         uv_mutex_lock(&stack->lock);
         if (stack->disturbed) {
             watch_list_fill(watched, stack->slirp);
-            host_poller_wait(stack->poller, watched->sockets, watched->count, 0);
+            woken |= host_poller_wait(stack->poller, watched->sockets, watched->count, 0);
         }
         slirp_pollfds_poll(stack->slirp, 0, watch_list_ready, watched);
+        if (woken)
+            stack->owner.woken(stack->owner.context);
         if (now_ms() >= stack->timer_deadline_ms) {
             stack->timer_deadline_ms = UINT64_MAX;
             stack->timer_expired(stack->timer_argument);
@@ -160,6 +162,11 @@ static void stack_run(void *argument)
 void stack_wake(struct stack *stack)
 {
     host_poller_wake(stack->poller);
+}
+
+int stack_bell(const struct stack *stack)
+{
+    return host_poller_bell(stack->poller);
 }
 
 Slirp *stack_lock(struct stack *stack)

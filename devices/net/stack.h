@@ -13,10 +13,11 @@
  * two segments' worth of room. */
 #define STACK_MTU 16384
 
-/* Both come with the stack locked. */
+/* All come with the stack locked. */
 struct stack_owner {
     void (*output)(void *context, const uint8_t *frame, size_t size);
     void (*batch_end)(void *context);
+    void (*woken)(void *context); /* on the stack's thread, after stack_wake() */
     void *context;
 };
 
@@ -34,3 +35,6 @@ Slirp *stack_lock_unwatched(struct stack *stack);
 
 /* Has the stack's own thread run a batch soon. Needs no lock. */
 void stack_wake(struct stack *stack);
+
+/* A descriptor that does the same when it is signalled; negative where the host has none. */
+int stack_bell(const struct stack *stack);

@@ -148,29 +148,27 @@ static void frame_send(struct net *net, const struct dma_list *bytes)
     nat_send(net->nat, net->frame, &packet);
 }
 
-static void net_transmit(struct net *net)
+/* A bounded batch, or other vCPUs could keep this thread from ever showing them its work. */
+static bool net_transmit(void *context)
 {
+    struct net *net = context;
     struct virtio_queue *queue = virtio_queue(net->virtio, QUEUE_TRANSMIT);
-    for (bool more = true; more;) {
-        virtio_queue_lock(queue);
-        nat_begin(net->nat);
-        /* A bounded batch, or other vCPUs could keep this one from ever showing them its work. */
-        for (unsigned i = 0; i < QUEUE_SIZE && (more = virtio_queue_pop(queue, &net->full)); i++) {
-            frame_send(net, &net->full.readable);
-            virtio_queue_push(queue, net->full.head, 0);
-        }
-        nat_end(net->nat);
-        virtio_queue_unlock(queue);
+    bool more = true;
+    virtio_queue_lock(queue);
+    for (unsigned i = 0; i < QUEUE_SIZE && (more = virtio_queue_pop(queue, &net->full)); i++) {
+        frame_send(net, &net->full.readable);
+        virtio_queue_push(queue, net->full.head, 0);
     }
+    virtio_queue_unlock(queue);
+    return more;
 }
 
 static void net_notify(void *device, unsigned queue)
 {
     struct net *net = device;
-    if (queue == QUEUE_TRANSMIT) {
-        net_transmit(net);
-    } else {
+    for (bool more = true; more;) {
         nat_begin(net->nat);
+        more = queue == QUEUE_TRANSMIT && net_transmit(net);
         nat_end(net->nat);
     }
 }
@@ -185,7 +183,7 @@ static void net_config_read(void *device, void *bytes)
 static void net_plug(void *device)
 {
     struct net *net = device;
-    nat_plug(net->nat, &(struct nat_card){net_receive, net_receive_end, net});
+    nat_plug(net->nat, &(struct nat_card){net_receive, net_receive_end, net_transmit, net});
 }
 
 static void net_state(void *device, struct state *state)
@@ -240,5 +238,6 @@ struct device *virtio_net_create(struct board *board, struct pci_bus *bus, unsig
         return NULL;
     }
     net_plug(net);
+    virtio_signal_queues(net->virtio, 0, nat_doorbell(nat));
     return virtio_device(net->virtio);
 }

@@ -60,8 +60,8 @@ struct virtio_type {
     void (*destroy)(void *device);
 };
 
-/* For a device that is notified by the vCPU: lets the queues from `first` on signal `file` instead,
- * if that is not negative. The device then looks at all of them. */
+/* Lets the doorbells of the queues from `first` on only signal `file`, if that is not negative. The
+ * device then looks at all of those queues. The vCPU notifies it of the others. */
 void virtio_signal_queues(struct virtio *virtio, unsigned first, uv_file file);
 
 /* Copies `type`. On failure `device` is still the caller's; otherwise `destroy` will free it. */

@@ -41,7 +41,7 @@ static int events_from_host(int events)
            (events & POLLHUP ? HOST_POLL_HANGUP : 0);
 }
 
-void host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigned count,
+bool host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigned count,
                       int timeout_ms)
 {
     for (unsigned i = 0; i < count; i++)
@@ -49,7 +49,7 @@ void host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigne
     if (count >= poller->capacity) {
         struct pollfd *larger = reallocarray(poller->set, 2 * (size_t)count + 1, sizeof *larger);
         if (!larger)
-            return;
+            return false;
         poller->set = larger;
         poller->capacity = 2 * count + 1;
     }
@@ -57,15 +57,21 @@ void host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigne
         poller->set[i] = (struct pollfd){set[i].socket, events_to_host(set[i].wanted), 0};
     poller->set[count] = (struct pollfd){poller->waker, POLLIN, 0};
     if (poll(poller->set, count + 1, timeout_ms) <= 0)
-        return;
+        return false;
     for (unsigned i = 0; i < count; i++)
         set[i].ready = events_from_host(poller->set[i].revents);
     eventfd_t wakes;
     if (poller->set[count].revents)
         eventfd_read(poller->waker, &wakes);
+    return poller->set[count].revents;
 }
 
 void host_poller_wake(struct host_poller *poller)
 {
     eventfd_write(poller->waker, 1);
+}
+
+int host_poller_bell(const struct host_poller *poller)
+{
+    return poller->waker;
 }

@@ -45,7 +45,7 @@ static int events_from_host(int events)
            (events & POLLERR ? HOST_POLL_ERROR : 0) | (events & POLLHUP ? HOST_POLL_HANGUP : 0);
 }
 
-void host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigned count,
+bool host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigned count,
                       int timeout_ms)
 {
     for (unsigned i = 0; i < count; i++)
@@ -53,7 +53,7 @@ void host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigne
     if (count >= poller->capacity) {
         WSAPOLLFD *larger = realloc(poller->set, (2 * (size_t)count + 1) * sizeof *larger);
         if (!larger)
-            return;
+            return false;
         poller->set = larger;
         poller->capacity = 2 * count + 1;
     }
@@ -61,15 +61,22 @@ void host_poller_wait(struct host_poller *poller, struct host_poll *set, unsigne
         poller->set[i] = (WSAPOLLFD){(SOCKET)set[i].socket, events_to_host(set[i].wanted), 0};
     poller->set[count] = (WSAPOLLFD){poller->waker[0], POLLRDNORM, 0};
     if (WSAPoll(poller->set, count + 1, timeout_ms) <= 0)
-        return;
+        return false;
     for (unsigned i = 0; i < count; i++)
         set[i].ready = events_from_host(poller->set[i].revents);
     char wakes[256];
     if (poller->set[count].revents)
         recv(poller->waker[0], wakes, sizeof wakes, 0);
+    return poller->set[count].revents;
 }
 
 void host_poller_wake(struct host_poller *poller)
 {
     send(poller->waker[1], "", 1, 0);
+}
+
+int host_poller_bell(const struct host_poller *poller)
+{
+    (void)poller;
+    return -1;
 }

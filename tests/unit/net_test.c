@@ -314,12 +314,21 @@ static void names_get_the_resolvers_current_answer(void **state)
     assert_int_equal(name_ask(*state, "\6broken\4test", 1, &address), 2);
 }
 
+static void doorbells_may_wake_the_nats_thread_alone(void **state)
+{
+    struct board *board = ((struct rig *)*state)->driver.card.board;
+    fake_board_signal_doorbells(board);
+    large_segments_pass_both_ways(state);
+    assert_true(fake_board_log(board).doorbells_signalled > 0);
+}
+
 #define RIG_TEST(function) cmocka_unit_test_setup_teardown(function, rig_create, rig_destroy)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(large_segments_pass_both_ways),
+        RIG_TEST(doorbells_may_wake_the_nats_thread_alone),
         RIG_TEST(a_port_that_is_not_allowed_refuses_at_once),
         RIG_TEST(a_restore_resets_connections_and_keeps_automatic_ports),
         RIG_TEST(a_connection_that_ends_during_a_save_is_reset_too),

@@ -32,6 +32,12 @@ struct nat *rig_mirror(void)
     return &nat;
 }
 
+int nat_doorbell(const struct nat *nat)
+{
+    (void)nat;
+    return -1;
+}
+
 void nat_plug(struct nat *nat, const struct nat_card *card)
 {
     nat->card = card ? *card : (struct nat_card){0};
