@@ -88,7 +88,7 @@ class Windows:
         self._installer_run("/i", installer)
         # Or a test that asks for a recipe would pull the image of that name from its publisher.
         (self.programs.parent / "share/berth/images.json").write_text("[]")
-        if IS_WINE:
+        if IS_WINE and os.environ.get("BERTH_TEST_STRICT"):
             shutil.copy(BUILD / "strict/powrprof.dll", self.programs)
 
     def uninstall(self, installer: Path = BUILD / "berth.msi") -> None:
