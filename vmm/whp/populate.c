@@ -5,8 +5,12 @@
 #include "host/pages.h"
 #include "vmm/whp/whp.h"
 
-enum { PIECE = HOST_HUGE_PAGE };
-enum { HAS_VIEW = 1, WAS_POPULATED = 2 }; /* in a slot's `pieces` */
+/* Windows maps views of files in whole granules. */
+enum { PIECE = HOST_HUGE_PAGE, GRANULE = 64 << 10, GRANULES = PIECE / GRANULE };
+
+struct whp_piece {
+    uint32_t views, populated; /* a bit for each granule */
+};
 
 /* An access that keeps exiting is first left to the hypervisor, and then to the emulator. */
 enum { RETRIES_WITH_EXITS = 8, RETRIES = 16 };
@@ -16,16 +20,20 @@ static size_t piece_number(const struct engine_slot *range, uint64_t address)
     return address / PIECE - range->address / PIECE;
 }
 
-uint8_t *whp_pieces_create(const struct engine_slot *range)
+static uint32_t granule_bit(uint64_t address)
+{
+    return 1u << address / GRANULE % GRANULES;
+}
+
+struct whp_piece *whp_pieces_create(const struct engine_slot *range)
 {
     uint64_t end = range->address + range->size;
-    uint8_t *pieces = calloc(piece_number(range, end - 1) + 1, 1);
+    struct whp_piece *pieces = calloc(piece_number(range, end - 1) + 1, sizeof *pieces);
     for (uint64_t at = range->address, size; pieces && !range->window && at < end; at += size) {
         bool is_view;
         size = host_whp_region(range->host + (at - range->address), end - at, &is_view);
-        size_t last = piece_number(range, at + size - 1);
-        for (size_t i = piece_number(range, at); is_view && i <= last; i++)
-            pieces[i] = HAS_VIEW;
+        for (uint64_t in = at / GRANULE * GRANULE; is_view && in < at + size; in += GRANULE)
+            pieces[piece_number(range, in)].views |= granule_bit(in);
     }
     return pieces;
 }
@@ -39,26 +47,48 @@ static bool advise(struct whp_cpu *cpu, uint64_t start, uint64_t end,
                                                   WHvAdviseGpaRangeCodePopulate, &how, sizeof how));
 }
 
+/* The part of a piece around an address that is all views, or has none. */
+struct stretch {
+    uint64_t start, end;
+    uint32_t granules;
+    bool is_view;
+};
+
+static struct stretch stretch_around(const struct whp_piece *piece, uint64_t address)
+{
+    uint64_t start = address / GRANULE * GRANULE;
+    struct stretch stretch = {start, start, 0, piece->views & granule_bit(address)};
+    uint32_t alike = stretch.is_view ? piece->views : ~piece->views;
+    while (stretch.start % PIECE && alike & granule_bit(stretch.start - 1))
+        stretch.start -= GRANULE;
+    stretch.end = stretch.start;
+    do {
+        stretch.granules |= granule_bit(stretch.end);
+        stretch.end += GRANULE;
+    } while (stretch.end % PIECE && alike & granule_bit(stretch.end));
+    return stretch;
+}
+
 /* Returns whether that has served the access too.
  *
  * A view of saved memory is populated only for reading, as writing would copy pages that other VMs
- * share. A piece that faults again may have been paged out, and is not read back in as a whole. */
-static bool piece_populate(struct whp_cpu *cpu, const struct whp_slot *slot, uint64_t address,
+ * share. Memory that faults again may have been paged out, and is not read back in as a whole. */
+static bool populate_ahead(struct whp_cpu *cpu, const struct whp_slot *slot, uint64_t address,
                            WHV_MEMORY_ACCESS_TYPE type)
 {
     const struct engine_slot *range = &slot->range;
-    uint8_t state = __atomic_fetch_or(&slot->pieces[piece_number(range, address)], WAS_POPULATED,
-                                      __ATOMIC_RELAXED);
-    if (state == (HAS_VIEW | WAS_POPULATED))
+    struct whp_piece *piece = &slot->pieces[piece_number(range, address)];
+    struct stretch stretch = stretch_around(piece, address);
+    bool is_again =
+        __atomic_fetch_or(&piece->populated, stretch.granules, __ATOMIC_RELAXED) & stretch.granules;
+    if (stretch.is_view && is_again)
         return false;
-    WHV_ADVISE_GPA_RANGE_POPULATE how = {.AccessType = type};
-    if (state & HAS_VIEW && type == WHvMemoryAccessWrite)
+    WHV_ADVISE_GPA_RANGE_POPULATE how = {.Flags.AvoidHardFaults = is_again, .AccessType = type};
+    if (stretch.is_view && type == WHvMemoryAccessWrite)
         how.AccessType = WHvMemoryAccessRead;
-    how.Flags.AvoidHardFaults = state == WAS_POPULATED;
-    uint64_t start = address / PIECE * PIECE;
-    bool populated = advise(cpu, max(start, range->address),
-                            min(start + PIECE, range->address + range->size), how);
-    return populated && how.AccessType == type && !how.Flags.AvoidHardFaults;
+    bool populated = advise(cpu, max(stretch.start, range->address),
+                            min(stretch.end, range->address + range->size), how);
+    return populated && how.AccessType == type && !is_again;
 }
 
 static bool slot_allows(const struct whp_slot *slot, WHV_MEMORY_ACCESS_TYPE type)
@@ -74,7 +104,7 @@ static bool populate(struct whp_cpu *cpu, uint64_t page, WHV_MEMORY_ACCESS_TYPE 
     uv_rwlock_rdlock(&whp->slots_lock);
     const struct whp_slot *slot = whp_slot_holding(whp, page);
     bool allowed = slot_allows(slot, type);
-    if (allowed && !(whp->has_extras && piece_populate(cpu, slot, page, type)))
+    if (allowed && !(whp->has_extras && populate_ahead(cpu, slot, page, type)))
         advise(cpu, page, page + X86_PAGE_SIZE,
                (WHV_ADVISE_GPA_RANGE_POPULATE){.AccessType = type});
     uv_rwlock_rdunlock(&whp->slots_lock);

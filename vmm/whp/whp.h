@@ -56,9 +56,9 @@ struct whp_cpu {
 
 struct whp_slot {
     struct engine_slot range;
-    uint64_t *written; /* while writes are tracked; see vmm/memory/own_writes.h */
-    uint8_t *pieces;   /* what populate.c knows of each 2 MiB */
-    bool has_bitmap;   /* it is mapped with the hypervisor's dirty bitmap */
+    uint64_t *written;        /* while writes are tracked; see vmm/memory/own_writes.h */
+    struct whp_piece *pieces; /* what populate.c knows of each 2 MiB */
+    bool has_bitmap;          /* it is mapped with the hypervisor's dirty bitmap */
 };
 
 struct whp {
@@ -137,7 +137,7 @@ enum whp_fault {
     WHP_FAULT_STUCK,    /* it has tried too often */
 };
 
-uint8_t *whp_pieces_create(const struct engine_slot *range);
+struct whp_piece *whp_pieces_create(const struct engine_slot *range);
 enum whp_fault whp_fault_resolve(struct whp_cpu *cpu);
 
 /* clock.c */

@@ -72,16 +72,16 @@ static void a_guest_runs_without_tracking(void **state)
     }
 }
 
-/* Writes to the first `count` pages of the far RAM's second piece. */
-static void far_write(uint8_t *host, unsigned count)
+/* Writes to `count` pages of the far RAM's second piece. */
+static void far_write(uint8_t *host, size_t first, size_t count)
 {
     struct x86_registers *r = &rig.cpu.registers;
     r->segment[X86_DS].limit = UINT32_MAX;
-    r->gpr[X86_RBX] = FAR_RAM + PIECE;
+    r->gpr[X86_RBX] = FAR_RAM + PIECE + first * PAGE;
     r->gpr[X86_RCX] = count;
     /* again: mov byte [ebx], 7; add ebx, 0x1000; loop again */
     RUN("\x67\xc6\x03\x07\x66\x81\xc3\x00\x10\x00\x00\xe2\xf3");
-    assert_int_equal(host[PIECE + (count - 1) * PAGE], 7);
+    assert_int_equal(host[PIECE + (first + count - 1) * PAGE], 7);
 }
 
 static void far_map(uint8_t *host)
@@ -96,29 +96,38 @@ static void a_first_touch_populates_its_piece_and_no_other(void **state)
     (void)state;
     rig_start("", 0);
     far_map(host);
-    far_write(host, PIECE_PAGES);
+    far_write(host, 0, PIECE_PAGES);
     assert_int_equal(rig_counter("exits_first_touch"), 2); /* with that of the code */
     assert_true(VirtualFree(host + PIECE, PIECE, MEM_DECOMMIT));
     assert_non_null(VirtualAlloc(host + PIECE, PIECE, MEM_COMMIT, PAGE_READWRITE));
-    far_write(host, PIECE_PAGES);
+    far_write(host, 0, PIECE_PAGES);
     assert_int_equal(rig_counter("exits_first_touch"), 3);
     assert_int_equal(rig_reported("pages_populated_to_write"), 2 * PIECE_PAGES);
     host_pages_free(host, FAR_SIZE);
 }
 
+/* The second piece starts with a view, and its other half was never saved. */
 static void a_view_is_populated_only_for_reading(void **state)
 {
-    HANDLE file = CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE, 0, FAR_SIZE, NULL);
-    uint8_t *host = MapViewOfFile(file, FILE_MAP_COPY, 0, 0, FAR_SIZE);
+    enum { VIEW = PIECE + PIECE / 2, HALF = PIECE_PAGES / 2 };
+    HANDLE file = CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE, 0, VIEW, NULL);
     (void)state;
     rig_start("", 0);
+    uint8_t *host = VirtualAlloc(NULL, FAR_SIZE, MEM_RESERVE | MEM_TOP_DOWN, PAGE_NOACCESS);
+    assert_true(VirtualFree(host, 0, MEM_RELEASE));
+    assert_non_null(MapViewOfFileEx(file, FILE_MAP_COPY, 0, 0, VIEW, host));
+    assert_non_null(
+        VirtualAlloc(host + VIEW, FAR_SIZE - VIEW, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE));
     far_map(host);
-    far_write(host, 3);
-    rig.cpu.registers.gpr[X86_RBX] = FAR_RAM + 2 * PIECE - 1;
+    far_write(host, 0, 3);
+    rig.cpu.registers.gpr[X86_RBX] = FAR_RAM + VIEW - 1;
     RUN("\x67\x8a\x03"); /* mov al, [ebx] */
     assert_int_equal(rig_counter("exits_first_touch"), 1 + 3);
-    assert_int_equal(rig_reported("pages_populated_to_write"), 3);
+    far_write(host, HALF, HALF);
+    assert_int_equal(rig_counter("exits_first_touch"), 1 + 3 + 1);
+    assert_int_equal(rig_reported("pages_populated_to_write"), 3 + HALF);
     UnmapViewOfFile(host);
+    VirtualFree(host + VIEW, 0, MEM_RELEASE);
     CloseHandle(file);
 }
 
@@ -128,7 +137,7 @@ static void first_touches_go_back_to_a_hypervisor_that_takes_no_advice(void **st
     (void)state;
     rig_start("refuses-advice", 0);
     far_map(host);
-    far_write(host, PIECE_PAGES);
+    far_write(host, 0, PIECE_PAGES);
     assert_int_equal(rig_counter("exits_emulated"), 0);
     assert_in_range(rig_reported("exits_first_touch"), 1, 10);
     host_pages_free(host, FAR_SIZE);
