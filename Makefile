@@ -17,7 +17,7 @@ ifneq ($(words $(CURDIR) $(CACHE)),2)
 $(error kBuild cannot build with a space in "$(CURDIR)" or "$(CACHE)": use another folder)
 endif
 
-.PHONY: all windows install deb dist demo test test-rigs test-windows unit soft fuzz races wine bench bench-counts bench-gpu bench-load lint format clean
+.PHONY: all windows install deb dist demo test test-rigs test-windows unit soft fuzz races wine bench bench-counts bench-gpu bench-load bench-whp lint format clean
 .NOTPARALLEL:
 
 all:
@@ -104,6 +104,10 @@ bench-counts: all
 
 bench-load: all
 	@python3 -m tests.bench.load $(ARGS)
+
+bench-whp: windows
+	@packaging/setup images test
+	@python3 -B -m tests.bench.whp_counts $(ARGS)
 
 lint:
 	@packaging/setup build lint python
