@@ -200,19 +200,20 @@ static void culprit_note(struct whp_cpu *cpu, const struct batch *batch, unsigne
 static bool batch_run_singly(struct whp_cpu *cpu, struct batch *batch)
 {
     HRESULT results[WHP_REGISTERS];
-    unsigned left = batch->count;
-    for (unsigned i = 0; i < batch->count; i++)
+    const unsigned count = batch->count;
+    unsigned left = count;
+    for (unsigned i = 0; i < count; i++)
         results[i] = E_PENDING;
     for (unsigned before = left + 1; left > 0 && left < before;) {
         before = left;
-        for (unsigned i = 0; i < batch->count; i++) {
+        for (unsigned i = 0; i < count; i++) {
             if (SUCCEEDED(results[i]))
                 continue;
             results[i] = batch_call(cpu, batch, i, 1);
             left -= SUCCEEDED(results[i]);
         }
     }
-    for (unsigned i = 0; i < batch->count; i++)
+    for (unsigned i = 0; i < count; i++)
         if (FAILED(results[i]))
             culprit_note(cpu, batch, i, results[i]);
     return left == 0;

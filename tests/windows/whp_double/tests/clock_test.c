@@ -69,7 +69,7 @@ static void timer_check(bool halts)
     clock.tsc = 1ull << 50;
     assert_true(whp_engine.set_clock(rig.engine, &clock, &rig.error));
     memcpy(rig.ram + (size_t)4 * VECTOR, &(uint32_t){HANDLER}, 4);
-    strcpy((char *)rig.ram + HANDLER, "\x43" STOP); /* inc bx */
+    memcpy(rig.ram + HANDLER, "\x43" STOP, sizeof("\x43" STOP)); /* inc bx */
     rig.cpu.registers.gpr[X86_RSP] = RAM;
     rig.cpu.apic.registers[SVR] = 0x1ff;
     rig.cpu.apic.registers[TIMER] = BY_DEADLINE | VECTOR;

@@ -11,7 +11,7 @@ enum { VECTOR = 0x40, HANDLER = 2 * PAGE, KVM_ENOSYS = 1000 };
 static void handler_place(uint8_t vector, const char *code)
 {
     memcpy(rig.ram + (size_t)4 * vector, &(uint32_t){HANDLER}, 4);
-    strcpy((char *)rig.ram + HANDLER, code);
+    memcpy(rig.ram + HANDLER, code, strlen(code) + 1);
     rig.cpu.registers.gpr[X86_RSP] = RAM;
 }
 
