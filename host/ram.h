@@ -32,8 +32,8 @@ void host_ram_discard(struct host_ram *ram, uint64_t offset, uint64_t size);
 /* Replaces the pages by zeros that no file backs. False, with nothing done, if the host cannot. */
 bool host_ram_detach(struct host_ram *ram, uint64_t offset, uint64_t size);
 
-/* Says for each page, without touching it, whether it may have been written since creation. Windows
- * tells only which pages are in memory now, and so misses those that it has paged out. */
+/* Says for each page, without touching it, whether it may have been written since creation. A host
+ * that does not know says so of all. */
 extern const bool host_ram_knows_writes;
 void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, bool *written);
 

@@ -1,11 +1,11 @@
 #include "host/ram.h"
 
-#include <psapi.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "host/descriptor.h"
 
-enum { GRANULE = 64 << 10, ATTEMPTS = 16, QUERY_BATCH = 256 };
+enum { GRANULE = 64 << 10, ATTEMPTS = 16 };
 
 struct host_ram {
     uint8_t *base;
@@ -216,15 +216,9 @@ const bool host_ram_knows_writes = false;
 
 void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, bool *written)
 {
-    for (size_t done = 0; done < pages; done += QUERY_BATCH) {
-        PSAPI_WORKING_SET_EX_INFORMATION entries[QUERY_BATCH];
-        size_t count = pages - done < QUERY_BATCH ? pages - done : QUERY_BATCH;
-        for (size_t i = 0; i < count; i++)
-            entries[i].VirtualAddress = ram->base + offset + (done + i) * HOST_PAGE_SIZE;
-        bool known = QueryWorkingSetEx(GetCurrentProcess(), entries, count * sizeof *entries);
-        for (size_t i = 0; i < count; i++)
-            written[done + i] = !known || entries[i].VirtualAttributes.Valid;
-    }
+    (void)ram;
+    (void)offset;
+    memset(written, true, pages);
 }
 
 /* Unlocking pages that are not locked takes them out of the working set. */

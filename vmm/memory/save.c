@@ -144,12 +144,10 @@ static bool stage_take(struct memory_stage *stage, uint32_t page, const uint8_t 
     return true;
 }
 
-/* For a granule in which the host has seen no write. */
-static bool is_untouched(const struct memory_save *save, uint32_t page)
+static bool history_rules_out(const struct memory_save *save, uint32_t granule_page)
 {
-    uint32_t end = page + MEMORY_GRANULE_PAGES;
-    return host_ram_knows_writes ||
-           (save->ever_written && page_set_find(save->ever_written, page, end, true) == end);
+    uint32_t end = granule_page + MEMORY_GRANULE_PAGES;
+    return save->ever_written && page_set_find(save->ever_written, granule_page, end, true) == end;
 }
 
 /* Copies a run of wanted pages. Whole granules of zeros are left out, and pages that are known to
@@ -163,7 +161,7 @@ static bool run_copy(struct memory_save *save, struct pending *pending, uint32_t
     for (uint32_t page = first, count; page < end && !save->cancel; page += count) {
         const uint8_t *bytes = memory->base + (uint64_t)page * HOST_PAGE_SIZE;
         bool whole = page % MEMORY_GRANULE_PAGES == 0 && end - page >= MEMORY_GRANULE_PAGES;
-        bool absent = false;
+        bool untouched = false;
         count = whole ? MEMORY_GRANULE_PAGES : 1;
         if (whole && !memory->backed[page / MEMORY_GRANULE_PAGES]) {
             if (page >= known_end) {
@@ -172,11 +170,11 @@ static bool run_copy(struct memory_save *save, struct pending *pending, uint32_t
                 host_ram_find_written(memory->ram, bytes - memory->base, known_end - known,
                                       touched);
             }
-            absent = !memchr(touched + (page - known), true, count);
+            untouched = host_ram_knows_writes ? !memchr(touched + (page - known), true, count)
+                                              : history_rules_out(save, page);
         }
-        bool untouched = absent && is_untouched(save, page);
         bool zero = untouched || bytes_are_zero(bytes, (size_t)count * HOST_PAGE_SIZE);
-        if (zero && absent && !untouched)
+        if (zero && whole && !untouched)
             host_ram_trim(memory->ram, bytes - memory->base, MEMORY_GRANULE);
         bool again = page_set_find(&save->taken, page, page + count, true) < page + count;
         for (uint32_t i = page; (!zero || again) && i < page + count; i++, bytes += HOST_PAGE_SIZE)

@@ -3,17 +3,20 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-enum { BLOCK_PAGES = 256 }; /* memory comes in whole MiB */
+#include "devices/bytes.h"
+
+enum {
+    BLOCK_PAGES = 256,
+    BLOCK_SIZE = BLOCK_PAGES * HOST_PAGE_SIZE
+}; /* memory comes in whole MiB */
 
 static void block_scan(struct memory_scan *scan, const struct memory *memory, uint64_t first,
                        struct page_set *changed)
 {
     bool written[BLOCK_PAGES];
     host_ram_find_written(memory->ram, first * HOST_PAGE_SIZE, BLOCK_PAGES, written);
-    bool was_absent = true;
     for (uint64_t page = first; page < first + BLOCK_PAGES; page++) {
-        was_absent &= !written[page - first];
-        if (!written[page - first] && host_ram_knows_writes)
+        if (!written[page - first])
             continue;
         uint64_t hash =
             XXH3_64bits_withSeed(memory->base + page * HOST_PAGE_SIZE, HOST_PAGE_SIZE, scan->seed);
@@ -21,8 +24,8 @@ static void block_scan(struct memory_scan *scan, const struct memory *memory, ui
             changed->words[page / 64] |= UINT64_C(1) << page % 64;
         scan->hashes[page] = hash;
     }
-    if (was_absent && !host_ram_knows_writes)
-        host_ram_trim(memory->ram, first * HOST_PAGE_SIZE, (uint64_t)BLOCK_PAGES * HOST_PAGE_SIZE);
+    if (!host_ram_knows_writes && bytes_are_zero(memory->base + first * HOST_PAGE_SIZE, BLOCK_SIZE))
+        host_ram_trim(memory->ram, first * HOST_PAGE_SIZE, BLOCK_SIZE);
 }
 
 bool memory_scan_run(struct memory_scan *scan, const struct memory *memory,
