@@ -99,4 +99,5 @@ void guest_main(void)
         guest_call_user(round_run);
         print("round %u.\n", rounds);
     } while (line && *line && key_await() != '.');
+    guest_call_user(shared_memory_move); /* which must leave the areas mapped */
 }

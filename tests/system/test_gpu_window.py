@@ -139,4 +139,5 @@ def test_kvm_on_amd_v_maps_a_large_blob_without_a_fault_for_each_page(rig, tmp_p
     assert "PASS" in output
     counters = json.loads(output[output.index("{") :])
     pages_touched = (32 << 20) // 4096
+    # The guest has unmapped another blob since, which must not have dropped these pages.
     assert counters["pages_4k"] >= pages_touched > 8 * counters["page_faults"]

@@ -25,6 +25,7 @@ FIRMWARE = [
 BIOS = ["bios_nvme", "bios_scsi", "bios_sata"]
 UEFI = ["uefi_nvme", "uefi_scsi", "uefi_sata"]
 SELF_CHECKING = ["smp", "timers", "paging", "modes", "legacy", "features", "doorbell", "mmio"]
+SELF_CHECKING += ["paravirtual"]
 WORKING = [
     "memory intact",
     "nvme works",
@@ -57,6 +58,7 @@ class Host:
         lines = [f"boots='{' '.join(self.boots)}'", f"self_checking='{' '.join(self.guests)}'"]
         lines += [f"churn={'yes' if self.churn else ''}", "step doctor berth doctor"]
         lines += ["step selftest berth doctor --selftest"] if self.vendor == "intel" else []
+        lines += [". /scripts/tsc"] if self.vendor == "intel" else []
         lines += [". /scripts/linux"] if self.linux else []
         return "\n".join([*lines, ". /scripts/firmware", ". /scripts/bare-metal"])
 
@@ -125,6 +127,29 @@ def check_all_works(step):
 )
 def test_bare_metal_guest(run_host, host, guest):
     assert "PASS\n" in output_of(run_host(host)[guest])
+
+
+def test_kvm_takes_the_hypercalls(steps):
+    assert "unhalt\nIPIs\n" in output_of(steps["paravirtual"])
+
+
+@pytest.mark.parametrize("move", ["kvm_to_kvm", "kvm_to_soft", "soft_to_kvm"])
+def test_a_restore_loses_no_wake_up_flush_or_eoi(run_host, move):
+    for host in "amd", "intel":
+        assert "PASS\n" in output_of(run_host(host)[move])
+
+
+def test_an_invariant_tsc_is_promised_only_while_the_host_trusts_its_own(run_host):
+    assert "invariant TSC: 1" in output_of(run_host("intel")["tsc_trusted"])
+    assert "invariant TSC: 0" in output_of(run_host("intel")["tsc_distrusted"])
+
+
+def test_linux_uses_the_aids_for_a_crowded_host(linux):
+    log = output_of(linux["log"])
+    for line in "PV spinlocks enabled", "setup PV IPIs", "pv remote TLB flush":
+        assert line in log
+    steal_ticks = output_of(linux["cpu_times"]).split()[8]
+    assert int(steal_ticks) > 0
 
 
 def test_a_feature_that_is_off_takes_its_dependants_along(steps):

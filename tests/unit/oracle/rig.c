@@ -122,11 +122,10 @@ struct rig *rig_create(size_t ram_size)
     }
     struct rig *rig = calloc(1, sizeof *rig);
     assert_true(x86_model_init(&rig->model, RIG_CPUS, NULL, 0, &error));
-    struct engine_config config = {
-        .cpus = RIG_CPUS,
-        .model = &rig->model,
-        .bus = {rig, port_read, port_write, mmio_read, mmio_write, level_eoi,
-                .pic_acknowledge = pic_acknowledge}};
+    struct engine_config config = {.cpus = RIG_CPUS,
+                                   .model = &rig->model,
+                                   .bus = {rig, port_read, port_write, mmio_read, mmio_write,
+                                           level_eoi, .pic_acknowledge = pic_acknowledge}};
     rig->engine = soft_engine.create(&config, &error);
     assert_non_null(rig->engine);
     rig->ram = rig_allocate_guarded(rig->ram_size = ram_size);
