@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "host/descriptor.h"
+#include "host/pages.h"
 
 enum { GRANULE = 64 << 10, ATTEMPTS = 16 };
 
@@ -130,10 +131,13 @@ static void release(struct host_ram *ram)
 static bool place(struct host_ram *ram, uint64_t size, const struct host_ram_view *views,
                   size_t count)
 {
-    ram->base = VirtualAlloc(NULL, size, MEM_RESERVE | MEM_TOP_DOWN, PAGE_NOACCESS);
-    if (!ram->base)
+    void *range =
+        VirtualAlloc(NULL, size + HOST_HUGE_PAGE, MEM_RESERVE | MEM_TOP_DOWN, PAGE_NOACCESS);
+    if (!range)
         return false;
-    VirtualFree(ram->base, 0, MEM_RELEASE);
+    VirtualFree(range, 0, MEM_RELEASE);
+    /* The hypervisor can map a large page only where the host's address is aligned too. */
+    ram->base = (uint8_t *)HOST_IN_HUGE_PAGES((uintptr_t)range);
     for (size_t i = 0; i < count; i++) {
         struct host_ram_view part = mappable_part(&views[i]);
         if (part.size > 0 && !(place_zeros(ram, part.offset) && place_view(ram, &part)))

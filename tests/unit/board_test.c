@@ -57,6 +57,7 @@ static void ram_is_found_only_inside_its_two_runs(void **state)
     struct memory memory = {0};
     const uint64_t low = LAYOUT_LOW_RAM_LIMIT, high = 1 << 20;
     assert_true(memory_open(&memory, low + high, NULL, 0, &(struct error){0}));
+    assert_int_equal((uintptr_t)memory.base % (2 << 20), 0);
     assert_ptr_equal(memory_at(&memory, low - 8, 8), memory.base + low - 8);
     assert_ptr_equal(memory_at(&memory, LAYOUT_HIGH_RAM, high), memory.base + low);
     const uint64_t outside[][2] = {{low - 8, 9},

@@ -148,6 +148,8 @@ static void host_learn(void)
                         words[feature / 32] >> feature % 32 & 1);
     }
     uint32_t xcr0 = host_xcr0();
+    if (!xcr0)
+        feature_set(model, X86_FEATURE_XSAVE, false);
     if (!(xcr0 & X86_XCR0_AVX))
         feature_set(model, X86_FEATURE_AVX, false);
     if ((xcr0 & X86_XCR0_AVX512) != X86_XCR0_AVX512)
