@@ -107,9 +107,9 @@ void host_crash_disarm(void)
     is_armed = false;
 }
 
-void *host_crash_minidump(const struct host_crash *unused, size_t *size)
+void *host_crash_minidump(const struct host_crash *crash, size_t *size)
 {
-    (void)unused;
+    (void)crash;
     *size = 0;
     return NULL;
 }

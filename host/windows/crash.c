@@ -13,6 +13,8 @@
 static struct host_crash crash;
 static _Atomic(HANDLE) dump;
 
+// NOLINTBEGIN(bugprone-signal-handler): on Windows, abort() calls its handler like any function
+
 static void modules_list(void)
 {
     static HMODULE handles[HOST_CRASH_MODULES];
@@ -97,6 +99,8 @@ static void on_abort(int number)
     crash_record(FATAL_APP_EXIT, UINT64_MAX, &registers);
     TerminateProcess(GetCurrentProcess(), FATAL_APP_EXIT);
 }
+
+// NOLINTEND(bugprone-signal-handler)
 
 void host_crash_arm(void)
 {
