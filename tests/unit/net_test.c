@@ -319,7 +319,8 @@ static void doorbells_may_wake_the_nats_thread_alone(void **state)
     struct board *board = ((struct rig *)*state)->driver.card.board;
     fake_board_signal_doorbells(board);
     large_segments_pass_both_ways(state);
-    assert_true(fake_board_log(board).doorbells_signalled > 0);
+    bool has_doorbell = nat_doorbell(((struct rig *)*state)->nat) >= 0; /* not on Windows */
+    assert_int_equal(fake_board_log(board).doorbells_signalled > 0, has_doorbell);
 }
 
 #define RIG_TEST(function) cmocka_unit_test_setup_teardown(function, rig_create, rig_destroy)
