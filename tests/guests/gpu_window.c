@@ -17,7 +17,7 @@ static unsigned area_count, rounds;
 
 static void shared_memory_move(void)
 {
-    enum { ID = 1 };
+    enum { ID = 1000 }; /* clear of the ring and the areas */
     for (unsigned round = 0; round < 20; round++) {
         blob_create(ID, 0, 2 * PAGE);
         blob_map(ID, 0);

@@ -15,7 +15,8 @@ KERNEL = GUESTS / "ledger.elf"
 SLOTS = "abcdefgh"
 EMPTY = "0" * len(SLOTS)
 SLOT_STRIDE = 80 * 512
-UNRECORDED = {"vm.json", "worker.sock", "reserve", "kernel", "initrd", "uefi.vars", "seed.iso"}
+UNRECORDED = {"vm.json", "reserve", "kernel", "initrd", "uefi.vars", "seed.iso"}
+UNRECORDED |= {"worker.sock", "worker.dump"}
 
 
 @dataclass(frozen=True)
