@@ -158,5 +158,6 @@ class Rig:
             cwd=work,
             env=os.environ | {"BXSHARE": bochs},
             stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,  # a banner
             timeout=timeout,
         )
