@@ -17,7 +17,7 @@ static unsigned area_count, rounds;
 
 static void shared_memory_move(void)
 {
-    enum { ID = 1000 }; /* clear of the ring and the areas */
+    enum { ID = 1 };
     for (unsigned round = 0; round < 20; round++) {
         blob_create(ID, 0, 2 * PAGE);
         blob_map(ID, 0);
@@ -77,6 +77,12 @@ static void round_run(void)
     rounds++;
 }
 
+/* The host can then see whether the areas have kept their mappings. */
+static void ring_unmap(void)
+{
+    check_equal(command(UNMAP, WORDS(RING)), OK);
+}
+
 static uint8_t key_await(void)
 {
     enum { SERIAL_DATA = 0x3f8, SERIAL_STATUS = 0x3fd, DATA_READY = 1 };
@@ -99,5 +105,5 @@ void guest_main(void)
         guest_call_user(round_run);
         print("round %u.\n", rounds);
     } while (line && *line && key_await() != '.');
-    guest_call_user(shared_memory_move); /* which must leave the areas mapped */
+    guest_call_user(ring_unmap);
 }
