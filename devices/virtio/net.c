@@ -43,7 +43,8 @@ struct net {
     struct virtio *virtio;
     struct nat *nat;
     uint8_t mac[MAC_SIZE];
-    bool receiving; /* the NAT's batch holds the receive queue's lock */
+    bool receiving;  /* the NAT's batch holds the receive queue's lock */
+    bool is_running; /* guarded by the NAT's lock */
     struct virtio_chain empty[BUFFERS_PER_FRAME_MAX];
     struct virtio_chain full;
     uint8_t frame[FRAME_SIZE_MAX]; /* a copy, which the guest cannot change once it is judged */
@@ -149,9 +150,8 @@ static void frame_send(struct net *net, const struct dma_list *bytes)
 }
 
 /* A bounded batch, or other vCPUs could keep this thread from ever showing them its work. */
-static bool net_transmit(void *context)
+static bool net_transmit(struct net *net)
 {
-    struct net *net = context;
     struct virtio_queue *queue = virtio_queue(net->virtio, QUEUE_TRANSMIT);
     bool more = true;
     virtio_queue_lock(queue);
@@ -161,6 +161,31 @@ static bool net_transmit(void *context)
     }
     virtio_queue_unlock(queue);
     return more;
+}
+
+/* The NAT's thread may wake at any time, even while a state is being loaded into the queues. */
+static bool net_on_doorbell(void *context)
+{
+    struct net *net = context;
+    net_receive_end(net); /* the transmit queue's lock comes first */
+    return net->is_running && net_transmit(net);
+}
+
+static void net_set_running(struct net *net, bool is_running)
+{
+    nat_begin(net->nat);
+    net->is_running = is_running;
+    nat_end(net->nat);
+}
+
+static void net_pause(void *device)
+{
+    net_set_running(device, false);
+}
+
+static void net_resume(void *device)
+{
+    net_set_running(device, true);
 }
 
 static void net_notify(void *device, unsigned queue)
@@ -183,7 +208,7 @@ static void net_config_read(void *device, void *bytes)
 static void net_plug(void *device)
 {
     struct net *net = device;
-    nat_plug(net->nat, &(struct nat_card){net_receive, net_receive_end, net_transmit, net});
+    nat_plug(net->nat, &(struct nat_card){net_receive, net_receive_end, net_on_doorbell, net});
 }
 
 static void net_state(void *device, struct state *state)
@@ -219,6 +244,8 @@ static const struct virtio_type net_type = {
     .notify = net_notify,
     .config_read = net_config_read,
     .reset = net_plug,
+    .pause = net_pause,
+    .resume = net_resume,
     .state = net_state,
     .destroy = net_destroy,
 };

@@ -203,6 +203,17 @@ static void drain(void *device)
     disk_set_drain(&((struct controller *)device)->set);
 }
 
+static void pause_controller(void *device)
+{
+    block_on_doorbell(((struct controller *)device)->set.disks[0], NULL, device);
+    drain(device);
+}
+
+static void resume_controller(void *device)
+{
+    block_on_doorbell(((struct controller *)device)->set.disks[0], on_doorbell, device);
+}
+
 static void reset(void *device)
 {
     struct controller *controller = device;
@@ -225,8 +236,7 @@ static void controller_state(void *device, struct state *state)
 static void destroy(void *device)
 {
     struct controller *controller = device;
-    block_on_doorbell(controller->set.disks[0], NULL, controller);
-    drain(controller);
+    pause_controller(controller);
     for (unsigned i = 0; i < controller->lane_count; i++) {
         for (struct job *job; (job = controller->lanes[i].spare); free(job)) {
             controller->lanes[i].spare = job->next_spare;
@@ -252,7 +262,8 @@ struct device *virtio_scsi_create(const struct disk_controller_config *config, s
                                .config_read = config_read,
                                .config_write = config_write,
                                .reset = reset,
-                               .pause = drain,
+                               .pause = pause_controller,
+                               .resume = resume_controller,
                                .state = controller_state,
                                .destroy = destroy};
     struct controller *controller =
@@ -274,7 +285,6 @@ struct device *virtio_scsi_create(const struct disk_controller_config *config, s
             (struct lane){.controller = controller,
                           .queue = virtio_queue(controller->virtio, FIRST_REQUEST_QUEUE + i)};
     reset(controller);
-    block_on_doorbell(config->disks[0], on_doorbell, controller);
     virtio_signal_queues(controller->virtio, FIRST_REQUEST_QUEUE, block_doorbell(config->disks[0]));
     return virtio_device(controller->virtio);
 }
