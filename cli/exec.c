@@ -26,6 +26,7 @@ struct session {
     bool has_input, has_terminal, has_screen;
     int64_t timeout_s;
     int last_signal, gave_up_on;
+    _Atomic bool input_has_ended, output_has_ended;
     bool ok;
     struct error error;
 };
@@ -62,6 +63,7 @@ static void input_copy(void *argument)
         goes_on = agent_send(&session->agent, AGENT_STDIN, chunk, size, &error) && size;
         uv_mutex_unlock(&session->sending);
     }
+    session->input_has_ended = true;
 }
 
 static bool output_write(void *context, uint8_t type, const void *data, size_t size,
@@ -84,6 +86,7 @@ static void output_copy(void *argument)
             uv_mutex_unlock(&session->sending);
         }
     }
+    session->output_has_ended = true;
     uv_async_send(&session->ended);
 }
 
@@ -159,6 +162,11 @@ static bool session_run(struct session *session, struct invocation *invocation, 
                error_set(error, ERR_OUT_OF_RESOURCES, "cannot start a thread"));
     if (ok)
         uv_run(&session->loop, UV_RUN_DEFAULT);
+    /* Wine can crash a process that exits while one of its threads is ending. */
+    if (ok && session->input_has_ended)
+        uv_thread_join(&input);
+    if (ok && session->output_has_ended)
+        uv_thread_join(&output);
     uv_tty_reset_mode();
     return ok;
 }
