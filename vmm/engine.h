@@ -71,7 +71,7 @@ struct engine_ops {
     /* Whether this host runs real guests on the engine at a useful speed, and if not, why. */
     bool (*probe)(struct error *why_not);
 
-    /* Clears the bits of the host's features that the engine cannot give a guest. May be NULL. */
+    /* Clears the bits of the features that a guest is not to boot with here. May be NULL. */
     void (*limit_features)(uint32_t *words);
 
     /* Those of enum window_limit that apply on this host. May be NULL. */

@@ -239,15 +239,24 @@ def test_a_save_before_a_paravirtual_eoi_leaves_no_vector_in_service(engine, tmp
     passes(engine, "in_service", "--restore", tmp_path / "s", "--new-generation")
 
 
+def with_unhalt(engine, switches):
+    return switches + ",pv-unhalt=on" * (engine == "soft")
+
+
+def test_soft_boots_guests_without_paravirtual_spinlocks():
+    assert passes("soft", "paravirtual") == "IPIs\nPASS\n"
+
+
 def test_hypercalls_wake_vcpus_and_send_ipis(engine):
-    output = passes(engine, "paravirtual")
+    output = passes(engine, "paravirtual", "--cpu-features", with_unhalt(engine, "pv-eoi=on"))
     needs_whole_cpu(engine, "hypercalls")
     assert output == "unhalt\nIPIs\nPASS\n"
 
 
 @pytest.mark.parametrize("target", ["soft", pytest.param("kvm", marks=NO_KVM)])
 def test_a_restore_loses_no_wake_up_flush_or_eoi(engine, target, tmp_path):
-    flags = ["--cpu-features", "x86-64-v3=on,rdtscp=off", "--save", tmp_path / "s"]
+    switches = with_unhalt(engine, "x86-64-v3=on,rdtscp=off")
+    flags = ["--cpu-features", switches, "--save", tmp_path / "s"]
     saved = run(engine, "restored", "--until", "waiting\n", *flags)
     assert saved.returncode == 0, saved
     passes(target, "restored", "--restore", tmp_path / "s", "--new-generation")

@@ -20,6 +20,13 @@ static bool probe(struct error *why_not)
            error_prefix(why_not, "the soft engine needs an x86-64-v3 CPU");
 }
 
+/* With it, Linux makes a call for every unlock, and starts a third fewer processes in a second. A
+ * switch or a saved state can still have it. */
+static void limit_features(uint32_t *words)
+{
+    words[X86_WORD_KVM] &= ~(1u << X86_FEATURE_PV_UNHALT % 32);
+}
+
 static void get_clock(struct engine *engine, struct x86_clock *clock)
 {
     x86_platform_get_clock(&soft_of(engine)->platform, clock);
@@ -183,6 +190,7 @@ static void counters(struct engine *engine, engine_counter_visitor *visit, void 
 const struct engine_ops soft_engine = {
     .name = "soft",
     .probe = probe,
+    .limit_features = limit_features,
     .create = create,
     .destroy = destroy,
     .map = soft_map,
