@@ -18,6 +18,7 @@ from contract import check_reply
 
 BIN = Path(os.environ.get("BERTH_BIN", Path(__file__).parents[2] / "out/bin")).resolve()
 GUESTS = Path(__file__).parents[2] / "out/guests"
+CAN_OPEN_KVM = os.access("/dev/kvm", os.R_OK | os.W_OK)
 PATIENCE = 300  # seconds; only there to end a test that hangs
 # What any VM gets on some AMD hosts, and what a busy host causes.
 NOT_OUR_WARNINGS = (

@@ -9,7 +9,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import BIN, GUESTS, Berth, eventually, is_alive
+from harness import BIN, CAN_OPEN_KVM, GUESTS, Berth, eventually, is_alive
 
 
 def crashes(berth):
@@ -100,7 +100,7 @@ def test_the_bundle_has_the_facts_and_no_secret(berth, tmp_path):
     assert bundle["worker"]["confinement"]["Seccomp"] == "2"
     assert bundle["selftest"]["engines"][-1]["first_touch_ns"] > 0
     assert [crash["dump"]["cause"] for crash in bundle["crashes"]] == [signal.SIGSEGV]
-    if os.access("/dev/kvm", os.R_OK | os.W_OK):
+    if CAN_OPEN_KVM:
         assert bundle["hypervisor"]["capabilities"] and bundle["worker"]["hypervisor"]["cpuid"]
 
 

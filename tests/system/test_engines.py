@@ -7,14 +7,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BIN, GUESTS, PATIENCE, LinuxGuest, kernel_warnings
+from harness import BIN, CAN_OPEN_KVM, GUESTS, PATIENCE, LinuxGuest, kernel_warnings
 
 CPU_INFO = Path("/proc/cpuinfo").read_text()
 HOST_FLAGS = set(re.search(r"^flags\s*:(.*)", CPU_INFO, re.M)[1].split())
 KVM_IS_PVM = not HOST_FLAGS & {"vmx", "svm"}
-NO_KVM = pytest.mark.skipif(
-    not os.access("/dev/kvm", os.R_OK | os.W_OK), reason="this user cannot open /dev/kvm"
-)
+NO_KVM = pytest.mark.skipif(not CAN_OPEN_KVM, reason="this user cannot open /dev/kvm")
 LINUX_NAMES = {"sse3": "pni", "lzcnt": "abm", "pclmul": "pclmulqdq", "sha": "sha_ni"}
 
 

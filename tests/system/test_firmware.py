@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from boot_disks import make_boot_sector, make_efi_disk
 from gpu_rig import unpack
-from harness import eventually, kernel_warnings
+from harness import CAN_OPEN_KVM, eventually, kernel_warnings
 from screen import lit_pixels
 
 PROMPT = ":~# "
@@ -42,7 +42,7 @@ def screen_text(berth):
     ("engine", "controller"), [*(("soft", name) for name in CONTROLLERS), ("kvm", "nvme")]
 )
 def test_int13_writes_and_reads_back(berth, boot_sector, tmp_path, engine, controller):
-    if engine == "kvm" and not os.access("/dev/kvm", os.R_OK | os.W_OK):
+    if engine == "kvm" and not CAN_OPEN_KVM:
         pytest.skip("/dev/kvm is not accessible")
     disk = blank_disk(tmp_path / "disk", boot_sector)
     berth.boot("vm", "--disk", f"{disk},controller={controller}", "--engine", engine)

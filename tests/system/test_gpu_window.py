@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 from gpu_rig import CARD, LAVAPIPE, LIBRARIES, OLD_KERNEL, GpuRig
-from harness import BIN, GUESTS, PATIENCE
+from harness import BIN, CAN_OPEN_KVM, GUESTS, PATIENCE
 from rig import Rig, berth_files, libraries
 
 RADV, NVIDIA, NVK = ({"BERTH_TEST_CARD_DRIVER": str(number)} for number in (3, 4, 24))
@@ -24,9 +24,7 @@ ONLY_CACHED = {
     CACHED_RAM: "offered, cached",
 }
 
-needs_kvm = pytest.mark.skipif(
-    not os.access("/dev/kvm", os.R_OK | os.W_OK), reason="/dev/kvm is not accessible"
-)
+needs_kvm = pytest.mark.skipif(not CAN_OPEN_KVM, reason="/dev/kvm is not accessible")
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import time
 
 import pytest
 from gpu_rig import unpack
-from harness import BIN, LinuxGuest, eventually, kernel_warnings
+from harness import BIN, CAN_OPEN_KVM, LinuxGuest, eventually, kernel_warnings
 from screen import png_rows
 
 SMC_KEY = "not Apple's key, " + "".join(map(chr, range(48, 48 + 47)))
@@ -213,7 +213,7 @@ def test_the_macos_cpu_is_one_that_xnu_accepts(shared_berth, macos):
 
 @pytest.mark.parametrize("engine", ["soft", "kvm"])
 def test_what_xnu_does_first_works(berth, engine):
-    if engine == "kvm" and not os.access("/dev/kvm", os.R_OK | os.W_OK):
+    if engine == "kvm" and not CAN_OPEN_KVM:
         pytest.skip("/dev/kvm is not accessible")
     berth.boot_guest("vm", "xnu_start", "--profile", "macos", "--cpus", 3, "--engine", engine)
     berth.wait_stopped("vm")

@@ -10,11 +10,9 @@ from pathlib import Path
 
 import ledger
 import pytest
-from harness import GUESTS, PATIENCE, eventually
+from harness import CAN_OPEN_KVM, GUESTS, PATIENCE, eventually
 
-pytestmark = pytest.mark.skipif(
-    not os.access("/dev/kvm", os.R_OK | os.W_OK), reason="/dev/kvm is not accessible"
-)
+pytestmark = pytest.mark.skipif(not CAN_OPEN_KVM, reason="/dev/kvm is not accessible")
 MACHINE = ["--kernel", GUESTS / "echo.elf", "--memory", "64M", "--engine", "kvm"]
 
 
