@@ -17,6 +17,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.system.rig import extend_initrd
+
 from .shell import BenchError, Shell
 from .systems import MEMORY_MIB, ROOT, output_of
 
@@ -78,9 +80,7 @@ class Host:
         guest, source = work / "guest", Path(__file__).with_name("workloads") / "counted.c"
         output_of(ROOT / "out/share/berth/recipes/busybox", guest)
         output_of("gcc", "-O2", "-D_GNU_SOURCE", "-static", source, "-o", guest / "counted")
-        with (guest / "initrd").open("ab") as initrd:
-            archiver = ["cpio", "--quiet", "-o", "-H", "newc"]
-            subprocess.run(archiver, input=b"counted", stdout=initrd, cwd=guest, check=True)
+        extend_initrd(guest / "initrd", {"counted": guest / "counted"}, guest / "initrd")
         (guest / "disk").write_bytes(os.urandom(32 << 20))
 
     def command(self, program: str, *arguments: object) -> list[str]:
