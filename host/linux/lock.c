@@ -3,10 +3,21 @@
 #include <errno.h>
 #include <sys/file.h>
 
+#include "host/linux/spawning.h"
+
 const bool host_locks_pass_with_files = true;
+
+/* Any failure but a conflict is a file system without locks, which is no reason to refuse. */
+static bool lock_take(uv_file file, bool exclusive)
+{
+    return flock(file, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
 
 bool host_file_lock(uv_file file, bool exclusive)
 {
-    /* Any other failure is a file system without locks, which is no reason to refuse. */
-    return flock(file, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+    if (lock_take(file, exclusive))
+        return true;
+    /* The holder may be a worker that is being started, with a copy of a file closed since. */
+    spawning_await();
+    return lock_take(file, exclusive);
 }

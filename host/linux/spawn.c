@@ -3,6 +3,7 @@
 #include "host/spawn.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #include "host/environment.h"
+#include "host/linux/spawning.h"
 
 struct host_worker {
     uv_signal_t watcher;
@@ -80,6 +82,14 @@ void host_worker_kill(struct host_worker *worker)
     uv_mutex_unlock(&worker->lock);
 }
 
+static pthread_mutex_t spawning = PTHREAD_MUTEX_INITIALIZER;
+
+void spawning_await(void)
+{
+    pthread_mutex_lock(&spawning);
+    pthread_mutex_unlock(&spawning);
+}
+
 static int start_detached(pid_t *pid, char *const arguments[], uv_file output, uv_file dump)
 {
     char **environment = environment_select(ENVIRONMENT_WORKER);
@@ -102,8 +112,13 @@ static int start_detached(pid_t *pid, char *const arguments[], uv_file output, u
     else if (!failure)
         failure =
             posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    /* Close-on-exec would come too late, as it can follow the return of posix_spawn(). */
+    if (!failure)
+        failure = posix_spawn_file_actions_addclosefrom_np(&streams, STDERR_FILENO + 1);
+    pthread_mutex_lock(&spawning);
     if (!failure)
         failure = posix_spawn(pid, arguments[0], &streams, &options, arguments, environment);
+    pthread_mutex_unlock(&spawning);
     free(environment);
     posix_spawn_file_actions_destroy(&streams);
     posix_spawnattr_destroy(&options);

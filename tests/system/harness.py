@@ -112,10 +112,17 @@ class Berth:
         for pid in self.daemons():
             with contextlib.suppress(ProcessLookupError):  # a child that it was just starting
                 os.kill(pid, how)
-            eventually(lambda: not is_alive(pid))  # noqa: B023
+            # A worker that it was just starting holds its socket and its lock a little longer.
+            eventually(lambda: not is_alive(pid) and self._listener() != pid)  # noqa: B023
         if self.daemon:
             status, self.daemon = self.daemon.wait(PATIENCE), None
             assert status == (0 if how == signal.SIGTERM else -how), "berthd crashed"
+
+    def _listener(self) -> int | None:
+        """The process that opened the socket, if that still takes connections."""
+        with contextlib.suppress(OSError), Berth.connect(self) as connection:
+            return connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+        return None
 
     def restart_daemon(self, how: signal.Signals = signal.SIGTERM) -> None:
         self.stop_daemon(how)
