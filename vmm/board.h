@@ -55,7 +55,7 @@ struct board {
     struct timers timers;
     struct bus ports, mmio;
     struct window window;
-    bool running;
+    bool running, is_held;
 
     struct chipset *chipset;
     struct serial *serial;
@@ -72,6 +72,11 @@ void board_destroy(struct board *board);
 
 bool board_resume(struct board *board, struct error *error);
 void board_pause(struct board *board);
+
+/* Stops the vCPUs and devices but not the guest's clock, until a release or a pause. Both calls
+ * leave a paused board as it is. */
+void board_hold(struct board *board);
+void board_release(struct board *board);
 
 /* While paused, with the history on. Gives `save` the last of the memory, and returns all of the
  * state's records but the memory table, for free(), or NULL. */

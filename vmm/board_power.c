@@ -169,6 +169,42 @@ struct board *board_power_on(const struct board_setup *setup, struct error *erro
     return NULL;
 }
 
+void board_hold(struct board *board)
+{
+    if (!board->running || board->is_held)
+        return;
+    board->is_held = true;
+    vcpus_park(board->vcpus);
+    timers_enable(&board->timers, false);
+    for (unsigned i = BOARD_MAX_DEVICES; i-- > 0;)
+        if (board->devices[i] && board->devices[i]->ops->pause)
+            board->devices[i]->ops->pause(board->devices[i]);
+}
+
+static void devices_resume(struct board *board)
+{
+    for (unsigned i = 0; i < BOARD_MAX_DEVICES; i++)
+        if (board->devices[i] && board->devices[i]->ops->resume)
+            board->devices[i]->ops->resume(board->devices[i]);
+}
+
+/* The vCPUs go last, but a device that fails again at once still stops them: the machine acts on
+ * its report after this returns. */
+static void guest_run(struct board *board)
+{
+    board->is_held = false;
+    timers_enable(&board->timers, true);
+    vcpus_run(board->vcpus);
+}
+
+void board_release(struct board *board)
+{
+    if (!board->running)
+        return;
+    devices_resume(board);
+    guest_run(board);
+}
+
 bool board_resume(struct board *board, struct error *error)
 {
     if (board->running)
@@ -177,14 +213,9 @@ bool board_resume(struct board *board, struct error *error)
         return false;
     board->running = true;
     timers_run_clock(&board->timers);
-    /* The vCPUs go last, but a device that fails again at once still stops them: the machine acts
-     * on its report after this returns. */
-    for (unsigned i = 0; i < BOARD_MAX_DEVICES; i++)
-        if (board->devices[i] && board->devices[i]->ops->resume)
-            board->devices[i]->ops->resume(board->devices[i]);
+    devices_resume(board);
     backends_refresh_guest(board->setup->backends);
-    timers_enable(&board->timers, true);
-    vcpus_run(board->vcpus);
+    guest_run(board);
     return true;
 }
 
@@ -192,12 +223,8 @@ void board_pause(struct board *board)
 {
     if (!board->running)
         return;
+    board_hold(board);
     board->running = false;
-    vcpus_park(board->vcpus);
-    timers_enable(&board->timers, false);
-    for (unsigned i = BOARD_MAX_DEVICES; i-- > 0;)
-        if (board->devices[i] && board->devices[i]->ops->pause)
-            board->devices[i]->ops->pause(board->devices[i]);
     timers_freeze_clock(&board->timers, timers_now(&board->timers));
     board->engine->ops->pause(board->engine);
 }

@@ -58,6 +58,14 @@ bool disks_sync(struct block **disks, struct error *error)
     return true;
 }
 
+bool disks_are_idle(struct block **disks)
+{
+    for (unsigned i = 0; i < MACHINE_MAX_DISKS; i++)
+        if (disks[i] && !block_is_idle(disks[i]))
+            return false;
+    return true;
+}
+
 bool disks_await_earlier(struct block **disks)
 {
     bool waited = false;

@@ -10,6 +10,7 @@ void disks_close(struct block **disks);
 bool disks_sync(struct block **disks, struct error *error);
 
 /* As the calls in devices/block/block.h. `overlays` has a file or MACHINE_NO_FILE for each disk. */
+bool disks_are_idle(struct block **disks);
 bool disks_await_earlier(struct block **disks);
 bool disks_prepare_push(struct block **disks, const uv_file *overlays, struct error *error);
 void disks_cancel_push(struct block **disks);

@@ -94,6 +94,9 @@ struct engine_ops {
      * engine lets it start and stop while the vCPUs run. */
     bool has_costly_log;
 
+    /* Each small page costs the guest a fault, so restored memory is moved into huge ones. */
+    bool wants_huge_pages;
+
     /* Starts afresh, or stops, noting which pages of the RAM slot at `address` the vCPUs and the
      * engine write. Only while paused. It leaves out memory_written(). */
     bool (*track_writes)(struct engine *engine, uint64_t address, bool on, struct error *error);

@@ -67,6 +67,8 @@ json_t *machine_counters(struct machine *machine)
     machine->setup.engine->counters(machine->board->engine, counter_add, counters);
     if (machine->board->history.engine && !machine->board->history.may_log)
         counter_add(counters, "dirty_log_off", 1);
+    if (machine->promoted_bytes)
+        counter_add(counters, "promoted_memory", machine->promoted_bytes);
     if (machine->board->gpu) {
         struct gpu_usage usage = virtio_gpu_usage(machine->board->gpu);
         counter_add(counters, "gpu_contexts", usage.contexts);
@@ -228,7 +230,8 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
         error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return NULL;
     }
-    machine->wake.data = machine;
+    uv_timer_init(loop, &machine->promotion_due);
+    machine->wake.data = machine->promotion_due.data = machine;
     machine->observer = *observer;
     machine->setup = (struct board_setup){
         .loop = loop,
@@ -244,9 +247,11 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
     return NULL;
 }
 
-static void on_closed(uv_handle_t *wake)
+static void on_closed(uv_handle_t *handle)
 {
-    struct machine *machine = wake->data;
+    struct machine *machine = handle->data;
+    if (++machine->closed_handles < 2)
+        return;
     json_decref(machine->last_counters);
     uv_mutex_destroy(&machine->lock);
     free(machine);
@@ -258,4 +263,5 @@ void machine_destroy(struct machine *machine)
     disks_close(machine->setup.disks);
     backends_close(&machine->backends);
     uv_close((uv_handle_t *)&machine->wake, on_closed);
+    uv_close((uv_handle_t *)&machine->promotion_due, on_closed);
 }

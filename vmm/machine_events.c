@@ -46,12 +46,14 @@ void machine_power_down(struct machine *machine)
         return;
     machine_end_snapshot(machine, "the guest stopped or rebooted");
     memory_check_cancel(&machine->check);
+    machine_end_promotion(machine);
     machine->status.verifying = false;
     machine->status.memory_layers = 0;
     json_decref(machine->last_counters);
     machine->last_counters = machine_counters(machine);
     board_destroy(machine->board);
     machine->board = NULL;
+    machine->promoted_bytes = 0;
     machine->halt = MACHINE_NO_REASON;
     machine->panic = (struct panic_watch){0};
 }
@@ -84,6 +86,7 @@ void machine_conclude_check(struct machine *machine)
     bool intact = memory_check_wait(&machine->check, &error);
     machine->status.verifying = false;
     if (intact) {
+        machine_start_promotion(machine);
         machine->observer.changed(machine->observer.serial.context);
     } else {
         board_pause(machine->board);

@@ -3,6 +3,7 @@
 
 #include "vmm/machine.h"
 #include "vmm/memory/check.h"
+#include "vmm/memory/promotion.h"
 #include "vmm/panic_watch.h"
 
 struct machine {
@@ -12,9 +13,13 @@ struct machine {
     struct board *board; /* NULL once stopped */
     struct backends backends;
     struct memory_check check;
+    struct memory_promotion promotion;
+    uv_timer_t promotion_due;
+    uint64_t promoted_bytes;
     struct snapshot_job *snapshot; /* the one being taken */
     struct panic_watch panic;
     json_t *last_counters;
+    unsigned closed_handles;
 
     /* News from other threads. */
     uv_async_t wake;
@@ -30,6 +35,10 @@ void machine_stop(struct machine *machine, enum machine_reason reason, const cha
 /* Waits for the check of restored memory, and pauses the machine if it found damage. */
 void machine_conclude_check(struct machine *machine);
 void machine_act_on_halt(struct machine *machine);
+
+/* Call it once the restored memory has proved intact. It goes on by itself. */
+void machine_start_promotion(struct machine *machine);
+void machine_end_promotion(struct machine *machine);
 
 /* Fails once it has stopped, or its memory has proved damaged. */
 bool machine_can_go_on(struct machine *machine, struct error *error);

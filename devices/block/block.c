@@ -130,6 +130,14 @@ void block_drain(struct block *block)
     uv_mutex_unlock(&block->lock);
 }
 
+bool block_is_idle(struct block *block)
+{
+    uv_mutex_lock(&block->lock);
+    bool is_idle = !block->in_flight[0] && !block->in_flight[1];
+    uv_mutex_unlock(&block->lock);
+    return is_idle;
+}
+
 bool block_await_earlier(struct block *block)
 {
     uv_mutex_lock(&block->lock);

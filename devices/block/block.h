@@ -25,6 +25,8 @@ void block_close(struct block *block);
 /* Puts every finished write on the drive. Call it with the controller paused, before a save. */
 bool block_sync(struct block *block, struct error *error);
 
+bool block_is_idle(struct block *block);
+
 /* Waits for the requests now in flight, while new ones come and go, and returns whether there were
  * any. One thread at a time may call it. */
 bool block_await_earlier(struct block *block);

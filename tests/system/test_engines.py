@@ -7,12 +7,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BIN, CAN_OPEN_KVM, GUESTS, PATIENCE, LinuxGuest, kernel_warnings
+from harness import BIN, CAN_OPEN_KVM, GUESTS, PATIENCE, LinuxGuest, eventually, kernel_warnings
 
 CPU_INFO = Path("/proc/cpuinfo").read_text()
 HOST_FLAGS = set(re.search(r"^flags\s*:(.*)", CPU_INFO, re.M)[1].split())
 KVM_IS_PVM = not HOST_FLAGS & {"vmx", "svm"}
 NO_KVM = pytest.mark.skipif(not CAN_OPEN_KVM, reason="this user cannot open /dev/kvm")
+NO_HUGE_PAGES = pytest.mark.skipif(
+    "[never]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text(),
+    reason="this host has transparent huge pages turned off",
+)
 LINUX_NAMES = {"sse3": "pni", "lzcnt": "abm", "pclmul": "pclmulqdq", "sha": "sha_ni"}
 
 
@@ -261,9 +265,26 @@ def test_a_restore_loses_no_wake_up_flush_or_eoi(engine, target, tmp_path):
 
 
 @NO_KVM
+@NO_HUGE_PAGES
+def test_saved_memory_gets_huge_pages_on_kvm_unless_forks_share_it(berth):
+    def promoted(name):
+        return berth.call("GET", f"/v1/vms/{name}/stats")["counters"].get("promoted_memory", 0)
+
+    berth.boot_guest("a", "churn", "--engine", "kvm", "--cpus", 2, until="churning")
+    berth("snapshot", "take", "a", "shared")
+    berth("fork", "a", "copy", "--snapshot", "shared")
+    berth.boot_guest("b", "churn", "--engine", "kvm", "--cpus", 2, until="churning")
+    for _ in range(3):  # the guest notices a write that a step or a later child has lost
+        berth("save", "b")
+        berth("restore", "b")
+        eventually(lambda: promoted("b"))
+    assert berth.show("b")["state"] == "running" and "FAIL" not in berth.log("b")
+    assert berth.show("copy")["state"] == "running" and promoted("copy") == 0
+
+
+@NO_KVM
+@NO_HUGE_PAGES
 def test_a_restored_guest_has_huge_pages_on_kvm(tmp_path):
-    if "[never]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
-        pytest.skip("this host has transparent huge pages turned off")
     run("kvm", "first_touch", "--until", "waiting\n", "--save", tmp_path / "s")
     flags = ["--restore", tmp_path / "s", "--new-generation", "--until", "touched\n", "--counters"]
     result = run("kvm", "first_touch", *flags)

@@ -229,6 +229,7 @@ const struct engine_ops kvm_engine = {
     .map = kvm_map,
     .unmap = kvm_unmap,
     .has_costly_log = true,
+    .wants_huge_pages = true,
     .track_writes = kvm_track_writes,
     .collect_writes = kvm_collect_writes,
     .forget_doorbells = kvm_forget_doorbells,

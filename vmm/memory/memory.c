@@ -39,6 +39,19 @@ void *memory_at(const struct memory *memory, uint64_t address, uint64_t size)
     return memory->base + memory->low_size + offset;
 }
 
+bool memory_is_backed(const struct memory *memory, uint64_t offset, uint64_t size)
+{
+    return memchr(memory->backed + offset / MEMORY_GRANULE, true, size / MEMORY_GRANULE);
+}
+
+bool memory_detach(struct memory *memory, uint64_t offset, uint64_t size)
+{
+    if (!host_ram_detach(memory->ram, offset, size))
+        return false;
+    memset(memory->backed + offset / MEMORY_GRANULE, false, size / MEMORY_GRANULE);
+    return true;
+}
+
 bool memory_discard(struct memory *memory, uint64_t address, uint64_t size)
 {
     const uint8_t *start = memory_at(memory, address, size);
@@ -50,12 +63,10 @@ bool memory_discard(struct memory *memory, uint64_t address, uint64_t size)
         return false;
     /* Discarding pages that a layer backs would bring the layer's stale bytes back, and the next
      * save would store them. Such pages are detached from the file instead. */
+    offset = first * MEMORY_GRANULE;
     size = (end - first) * MEMORY_GRANULE;
-    if (memchr(memory->backed + first, true, end - first) &&
-        host_ram_detach(memory->ram, first * MEMORY_GRANULE, size))
-        memset(memory->backed + first, false, end - first);
-    else
-        host_ram_discard(memory->ram, first * MEMORY_GRANULE, size);
+    if (!memory_is_backed(memory, offset, size) || !memory_detach(memory, offset, size))
+        host_ram_discard(memory->ram, offset, size);
     return true;
 }
 

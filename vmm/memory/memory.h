@@ -28,6 +28,11 @@ void memory_close(struct memory *memory);
 /* The host address of a range of guest addresses, or NULL unless all of it is RAM. */
 void *memory_at(const struct memory *memory, uint64_t address, uint64_t size);
 
+/* These two take whole granules, by offset. Detaching leaves zeros that no file backs; it is false,
+ * with nothing done, if the host cannot. */
+bool memory_is_backed(const struct memory *memory, uint64_t offset, uint64_t size);
+bool memory_detach(struct memory *memory, uint64_t offset, uint64_t size);
+
 /* Frees the whole granules in a range of guest addresses. False if there are none. */
 bool memory_discard(struct memory *memory, uint64_t address, uint64_t size);
 

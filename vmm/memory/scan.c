@@ -10,6 +10,12 @@ enum {
     BLOCK_SIZE = BLOCK_PAGES * HOST_PAGE_SIZE
 }; /* memory comes in whole MiB */
 
+static uint64_t page_hash(const struct memory_scan *scan, const struct memory *memory,
+                          uint64_t page)
+{
+    return XXH3_64bits_withSeed(memory->base + page * HOST_PAGE_SIZE, HOST_PAGE_SIZE, scan->seed);
+}
+
 static void block_scan(struct memory_scan *scan, const struct memory *memory, uint64_t first,
                        struct page_set *changed)
 {
@@ -18,8 +24,7 @@ static void block_scan(struct memory_scan *scan, const struct memory *memory, ui
     for (uint64_t page = first; page < first + BLOCK_PAGES; page++) {
         if (!written[page - first])
             continue;
-        uint64_t hash =
-            XXH3_64bits_withSeed(memory->base + page * HOST_PAGE_SIZE, HOST_PAGE_SIZE, scan->seed);
+        uint64_t hash = page_hash(scan, memory, page);
         if (hash != scan->hashes[page] || hash == 0)
             changed->words[page / 64] |= UINT64_C(1) << page % 64;
         scan->hashes[page] = hash;
@@ -28,19 +33,35 @@ static void block_scan(struct memory_scan *scan, const struct memory *memory, ui
         host_ram_trim(memory->ram, first * HOST_PAGE_SIZE, BLOCK_SIZE);
 }
 
+bool memory_scan_start(struct memory_scan *scan, const struct memory *memory, struct error *error)
+{
+    if (scan->hashes)
+        return true;
+    /* With a secret seed, no program in the guest can prepare two pages with one hash. */
+    if (uv_random(NULL, NULL, &scan->seed, sizeof scan->seed, 0, NULL) != 0)
+        return error_set(error, ERR_OUT_OF_RESOURCES, "the host has no random numbers");
+    scan->hashes = calloc(memory->size / HOST_PAGE_SIZE, sizeof *scan->hashes);
+    return scan->hashes || error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+}
+
+void memory_scan_learn(struct memory_scan *scan, const struct memory *memory, uint64_t offset,
+                       uint64_t size)
+{
+    for (uint64_t at = offset; at < offset + size; at += BLOCK_SIZE) {
+        bool written[BLOCK_PAGES];
+        host_ram_find_written(memory->ram, at, BLOCK_PAGES, written);
+        for (uint64_t i = 0, page = at / HOST_PAGE_SIZE; i < BLOCK_PAGES; i++, page++)
+            if (!written[i])
+                scan->hashes[page] = page_hash(scan, memory, page);
+    }
+}
+
 bool memory_scan_run(struct memory_scan *scan, const struct memory *memory,
                      struct page_set *changed, struct error *error)
 {
-    uint64_t pages = memory->size / HOST_PAGE_SIZE;
-    if (!scan->hashes) {
-        /* With a secret seed, no program in the guest can prepare two pages with one hash. */
-        if (uv_random(NULL, NULL, &scan->seed, sizeof scan->seed, 0, NULL) != 0)
-            return error_set(error, ERR_OUT_OF_RESOURCES, "the host has no random numbers");
-        scan->hashes = calloc(pages, sizeof *scan->hashes);
-    }
-    if (!scan->hashes)
-        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
-    for (uint64_t first = 0; first < pages; first += BLOCK_PAGES)
+    if (!memory_scan_start(scan, memory, error))
+        return false;
+    for (uint64_t first = 0; first < memory->size / HOST_PAGE_SIZE; first += BLOCK_PAGES)
         block_scan(scan, memory, first, changed);
     return true;
 }

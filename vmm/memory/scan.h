@@ -11,6 +11,14 @@ struct memory_scan {
     uint64_t seed;
 };
 
+/* Does nothing if it has been done. A run does it too. */
+bool memory_scan_start(struct memory_scan *scan, const struct memory *memory, struct error *error);
+
+/* Hashes the pages of these whole MiB that have never been written, so that they may be written
+ * with the same contents and still pass for unchanged. */
+void memory_scan_learn(struct memory_scan *scan, const struct memory *memory, uint64_t offset,
+                       uint64_t size);
+
 /* Adds to `changed` the pages that differ from what the last scan saw, and those that it did not
  * see and that have ever been written. */
 bool memory_scan_run(struct memory_scan *scan, const struct memory *memory,
