@@ -118,9 +118,7 @@ static void loss_explain(struct vm *vm, json_t *reason)
 {
     struct error ending;
     if (!strcmp(text_member(reason, "code", ""), "worker_lost") && supervisor_examine(vm, &ending))
-        json_object_set_new(
-            reason, "message",
-            json_sprintf("its process ended unexpectedly, with %s", ending.message));
+        json_object_set_new(reason, "message", text_from(ending.message));
 }
 
 static bool vm_reconcile(struct vm *vm, struct error *error)

@@ -135,6 +135,13 @@ bool service_detach(struct service *service, void (*function)(void *argument), v
     return false;
 }
 
+void service_scratch_drop(const char *folder)
+{
+    struct error error;
+    if (!file_remove(folder, &error))
+        error_log(&error, "cannot empty the scratch folder");
+}
+
 bool service_scratch(struct service *service, struct path *folder, struct error *error)
 {
     return folder_create_unique(path_join(service->folder.text, "scratch").text, folder, error);
@@ -178,8 +185,8 @@ static bool folder_take(struct service *service, struct error *error)
 static bool scratch_remove(void *context, const char *folder, const char *name, struct error *error)
 {
     (void)context;
-    if (!file_remove(path_join(folder, name).text, error))
-        error_log(error, "cannot empty the scratch folder");
+    (void)error;
+    service_scratch_drop(path_join(folder, name).text);
     return true;
 }
 

@@ -94,6 +94,9 @@ bool service_detach(struct service *service, void (*function)(void *argument), v
  * all of these when it starts. */
 bool service_scratch(struct service *service, struct path *folder, struct error *error);
 
+/* For one that is not kept. A failure is only logged, as the next daemon tries again. */
+void service_scratch_drop(const char *folder);
+
 /* A file installed with Berth, below share/berth. */
 struct path service_data_path(const struct service *service, const char *name);
 

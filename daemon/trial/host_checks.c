@@ -55,13 +55,12 @@ static bool linked_folder_rename(const char *scratch, struct error *error)
 
 static json_t *links_check(struct service *service)
 {
-    struct error error, leftover;
+    struct error error;
     struct path scratch;
     if (!service_scratch(service, &scratch, &error))
         return check_result("hard_links", error.message);
     bool ok = linked_folder_rename(scratch.text, &error);
-    if (!file_remove(scratch.text, &leftover))
-        error_log(&leftover, "cannot clean up after the self-test");
+    service_scratch_drop(scratch.text);
     return check_result("hard_links", ok ? NULL : error.message);
 }
 

@@ -106,14 +106,6 @@ static unsigned remedy_find(struct search *search)
     return set;
 }
 
-static json_t *failure_describe(const struct outcome *failure)
-{
-    struct error told;
-    error_set(&told, failure->error.code, "%s, in the test of %s", failure->error.message,
-              step_subject(failure->step));
-    return text_from(told.message);
-}
-
 /* Consumes the reason. */
 static void fallbacks_note(struct search *search, unsigned set, json_t *reason)
 {
@@ -142,7 +134,7 @@ static bool step_overcome(struct search *search)
         }
     }
     if (remedy && !search->is_troubled)
-        fallbacks_note(search, remedy, failure_describe(&search->failure));
+        fallbacks_note(search, remedy, text_from(outcome_describe(&search->failure).message));
     return remedy && !search->is_troubled;
 }
 
@@ -160,7 +152,7 @@ static bool passes_relaxed(struct service *service, unsigned relaxations, void *
 static void search_give_up(struct search *search)
 {
     const struct outcome *failure = &search->failure;
-    json_t *reason = failure_describe(failure);
+    json_t *reason = text_from(outcome_describe(failure).message);
     struct error told;
     error_set(&told, ERR_SELFTEST_FAILED, "%s cannot run a test guest on this host: %s",
               search->attempt.engine, json_string_value(reason));

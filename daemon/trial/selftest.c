@@ -146,7 +146,7 @@ static json_t *trial_report(struct engine_test *test, const struct engine_ops *e
             failure = text_member(json_array_get(fallbacks, json_array_size(fallbacks) - 1),
                                   "reason", "");
     } else if (!steps_run(test->service, &attempt, &outcome)) {
-        error_append(&outcome.error, ", in the test of %s", step_subject(outcome.step));
+        outcome.error = outcome_describe(&outcome);
         failure = outcome.error.message;
     }
     test->has_failed |= failure != NULL;

@@ -40,7 +40,7 @@ struct run {
     struct test_worker worker;
 };
 
-const char *step_subject(enum step step)
+static const char *step_subject(enum step step)
 {
     return steps[step].subject;
 }
@@ -185,6 +185,13 @@ static void machines_run(struct run *run)
     run->outcome->step = STEP_DONE;
 }
 
+struct error outcome_describe(const struct outcome *failure)
+{
+    struct error told = failure->error;
+    error_append(&told, ", in the test of %s", step_subject(failure->step));
+    return told;
+}
+
 bool steps_run(struct service *service, const struct attempt *attempt, struct outcome *outcome)
 {
     struct run run = {service, attempt, outcome, .error = &outcome->error};
@@ -198,8 +205,6 @@ bool steps_run(struct service *service, const struct attempt *attempt, struct ou
         file_close(run.states[state]);
         file_close(run.layers[state]);
     }
-    struct error error;
-    if (!file_remove(run.folder.text, &error))
-        error_log(&error, "cannot clean up after a trial");
+    service_scratch_drop(run.folder.text);
     return outcome->step > attempt->last;
 }

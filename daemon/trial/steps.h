@@ -40,5 +40,5 @@ struct outcome {
 /* Whether it got past its last step. */
 bool steps_run(struct service *service, const struct attempt *attempt, struct outcome *outcome);
 
-/* As in "while it tried ...". */
-const char *step_subject(enum step step);
+/* Its error, with the subject of the step that failed. */
+struct error outcome_describe(const struct outcome *failure);

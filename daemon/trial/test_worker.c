@@ -121,9 +121,7 @@ void test_worker_close(struct test_worker *worker)
     if (!*worker->folder.text)
         return;
     worker_process_forget(worker->service, &worker->process, worker->socket.text);
-    struct error error;
-    if (!file_remove(worker->folder.text, &error))
-        error_log(&error, "cannot clean up after a test");
+    service_scratch_drop(worker->folder.text);
 }
 
 json_t *test_worker_call(struct test_worker *worker, const char *call, struct error *error)

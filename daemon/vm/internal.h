@@ -168,7 +168,7 @@ bool shares_proxy(struct vm *vm, json_t *settings, const struct machine_backends
 
 bool supervisor_spawn(struct vm *vm, const struct machine_config *config, struct error *error);
 
-/* As worker_process_examine(), for a worker that was lost. */
+/* As worker_process_examine(), for a worker that was lost, and in a whole sentence. */
 bool supervisor_examine(struct vm *vm, struct error *ending);
 
 /* If a call has failed as the worker ended, has the error say how it did. */

@@ -194,7 +194,11 @@ bool supervisor_spawn(struct vm *vm, const struct machine_config *config, struct
 bool supervisor_examine(struct vm *vm, struct error *ending)
 {
     vm_assert_locked(vm);
-    return worker_process_examine(vm->service, &vm->process, vm->socket.text, ending);
+    if (!worker_process_examine(vm->service, &vm->process, vm->socket.text, ending))
+        return false;
+    struct error cause = *ending;
+    error_set(ending, cause.code, "its process ended unexpectedly, with %s", cause.message);
+    return true;
 }
 
 void supervisor_explain(struct vm *vm, struct error *error)
@@ -202,7 +206,7 @@ void supervisor_explain(struct vm *vm, struct error *error)
     struct error ending;
     bool is_silent = error->code == ERR_WORKER_GONE || error->code == ERR_WORKER_UNREACHABLE;
     if (is_silent && supervisor_is_gone(vm) && supervisor_examine(vm, &ending))
-        error_set(error, error->code, "its process ended unexpectedly, with %s", ending.message);
+        error_set(error, error->code, "%s", ending.message);
 }
 
 bool supervisor_take_reply(struct vm *vm, json_t *reply, const struct error *error)

@@ -38,13 +38,20 @@ static int device_open(struct error *error)
     return device;
 }
 
+bool kvm_has_amd_v(void)
+{
+    enum { SVM = 1 << 2 };
+    unsigned eax, ebx, ecx = 0, edx;
+    __get_cpuid(0x80000001, &eax, &ebx, &ecx, &edx);
+    return ecx & SVM;
+}
+
 bool kvm_has_hardware(void)
 {
-    enum { VMX = 1 << 5, SVM = 1 << 2 };
-    unsigned eax, ebx, basic = 0, extended = 0, edx;
-    __get_cpuid(1, &eax, &ebx, &basic, &edx);
-    __get_cpuid(0x80000001, &eax, &ebx, &extended, &edx);
-    return basic & VMX || extended & SVM;
+    enum { VMX = 1 << 5 };
+    unsigned eax, ebx, ecx = 0, edx;
+    __get_cpuid(1, &eax, &ebx, &ecx, &edx);
+    return ecx & VMX || kvm_has_amd_v();
 }
 
 static bool probe(struct error *why_not)

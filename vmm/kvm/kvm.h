@@ -73,6 +73,7 @@ bool kvm_check(int result, const char *what, struct error *error);
 
 /* Whether the CPU has VT-x or AMD-V; a KVM without them runs ring 3 as a host process does. */
 bool kvm_has_hardware(void);
+bool kvm_has_amd_v(void);
 
 /* cpuid.c */
 void kvm_limit_features(uint32_t *words);

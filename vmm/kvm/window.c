@@ -1,5 +1,4 @@
 /* What KVM needs for a GPU's memory, beyond a slot. */
-#include <cpuid.h>
 #include <stdlib.h>
 
 #include "devices/bytes.h"
@@ -33,11 +32,9 @@ static bool kernel_is_before(unsigned long major, unsigned long minor)
 /* AMD-V always does, and a KVM without hardware never. */
 static bool can_honour_pat(int device)
 {
-    enum { SVM = 1 << 2 };
-    unsigned eax, ebx, ecx = 0, edx;
-    __get_cpuid(0x80000001, &eax, &ebx, &ecx, &edx);
     int quirks = host_kvm_call_value(device, KVM_CHECK_EXTENSION, KVM_CAP_DISABLE_QUIRKS2);
-    return ecx & SVM || (kvm_has_hardware() && quirks > 0 && quirks & KVM_QUIRK_IGNORE_GUEST_PAT);
+    return kvm_has_amd_v() ||
+           (kvm_has_hardware() && quirks > 0 && quirks & KVM_QUIRK_IGNORE_GUEST_PAT);
 }
 
 unsigned kvm_window_limits(void)

@@ -164,7 +164,7 @@ static bool run_copy(struct memory_save *save, struct pending *pending, uint32_t
         bool untouched = false;
         count = whole ? MEMORY_GRANULE_PAGES : 1;
         if (whole && !memory->backed[page / MEMORY_GRANULE_PAGES]) {
-            if (page >= known_end) {
+            if (host_ram_knows_writes && page >= known_end) {
                 known = page;
                 known_end = end - page < BLOCK_PAGES ? end : page + BLOCK_PAGES;
                 host_ram_find_written(memory->ram, bytes - memory->base, known_end - known,
