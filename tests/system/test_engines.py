@@ -13,8 +13,9 @@ CPU_INFO = Path("/proc/cpuinfo").read_text()
 HOST_FLAGS = set(re.search(r"^flags\s*:(.*)", CPU_INFO, re.M)[1].split())
 KVM_IS_PVM = not HOST_FLAGS & {"vmx", "svm"}
 NO_KVM = pytest.mark.skipif(not CAN_OPEN_KVM, reason="this user cannot open /dev/kvm")
+HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 NO_HUGE_PAGES = pytest.mark.skipif(
-    "[never]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text(),
+    not HUGE_PAGES.exists() or "[never]" in HUGE_PAGES.read_text(),
     reason="this host has transparent huge pages turned off",
 )
 LINUX_NAMES = {"sse3": "pni", "lzcnt": "abm", "pclmul": "pclmulqdq", "sha": "sha_ni"}

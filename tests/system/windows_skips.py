@@ -109,6 +109,7 @@ REASONS = {
     "it is for the kvm engine": [
         "*[[]kvm*",
         "test_engines.py::test_auto_takes_kvm_*",
+        "test_engines.py::test_saved_memory_gets_huge_pages_on_kvm_*",
         "test_gpu_window.py::*kvm*",
     ],
     "it needs a network namespace": ["test_cloud_init.py::test_cold_clones_*"],
