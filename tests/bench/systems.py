@@ -9,10 +9,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.system.rig import newer_qemu, virtiofsd
+
 from .shell import BenchError, Shell
 
 ROOT = Path(__file__).resolve().parents[2]
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth"
 MEMORY_MIB = 1536
 
 
@@ -142,39 +143,22 @@ class Berth(System):
             self.daemon.wait()
 
 
-def unpacked(root: Path, suites: str, *packages: str) -> list[str | Path]:
-    """Unpacks packages of Debian's, and gives the command that runs a program of theirs."""
-    output_of(ROOT / "guest/debian-apt", suites, "unpack", root, *packages)
-    libraries = f"{root}/lib/x86_64-linux-gnu:{root}/usr/lib/x86_64-linux-gnu"
-    return [
-        next(root.glob("**/x86_64-linux-gnu/ld-linux-x86-64.so.2")),
-        "--library-path",
-        libraries,
-    ]
-
-
 class Qemu(System):
     name = "qemu"
     mount_share = "mkdir -p /share && mount -t virtiofs share /share"
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        root = CACHE / "qemu"
-        packages = ("-t", "bookworm-backports", "qemu-system-x86")
-        self.program: list[str | Path] = [
-            *unpacked(root, "bookworm,bookworm-backports", *packages),
-            root / "usr/bin/qemu-system-x86_64",
-            *("-L", root / "usr/share/qemu", "-L", root / "usr/share/seabios"),
-        ]
+        self.program = newer_qemu()
         self.virtiofsd: subprocess.Popen[bytes] | None = None
 
     def _serve(self, folder: Path) -> list[str]:
         """Starts virtiofsd, and gives QEMU's flags for it. `auto` is the most caching with which
         a guest still sees the host's changes. Its sandbox and extended attributes, which cost
         time, are off."""
-        root, address = CACHE / "virtiofsd", self.settings.work / "virtiofsd.sock"
+        address = self.settings.work / "virtiofsd.sock"
         address.unlink(missing_ok=True)
-        command = [*unpacked(root, "trixie", "virtiofsd"), root / "usr/libexec/virtiofsd"]
+        command = virtiofsd()
         command += ["--shared-dir", folder, "--socket-path", address, "--log-level", "error"]
         command += ["--cache", "auto", "--sandbox", "none", "--seccomp", "none"]
         self.virtiofsd = subprocess.Popen(command)

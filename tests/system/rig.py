@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 BIN = Path(__file__).resolve().parents[2] / "out/bin"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth"
 SCRIPTS = Path(__file__).with_name("nested")
 SHARE = BIN.parent / "share/berth"
 KERNEL_FLAGS = "console=ttyS0 quiet panic=-1 mitigations=off rdinit=/start"
@@ -61,15 +62,26 @@ def extend_initrd(base: Path, files: Files, result: Path) -> Path:
     return result
 
 
-def newer_qemu() -> list[str]:
-    """Debian 12's own QEMU 7 does not let KVM intercept XSETBV, so its guests could have no AVX."""
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth/qemu"
-    unpack = ["unpack", str(root), "-t", "bookworm-backports", "qemu-system-x86"]
-    subprocess.run([SHARE / "debian-apt", "bookworm,bookworm-backports", *unpack], check=True)
+def unpacked(root: Path, suites: str, *packages: str) -> list[str | Path]:
+    """Unpacks packages of Debian's, and gives the command that runs a program of theirs."""
+    command = [SHARE / "debian-apt", suites, "unpack", root, *packages]
+    subprocess.run([str(word) for word in command], check=True, stdout=subprocess.DEVNULL)
     search = f"{root}/lib/x86_64-linux-gnu:{root}/usr/lib/x86_64-linux-gnu"
-    loader = [f"{root}/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2", "--library-path", search]
-    firmware = ["-L", f"{root}/usr/share/qemu", "-L", f"{root}/usr/share/seabios"]
-    return [*loader, f"{root}/usr/bin/qemu-system-x86_64", *firmware]
+    return [next(root.glob("**/x86_64-linux-gnu/ld-linux-x86-64.so.2")), "--library-path", search]
+
+
+def newer_qemu() -> list[str | Path]:
+    """Debian 12's own QEMU 7 does not let KVM intercept XSETBV, so its guests could have no AVX."""
+    root = CACHE / "qemu"
+    packages = ["-t", "bookworm-backports", "qemu-system-x86"]
+    loader = unpacked(root, "bookworm,bookworm-backports", *packages)
+    program, share = root / "usr/bin/qemu-system-x86_64", root / "usr/share"
+    return [*loader, program, "-L", share / "qemu", "-L", share / "seabios"]
+
+
+def virtiofsd() -> list[str | Path]:
+    root = CACHE / "virtiofsd"
+    return [*unpacked(root, "trixie", "virtiofsd"), root / "usr/libexec/virtiofsd"]
 
 
 @dataclass

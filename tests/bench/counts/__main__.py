@@ -12,9 +12,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from tests.system.rig import SHARE, Rig, berth_files, extend_initrd
+from tests.system.rig import SHARE, Rig, berth_files, extend_initrd, newer_qemu, virtiofsd
 
-from ..systems import CACHE, ROOT, output_of, unpacked
+from ..systems import ROOT, output_of
 
 HERE = Path(__file__).parent
 SYSTEMS = ["berth", "qemu"]
@@ -34,16 +34,20 @@ ROWS = {
     "idle": ("An idle minute", False),
 }
 
+# The rig's own drive takes one request at a time, so a guest at depth 32 would mostly idle, and the
+# row would count its timer. This one has an SSD's queue, and its latency in the rig's slower time.
+DRIVE_FLAGS = "null_blk.gb=1 null_blk.irqmode=2 null_blk.completion_nsec=1000000"
+
 Table = dict[tuple[str, str], list[float]]  # by row and system
 
 
-def wrap(kit: Path, name: str, loader: list[str | Path], *command: str | Path) -> list[Path]:
-    """Puts a command in the kit, and gives the files that it needs."""
-    line = shlex.join(map(str, [*loader, *command]))
-    (kit / name).write_text(f'#!/bin/sh\nexec {line} "$@"\n')
+def wrap(kit: Path, name: str, command: list[str | Path]) -> list[Path]:
+    """Puts an unpacked program's command in the kit, and gives the files that it needs."""
+    (kit / name).write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
     (kit / name).chmod(0o755)
-    libraries = re.findall(r"=> (/\S+) \(0x", output_of(*loader, "--list", command[0]))
-    return [Path(path) for path in (loader[0], command[0], *libraries)]
+    loader, program = command[:3], command[3]
+    libraries = re.findall(r"=> (/\S+) \(0x", output_of(*loader, "--list", program))
+    return [*(word for word in command if isinstance(word, Path)), *map(Path, libraries)]
 
 
 def make_kit(kit: Path) -> list[Path]:
@@ -56,16 +60,7 @@ def make_kit(kit: Path) -> list[Path]:
     extend_initrd(kit / "initrd", {"bin/counted": kit / "counted"}, kit / "initrd")
     (kit / "disk").write_bytes(os.urandom(32 << 20))
     (kit / "script").write_bytes((HERE / "script").read_bytes())
-
-    qemu, virtiofsd = CACHE / "qemu", CACHE / "virtiofsd"
-    packages = ("-t", "bookworm-backports", "qemu-system-x86")
-    loader = unpacked(qemu, "bookworm,bookworm-backports", *packages)
-    firmware = [qemu / "usr/share/qemu", qemu / "usr/share/seabios"]
-    program = qemu / "usr/bin/qemu-system-x86_64"
-    needed = wrap(kit, "qemu", loader, program, "-L", firmware[0], "-L", firmware[1])
-    loader = unpacked(virtiofsd, "trixie", "virtiofsd")
-    needed += wrap(kit, "virtiofsd", loader, virtiofsd / "usr/libexec/virtiofsd")
-    return [*needed, *firmware]
+    return wrap(kit, "qemu", newer_qemu()) + wrap(kit, "virtiofsd", virtiofsd())
 
 
 def measure(options: argparse.Namespace, work: Path) -> str:
@@ -78,9 +73,10 @@ def measure(options: argparse.Namespace, work: Path) -> str:
         return subprocess.check_output(command, env=environment, text=True)
     files = berth_files() | {str(path): path for path in [kit, *needed]}
     # This rig's clock goes by instructions, so a busy machine adds no timer interrupts to a row.
-    rig = Rig("intel", files, memory=2048)
+    rig = Rig("intel", files, memory=2048, modules=["null_blk"], kernel_flags=DRIVE_FLAGS)
+    steps = f"ln -sf /dev/nullb0 {shlex.quote(str(kit))}/disk\nstep counts {shlex.join(command)}"
     with contextlib.redirect_stdout(sys.stderr):
-        step = rig.run(f"step counts {shlex.join(command)}", options.logs or work, timeout=3600)
+        step = rig.run(steps, options.logs or work, timeout=3600)
     return step["counts"].output
 
 

@@ -4,9 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+from tests.system.rig import CACHE
+
 from ..gguf import Q8_0, Model
 from ..row import Row
-from ..systems import CACHE, ROOT, System, output_of
+from ..systems import ROOT, System, output_of
 
 GOAL = "10×, 60%"
 MODEL = Model(6, 512, 1536, 8, 8, 2048, "llama", Q8_0)
