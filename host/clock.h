@@ -20,3 +20,6 @@ int64_t host_uptime_ms(void);
 /* When a file or its attributes last changed, in nanoseconds. Unlike the time of modification, no
  * program can put it back. It is 0 on a host that has no such time. */
 int64_t host_file_change_time(const uv_stat_t *status);
+
+/* When a file was made, in nanoseconds, or 0 on a host where that does not tell files apart. */
+int64_t host_file_birth_time(const uv_stat_t *status);

@@ -47,13 +47,13 @@ json_t *identity_create(const char *path, const char *format, const uv_stat_t *s
 static void file_note(json_t *identity, const uv_stat_t *status)
 {
     json_object_set_new(identity, "inode", number_text((int64_t)status->st_ino));
-    json_object_set_new(identity, "born", number_text(nanoseconds(status->st_birthtim)));
+    json_object_set_new(identity, "born", number_text(host_file_birth_time(status)));
 }
 
 /* Some file systems number their files anew at each mount, but keep their times of birth. */
 static bool is_same_file(json_t *identity, const uv_stat_t *status)
 {
-    int64_t born = nanoseconds(status->st_birthtim);
+    int64_t born = host_file_birth_time(status);
     return number_read(identity, "inode") == (int64_t)status->st_ino ||
            (born && born == number_read(identity, "born"));
 }
@@ -181,7 +181,7 @@ static bool may_have_been_written(json_t *identity, const uv_stat_t *status)
     json_t *attributes = attributes_of(status);
     bool is_unexplained = change_time(status) && number_read(identity, "changed") &&
                           number_read(identity, "inode") == (int64_t)status->st_ino &&
-                          number_read(identity, "born") == nanoseconds(status->st_birthtim) &&
+                          number_read(identity, "born") == host_file_birth_time(status) &&
                           json_equal(attributes, json_object_get(identity, "attributes"));
     json_decref(attributes);
     return is_unexplained;

@@ -39,3 +39,8 @@ int64_t host_file_change_time(const uv_stat_t *status)
 {
     return (int64_t)status->st_ctim.tv_sec * 1000000000 + status->st_ctim.tv_nsec;
 }
+
+int64_t host_file_birth_time(const uv_stat_t *status)
+{
+    return (int64_t)status->st_birthtim.tv_sec * 1000000000 + status->st_birthtim.tv_nsec;
+}

@@ -40,3 +40,10 @@ int64_t host_file_change_time(const uv_stat_t *status)
     (void)status;
     return 0;
 }
+
+/* A file that takes another's name inherits its creation time, which Windows calls tunneling. */
+int64_t host_file_birth_time(const uv_stat_t *status)
+{
+    (void)status;
+    return 0;
+}
