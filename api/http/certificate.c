@@ -67,7 +67,7 @@ static bool text_store(BIO *text, const char *path, struct error *error)
 static bool certificate_create(const char *path, const char *key_path, const char *host,
                                struct error *error)
 {
-    BIO *stored = BIO_new_file(key_path, "r");
+    BIO *stored = file_exists(key_path) ? BIO_new_file(key_path, "r") : NULL;
     EVP_PKEY *key = stored ? PEM_read_bio_PrivateKey(stored, NULL, NULL, "") : EVP_EC_gen("P-256");
     BIO_free(stored);
     X509 *certificate = X509_new();
