@@ -52,7 +52,9 @@ class WindowsBerth(Berth):
 
     def __init__(self, state: Path) -> None:
         super().__init__(state)
-        self.environment = self.environment | self.host.environment
+        # With TMPDIR, Debian's Wine would start a second server, with an empty registry.
+        self.environment.pop("TMPDIR", None)
+        self.environment |= self.host.environment
         self.way: dict[str, str] = {}
 
     def start_daemon(self, **options: Any) -> None:

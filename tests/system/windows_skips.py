@@ -103,6 +103,7 @@ REASONS = {
         "test_shares_programs.py::test_tar_*",
     ],
     "Wine has no sparse files": [
+        "test_changed_files.py::test_a_change_far_into_a_large_file_is_seen[[]-1-*",
         "test_disks.py::test_discard_frees_*",
         "test_shares_calls.py::test_space_is_allocated_*",
     ],
