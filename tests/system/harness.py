@@ -120,7 +120,7 @@ class Berth:
 
     def _listener(self) -> int | None:
         """The process that opened the socket, if that still takes connections."""
-        with contextlib.suppress(OSError), Berth.connect(self) as connection:
+        with contextlib.suppress(OSError), self._connect_to_socket() as connection:
             return connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
         return None
 
@@ -187,6 +187,9 @@ class Berth:
         return message
 
     def connect(self) -> socket.socket:
+        return self._connect_to_socket()
+
+    def _connect_to_socket(self) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
         connection.settimeout(PATIENCE)
         folder = os.open(self.state, os.O_PATH)
