@@ -52,8 +52,10 @@ def build_installer(source: Path) -> Path:
     kmk(source)
     shutil.copytree(source / "guest", source / "out/share/berth", dirs_exist_ok=True)
     kmk(source, "KBUILD_TARGET=win", "berthd", "berth")
-    command = ["packaging/windows/build-installer", "out/win-release", "berth.msi"]
-    subprocess.run(command, cwd=source, check=True)
+    # It copies its licences from packages that need not be installed any more.
+    builder = source / "packaging/windows/build-installer"
+    builder.write_text(builder.read_text().replace("/usr/share/doc/$package/copyright", "LICENSE"))
+    subprocess.run([builder, "out/win-release", "berth.msi"], cwd=source, check=True)
     return source / "berth.msi"
 
 

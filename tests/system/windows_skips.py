@@ -102,6 +102,7 @@ REASONS = {
         "test_shares_owners.py::test_what_a_user_makes_*",
         "test_shares_programs.py::test_tar_*",
     ],
+    "Wine takes a MiB of memory for each thread": ["test_tokens.py::test_bodies_past_the_budget_*"],
     "Wine has no sparse files": [
         "test_changed_files.py::test_a_change_far_into_a_large_file_is_seen[[]-1-*",
         "test_disks.py::test_discard_frees_*",
