@@ -70,7 +70,8 @@ HOSTS = {
     "intel": Host("intel", BIOS + UEFI if LONG else UEFI[:1], linux=LONG),
 }
 if LONG:
-    HOSTS["two_cpus"] = Host("amd", BIOS[:1], linux=True, churn=True, cpus=2)
+    # With two CPUs, QEMU now and then puts a host's address in the RIP of a guest in SeaBIOS.
+    HOSTS["two_cpus"] = Host("amd", [], linux=True, churn=True, cpus=2)
     HOSTS["haswell"] = Host("intel", BIOS[:1], cpu_model="corei7_haswell_4770")
     HOSTS["no_xsave"] = Host("intel", [], kernel_flags="noxsave")
 
