@@ -28,11 +28,14 @@ static void await_ticks(unsigned count, uint64_t not_before_ns)
     check(kvmclock_ns(&clock) + CLOCK_SLACK_NS >= not_before_ns);
 }
 
+/* A last tick may be waiting, and would pass for the next timer's. A KVM that emulates ring 0 does
+ * not always deliver it at the first chance. */
 static void stop_timer(void)
 {
     apic_write(APIC_TIMER, MASKED | TICK);
     apic_write(APIC_INITIAL_COUNT, 0);
-    take_interrupts();
+    while (apic_read(APIC_IRR + TICK / 32 * 16))
+        take_interrupts();
 }
 
 static void check_counting(void)
