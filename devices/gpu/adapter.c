@@ -5,17 +5,25 @@
 #include "devices/bytes.h"
 #include "devices/gpu/memory_types.h"
 
-static const void *chain_find(const void *chain, VkStructureType type)
+void *gpu_chain_find(const void *chain, VkStructureType type)
 {
     const VkBaseInStructure *member = chain;
     while (member && member->sType != type)
         member = member->pNext;
-    return member;
+    return (void *)member;
+}
+
+bool gpu_adapter_has(const struct gpu_adapter *adapter, const char *extension)
+{
+    for (unsigned i = 0; i < VENUS_EXTENSION_COUNT; i++)
+        if (strcmp(venus_extensions[i].name, extension) == 0)
+            return adapter->extension_versions[i];
+    return false;
 }
 
 const void *gpu_adapter_features(const struct gpu_adapter *adapter, VkStructureType type)
 {
-    return chain_find(&adapter->features, type);
+    return gpu_chain_find(&adapter->features, type);
 }
 
 static void *features_add(struct gpu_adapter *adapter, VkStructureType type, size_t size)
@@ -31,22 +39,53 @@ static void *features_add(struct gpu_adapter *adapter, VkStructureType type, siz
 static bool extensions_find(struct gpu_adapter *adapter)
 {
     VkExtensionProperties *found = gpu_driver_extensions(&adapter->vk, adapter->physical);
-    bool good = found;
-    for (unsigned i = 0; good && i < VENUS_EXTENSION_COUNT; i++) {
-        const struct venus_extension *extension = &venus_extensions[i];
-        adapter->extension_versions[i] = gpu_extension_version(found, extension->name);
-        if (adapter->extension_versions[i] && extension->features_size)
-            good = features_add(adapter, extension->features_type, extension->features_size);
-    }
+    if (!found)
+        return false;
+    for (unsigned i = 0; i < VENUS_EXTENSION_COUNT; i++)
+        adapter->extension_versions[i] = gpu_extension_version(found, venus_extensions[i].name);
     free(found);
-    return good;
+    return true;
+}
+
+static bool extension_features_add(struct gpu_adapter *adapter, bool those_in_1_3)
+{
+    for (unsigned i = 0; i < VENUS_EXTENSION_COUNT; i++) {
+        const struct venus_extension *extension = &venus_extensions[i];
+        if (adapter->extension_versions[i] && extension->features_size &&
+            extension->is_in_1_3 == those_in_1_3 &&
+            !features_add(adapter, extension->features_type, extension->features_size))
+            return false;
+    }
+    return true;
+}
+
+static bool features_chain(struct gpu_adapter *adapter, bool has_1_3)
+{
+#define ADD(TYPE, Type)                                                                            \
+    features_add(adapter, GPU_TYPE(PHYSICAL_DEVICE_VULKAN_##TYPE##_FEATURES),                      \
+                 sizeof(VkPhysicalDeviceVulkan##Type##Features))
+    adapter->features.sType = GPU_TYPE(PHYSICAL_DEVICE_FEATURES_2);
+    if (!ADD(1_1, 11) || !ADD(1_2, 12) || (has_1_3 && !ADD(1_3, 13)) ||
+        !extension_features_add(adapter, false))
+        return false;
+    void *without_repeats = adapter->features.pNext;
+    if (!extension_features_add(adapter, true))
+        return false;
+    adapter->device_features = has_1_3 ? without_repeats : adapter->features.pNext;
+    return true;
 }
 
 /* Hidden are graphics, what cannot be saved (device addresses), and what cannot be checked
  * (sparse memory, and descriptors that are indexed freely or change after they are bound). */
-static void features_narrow(VkPhysicalDeviceFeatures *base, VkPhysicalDeviceVulkan11Features *v11,
-                            VkPhysicalDeviceVulkan12Features *v12)
+static void features_narrow(VkPhysicalDeviceFeatures2 *all)
 {
+    VkPhysicalDeviceFeatures *base = &all->features;
+    VkPhysicalDeviceVulkan11Features *v11 =
+        gpu_chain_find(all, GPU_TYPE(PHYSICAL_DEVICE_VULKAN_1_1_FEATURES));
+    VkPhysicalDeviceVulkan12Features *v12 =
+        gpu_chain_find(all, GPU_TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES));
+    VkPhysicalDeviceVulkan13Features *v13 =
+        gpu_chain_find(all, GPU_TYPE(PHYSICAL_DEVICE_VULKAN_1_3_FEATURES));
 #define KEEP(from, name) .name = (from)->name
     *base = (VkPhysicalDeviceFeatures){
         KEEP(base, robustBufferAccess),
@@ -89,20 +128,25 @@ static void features_narrow(VkPhysicalDeviceFeatures *base, VkPhysicalDeviceVulk
         KEEP(v12, vulkanMemoryModelAvailabilityVisibilityChains),
         KEEP(v12, subgroupBroadcastDynamicId),
     };
+    if (v13) {
+        v13->inlineUniformBlock = v13->descriptorBindingInlineUniformBlockUpdateAfterBind =
+            VK_FALSE;
+        v13->textureCompressionASTC_HDR = v13->dynamicRendering = VK_FALSE;
+    }
 }
 
-static void properties_read(struct gpu_adapter *adapter)
+static void properties_read(struct gpu_adapter *adapter, uint32_t version)
 {
     VkPhysicalDeviceProperties2 all = {.sType = GPU_TYPE(PHYSICAL_DEVICE_PROPERTIES_2),
                                        .pNext = &adapter->properties11};
     adapter->properties11.sType = GPU_TYPE(PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
     adapter->subgroups.sType = GPU_TYPE(PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES);
-    if (gpu_adapter_features(adapter, GPU_TYPE(PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES)))
+    if (version >= VK_API_VERSION_1_3 ||
+        gpu_adapter_has(adapter, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME))
         adapter->properties11.pNext = &adapter->subgroups;
     adapter->vk.GetPhysicalDeviceProperties2(adapter->physical, &all);
     adapter->properties = all.properties;
-    adapter->properties.apiVersion =
-        VK_API_VERSION_1_2 | VK_API_VERSION_PATCH(all.properties.apiVersion);
+    adapter->properties.apiVersion = version | VK_API_VERSION_PATCH(all.properties.apiVersion);
 
     adapter->vk.GetPhysicalDeviceMemoryProperties(adapter->physical, &adapter->memory);
     for (uint32_t i = 0; i < adapter->memory.memoryTypeCount; i++) {
@@ -124,16 +168,13 @@ static bool card_read(struct gpu_adapter *adapter, unsigned index, struct error 
     if (!gpu_card_suits(adapter->card, adapter->window_limits, error))
         return false;
     adapter->imports = gpu_card_imports(adapter->card, adapter->window_limits);
-    adapter->features.sType = GPU_TYPE(PHYSICAL_DEVICE_FEATURES_2);
-    VkPhysicalDeviceVulkan11Features *v11 =
-        features_add(adapter, GPU_TYPE(PHYSICAL_DEVICE_VULKAN_1_1_FEATURES), sizeof *v11);
-    VkPhysicalDeviceVulkan12Features *v12 =
-        features_add(adapter, GPU_TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), sizeof *v12);
-    if (!v11 || !v12 || !extensions_find(adapter))
+    adapter->vk.GetPhysicalDeviceProperties(adapter->physical, &adapter->properties);
+    bool has_1_3 = adapter->properties.apiVersion >= VK_API_VERSION_1_3;
+    if (!extensions_find(adapter) || !features_chain(adapter, has_1_3))
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     adapter->vk.GetPhysicalDeviceFeatures2(adapter->physical, &adapter->features);
-    features_narrow(&adapter->features.features, v11, v12);
-    properties_read(adapter);
+    features_narrow(&adapter->features);
+    properties_read(adapter, has_1_3 ? VK_API_VERSION_1_3 : VK_API_VERSION_1_2);
     return true;
 }
 
@@ -191,6 +232,31 @@ VkFormatProperties gpu_adapter_format(const struct gpu_adapter *adapter, VkForma
         ~has.optimalTilingFeatures & transfer ? 0 : has.optimalTilingFeatures & offered,
         has.bufferFeatures & offered,
     };
+}
+
+static VkFormatFeatureFlags2 features_widen(VkFormatFeatureFlags offered,
+                                            VkFormatFeatureFlags2 present)
+{
+    const VkFormatFeatureFlags storage =
+        VK_FORMAT_FEATURE_STORAGE_IMAGE_BIT | VK_FORMAT_FEATURE_STORAGE_TEXEL_BUFFER_BIT;
+    VkFormatFeatureFlags2 formatless = VK_FORMAT_FEATURE_2_STORAGE_READ_WITHOUT_FORMAT_BIT |
+                                       VK_FORMAT_FEATURE_2_STORAGE_WRITE_WITHOUT_FORMAT_BIT;
+    return offered | (offered & storage ? present & formatless : 0);
+}
+
+VkFormatProperties3 gpu_adapter_format3(const struct gpu_adapter *adapter, VkFormat format)
+{
+    VkFormatProperties offered = gpu_adapter_format(adapter, format);
+    VkFormatProperties3 has = {.sType = GPU_TYPE(FORMAT_PROPERTIES_3)};
+    VkFormatProperties2 all = {.sType = GPU_TYPE(FORMAT_PROPERTIES_2), .pNext = &has};
+    if (!bytes_are_zero(&offered, sizeof offered))
+        adapter->vk.GetPhysicalDeviceFormatProperties2(adapter->physical, format, &all);
+    has.linearTilingFeatures =
+        features_widen(offered.linearTilingFeatures, has.linearTilingFeatures);
+    has.optimalTilingFeatures =
+        features_widen(offered.optimalTilingFeatures, has.optimalTilingFeatures);
+    has.bufferFeatures = features_widen(offered.bufferFeatures, has.bufferFeatures);
+    return has;
 }
 
 VkResult gpu_adapter_image_limits(const struct gpu_adapter *adapter, const VkImageCreateInfo *info,

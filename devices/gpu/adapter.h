@@ -1,4 +1,5 @@
-/* The chosen card as guests see it: Vulkan 1.2 with one queue, for compute and transfer. */
+/* The chosen card as guests see it: Vulkan 1.3, or else 1.2, with one queue, for compute and
+ * transfer. */
 #pragma once
 
 #include "devices/gpu/driver.h"
@@ -19,17 +20,23 @@ struct gpu_adapter {
 
     /* With its chain. Every device enables all of these, whatever its guest asks for. */
     VkPhysicalDeviceFeatures2 features;
+    void *device_features; /* the end of that chain, without what Vulkan 1.3's struct repeats */
 };
 
 bool gpu_adapter_open(struct gpu_adapter *adapter, const char *choice, unsigned window_limits,
                       struct error *error);
 void gpu_adapter_close(struct gpu_adapter *adapter);
 
+/* The first struct of that type in a pNext chain, or NULL. */
+void *gpu_chain_find(const void *chain, VkStructureType type);
+
+bool gpu_adapter_has(const struct gpu_adapter *adapter, const char *extension);
 const void *gpu_adapter_features(const struct gpu_adapter *adapter, VkStructureType type);
 bool gpu_adapter_allows(const struct gpu_adapter *adapter, uint32_t spirv_capability);
 
 /* All zero for formats that are not offered. */
 VkFormatProperties gpu_adapter_format(const struct gpu_adapter *adapter, VkFormat format);
+VkFormatProperties3 gpu_adapter_format3(const struct gpu_adapter *adapter, VkFormat format);
 VkResult gpu_adapter_image_limits(const struct gpu_adapter *adapter, const VkImageCreateInfo *info,
                                   VkImageFormatProperties *limits);
 

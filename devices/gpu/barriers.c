@@ -110,7 +110,9 @@ bool venus_create_event(struct venus_call *call, struct venus_create_event *args
     if (!event)
         return false;
     VkEvent handle;
-    args->result = call->vk->CreateEvent(call->device->handle, args->pCreateInfo, NULL, &handle);
+    /* Without flags, as saving reads every event from the host. */
+    VkEventCreateInfo info = {.sType = GPU_TYPE(EVENT_CREATE_INFO)};
+    args->result = call->vk->CreateEvent(call->device->handle, &info, NULL, &handle);
     event->handle = handle;
     return gpu_object_finish(call, event, args->result);
 }

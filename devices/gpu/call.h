@@ -74,6 +74,9 @@ bool gpu_recording_enter(struct venus_call *call, struct gpu_command_buffer *buf
 bool gpu_recording_append(struct venus_call *call, struct wire_bytes *list, const void *data,
                           size_t size);
 
+/* Each batch's pNext is the values of its timeline semaphores, if it has any. */
+bool gpu_queue_submit(struct venus_call *call, struct venus_queue_submit *args);
+
 /* Checks a submitted command buffer's queries, and notes what it does to them. */
 bool gpu_queries_apply(struct venus_call *call, const struct gpu_command_buffer *buffer);
 

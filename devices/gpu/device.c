@@ -13,8 +13,10 @@ static VkResult handle_create(struct gpu_device *device, const struct gpu_adapte
                                      .queueFamilyIndex = adapter->family,
                                      .queueCount = 1,
                                      .pQueuePriorities = &(float){1}};
+    VkPhysicalDeviceFeatures2 features = adapter->features;
+    features.pNext = adapter->device_features;
     VkDeviceCreateInfo info = {.sType = GPU_TYPE(DEVICE_CREATE_INFO),
-                               .pNext = &adapter->features,
+                               .pNext = &features,
                                .queueCreateInfoCount = 1,
                                .pQueueCreateInfos = &queue,
                                .ppEnabledExtensionNames = extensions};

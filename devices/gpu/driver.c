@@ -122,7 +122,7 @@ static bool instance_create(struct gpu_driver *vk, PFN_vkGetInstanceProcAddr fin
 {
     VkApplicationInfo application = {.sType = GPU_TYPE(APPLICATION_INFO),
                                      .pApplicationName = "Berth",
-                                     .apiVersion = VK_API_VERSION_1_2};
+                                     .apiVersion = VK_API_VERSION_1_3};
     VkInstanceCreateInfo info = {.sType = GPU_TYPE(INSTANCE_CREATE_INFO),
                                  .pApplicationInfo = &application};
     VkResult result =

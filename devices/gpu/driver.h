@@ -29,7 +29,7 @@
     F(GetDeviceQueue) F(GetEventStatus) F(GetImageMemoryRequirements)                              \
     F(GetImageSubresourceLayout) F(GetPhysicalDeviceFeatures2)                                     \
     F(GetPhysicalDeviceFormatProperties) F(GetPhysicalDeviceImageFormatProperties)                 \
-    F(GetPhysicalDeviceImageFormatProperties2)                                                     \
+    F(GetPhysicalDeviceImageFormatProperties2) F(GetPhysicalDeviceFormatProperties2)               \
     F(GetPhysicalDeviceMemoryProperties) F(GetPhysicalDeviceProperties)                            \
     F(GetPhysicalDeviceProperties2) F(GetPhysicalDeviceQueueFamilyProperties)                      \
     F(GetQueryPoolResults) F(MapMemory) F(QueueSubmit)                                             \

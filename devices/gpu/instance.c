@@ -52,26 +52,42 @@ bool venus_enumerate_physical_device_groups(struct venus_call *call,
     return gpu_need(call, !group || known, "physical devices must be enumerated first");
 }
 
+static void extension_list(struct venus_enumerate_device_extension_properties *args,
+                           uint32_t *count, const char *name, uint32_t version)
+{
+    if (args->pProperties && *count == *args->pPropertyCount) {
+        args->result = VK_INCOMPLETE;
+        return;
+    }
+    if (args->pProperties) {
+        snprintf(args->pProperties[*count].extensionName, VK_MAX_EXTENSION_NAME_SIZE, "%s", name);
+        args->pProperties[*count].specVersion = version;
+    }
+    ++*count;
+}
+
 bool venus_enumerate_device_extension_properties(
     struct venus_call *call, struct venus_enumerate_device_extension_properties *args)
 {
     uint32_t count = 0;
-    for (unsigned i = 0; i < VENUS_EXTENSION_COUNT; i++) {
-        uint32_t version = call->adapter->extension_versions[i];
-        if (!version)
-            continue;
-        if (args->pProperties && count == *args->pPropertyCount) {
-            args->result = VK_INCOMPLETE;
-            break;
-        }
-        if (args->pProperties) {
-            snprintf(args->pProperties[count].extensionName, VK_MAX_EXTENSION_NAME_SIZE, "%s",
-                     venus_extensions[i].name);
-            args->pProperties[count].specVersion = version;
-        }
-        count++;
-    }
+    for (unsigned i = 0; i < VENUS_EXTENSION_COUNT; i++)
+        if (call->adapter->extension_versions[i])
+            extension_list(args, &count, venus_extensions[i].name,
+                           call->adapter->extension_versions[i]);
+    extension_list(args, &count, VK_KHR_EXTERNAL_SEMAPHORE_FD_EXTENSION_NAME, 1);
     *args->pPropertyCount = count;
+    return true;
+}
+
+/* Mesa stays at Vulkan 1.2 unless semaphores can import sync files. It imports them only to
+ * present images, and passes the extension on to programs only if they can be exported too. */
+bool venus_get_physical_device_external_semaphore_properties(
+    struct venus_call *call, struct venus_get_physical_device_external_semaphore_properties *args)
+{
+    (void)call;
+    if (args->pExternalSemaphoreInfo->handleType == VK_EXTERNAL_SEMAPHORE_HANDLE_TYPE_SYNC_FD_BIT)
+        args->pExternalSemaphoreProperties->externalSemaphoreFeatures =
+            VK_EXTERNAL_SEMAPHORE_FEATURE_IMPORTABLE_BIT;
     return true;
 }
 
@@ -128,6 +144,13 @@ bool venus_get_physical_device_format_properties2(
     struct venus_call *call, struct venus_get_physical_device_format_properties2 *args)
 {
     args->pFormatProperties->formatProperties = gpu_adapter_format(call->adapter, args->format);
+    VkFormatProperties3 *wide =
+        gpu_chain_find(args->pFormatProperties, GPU_TYPE(FORMAT_PROPERTIES_3));
+    if (wide) {
+        void *next = wide->pNext;
+        *wide = gpu_adapter_format3(call->adapter, args->format);
+        wide->pNext = next;
+    }
     return true;
 }
 

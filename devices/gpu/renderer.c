@@ -81,7 +81,7 @@ void gpu_renderer_capset(const struct gpu_renderer *renderer, uint8_t capset[GPU
         uint32_t has_shared_blobs, extensions[32], allows_waits, has_timelines, uses_guest_memory;
     } fields = {
         .wire_version = 1,
-        .vulkan_version = VK_API_VERSION_1_2 | VK_HEADER_VERSION,
+        .vulkan_version = VK_API_VERSION_1_3 | VK_HEADER_VERSION,
         .serialization_version = 1,
         .protocol_version = 2,
         .has_shared_blobs = true,

@@ -11,7 +11,7 @@ extern inline void SpvHasResultAndType(SpvOp opcode, bool *hasResult, bool *hasR
 extern inline const char *SpvOpToString(SpvOp value);
 extern inline const char *SpvCapabilityToString(SpvCapability value);
 
-enum { HEADER_WORDS = 5, MAX_BOUND = 0x3fffff, NEWEST_VERSION = 0x10500 };
+enum { HEADER_WORDS = 5, MAX_BOUND = 0x3fffff, NEWEST_VERSION = 0x10600 };
 
 static uint32_t opcode_of(const uint32_t *instruction)
 {
@@ -63,7 +63,7 @@ bool gpu_spirv_check(const struct gpu_adapter *adapter, const uint32_t *words, s
     size_t count = size / 4;
     if (size % 4 || count <= HEADER_WORDS || words[0] != SpvMagicNumber || words[1] < 0x10000 ||
         words[1] > NEWEST_VERSION || words[3] > MAX_BOUND || words[4])
-        return bad(error, "has no header of version 1.0 to 1.5");
+        return bad(error, "has no header of version 1.0 to 1.6");
     bool *defined = calloc(words[3] + 1, sizeof *defined);
     bool good = defined || bad(error, "does not fit the host's memory");
     const uint32_t *last = words;

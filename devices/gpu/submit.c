@@ -111,13 +111,10 @@ static bool batch_submit(struct venus_call *call, const VkSubmitInfo *batch)
     return good && signals_promise(call, batch);
 }
 
-bool venus_queue_submit(struct venus_call *call, struct venus_queue_submit *args)
+bool gpu_queue_submit(struct venus_call *call, struct venus_queue_submit *args)
 {
     struct gpu_device *device = call->device;
     struct gpu_fence_object *fence = (void *)args->fence;
-    for (uint32_t i = 0; i < args->submitCount; i++)
-        if (!values_link(call, (VkSubmitInfo *)&args->pSubmits[i]))
-            return false;
     for (; args->submitCount && !device->held.size && !waits_for_guest(args->pSubmits);
          args->submitCount--)
         if (!batch_submit(call, args->pSubmits++))
@@ -132,4 +129,12 @@ bool venus_queue_submit(struct venus_call *call, struct venus_queue_submit *args
         fence->serial = device->submitted;
     }
     return true;
+}
+
+bool venus_queue_submit(struct venus_call *call, struct venus_queue_submit *args)
+{
+    for (uint32_t i = 0; i < args->submitCount; i++)
+        if (!values_link(call, (VkSubmitInfo *)&args->pSubmits[i]))
+            return false;
+    return gpu_queue_submit(call, args);
 }

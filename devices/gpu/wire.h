@@ -75,6 +75,7 @@ struct venus_extension {
     uint32_t number;
     VkStructureType features_type;
     uint32_t features_size; /* 0 if it has no features beyond Vulkan 1.2's */
+    bool is_in_1_3;
 };
 
 /* A SPIR-V capability and a feature that allows it; an offset of 0 if it needs none. */

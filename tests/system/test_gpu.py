@@ -96,7 +96,7 @@ def serving(berth):
 def test_vulkaninfo_names_a_venus_device(vm, mesa):
     report = vm(*in_guest("vulkaninfo", mesa=mesa))
     assert re.search(rf"deviceName *= Virtio-GPU Venus \({CARD}\)", report)
-    assert re.search(r"apiVersion *= 1\.2\.", report)
+    assert re.search(r"apiVersion *= 1\.3\.", report)
     assert re.search(rf"driverInfo *= Mesa {re.escape(mesa)}", report)
     for feature in (
         "shaderFloat16",

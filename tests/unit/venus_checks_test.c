@@ -196,7 +196,7 @@ static void shaders_must_be_sound_and_match_their_layout(void **state)
         const char *why;
     } faults[] = {
         {0, 0, "no header"},
-        {1, 0x10600, "no header"},
+        {1, 0x10700, "no header"},
         {3, 5, "beyond its bound"},
         {5, SpvOpCapability, "too short"},
         {5, 0xffff0000, "cut off"},

@@ -3,6 +3,7 @@
 import re
 import sys
 import tomllib
+from collections import defaultdict
 from pathlib import Path
 
 from registry import Command, Member, Registry, Struct, find, name_of
@@ -73,7 +74,7 @@ class Tables:
         if category == "enum" and checked:
             values = self.enum(name)
             return f"WIRE_ENUM, .values = {values}, .value_count = sizeof {values} / 4"
-        if category == "bitmask" and checked:
+        if category == "bitmask" and checked and not name.endswith("2"):  # those have 64 bits
             return f"WIRE_FLAGS, .mask = {' | '.join(['0', *self.registry.values(name)])}"
         if category == "union":
             raise ValueError(f"the codec does not know the union {name}")
@@ -171,27 +172,29 @@ def extension_table(registry: Registry) -> list[str]:
     for extension in registry.extensions:
         struct = registry.features(extension)
         features = f"{struct.stype}, sizeof({struct.name})" if struct else "0, 0"
-        lines.append(f'    {{"{name_of(extension)}", {extension.get("number")}, {features}}},')
+        promoted = int(extension.get("promotedto") == "VK_VERSION_1_3")
+        row = f'"{name_of(extension)}", {extension.get("number")}, {features}, {promoted}'
+        lines.append(f"    {{{row}}},")
     return [*lines, "};"]
 
 
 def capability_table(registry: Registry) -> list[str]:
     """Each way in which a SPIR-V capability can come to be allowed."""
-    structs = [registry.struct(f"VkPhysicalDeviceVulkan{v}Features") for v in (11, 12)]
+    structs = [registry.struct(f"VkPhysicalDeviceVulkan{v}Features") for v in (11, 12, 13)]
     structs += filter(None, map(registry.features, registry.extensions))
-    places = {
-        m.name: f"{s.stype}, offsetof({s.name}, {m.name})" for s in structs for m in s.members
-    }
+    places = defaultdict(list, {"": ["0, 0"]})
+    for struct in structs:
+        for member in struct.members:
+            places[member.name].append(f"{struct.stype}, offsetof({struct.name}, {member.name})")
     for member in registry.struct("VkPhysicalDeviceFeatures").members:
         offset = f"offsetof(VkPhysicalDeviceFeatures2, features.{member.name})"
-        places[member.name] = f"VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, {offset}"
+        places[member.name].append(f"VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, {offset}")
     lines = ["const struct venus_capability venus_capabilities[] = {"]
-    for capability in find(registry.root, "spirvcapabilities/spirvcapability"):
+    for name, capability in registry.by_name("spirvcapabilities/spirvcapability").items():
+        number = capability.get("number") or f"SpvCapability{name}"
         for way in capability:
-            needs = way.get("version") or way.get("extension") or way.get("requires")
-            place = places.get(way.get("feature", "")) if way.get("feature") else "0, 0"
-            if place and registry.holds(needs):
-                lines.append(f"    {{SpvCapability{name_of(capability)}, {place}}},")
+            if registry.holds(way.get("version") or way.get("extension") or way.get("requires")):
+                lines += [f"    {{{number}, {place}}}," for place in places[way.get("feature", "")]]
     return [*lines, "    {UINT32_MAX, 0, 0}};"]
 
 
@@ -207,7 +210,8 @@ def texel_table(registry: Registry) -> list[str]:
 
 def main(vulkan: Path, folder: Path) -> None:
     offer = tomllib.loads((HERE / "offer.toml").read_text(encoding="utf-8"))
-    registry = Registry(vulkan, HERE / "transport.xml", offer.pop("extensions"))
+    additions = [HERE / "transport.xml", HERE / "newer.xml"]
+    registry = Registry(vulkan, additions, offer.pop("extensions"), offer.pop("refused"))
     commands = [
         (registry.command(name), number, place)
         for place, numbers in offer.items()

@@ -1,4 +1,4 @@
-"""Khronos's vk.xml and our additions, cut down to Vulkan 1.2 and the offered extensions."""
+"""Khronos's vk.xml and our additions, cut down to Vulkan 1.3 and the offered extensions."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, parse
 
-VERSIONS = ["VK_VERSION_1_0", "VK_VERSION_1_1", "VK_VERSION_1_2"]
+VERSIONS = ["VK_VERSION_1_0", "VK_VERSION_1_1", "VK_VERSION_1_2", "VK_VERSION_1_3"]
 
 
 @dataclass
@@ -68,15 +68,16 @@ def read_member(element: Element) -> Member:
 
 
 class Registry:
-    def __init__(self, vulkan: Path, transport: Path, extensions: list[str]) -> None:
-        self.root = parse(vulkan).getroot()
-        ours = parse(transport).getroot()
-        self.own_types = [name_of(e) for e in find(ours, "types/type")]
-        self.types = {name_of(e): e for r in (self.root, ours) for e in find(r, "types/type")}
-        self.commands = {
-            name_of(e): e for r in (self.root, ours) for e in find(r, "commands/command")
-        }
-        known = {name_of(e): e for e in find(self.root, "extensions/extension")}
+    def __init__(
+        self, vulkan: Path, additions: list[Path], extensions: list[str], refused: list[str]
+    ) -> None:
+        self.root, self.refused = parse(vulkan).getroot(), refused
+        ours = [parse(path).getroot() for path in additions]
+        self.roots = [self.root, *ours]
+        self.own_types = [name_of(e) for root in ours for e in find(root, "types/type")]
+        self.types = self.by_name("types/type")
+        self.commands = self.by_name("commands/command")
+        known = self.by_name("extensions/extension")
         self.extensions = [known[name] for name in extensions]
         self.offered = {*VERSIONS, *extensions}
         sources = [e for e in find(self.root, "feature") if name_of(e) in VERSIONS]
@@ -86,6 +87,9 @@ class Registry:
             for name in self.type_names(self.blocks) + self.own_types
             if self.category(name) == "struct"
         }
+
+    def by_name(self, path: str) -> dict[str, Element]:
+        return {name_of(e): e for root in self.roots for e in find(root, path)}
 
     def required(self, source: Element) -> list[Element]:
         """The blocks of a version or extension, but for those that need something unoffered."""
@@ -132,11 +136,14 @@ class Registry:
         enum = element.get("requires", "") if self.category(name) == "bitmask" else name_of(element)
         own = find(self.root, f"enums[@name='{enum}']/enum")
         added = [e for b in self.blocks for e in find(b, f"enum[@extends='{enum}']")]
-        return [name_of(e) for e in (*own, *added)]
+        return [name_of(e) for e in (*own, *added) if name_of(e) not in self.refused]
 
-    def features(self, extension: Element) -> Struct | None:
-        """The struct with an extension's features, unless Vulkan 1.2's own hold them."""
-        if extension.get("promotedto") in VERSIONS:
+    def extender(self, extension: Element, base: str) -> Struct | None:
+        """An extension's struct for a chain, unless Vulkan 1.2's own structs hold its members."""
+        if extension.get("promotedto") in VERSIONS[:-1]:
             return None
         structs = (self.structs.get(name) for name in self.type_names(self.required(extension)))
-        return next((s for s in structs if s and "VkPhysicalDeviceFeatures2" in s.extends), None)
+        return next((s for s in structs if s and base in s.extends), None)
+
+    def features(self, extension: Element) -> Struct | None:
+        return self.extender(extension, "VkPhysicalDeviceFeatures2")
