@@ -99,7 +99,7 @@ struct machine_backends {
 struct machine_gpu {
     bool enabled;
     char choice[256]; /* an index or part of a name; empty for the fastest */
-    uint64_t memory;  /* 0 for all of the card's */
+    uint64_t memory;  /* 0 for all that the card can reach */
 };
 
 struct machine_config {

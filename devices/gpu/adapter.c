@@ -1,5 +1,6 @@
 #include "devices/gpu/adapter.h"
 
+#include <spirv/spirv.h>
 #include <stdlib.h>
 
 #include "devices/bytes.h"
@@ -75,8 +76,8 @@ static bool features_chain(struct gpu_adapter *adapter, bool has_1_3)
     return true;
 }
 
-/* Hidden are graphics, what cannot be saved (device addresses), and what cannot be checked
- * (sparse memory, and descriptors that are indexed freely or change after they are bound). */
+/* Hidden are graphics, and what cannot be checked: sparse memory, and descriptors that are indexed
+ * freely or change after they are bound. */
 static void features_narrow(VkPhysicalDeviceFeatures2 *all)
 {
     VkPhysicalDeviceFeatures *base = &all->features;
@@ -123,6 +124,7 @@ static void features_narrow(VkPhysicalDeviceFeatures2 *all)
         KEEP(v12, shaderSubgroupExtendedTypes),
         KEEP(v12, hostQueryReset),
         KEEP(v12, timelineSemaphore),
+        .bufferDeviceAddress = v12->bufferDeviceAddress && base->shaderInt64, /* to look them up */
         KEEP(v12, vulkanMemoryModel),
         KEEP(v12, vulkanMemoryModelDeviceScope),
         KEEP(v12, vulkanMemoryModelAvailabilityVisibilityChains),
@@ -133,6 +135,26 @@ static void features_narrow(VkPhysicalDeviceFeatures2 *all)
             VK_FALSE;
         v13->textureCompressionASTC_HDR = v13->dynamicRendering = VK_FALSE;
     }
+}
+
+void gpu_adapter_ask(const struct gpu_adapter *adapter, void *properties)
+{
+    VkPhysicalDeviceProperties2 all = {GPU_TYPE(PHYSICAL_DEVICE_PROPERTIES_2), properties, {0}};
+    adapter->vk.GetPhysicalDeviceProperties2(adapter->physical, &all);
+}
+
+/* AMD's own drivers offer cooperative matrices on cards before RDNA 3 too, and emulate them slowly.
+ * Programs know that by the driver's id, which Mesa replaces. Dot products of mixed signs came with
+ * the same cards. */
+static bool has_false_matrices(const struct gpu_adapter *adapter)
+{
+    VkPhysicalDeviceShaderIntegerDotProductProperties products = {
+        .sType = GPU_TYPE(PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES)};
+    if (adapter->driver.driverID != VK_DRIVER_ID_AMD_PROPRIETARY &&
+        adapter->driver.driverID != VK_DRIVER_ID_AMD_OPEN_SOURCE)
+        return false;
+    gpu_adapter_ask(adapter, &products);
+    return !products.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
 }
 
 static void properties_read(struct gpu_adapter *adapter, uint32_t version)
@@ -147,6 +169,10 @@ static void properties_read(struct gpu_adapter *adapter, uint32_t version)
     adapter->vk.GetPhysicalDeviceProperties2(adapter->physical, &all);
     adapter->properties = all.properties;
     adapter->properties.apiVersion = version | VK_API_VERSION_PATCH(all.properties.apiVersion);
+
+    adapter->driver.sType = GPU_TYPE(PHYSICAL_DEVICE_DRIVER_PROPERTIES);
+    gpu_adapter_ask(adapter, &adapter->driver);
+    adapter->has_false_matrices = has_false_matrices(adapter);
 
     adapter->vk.GetPhysicalDeviceMemoryProperties(adapter->physical, &adapter->memory);
     for (uint32_t i = 0; i < adapter->memory.memoryTypeCount; i++) {
@@ -174,6 +200,8 @@ static bool card_read(struct gpu_adapter *adapter, unsigned index, struct error 
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     adapter->vk.GetPhysicalDeviceFeatures2(adapter->physical, &adapter->features);
     features_narrow(&adapter->features);
+    adapter->has_addresses =
+        gpu_adapter_allows(adapter, SpvCapabilityPhysicalStorageBufferAddresses);
     properties_read(adapter, has_1_3 ? VK_API_VERSION_1_3 : VK_API_VERSION_1_2);
     return true;
 }

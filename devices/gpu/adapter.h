@@ -15,6 +15,8 @@ struct gpu_adapter {
     VkPhysicalDeviceSubgroupSizeControlProperties subgroups; /* zeroed without the extension */
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t extension_versions[VENUS_EXTENSION_COUNT]; /* 0 for those that the card lacks */
+    VkPhysicalDeviceDriverProperties driver;
+    bool has_addresses, has_false_matrices;
     unsigned window_limits;
     bool imports; /* mappable RAM is pages of our own */
 
@@ -34,6 +36,9 @@ bool gpu_adapter_has(const struct gpu_adapter *adapter, const char *extension);
 const void *gpu_adapter_features(const struct gpu_adapter *adapter, VkStructureType type);
 bool gpu_adapter_allows(const struct gpu_adapter *adapter, uint32_t spirv_capability);
 
+/* Fills in one struct that extends VkPhysicalDeviceProperties2. */
+void gpu_adapter_ask(const struct gpu_adapter *adapter, void *properties);
+
 /* All zero for formats that are not offered. */
 VkFormatProperties gpu_adapter_format(const struct gpu_adapter *adapter, VkFormat format);
 VkFormatProperties3 gpu_adapter_format3(const struct gpu_adapter *adapter, VkFormat format);
@@ -45,3 +50,10 @@ enum {
     GPU_BUFFER_TRANSFER = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT,
     GPU_IMAGE_TRANSFER = VK_IMAGE_USAGE_TRANSFER_SRC_BIT | VK_IMAGE_USAGE_TRANSFER_DST_BIT,
 };
+
+/* For the buffer that covers a whole allocation. */
+static inline VkBufferUsageFlags gpu_whole_usage(const struct gpu_adapter *adapter)
+{
+    return GPU_BUFFER_TRANSFER |
+           (adapter->has_addresses ? VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT : 0);
+}

@@ -35,6 +35,7 @@ static void allocation_free(struct gpu_allocation *allocation)
     if (device) {
         device->vk->DestroyBuffer(device->handle, allocation->whole, NULL);
         device->vk->FreeMemory(device->handle, allocation->memory, NULL);
+        allocation->budget->in_heap[allocation->heap] -= allocation->view.size;
         gpu_device_release(device);
     }
     if (!device || allocation->is_imported)
@@ -70,10 +71,11 @@ static VkResult pages_allocate(struct gpu_allocation *allocation, uint64_t neede
 static VkResult memory_allocate(struct gpu_allocation *allocation)
 {
     const struct gpu_device *device = allocation->device;
+    const struct gpu_adapter *adapter = &device->renderer->adapter;
     VkBufferCreateInfo whole = {.sType = GPU_TYPE(BUFFER_CREATE_INFO),
                                 .pNext = allocation->is_imported ? &gpu_import_buffer_info : NULL,
                                 .size = allocation->view.size,
-                                .usage = GPU_BUFFER_TRANSFER};
+                                .usage = gpu_whole_usage(adapter)};
     VkBuffer buffer;
     VkDeviceMemory memory;
     VkMemoryRequirements needs;
@@ -92,6 +94,10 @@ static VkResult memory_allocate(struct gpu_allocation *allocation)
         info.pNext = &pages;
         info.allocationSize = allocation->view.size;
     }
+    VkMemoryAllocateFlagsInfo flags = {GPU_TYPE(MEMORY_ALLOCATE_FLAGS_INFO), info.pNext,
+                                       VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, 0};
+    if (adapter->has_addresses)
+        info.pNext = &flags;
     if ((result = device->vk->AllocateMemory(device->handle, &info, NULL, &memory)))
         return result;
     allocation->memory = memory;
@@ -121,6 +127,17 @@ static VkResult memory_prepare(struct gpu_allocation *allocation)
     return gpu_chore_finish(device) ? VK_SUCCESS : VK_ERROR_DEVICE_LOST;
 }
 
+bool gpu_allocation_fits(const struct gpu_device *device, const struct gpu_budget *budget,
+                         uint32_t type, uint64_t size)
+{
+    const VkPhysicalDeviceMemoryProperties *memory = &device->renderer->adapter.memory;
+    if (type >= memory->memoryTypeCount)
+        return false;
+    uint32_t heap = memory->memoryTypes[gpu_memory_type_backing(&device->types, type)].heapIndex;
+    return gpu_range_fits(budget->used, size, budget->limit) &&
+           gpu_range_fits(budget->in_heap[heap], size, memory->memoryHeaps[heap].size);
+}
+
 VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *budget, uint32_t type,
                                uint64_t size, struct gpu_allocation **created)
 {
@@ -129,7 +146,7 @@ VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *bud
         return VK_ERROR_OUT_OF_DEVICE_MEMORY;
     type = gpu_memory_type_backing(&device->types, type);
     if (size > adapter->properties11.maxMemoryAllocationSize ||
-        size > adapter->memory.memoryHeaps[adapter->memory.memoryTypes[type].heapIndex].size)
+        !gpu_allocation_fits(device, budget, type, size))
         return VK_ERROR_OUT_OF_DEVICE_MEMORY;
     struct gpu_allocation *allocation = allocation_new(budget, size);
     if (!allocation)
@@ -137,6 +154,8 @@ VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *bud
     device->references++;
     allocation->device = device;
     allocation->type = type;
+    allocation->heap = adapter->memory.memoryTypes[type].heapIndex;
+    budget->in_heap[allocation->heap] += allocation->view.size;
     allocation->is_imported = device->types.imported >> type & 1;
     VkResult result;
     if ((result = memory_allocate(allocation)) || (result = memory_prepare(allocation)))
@@ -144,6 +163,21 @@ VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *bud
     else
         *created = allocation;
     return result;
+}
+
+VkResult gpu_allocation_create_mapped(struct gpu_device *device, struct gpu_budget *budget,
+                                      VkMemoryPropertyFlags wish, uint64_t size,
+                                      struct gpu_allocation **created)
+{
+    const VkPhysicalDeviceMemoryProperties *memory = &device->renderer->adapter.memory;
+    uint32_t mappable = gpu_types_with(memory, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT);
+    uint32_t wished = gpu_types_with(memory, wish), choices[] = {wished, ~wished};
+    for (unsigned choice = 0; choice < 2; choice++)
+        for (uint32_t type = 0; type < memory->memoryTypeCount; type++)
+            if ((mappable & choices[choice]) >> type & 1 &&
+                gpu_allocation_create(device, budget, type, size, created) == VK_SUCCESS)
+                return VK_SUCCESS;
+    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
 }
 
 void gpu_allocation_release(struct gpu_allocation *allocation)

@@ -3,9 +3,8 @@
 
 #include "devices/bytes.h"
 #include "devices/gpu/call.h"
+#include "devices/gpu/heaps.h"
 #include "devices/gpu/import.h"
-
-#define LINGERING_PATIENCE_NS UINT64_C(5000000000)
 
 static void starve(struct gpu_context *context, uint64_t size)
 {
@@ -31,22 +30,13 @@ static VkResult memory_publish(struct gpu_memory *memory)
     return added ? VK_SUCCESS : VK_ERROR_OUT_OF_HOST_MEMORY;
 }
 
-/* A program that has just ended is still giving its memory back. And Mesa destroys the blob of
- * memory that it frees through the virtqueue, which the next allocation can overtake. */
-static bool room_is_coming(const struct venus_call *call)
-{
-    const struct gpu_renderer *renderer = call->context->renderer;
-    uint64_t since = call->ring ? call->ring->blocked_since : 0;
-    return renderer->closing ||
-           (renderer->memory.lingering && (!since || uv_hrtime() - since < LINGERING_PATIENCE_NS));
-}
-
 bool venus_allocate_memory(struct venus_call *call, struct venus_allocate_memory *args)
 {
     struct gpu_renderer *renderer = call->context->renderer;
     const VkMemoryAllocateInfo *info = args->pAllocateInfo;
-    if (call->decoder.place == WIRE_RING && room_is_coming(call) &&
-        info->allocationSize > renderer->memory.limit - renderer->memory.used)
+    if (gpu_room_is_coming(call) &&
+        !gpu_allocation_fits(call->device, &renderer->memory, info->memoryTypeIndex,
+                             info->allocationSize))
         return venus_call_again(call);
     struct gpu_memory *memory = gpu_object_create(call, VK_OBJECT_TYPE_DEVICE_MEMORY, args->pMemory,
                                                   args->device, sizeof *memory);
@@ -65,8 +55,9 @@ bool venus_allocate_memory(struct venus_call *call, struct venus_allocate_memory
 static VkResult buffer_make(struct venus_call *call, const VkBufferCreateInfo *asked,
                             VkBuffer *handle, VkMemoryRequirements *requirements)
 {
-    /* Vulkan 1.0's. The decoder does not check these flags, as vk.xml leaves them to prose. */
-    const VkBufferUsageFlags usages = 2 * VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT - 1;
+    /* The decoder does not check these flags, as vk.xml leaves them to prose. */
+    const VkBufferUsageFlags usages =
+        (2 * VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT - 1) | gpu_whole_usage(call->adapter);
     VkBufferCreateInfo info = {
         .sType = asked->sType, .size = asked->size, .usage = asked->usage | GPU_BUFFER_TRANSFER};
     if (!info.size || asked->flags || info.usage & ~usages)

@@ -211,6 +211,7 @@ bool venus_cmd_execute_commands(struct venus_call *call, struct venus_cmd_execut
         GPU_EACH (struct gpu_use, use, &secondary->uses)
             if (!gpu_recording_use(call, use->object))
                 return false;
+        primary->reach |= secondary->reach;
         call->vk->CmdExecuteCommands(primary->object.handle, 1,
                                      &(VkCommandBuffer){secondary->object.handle});
     }

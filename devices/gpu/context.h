@@ -32,6 +32,7 @@ static inline bool gpu_range_fits(uint64_t offset, uint64_t size, uint64_t limit
 struct gpu_budget {
     _Atomic uint64_t used;
     uint64_t limit;
+    _Atomic uint64_t in_heap[VK_MAX_MEMORY_HEAPS];
     atomic_uint lingering; /* allocations that the guest has freed, and that a blob still holds */
 };
 
@@ -60,8 +61,9 @@ struct gpu_allocation {
     struct gpu_blob view;
     struct gpu_device *device;
     VkDeviceMemory memory;
-    VkBuffer whole;   /* for filling and copying */
-    uint32_t type;    /* which may be a substitute for the one asked for */
+    VkBuffer whole; /* for filling and copying */
+    uint32_t type;  /* which may be a substitute for the one asked for */
+    uint32_t heap;
     bool is_imported; /* the view shows pages of our own */
     bool is_freed;
 };

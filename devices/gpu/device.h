@@ -8,6 +8,14 @@
 #include "devices/gpu/context.h"
 #include "devices/gpu/memory_types.h"
 
+/* See address_table.h. Each pointer is NULL until it is needed. */
+struct gpu_addresses {
+    struct gpu_memory **owners; /* by slot */
+    uint32_t last_slot;
+    struct gpu_allocation *table;
+    uint64_t busy; /* the last submission that reads the table */
+};
+
 struct gpu_device {
     atomic_uint references;
     struct gpu_renderer *renderer;
@@ -26,6 +34,7 @@ struct gpu_device {
     bool lost;
     struct wire_bytes held; /* vkQueueSubmit commands, from one that waits for the guest */
     struct gpu_object *guest_queue;
+    struct gpu_addresses addresses;
 };
 
 VkResult gpu_device_create(struct gpu_renderer *renderer, struct gpu_device **created);
@@ -46,3 +55,12 @@ bool gpu_chore_finish(struct gpu_device *device); /* also waits; false if the de
 /* Zeroed, in whole pages, and mapped if the type allows. */
 VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *budget, uint32_t type,
                                uint64_t size, struct gpu_allocation **created);
+
+/* Of a type that the host can map, and that has the flags of `wish` if there is room in one. */
+VkResult gpu_allocation_create_mapped(struct gpu_device *device, struct gpu_budget *budget,
+                                      VkMemoryPropertyFlags wish, uint64_t size,
+                                      struct gpu_allocation **created);
+
+/* Whether the budget and the type's heap have the room. */
+bool gpu_allocation_fits(const struct gpu_device *device, const struct gpu_budget *budget,
+                         uint32_t type, uint64_t size);

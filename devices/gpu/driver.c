@@ -136,11 +136,11 @@ static bool instance_create(struct gpu_driver *vk, PFN_vkGetInstanceProcAddr fin
     bool complete = true;
 #define LOAD(name) complete &= (vk->name = (PFN_vk##name)find(vk->instance, "vk" #name)) != NULL;
     GPU_DRIVER_FUNCTIONS(LOAD)
-    vk->GetCooperativeMatrixProperties =
-        (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)find(
-            vk->instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
-    vk->GetMemoryHostPointerProperties = (PFN_vkGetMemoryHostPointerPropertiesEXT)find(
-        vk->instance, "vkGetMemoryHostPointerPropertiesEXT");
+#define LOAD_OPTIONAL(member, name) vk->member = (PFN_vk##name)find(vk->instance, "vk" #name)
+    LOAD_OPTIONAL(GetCooperativeMatrixProperties, GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
+    LOAD_OPTIONAL(GetFlexibleDimensions,
+                  GetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV);
+    LOAD_OPTIONAL(GetMemoryHostPointerProperties, GetMemoryHostPointerPropertiesEXT);
     return complete || error_set(error, ERR_GPU_UNAVAILABLE,
                                  "the host's Vulkan loader is older than Vulkan 1.2: update it");
 }

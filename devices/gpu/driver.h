@@ -32,7 +32,8 @@
     F(GetPhysicalDeviceImageFormatProperties2) F(GetPhysicalDeviceFormatProperties2)               \
     F(GetPhysicalDeviceMemoryProperties) F(GetPhysicalDeviceProperties)                            \
     F(GetPhysicalDeviceProperties2) F(GetPhysicalDeviceQueueFamilyProperties)                      \
-    F(GetQueryPoolResults) F(MapMemory) F(QueueSubmit)                                             \
+    F(GetPhysicalDeviceMemoryProperties2) F(GetBufferDeviceAddress) F(GetQueryPoolResults)         \
+    F(MapMemory) F(QueueSubmit)                                                                    \
     F(ResetCommandBuffer) F(ResetCommandPool) F(ResetDescriptorPool) F(ResetEvent)                 \
     F(ResetQueryPool) F(SetEvent) F(TrimCommandPool) F(UpdateDescriptorSets) F(WaitSemaphores)
 /* clang-format on */
@@ -44,6 +45,7 @@ struct gpu_driver {
     GPU_DRIVER_FUNCTIONS(DECLARE)
 #undef DECLARE
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR GetCooperativeMatrixProperties;
+    PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV GetFlexibleDimensions;
     PFN_vkGetMemoryHostPointerPropertiesEXT GetMemoryHostPointerProperties;
 
     struct gpu_cards cards;

@@ -66,12 +66,20 @@ static void extension_list(struct venus_enumerate_device_extension_properties *a
     ++*count;
 }
 
+static bool is_listed(const struct gpu_adapter *adapter, unsigned index)
+{
+    const struct venus_extension *extension = &venus_extensions[index];
+    bool is_false = adapter->has_false_matrices &&
+                    !strcmp(extension->name, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+    return adapter->extension_versions[index] && !extension->is_for_layer && !is_false;
+}
+
 bool venus_enumerate_device_extension_properties(
     struct venus_call *call, struct venus_enumerate_device_extension_properties *args)
 {
     uint32_t count = 0;
     for (unsigned i = 0; i < VENUS_EXTENSION_COUNT; i++)
-        if (call->adapter->extension_versions[i])
+        if (is_listed(call->adapter, i))
             extension_list(args, &count, venus_extensions[i].name,
                            call->adapter->extension_versions[i]);
     extension_list(args, &count, VK_KHR_EXTERNAL_SEMAPHORE_FD_EXTENSION_NAME, 1);
@@ -129,17 +137,6 @@ bool venus_get_physical_device_queue_family_properties2(
     return true;
 }
 
-bool venus_get_physical_device_memory_properties2(
-    struct venus_call *call, struct venus_get_physical_device_memory_properties2 *args)
-{
-    VkPhysicalDeviceMemoryProperties *memory = &args->pMemoryProperties->memoryProperties;
-    *memory = call->adapter->memory;
-    for (uint32_t i = 0; i < memory->memoryHeapCount; i++)
-        memory->memoryHeaps[i].size =
-            min_u64(memory->memoryHeaps[i].size, call->context->renderer->memory.limit);
-    return true;
-}
-
 bool venus_get_physical_device_format_properties2(
     struct venus_call *call, struct venus_get_physical_device_format_properties2 *args)
 {
@@ -165,14 +162,6 @@ bool venus_get_physical_device_image_format_properties2(
                               .usage = asked->usage};
     args->result = gpu_adapter_image_limits(call->adapter, &info,
                                             &args->pImageFormatProperties->imageFormatProperties);
-    return true;
-}
-
-bool venus_get_physical_device_sparse_image_format_properties2(
-    struct venus_call *call, struct venus_get_physical_device_sparse_image_format_properties2 *args)
-{
-    (void)call;
-    *args->pPropertyCount = 0;
     return true;
 }
 

@@ -67,8 +67,9 @@ bool gpu_card_suits(const struct gpu_card *card, unsigned window_limits, struct 
 static VkResult usable_find(struct gpu_device *device)
 {
     const VkPhysicalDeviceMemoryProperties *memory = &device->renderer->adapter.memory;
-    VkBufferCreateInfo info = {
-        .sType = GPU_TYPE(BUFFER_CREATE_INFO), .size = GPU_PAGE, .usage = GPU_BUFFER_TRANSFER};
+    VkBufferCreateInfo info = {.sType = GPU_TYPE(BUFFER_CREATE_INFO),
+                               .size = GPU_PAGE,
+                               .usage = gpu_whole_usage(&device->renderer->adapter)};
     VkBuffer buffer;
     VkMemoryRequirements needs;
     VkResult result = device->vk->CreateBuffer(device->handle, &info, NULL, &buffer);

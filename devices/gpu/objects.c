@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "devices/bytes.h"
-#include "devices/gpu/call.h"
+#include "devices/gpu/addresses.h"
 
 /* A guess at what a driver spends on an object. It limits a VM to two million of them. */
 enum { OBJECT_OVERHEAD = 1024 };
@@ -116,6 +116,7 @@ void gpu_object_watch(struct gpu_object **place, struct gpu_object *object)
 static void memory_free(struct gpu_memory *memory)
 {
     struct gpu_context *context = memory->object.context;
+    gpu_address_release(memory);
     uv_mutex_lock(&context->renderer->lock);
     gpu_table_remove(&context->mappable, &memory->allocation->entry);
     uv_mutex_unlock(&context->renderer->lock);
@@ -130,6 +131,7 @@ static void device_close(struct gpu_object *object)
     for (unsigned i = 0; i < GPU_MAX_DEVICES; i++)
         if (object->context->devices[i] == object->device)
             object->context->devices[i] = NULL;
+    gpu_addresses_close(object->device);
     gpu_device_release(object->device);
 }
 
@@ -174,7 +176,6 @@ static void contents_free(struct gpu_object *object)
         PLAIN(PIPELINE_LAYOUT, PipelineLayout);
         PLAIN(QUERY_POOL, QueryPool);
         PLAIN(SAMPLER, Sampler);
-        PLAIN(SHADER_MODULE, ShaderModule);
     case VK_OBJECT_TYPE_COMMAND_BUFFER: command_buffer_free((void *)object); break;
     case VK_OBJECT_TYPE_DESCRIPTOR_SET: set_free((void *)object); break;
     case VK_OBJECT_TYPE_DEVICE: device_close(object); break;

@@ -41,6 +41,7 @@ static inline void *gpu_native(const void *handle)
 struct gpu_memory {
     struct gpu_object object;
     struct gpu_allocation *allocation;
+    uint32_t address_slot; /* 0 until the guest asks for an address in it */
 };
 
 /* How buffers and images start. */
@@ -120,13 +121,21 @@ struct gpu_shader {
 struct gpu_access {
     uint32_t set, first, count;
     VkDescriptorType type;
-    bool has_samplers;
+    bool has_samplers, is_written;
+};
+
+/* What a shader can do beyond its descriptors. */
+enum {
+    GPU_USES_ADDRESSES = 1,
+    GPU_WRITES_ADDRESSES = 2,
+    GPU_WRITES_ANYWHERE = 4, /* it has a store that nothing confines */
 };
 
 struct gpu_pipeline {
     struct gpu_object object;
     const struct gpu_pipeline_layout *layout;
     bool takes_base;
+    unsigned reach;
     uint32_t access_count;
     struct gpu_access accesses[];
 };
@@ -175,6 +184,7 @@ struct gpu_command_buffer {
     struct wire_bytes uses;     /* of struct gpu_use */
     struct wire_bytes queries;  /* of struct gpu_query_step */
     uint64_t recording_cost;
+    unsigned reach; /* of all its shaders */
 
     /* While it is being recorded. */
     uint64_t number, deaths;

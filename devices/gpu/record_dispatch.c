@@ -138,6 +138,8 @@ static bool dispatch_check(struct venus_call *call, const uint32_t base[3], cons
             "the workgroups are out of range");
     for (uint32_t i = 0; good && i < pipeline->access_count; i++)
         good = access_check(call, &pipeline->accesses[i]);
+    if (good)
+        call->recording->reach |= pipeline->reach;
     return good;
 }
 

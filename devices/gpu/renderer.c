@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "devices/bytes.h"
-#include "devices/gpu/context.h"
+#include "devices/gpu/heaps.h"
 
 #define CLOSING_PATIENCE_NS 5000000000ull
 
@@ -17,7 +17,7 @@ struct gpu_renderer *gpu_renderer_create(const struct gpu_renderer_setup *setup,
         free(renderer);
         return NULL;
     }
-    renderer->memory.limit = setup->memory_limit ?: renderer->adapter.card->memory;
+    renderer->memory.limit = setup->memory_limit ?: gpu_heaps_total(&renderer->adapter);
     renderer->overhead.limit = GPU_OVERHEAD_LIMIT;
     renderer->paused = true;
     renderer->wake = setup->wake;

@@ -54,7 +54,7 @@ bool gpu_card_suits(const struct gpu_card *card, unsigned window_limits, struct 
 
 struct gpu_renderer_setup {
     const char *choice;     /* as for gpu_cards_choose() */
-    uint64_t memory_limit;  /* over all contexts, in bytes; 0 for the card's memory */
+    uint64_t memory_limit;  /* over all contexts, in bytes; 0 for all of the card's heaps */
     unsigned window_limits; /* of enum window_limit */
     /* Asks for gpu_fence_take(), and for another try of a blob that was GPU_BLOB_LATER. It comes
      * from any thread, also from within a call, and must only wake another or set a flag. */

@@ -43,17 +43,13 @@ static bool stage_fail(struct stage *stage, const char *cause)
 
 static bool stage_prepare(struct stage *stage, struct gpu_device *device)
 {
-    const VkPhysicalDeviceMemoryProperties *memory = &device->renderer->adapter.memory;
-    const VkMemoryPropertyFlags wishes[] = {VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
-                                            VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT};
     if (stage->allocation && stage->allocation->device != device) {
         gpu_allocation_release(stage->allocation);
         stage->allocation = NULL;
     }
-    for (unsigned wish = 0; wish < 2; wish++)
-        for (uint32_t i = 0; !stage->allocation && i < memory->memoryTypeCount; i++)
-            if (memory->memoryTypes[i].propertyFlags & wishes[wish])
-                gpu_allocation_create(device, &stage->budget, i, PIECE, &stage->allocation);
+    if (!stage->allocation)
+        gpu_allocation_create_mapped(device, &stage->budget, VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
+                                     PIECE, &stage->allocation);
     return stage->allocation || stage_fail(stage, "the driver is out of memory");
 }
 

@@ -90,7 +90,12 @@ static void condition_write(struct wire_bytes *script, struct gpu_object *object
 {
     const struct gpu_device *device = object->device;
     const struct gpu_query_pool *queries = (struct gpu_query_pool *)object;
+    const struct gpu_memory *memory = (struct gpu_memory *)object;
     switch (object->type) {
+    case VK_OBJECT_TYPE_DEVICE_MEMORY:
+        if (memory->address_slot)
+            WIRE_REQUEST(script, restore_address, (void *)object, memory->address_slot);
+        break;
     case VK_OBJECT_TYPE_BUFFER:
     case VK_OBJECT_TYPE_IMAGE:
         if (gpu_object_is_usable(object))

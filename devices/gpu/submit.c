@@ -57,6 +57,8 @@ static bool buffer_take(struct venus_call *call, struct gpu_command_buffer *buff
 static void buffer_mark(struct gpu_command_buffer *buffer, uint64_t serial)
 {
     buffer->object.busy = serial;
+    if (buffer->reach & GPU_USES_ADDRESSES)
+        buffer->object.device->addresses.busy = serial;
     GPU_EACH (struct gpu_use, use, &buffer->uses)
         for (struct gpu_object *object = use->object; object; object = object->backing)
             object->busy = serial;

@@ -65,9 +65,9 @@ struct wire_command {
     struct wire_struct args;
     bool (*run)(struct venus_call *call, void *args);
     enum wire_place place;
-    bool has_result;   /* the arguments start with a VkResult */
-    bool recorded;     /* into the command buffer that it names first */
-    bool takes_hollow; /* objects whose creation failed */
+    uint8_t result_size; /* the arguments start with the result */
+    bool recorded;       /* into the command buffer that it names first */
+    bool takes_hollow;   /* objects whose creation failed */
 };
 
 struct venus_extension {
@@ -75,7 +75,9 @@ struct venus_extension {
     uint32_t number;
     VkStructureType features_type;
     uint32_t features_size; /* 0 if it has no features beyond Vulkan 1.2's */
-    bool is_in_1_3;
+    VkStructureType properties_type;
+    uint32_t properties_size;
+    bool is_in_1_3, is_for_layer;
 };
 
 /* A SPIR-V capability and a feature that allows it; an offset of 0 if it needs none. */

@@ -106,8 +106,7 @@ void wire_encode_reply(struct wire_bytes *out, uint32_t number, const void *args
 {
     const struct wire_command *command = venus_commands[number];
     put32(out, number);
-    if (command->has_result)
-        put(out, args, sizeof(VkResult));
+    put(out, args, command->result_size);
     for (unsigned i = 0; i < command->args.field_count; i++)
         if (command->args.fields[i].replied)
             field_encode(out, &command->args.fields[i], args, REPLY);

@@ -135,17 +135,39 @@ static void command_try(struct input input)
     wire_bytes_free(&writer.out);
 }
 
+/* What is written must pass the checks again, as the second pass reads the first one's work. */
+static void shader_rewrite(const struct gpu_adapter *adapter, const struct gpu_spirv_source *source)
+{
+    struct wire_bytes translated = {0}, guarded = {0};
+    struct error error;
+
+    if (gpu_spirv_translate_addresses(source, 1 << 20, &translated, &error))
+        require(gpu_spirv_check(adapter, (uint32_t *)translated.bytes, translated.size, &error),
+                "a translated shader is malformed");
+    if (gpu_spirv_guard_stores(source, &(struct gpu_spirv_guards){true, true}, &guarded, &error))
+        require(!guarded.size ||
+                    gpu_spirv_check(adapter, (uint32_t *)guarded.bytes, guarded.size, &error),
+                "a guarded shader is malformed");
+    wire_bytes_free(&translated);
+    wire_bytes_free(&guarded);
+}
+
 static void shader_try(struct input input)
 {
-    static const struct gpu_adapter adapter;
+    static VkPhysicalDeviceVulkan12Features features = {
+        GPU_TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), .bufferDeviceAddress = true};
+    static const struct gpu_adapter adapter = {
+        .features = {GPU_TYPE(PHYSICAL_DEVICE_FEATURES_2), &features, {.shaderInt64 = true}}};
     static const VkSpecializationMapEntry entry = {0, 0, 4};
     static const VkSpecializationInfo constants = {1, &entry, 4, "\7\0\0"};
     uint32_t *words = memcpy(malloc(input.size + !input.size), input.bytes, input.size);
+    struct gpu_spirv_source source = {words, input.size, "main", &constants};
     struct gpu_spirv_interface interface = {0};
     struct error error;
 
-    if (gpu_spirv_check(&adapter, words, input.size, &error))
-        gpu_spirv_inspect(words, input.size, "main", &constants, &interface, &error);
+    if (gpu_spirv_check(&adapter, words, input.size, &error) &&
+        gpu_spirv_inspect(&source, &interface, &error))
+        shader_rewrite(&adapter, &source);
     wire_bytes_free(&interface.bindings);
     free(words);
 }

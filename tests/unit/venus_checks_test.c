@@ -201,8 +201,8 @@ static void shaders_must_be_sound_and_match_their_layout(void **state)
         {5, SpvOpCapability, "too short"},
         {5, 0xffff0000, "cut off"},
         {5, 0x2ffff, "unknown instruction"},
-        {6, SpvCapabilityPhysicalStorageBufferAddresses,
-         "PhysicalStorageBufferAddresses is not offered"},
+        {5, 2 << 16 | SpvOpCooperativeVectorStoreNV, "OpCooperativeVectorStoreNV is not offered"},
+        {6, SpvCapabilityAddresses, "Addresses is not offered"},
         {8, SpvAddressingModelPhysical64, "physical addresses"},
         {13, 'x', "no compute entry point"},
         {18, 1 << 20, "workgroups are too large"},
@@ -233,7 +233,8 @@ static void shaders_must_be_sound_and_match_their_layout(void **state)
         passed +=
             words[3] < 1000 &&
             gpu_spirv_check(&guest->renderer->adapter, words, scene_shader_size, &guest->error) &&
-            gpu_spirv_inspect(words, scene_shader_size, "add", NULL, &interface, &guest->error);
+            gpu_spirv_inspect(&(struct gpu_spirv_source){words, scene_shader_size, "add", NULL},
+                              &interface, &guest->error);
         wire_bytes_free(&interface.bindings);
     }
     assert_in_range(passed, 1000, 19000);

@@ -13,6 +13,9 @@ NOTICE = "/* Written by devices/gpu/protocol/generate.py. */"
 
 # Programs ask about formats that we do not know, and leave garbage in unused layouts.
 CHECKED_BY_HANDLERS = {"VkFormat", "VkImageLayout"}
+RESULT_SIZES = {"void": 0, "VkResult": 4, "VkDeviceAddress": 8}
+TAKE_HOLLOW = ("vkBind", "vkFree", "vkGetDeviceMemoryCommitment")
+FEATURES = "VkPhysicalDeviceFeatures2"
 SPECIAL_KINDS = {"VkAllocationCallbacks": "WIRE_ABSENT", "VkClearColorValue": "WIRE_COLOR"}
 
 
@@ -126,7 +129,7 @@ class Tables:
         name = snake(command.name)
         owner = f"struct venus_{name}"
         fields = self.fields(command.name, owner, command.members, True)
-        takes_hollow = destroys(command) or command.name.startswith(("vkBind", "vkFree"))
+        takes_hollow = destroys(command) or command.name.startswith(TAKE_HOLLOW)
         if destroys(command):
             victim = command.members[-2].name
             body = f"venus_call_destroy(call, (({owner} *)args)->{victim})"
@@ -136,7 +139,7 @@ class Tables:
             f"static bool run_{name}(struct venus_call *call, void *args) {{ return {body}; }}",
             f"static const struct wire_command command_{name} = {{.number = {number}, "
             f".args = {{{fields}}}, .run = run_{name}, .place = WIRE_{place.upper()}, "
-            f".has_result = {int(command.result != 'void')}, "
+            f".result_size = {RESULT_SIZES[command.result]}, "
             f".recorded = {int(command.name.startswith('vkCmd'))}, "
             f".takes_hollow = {int(takes_hollow)}}};",
         ]
@@ -154,9 +157,7 @@ def declarations(registry: Registry, commands: list[tuple[Command, int, str]]) -
             lines.append(f"#define {constant} ((VkStructureType){struct.stype})")
     for command, number, _ in commands:
         name = snake(command.name)
-        if command.result not in ("void", "VkResult"):
-            raise ValueError(f"the codec cannot return the {command.result} of {command.name}")
-        result = "VkResult result; " if command.result != "void" else ""
+        result = f"{command.result} result; " if command.result != "void" else ""
         members = " ".join(f"{m.declaration};" for m in command.members)
         lines.append(f"enum {{ venus_{name}_number = {number} }};")
         lines.append(f"struct venus_{name} {{ {result}{members} }};")
@@ -167,21 +168,23 @@ def declarations(registry: Registry, commands: list[tuple[Command, int, str]]) -
     return lines
 
 
-def extension_table(registry: Registry) -> list[str]:
+def extension_table(registry: Registry, for_layer: list[str]) -> list[str]:
     lines = ["const struct venus_extension venus_extensions[] = {"]
     for extension in registry.extensions:
-        struct = registry.features(extension)
-        features = f"{struct.stype}, sizeof({struct.name})" if struct else "0, 0"
-        promoted = int(extension.get("promotedto") == "VK_VERSION_1_3")
-        row = f'"{name_of(extension)}", {extension.get("number")}, {features}, {promoted}'
-        lines.append(f"    {{{row}}},")
+        row = [f'"{name_of(extension)}"', extension.get("number", "")]
+        for base in FEATURES, "VkPhysicalDeviceProperties2":
+            struct = registry.extender(extension, base)
+            row.append(f"{struct.stype}, sizeof({struct.name})" if struct else "0, 0")
+        row.append(str(int(extension.get("promotedto") == "VK_VERSION_1_3")))
+        row.append(str(int(name_of(extension) in for_layer)))
+        lines.append(f"    {{{', '.join(row)}}},")
     return [*lines, "};"]
 
 
 def capability_table(registry: Registry) -> list[str]:
     """Each way in which a SPIR-V capability can come to be allowed."""
     structs = [registry.struct(f"VkPhysicalDeviceVulkan{v}Features") for v in (11, 12, 13)]
-    structs += filter(None, map(registry.features, registry.extensions))
+    structs += filter(None, (registry.extender(e, FEATURES) for e in registry.extensions))
     places = defaultdict(list, {"": ["0, 0"]})
     for struct in structs:
         for member in struct.members:
@@ -211,7 +214,8 @@ def texel_table(registry: Registry) -> list[str]:
 def main(vulkan: Path, folder: Path) -> None:
     offer = tomllib.loads((HERE / "offer.toml").read_text(encoding="utf-8"))
     additions = [HERE / "transport.xml", HERE / "newer.xml"]
-    registry = Registry(vulkan, additions, offer.pop("extensions"), offer.pop("refused"))
+    for_layer = offer.pop("layer_extensions")
+    registry = Registry(vulkan, additions, offer.pop("extensions") + for_layer, offer.pop("refused"))
     commands = [
         (registry.command(name), number, place)
         for place, numbers in offer.items()
@@ -223,7 +227,7 @@ def main(vulkan: Path, folder: Path) -> None:
     source = ["#include <spirv/spirv.h>", '#include "devices/gpu/call.h"', *tables.lines]
     source.append("const struct wire_command *const venus_commands[VENUS_COMMAND_LIMIT] = {")
     source += [f"    [{number}] = &command_{snake(c.name)}," for c, number, _ in commands]
-    source += ["};", *extension_table(registry), *capability_table(registry)]
+    source += ["};", *extension_table(registry, for_layer), *capability_table(registry)]
     source += texel_table(registry)
     folder.mkdir(parents=True, exist_ok=True)
     for name, lines in ("c", source), ("h", declarations(registry, commands)):

@@ -144,6 +144,3 @@ class Registry:
             return None
         structs = (self.structs.get(name) for name in self.type_names(self.required(extension)))
         return next((s for s in structs if s and base in s.extends), None)
-
-    def features(self, extension: Element) -> Struct | None:
-        return self.extender(extension, "VkPhysicalDeviceFeatures2")

@@ -97,5 +97,10 @@
       <param><type>VkQueryPool</type> <name>queryPool</name></param>
       <param><type>uint32_t</type> <name>query</name></param>
     </command>
+    <command>
+      <proto><type>void</type> <name>vkRestoreAddressBERTH</name></proto>
+      <param><type>VkDeviceMemory</type> <name>memory</name></param>
+      <param><type>uint32_t</type> <name>slot</name></param>
+    </command>
   </commands>
 </registry>
