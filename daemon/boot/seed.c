@@ -237,24 +237,31 @@ static bool installed_get(const struct service *service, const char *name, struc
 }
 
 bool seed_write(const struct service *service, const char *path, const char *name, const char *id,
-                json_t *settings, struct error *error)
+                json_t *settings, bool has_gpu, struct error *error)
 {
-    enum { AGENT, UNIT, META, USER, VENDOR, COUNT };
-    static const char *const names[COUNT] = {"berth-agent", "berth-agent.service", "meta-data",
-                                             "user-data", "vendor-data"};
+    enum { AGENT, UNIT, LAYER_MANIFEST, LAYER, META, USER, VENDOR, COUNT };
+    static const char *const sources[COUNT] = {
+        "debian/usr/local/sbin/berth-agent",
+        "debian/etc/systemd/system/berth-agent.service",
+        "debian/usr/local/share/vulkan/implicit_layer.d/berth-layer.json",
+        "debian/usr/local/lib/berth-layer.so",
+        "meta-data",
+        "user-data",
+        "seed/vendor-data"};
     struct bytes contents[COUNT] = {0};
-    bool ok =
-        installed_get(service, "debian/usr/local/sbin/berth-agent", &contents[AGENT], error) &&
-        installed_get(service, "debian/etc/systemd/system/berth-agent.service", &contents[UNIT],
-                      error) &&
-        installed_get(service, "seed/vendor-data", &contents[VENDOR], error) &&
-        meta_data_get(name, id, settings, &contents[META], error) &&
-        user_data_get(settings, &contents[USER], error);
     struct iso_file files[COUNT];
-    for (unsigned i = 0; i < COUNT; i++)
-        files[i] = (struct iso_file){names[i], contents[i].data, contents[i].size};
+    unsigned count = 0;
+    bool ok = meta_data_get(name, id, settings, &contents[META], error) &&
+              user_data_get(settings, &contents[USER], error);
+    for (unsigned i = 0; ok && i < COUNT; i++) {
+        if (!has_gpu && (i == LAYER_MANIFEST || i == LAYER))
+            continue;
+        ok = contents[i].data || installed_get(service, sources[i], &contents[i], error);
+        files[count++] =
+            (struct iso_file){path_leaf(sources[i]), contents[i].data, contents[i].size};
+    }
     size_t size;
-    uint8_t *image = ok ? iso_create("CIDATA", files, COUNT, &size) : NULL;
+    uint8_t *image = ok ? iso_create("CIDATA", files, count, &size) : NULL;
     ok = ok && (image || error_set(error, ERR_OUT_OF_MEMORY, "out of memory")) &&
          file_replace(path, image, size, error);
     free(image);

@@ -21,4 +21,4 @@ bool seed_find_reader(const struct ext *root, bool *is_found, struct error *erro
 bool seed_is_wanted(json_t *settings, bool boots_from_disk);
 
 bool seed_write(const struct service *service, const char *path, const char *name, const char *id,
-                json_t *settings, struct error *error);
+                json_t *settings, bool has_gpu, struct error *error);

@@ -125,7 +125,7 @@ static bool seed_add(struct launch *launch, struct error *error)
     json_t *options = json_pack("{ss sb sb sb}", "controller", is_linux ? "scsi" : "sata", "cache",
                                 true, "cdrom", true, "readonly", true);
     bool ok = (launch->restore || seed_write(vm->service, path.text, vm->name, config->uuid,
-                                             launch->settings, error)) &&
+                                             launch->settings, config->gpu.enabled, error)) &&
               chain_open_alone(chain, &source, error);
     drive_configure(&config->disks[config->disk_count - 1], chain, options);
     json_decref(options);

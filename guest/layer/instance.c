@@ -1,0 +1,119 @@
+/* The layer's place in the loader's chain of calls. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "guest/layer/layer.h"
+
+#define MATRIX_SHAPES "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV"
+
+static struct entry *instances;
+
+struct instance *instance_of(const void *instance_or_physical_device)
+{
+    return entry_find(&instances, dispatch_key(instance_or_physical_device));
+}
+
+/* A program that asks for Vulkan 1.0 has the later queries only by their extension's names. */
+static PFN_vkVoidFunction next_function(const struct instance *instance, const char *name,
+                                        const char *older_name)
+{
+    return instance->GetInstanceProcAddr(instance->handle, older_name)
+               ?: instance->GetInstanceProcAddr(instance->handle, name);
+}
+
+/* wgpu passes over a device that cannot draw, even to compute. Programs that would draw must go on
+ * passing it over, so only wgpu is told that it can. */
+static bool wants_graphics_bit(const VkApplicationInfo *program)
+{
+    return program && program->pEngineName && strcmp(program->pEngineName, "wgpu-hal") == 0;
+}
+
+VkResult layer_CreateInstance(const VkInstanceCreateInfo *info,
+                              const VkAllocationCallbacks *allocator, VkInstance *handle)
+{
+    VkLayerInstanceCreateInfo *link = (VkLayerInstanceCreateInfo *)info->pNext;
+    while (link && (link->sType != VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO ||
+                    link->function != VK_LAYER_LINK_INFO))
+        link = (VkLayerInstanceCreateInfo *)link->pNext;
+    struct instance *instance = link ? calloc(1, sizeof *instance) : NULL;
+    if (!instance)
+        return VK_ERROR_INITIALIZATION_FAILED;
+    instance->GetInstanceProcAddr = link->u.pLayerInfo->pfnNextGetInstanceProcAddr;
+    instance->GetPhysicalDeviceProcAddr = link->u.pLayerInfo->pfnNextGetPhysicalDeviceProcAddr;
+    link->u.pLayerInfo = link->u.pLayerInfo->pNext;
+    PFN_vkCreateInstance create =
+        (PFN_vkCreateInstance)instance->GetInstanceProcAddr(NULL, "vkCreateInstance");
+    VkResult result = create(info, allocator, handle);
+    if (result != VK_SUCCESS) {
+        free(instance);
+        return result;
+    }
+    instance->handle = *handle;
+    instance->wants_graphics_bit = wants_graphics_bit(info->pApplicationInfo);
+#define LOAD(name)                                                                                 \
+    instance->name = (PFN_vk##name)next_function(instance, "vk" #name, "vk" #name "KHR");
+    INSTANCE_HOOKS(LOAD)
+    LOAD(GetPhysicalDeviceSparseImageFormatProperties2)
+    entry_add(&instances, &instance->entry, dispatch_key(*handle));
+    return VK_SUCCESS;
+}
+
+void layer_DestroyInstance(VkInstance handle, const VkAllocationCallbacks *allocator)
+{
+    if (!handle)
+        return;
+    struct instance *instance = instance_of(handle);
+    entry_remove(&instances, &instance->entry);
+    instance->DestroyInstance(handle, allocator);
+    cards_forget(instance);
+    free(instance);
+}
+
+static bool is_named(const char *name, const char *ours)
+{
+    size_t length = strlen(ours);
+    return strncmp(name, ours, length) == 0 && (!name[length] || !strcmp(name + length, "KHR"));
+}
+
+/* Only a loader that is older than the extension asks here. */
+static PFN_vkVoidFunction layer_GetPhysicalDeviceProcAddr(VkInstance handle, const char *name)
+{
+    const struct instance *instance = instance_of(handle);
+    if (strcmp(name, MATRIX_SHAPES) == 0)
+        return (PFN_vkVoidFunction)
+            layer_GetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV;
+    return instance->GetPhysicalDeviceProcAddr ? instance->GetPhysicalDeviceProcAddr(handle, name)
+                                               : NULL;
+}
+
+static PFN_vkVoidFunction layer_GetInstanceProcAddr(VkInstance handle, const char *name)
+{
+#define HOOK(hook)                                                                                 \
+    if (is_named(name, "vk" #hook))                                                                \
+        return (PFN_vkVoidFunction)layer_##hook;
+    HOOK(GetInstanceProcAddr)
+    HOOK(CreateInstance)
+    HOOK(CreateDevice)
+    HOOK(GetDeviceProcAddr)
+    HOOK(GetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV)
+    if (strcmp(name, "vk_layerGetPhysicalDeviceProcAddr") == 0)
+        return (PFN_vkVoidFunction)layer_GetPhysicalDeviceProcAddr;
+    PFN_vkVoidFunction next =
+        handle ? instance_of(handle)->GetInstanceProcAddr(handle, name) : NULL;
+    if (next) {
+        INSTANCE_HOOKS(HOOK)
+    }
+    return next;
+}
+
+__attribute__((visibility("default"))) VkResult
+vkNegotiateLoaderLayerInterfaceVersion(VkNegotiateLayerInterface *interface)
+{
+    if (interface->loaderLayerInterfaceVersion < 2)
+        return VK_ERROR_INITIALIZATION_FAILED;
+    interface->loaderLayerInterfaceVersion = 2;
+    interface->pfnGetInstanceProcAddr = layer_GetInstanceProcAddr;
+    interface->pfnGetDeviceProcAddr = layer_GetDeviceProcAddr;
+    interface->pfnGetPhysicalDeviceProcAddr = layer_GetPhysicalDeviceProcAddr;
+    return VK_SUCCESS;
+}

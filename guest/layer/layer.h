@@ -1,0 +1,81 @@
+/* Berth's Vulkan layer, which runs in a guest above Mesa's Venus driver. It adds what Venus does
+ * not carry, from facts that the renderer sends (common/gpu_facts.h). Other drivers, and Venus on
+ * other hosts, have no facts, and so stay as they are. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vk_layer.h>
+
+#include "common/gpu_facts.h"
+
+/* clang-format off */
+#define INSTANCE_HOOKS(F)                                                                          \
+    F(DestroyInstance) F(EnumerateDeviceExtensionProperties) F(GetPhysicalDeviceFeatures2)         \
+    F(GetPhysicalDeviceMemoryProperties2) F(GetPhysicalDeviceProperties)                           \
+    F(GetPhysicalDeviceProperties2) F(GetPhysicalDeviceQueueFamilyProperties)                      \
+    F(GetPhysicalDeviceQueueFamilyProperties2)                                                     \
+    F(GetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV)
+/* clang-format on */
+
+#define DECLARE_HOOK(name) __typeof__(*(PFN_vk##name)0) layer_##name;
+INSTANCE_HOOKS(DECLARE_HOOK)
+DECLARE_HOOK(CreateInstance)
+DECLARE_HOOK(CreateDevice)
+DECLARE_HOOK(GetDeviceProcAddr)
+
+/* What the layer keeps for an instance, a physical device or a device starts with this. */
+struct entry {
+    struct entry *next;
+    const void *key;
+};
+
+void entry_add(struct entry **list, struct entry *entry, const void *key);
+void *entry_find(struct entry *const *list, const void *key);
+void entry_remove(struct entry **list, const struct entry *entry);
+
+/* The loader starts each handle with a pointer that an instance shares with its physical devices.
+ */
+static inline const void *dispatch_key(const void *handle)
+{
+    return *(const void *const *)handle;
+}
+
+struct instance {
+    struct entry entry;
+    VkInstance handle;
+    struct entry *cards;
+    bool wants_graphics_bit;
+
+    /* Those of the next layer, or of the driver. */
+    PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
+    PFN_GetPhysicalDeviceProcAddr GetPhysicalDeviceProcAddr;
+    PFN_vkGetPhysicalDeviceSparseImageFormatProperties2
+        GetPhysicalDeviceSparseImageFormatProperties2;
+#define DECLARE_NEXT(name) PFN_vk##name name;
+    INSTANCE_HOOKS(DECLARE_NEXT)
+};
+
+struct instance *instance_of(const void *instance_or_physical_device);
+
+/* Facts end with one of the kind GPU_FACT_END, and NULL has none. */
+
+/* Those that do not change. They last as long as the instance. */
+const struct gpu_fact *card_facts(VkPhysicalDevice physical);
+void cards_forget(struct instance *instance);
+
+struct gpu_fact *facts_ask(VkPhysicalDevice physical, enum gpu_question question); /* for free() */
+
+/* The first of that kind from `facts` on, or NULL. */
+const struct gpu_fact *fact_find(const struct gpu_fact *facts, uint32_t kind);
+
+static inline const struct gpu_fact *fact_after(const struct gpu_fact *fact)
+{
+    return (const struct gpu_fact *)((const char *)(fact + 1) + fact->size);
+}
+
+#define EACH_FACT(fact, facts, kind)                                                               \
+    for (const struct gpu_fact *(fact) = fact_find(facts, kind); (fact);                           \
+         (fact) = fact_find(fact_after(fact), kind))
