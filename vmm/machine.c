@@ -74,6 +74,7 @@ json_t *machine_counters(struct machine *machine)
         counter_add(counters, "gpu_contexts", usage.contexts);
         counter_add(counters, "gpu_memory", usage.memory);
         counter_add(counters, "gpu_memory_limit", usage.memory_limit);
+        counter_add(counters, "gpu_repeated_recordings", usage.repeated_recordings);
     }
     return counters;
 }

@@ -77,12 +77,12 @@ bool venus_call_step(struct venus_call *call, const uint8_t *bytes, size_t size,
     void *args = wire_decode(decoder);
     if (!call->ring)
         decoder->flags = 0;
-    *done = decoder->at - bytes;
-    bool good = args && decoder->command->run(call, args) &&
-                gpu_need(call, !call->device || !call->device->lost, GPU_LOST_MESSAGE) &&
-                (!call->recording ||
-                 gpu_recording_append(call, &call->recording->commands, bytes, *done)) &&
-                (!(decoder->flags & WIRE_WANTS_REPLY) || reply_write(call, args));
+    bool good = args && decoder->command->run(call, args);
+    *done = decoder->at - bytes; /* a handler may have taken the commands that follow too */
+    good = good && gpu_need(call, !call->device || !call->device->lost, GPU_LOST_MESSAGE) &&
+           (!call->recording ||
+            gpu_recording_append(call, &call->recording->commands, bytes, *done)) &&
+           (!(decoder->flags & WIRE_WANTS_REPLY) || reply_write(call, args));
     if (!good && decoder->command)
         error_prefix(&decoder->error, "%s", decoder->command->args.name);
     return good;

@@ -1,5 +1,8 @@
 /* Command pools and the life of command buffers. Each keeps the guest's commands, to be saved, and
- * the objects that they use, so that a submission can be checked. */
+ * the objects that they use, so that a submission can be checked.
+ *
+ * LLMs record the same commands again for each token. So a reset keeps the driver's recording, and
+ * one that repeats it costs only a comparison. */
 #include <string.h>
 
 #include "devices/gpu/call.h"
@@ -17,6 +20,7 @@ bool venus_create_command_pool(struct venus_call *call, struct venus_create_comm
     VkCommandPool handle;
     pool->flags = info.flags &=
         VK_COMMAND_POOL_CREATE_TRANSIENT_BIT | VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT;
+    info.flags |= VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT;
     info.queueFamilyIndex = call->adapter->family;
     args->result = call->vk->CreateCommandPool(call->device->handle, &info, NULL, &handle);
     pool->object.handle = handle;
@@ -93,54 +97,86 @@ bool gpu_command_buffer_is_valid(const struct gpu_command_buffer *buffer)
     return true;
 }
 
-static void buffer_empty(struct gpu_command_buffer *buffer)
+/* Also in the driver. */
+static bool buffer_empty(struct venus_call *call, struct gpu_command_buffer *buffer,
+                         VkCommandBufferResetFlags flags)
 {
-    gpu_device_wait(buffer->object.device, buffer->object.busy, UINT64_MAX);
-    buffer->object.device->deaths++;
+    bool is_empty = buffer->state == GPU_EMPTY && !flags;
     gpu_command_buffer_forget(buffer);
-}
-
-bool venus_reset_command_pool(struct venus_call *call, struct venus_reset_command_pool *args)
-{
-    struct gpu_object *pool = gpu_object_of(args->commandPool);
-    for (struct gpu_object *child = pool->children; child; child = child->next)
-        if (!child->hollow)
-            buffer_empty((struct gpu_command_buffer *)child);
-    args->result = call->vk->ResetCommandPool(call->device->handle, pool->handle, args->flags);
-    return true;
+    return gpu_need(call, is_empty || !call->vk->ResetCommandBuffer(buffer->object.handle, flags),
+                    "the driver is out of memory");
 }
 
 static bool buffer_reset(struct venus_call *call, struct gpu_command_buffer *buffer,
                          VkCommandBufferResetFlags flags)
 {
+    gpu_device_wait(call->device, buffer->object.busy, UINT64_MAX);
+    call->device->deaths++;
+    if (flags || buffer->state < GPU_EXECUTABLE || buffer->has_secondaries ||
+        buffer->level == VK_COMMAND_BUFFER_LEVEL_SECONDARY)
+        return buffer_empty(call, buffer, flags);
+    buffer->state = GPU_KEPT;
+    return true;
+}
+
+bool venus_reset_command_pool(struct venus_call *call, struct venus_reset_command_pool *args)
+{
+    struct gpu_object *pool = gpu_object_of(args->commandPool);
+    bool releases = args->flags & VK_COMMAND_POOL_RESET_RELEASE_RESOURCES_BIT;
+    for (struct gpu_object *child = pool->children; child; child = child->next)
+        if (!child->hollow &&
+            !buffer_reset(call, (struct gpu_command_buffer *)child,
+                          releases ? VK_COMMAND_BUFFER_RESET_RELEASE_RESOURCES_BIT : 0))
+            return false;
+    if (releases)
+        args->result = call->vk->ResetCommandPool(call->device->handle, pool->handle, args->flags);
+    return true;
+}
+
+static bool need_resettable(struct venus_call *call, const struct gpu_command_buffer *buffer)
+{
     const struct gpu_pool *pool = (struct gpu_pool *)buffer->object.parent;
-    if (!gpu_need(call, pool->flags & VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
-                  "its pool does not let it be reset"))
-        return false;
-    buffer_empty(buffer);
-    return gpu_need(call, call->vk->ResetCommandBuffer(buffer->object.handle, flags) == VK_SUCCESS,
-                    "the driver is out of memory");
+    return gpu_need(call, pool->flags & VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                    "its pool does not let it be reset");
 }
 
 bool venus_reset_command_buffer(struct venus_call *call, struct venus_reset_command_buffer *args)
 {
-    return buffer_reset(call, (void *)args->commandBuffer, args->flags);
+    struct gpu_command_buffer *buffer = (void *)args->commandBuffer;
+    return need_resettable(call, buffer) && buffer_reset(call, buffer, args->flags);
+}
+
+/* Whether the stream goes on with all of the kept recording, from its beginning to its end. */
+static bool is_repeated(const struct venus_call *call, const struct gpu_command_buffer *buffer)
+{
+    const struct wire_bytes *kept = &buffer->commands;
+    return buffer->state == GPU_KEPT && kept->size <= (size_t)(call->decoder.end - call->start) &&
+           !memcmp(call->start, kept->bytes, kept->size) && gpu_command_buffer_is_valid(buffer);
 }
 
 bool venus_begin_command_buffer(struct venus_call *call, struct venus_begin_command_buffer *args)
 {
     struct gpu_command_buffer *buffer = (void *)args->commandBuffer;
+    if (buffer->state != GPU_EMPTY && buffer->state != GPU_KEPT &&
+        (!need_resettable(call, buffer) || !buffer_reset(call, buffer, 0)))
+        return false;
+    if (is_repeated(call, buffer)) {
+        call->decoder.at = call->start + buffer->commands.size;
+        call->context->renderer->repeated_recordings++;
+        buffer->state = GPU_EXECUTABLE;
+        return true;
+    }
+    if (!buffer_empty(call, buffer, 0))
+        return false;
+    buffer->state = GPU_RECORDING;
+    buffer->flags = args->pBeginInfo->flags;
+    buffer->number = ++call->context->recordings;
+    call->recording = buffer;
     VkCommandBufferInheritanceInfo nothing = {.sType = GPU_TYPE(COMMAND_BUFFER_INHERITANCE_INFO)};
     VkCommandBufferBeginInfo info = {
         .sType = GPU_TYPE(COMMAND_BUFFER_BEGIN_INFO),
-        .flags = args->pBeginInfo->flags & ~VK_COMMAND_BUFFER_USAGE_RENDER_PASS_CONTINUE_BIT,
+        .flags = buffer->flags & VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT,
         .pInheritanceInfo = buffer->level == VK_COMMAND_BUFFER_LEVEL_SECONDARY ? &nothing : NULL};
-    if (buffer->state != GPU_EMPTY && !buffer_reset(call, buffer, 0))
-        return false;
-    buffer->state = GPU_RECORDING;
-    buffer->flags = info.flags;
-    buffer->number = ++call->context->recordings;
-    call->recording = buffer;
     return gpu_need(call, call->vk->BeginCommandBuffer(buffer->object.handle, &info) == VK_SUCCESS,
                     "the driver is out of memory");
 }
@@ -215,6 +251,7 @@ bool venus_cmd_execute_commands(struct venus_call *call, struct venus_cmd_execut
         call->vk->CmdExecuteCommands(primary->object.handle, 1,
                                      &(VkCommandBuffer){secondary->object.handle});
     }
+    primary->has_secondaries = true;
     primary->pipeline = NULL;
     memset(primary->bound, 0, sizeof primary->bound);
     return true;

@@ -43,6 +43,7 @@ struct gpu_renderer {
     struct gpu_budget memory, overhead;
     atomic_bool paused;
     atomic_uint rings, closing, complaints;
+    _Atomic uint64_t repeated_recordings;
 
     uv_mutex_t lock;
     uv_cond_t closed;

@@ -70,14 +70,20 @@ static void batch_flush(struct batch *batch)
     batch->count = 0;
 }
 
+/* Writing what is there already spoils no command buffer, so that its recording can repeat. */
 static void descriptor_store(struct batch *batch, const struct cursor *at,
                              struct gpu_descriptor from)
 {
     const struct gpu_binding *binding = at->binding;
     struct gpu_descriptor *to = &at->set->descriptors[binding->first + at->element];
+    if (!takes_sampler(binding->type, binding->has_samplers))
+        from.sampler = NULL;
+    if (!memcmp(to, &from, sizeof from))
+        return;
+    gpu_device_wait(at->set->object.device, at->set->object.busy, UINT64_MAX);
+    at->set->object.generation++;
     gpu_object_watch(&to->resource, from.resource);
-    gpu_object_watch(&to->sampler,
-                     takes_sampler(binding->type, binding->has_samplers) ? from.sampler : NULL);
+    gpu_object_watch(&to->sampler, from.sampler);
     to->offset = from.offset;
     to->range = from.range;
     if (!gpu_descriptor_is_usable(to, binding->type, binding->has_samplers) ||
@@ -106,12 +112,6 @@ static bool cursor_settle(struct venus_call *call, struct cursor *at, VkDescript
         at->element -= at->binding->count;
     return gpu_need(call, at->binding < end && at->binding->type == type,
                     "the set has no such descriptor of that type");
-}
-
-static void set_change(struct gpu_set *set)
-{
-    gpu_device_wait(set->object.device, set->object.busy, UINT64_MAX);
-    set->object.generation++;
 }
 
 static bool buffer_read(struct venus_call *call, const VkDescriptorBufferInfo *info,
@@ -171,7 +171,6 @@ static bool write_apply(struct batch *batch, const VkWriteDescriptorSet *write)
         return true;
     if (!cursor_start(batch->call, &at, write->dstSet, write->dstBinding, write->dstArrayElement))
         return false;
-    set_change(at.set);
     for (uint32_t i = 0; i < write->descriptorCount; i++, at.element++) {
         struct gpu_descriptor descriptor = {0};
         if (!cursor_settle(batch->call, &at, write->descriptorType) ||
@@ -190,7 +189,6 @@ static bool copy_apply(struct batch *batch, const VkCopyDescriptorSet *copy)
         !cursor_start(call, &to, copy->dstSet, copy->dstBinding, copy->dstArrayElement))
         return false;
     VkDescriptorType type = from.binding->type;
-    set_change(to.set);
     for (uint32_t i = 0; i < copy->descriptorCount; i++, from.element++, to.element++) {
         if (!cursor_settle(call, &from, type) || !cursor_settle(call, &to, type))
             return false;

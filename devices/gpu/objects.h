@@ -177,7 +177,8 @@ struct gpu_query_step {
 
 struct gpu_command_buffer {
     struct gpu_object object;
-    enum { GPU_EMPTY, GPU_RECORDING, GPU_EXECUTABLE, GPU_SPENT } state;
+    /* A kept one is empty to the guest, but the driver still has its last recording. */
+    enum { GPU_EMPTY, GPU_RECORDING, GPU_EXECUTABLE, GPU_SPENT, GPU_KEPT } state;
     VkCommandBufferLevel level;
     VkCommandBufferUsageFlags flags;
     struct wire_bytes commands; /* as the guest sent them */
@@ -185,6 +186,7 @@ struct gpu_command_buffer {
     struct wire_bytes queries;  /* of struct gpu_query_step */
     uint64_t recording_cost;
     unsigned reach; /* of all its shaders */
+    bool has_secondaries;
 
     /* While it is being recorded. */
     uint64_t number, deaths;

@@ -104,7 +104,7 @@ struct gpu_usage gpu_renderer_usage(struct gpu_renderer *renderer)
 {
     uv_mutex_lock(&renderer->lock);
     struct gpu_usage usage = {renderer->memory.used, renderer->memory.limit,
-                              renderer->contexts.count};
+                              renderer->contexts.count, renderer->repeated_recordings};
     uv_mutex_unlock(&renderer->lock);
     return usage;
 }

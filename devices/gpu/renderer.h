@@ -74,6 +74,7 @@ void gpu_renderer_capset(const struct gpu_renderer *renderer, uint8_t capset[GPU
 struct gpu_usage {
     uint64_t memory, memory_limit;
     unsigned contexts;
+    uint64_t repeated_recordings; /* those that the driver had already */
 };
 
 struct gpu_usage gpu_renderer_usage(struct gpu_renderer *renderer);

@@ -139,7 +139,8 @@ static void recording_write(struct wire_bytes *script, const struct gpu_object *
 {
     const struct gpu_command_buffer *buffer = (const struct gpu_command_buffer *)object;
     if (object->type == VK_OBJECT_TYPE_COMMAND_BUFFER && !object->hollow &&
-        buffer->level == level && buffer->state != GPU_SPENT && gpu_command_buffer_is_valid(buffer))
+        buffer->level == level && buffer->state <= GPU_EXECUTABLE &&
+        gpu_command_buffer_is_valid(buffer))
         wire_bytes_add(script, buffer->commands.bytes, buffer->commands.size);
 }
 

@@ -86,23 +86,24 @@ static bool stream_fetch(struct venus_call *call, const VkCommandStreamDescripti
     uv_mutex_lock(&call->context->renderer->lock);
     const struct gpu_allocation *shared =
         gpu_blob_shared(call->context, stream->resourceId, stream->offset, stream->size);
-    copy->size = 0;
-    if (shared && stream->size <= MAX_STREAMS_SIZE)
+    size_t size = copy->size + stream->size;
+    if (shared && size <= MAX_STREAMS_SIZE)
         wire_bytes_add(copy, (uint8_t *)shared->view.bytes + stream->offset, stream->size);
     uv_mutex_unlock(&call->context->renderer->lock);
     return gpu_need(call, shared, "a stream lies outside shared memory") &&
-           gpu_need(call, copy->size == stream->size, "a stream is too long");
+           gpu_need(call, copy->size == size, "the streams are too long");
 }
 
-/* They run in order, which meets any dependencies between them. */
+/* They run in order, which meets any dependencies between them. They also run as one, so that a
+ * recording that spans several can be seen to repeat. */
 bool venus_execute_command_streams(struct venus_call *call,
                                    struct venus_execute_command_streams *args)
 {
     struct wire_bytes copy = {0};
     bool good = gpu_need(call, !args->pReplyPositions, "reply positions are not offered");
     for (uint32_t i = 0; good && i < args->streamCount; i++)
-        good = stream_fetch(call, &args->pStreams[i], &copy) &&
-               venus_call_nest(call, call->ring, &copy);
+        good = stream_fetch(call, &args->pStreams[i], &copy);
+    good = good && venus_call_nest(call, call->ring, &copy);
     wire_bytes_free(&copy);
     return good;
 }

@@ -146,8 +146,10 @@ static void work_that_would_hang_or_reach_freed_memory_is_not_submitted(void **s
 
     venus_scene_record(guest, 1);
     REFUSED("not ready", RUN(ID(COMMANDS), ID(COMMANDS)));
-    POST(guest, WRITE(STORAGE_IMAGE, .dstBinding = 1, .descriptorCount = 1,
-                      .pImageInfo = INFO(DescriptorImageInfo, .imageView = ID(IMAGE_VIEW))));
+    POST(guest, WRITE(STORAGE_BUFFER_DYNAMIC, .descriptorCount = 1,
+                      .pBufferInfo = INFO(DescriptorBufferInfo, ID(BUFFER), 0, 4)));
+    POST(guest, WRITE(STORAGE_BUFFER_DYNAMIC, .descriptorCount = 1,
+                      .pBufferInfo = INFO(DescriptorBufferInfo, ID(BUFFER), 0, SCENE_BYTES)));
     REFUSED("changed or gone", RUN(ID(COMMANDS)));
 
     venus_scene_record(guest, 1);
