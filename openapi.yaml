@@ -1158,6 +1158,12 @@ components:
           properties:
             name: {$ref: "#/components/schemas/Name"}
             snapshot: {$ref: "#/components/schemas/Name"}
+            share_gpu_memory:
+              type: boolean
+              default: false
+              description: |
+                Use one copy of the GPU memory that is only read, with the snapshot's other forks
+                that ask for this. Only for guests that trust each other, and not on Windows.
         - $ref: "#/components/schemas/LiveSettings"
 
     Vm:

@@ -38,7 +38,7 @@ const struct command commands[] = {
     {"snapshot rm", "NAME SNAP", "Remove a snapshot and free its space", run_snapshot_remove, NULL,
      NO_SETTINGS},
     {"fork", "NAME NEW", "Start a copy of a VM, or of one of its snapshots", run_fork,
-     "snapshot json ", AT_ANY_TIME},
+     "snapshot share-gpu-memory json ", AT_ANY_TIME},
     {"export", "NAME FILE", "Write a VM with its snapshots to one file, or to -", run_export, NULL,
      NO_SETTINGS},
     {"import", "FILE [NAME]", "Make a VM of an exported file, or of -", run_import, "json ",

@@ -84,6 +84,8 @@ const struct flag command_flags[] = {
     {"live", NULL, "live", .help = "copy memory while the guest runs"},
     {"snapshot", "SNAP", "snapshot", parse_text,
      .help = "from this snapshot, not from its current state"},
+    {"share-gpu-memory", NULL, "share_gpu_memory",
+     .help = "use one copy of a model with the snapshot's other forks"},
     {"cold", NULL, "cold", .help = "boot, and neither use nor fill the cache of booted VMs"},
     {"package", "NAME", "packages", parse_text, .shape = FLAG_LIST,
      .help = "install this on top of the recipe, or of a stored image"},

@@ -31,7 +31,7 @@ struct state {
     struct error *error;
     uint8_t *bytes;
     size_t size, capacity;
-    state_bulk_store *store;
+    const struct state_bulk_store *store;
     void *store_context;
     unsigned depth;
     struct group groups[MAX_DEPTH];
@@ -214,18 +214,48 @@ void state_growing_bytes(struct state *state, uint32_t tag, void *bytes, size_t 
     bytes_visit(state, tag, bytes, 0, size);
 }
 
-void state_set_bulk_store(struct state *state, state_bulk_store *store, void *context)
+void state_set_bulk_store(struct state *state, const struct state_bulk_store *store, void *context)
 {
     state->store = store;
     state->store_context = context;
 }
 
+bool state_bulk_locate(struct state *state, uint32_t tag, uint64_t size,
+                       struct state_bulk_place *place)
+{
+    *place = (struct state_bulk_place){.state = state, .size = size};
+    if (!state->store) {
+        const struct record *record = record_take(state, tag, 0);
+        place->bytes = record ? record->bytes : NULL;
+        return record && state_check(state, record->header.size == size, "the size of bulk data");
+    }
+    if (!state_enter(state, tag, 0))
+        return false;
+    place->where = state->store->locate(state->store_context, state, size);
+    state_leave(state);
+    return !state->failed;
+}
+
+bool state_bulk_read(const struct state_bulk_place *place, void *bytes, struct error *error)
+{
+    const struct state *state = place->state;
+    if (state->store)
+        return state->store->read(state->store_context, place->where, bytes, place->size, error);
+    memcpy(bytes, place->bytes, place->size);
+    return true;
+}
+
 void state_bulk(struct state *state, uint32_t tag, void *bytes, uint64_t size)
 {
+    struct state_bulk_place place;
+    struct error error;
     if (!state->store) {
         state_bytes(state, tag, bytes, size);
+    } else if (state->loading) {
+        if (state_bulk_locate(state, tag, size, &place) && !state_bulk_read(&place, bytes, &error))
+            state_fail(state, &error);
     } else if (!state->failed && state_enter(state, tag, 0)) {
-        state->store(state->store_context, state, bytes, size);
+        state->store->save(state->store_context, state, bytes, size);
         state_leave(state);
     }
 }

@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/error.h"
+
 struct state;
 
 bool state_loading(const struct state *state);
@@ -28,6 +30,18 @@ void state_growing_bytes(struct state *state, uint32_t tag, void *bytes, size_t 
  * go straight between `bytes` and a file, so the buffer is free again on return, and are checked
  * as they load. Each 4 MiB from the start that the parent state has too is stored only once. */
 void state_bulk(struct state *state, uint32_t tag, void *bytes, uint64_t size);
+
+/* Loading bulk data in two steps, so that many threads can read at once. A place lasts as long as
+ * the load. Locating returns false if the state lacks the field. */
+struct state_bulk_place {
+    const struct state *state;
+    const void *bytes; /* if they lie among the other fields */
+    uint64_t where, size;
+};
+
+bool state_bulk_locate(struct state *state, uint32_t tag, uint64_t size,
+                       struct state_bulk_place *place);
+bool state_bulk_read(const struct state_bulk_place *place, void *bytes, struct error *error);
 
 /* A group has tags of its own; `index` tells the members of an array apart. Loading a group that
  * the state lacks returns false, and state_leave() is then not called. */

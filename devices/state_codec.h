@@ -22,7 +22,13 @@ void state_fail(struct state *state, const struct error *cause);
 /* Names the group just entered in error messages. `name` must outlive the group. */
 void state_name_group(struct state *state, const char *name);
 
-/* Moves the bytes of a state_bulk(), and notes where they are in the group that it is called in.
- * Without a store they lie among the other fields. */
-typedef void state_bulk_store(void *context, struct state *state, void *bytes, uint64_t size);
-void state_set_bulk_store(struct state *state, state_bulk_store *store, void *context);
+/* Keeps the bytes of each state_bulk(). Without a store they lie among the other fields. */
+struct state_bulk_store {
+    /* These two note where the bytes are in the group that they are called in, and find that. */
+    void (*save)(void *context, struct state *state, const void *bytes, uint64_t size);
+    uint64_t (*locate)(void *context, struct state *state, uint64_t size);
+    /* From any thread. */
+    bool (*read)(void *context, uint64_t where, void *bytes, uint64_t size, struct error *error);
+};
+
+void state_set_bulk_store(struct state *state, const struct state_bulk_store *store, void *context);

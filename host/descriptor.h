@@ -15,5 +15,8 @@ bool descriptor_write(uv_file file, const void *data, size_t size, uint64_t offs
                       const char *what, struct error *error);
 bool descriptor_sync(uv_file file, const char *what, struct error *error);
 
+/* Another descriptor for the same open file, or -1. Children do not inherit it. */
+uv_file descriptor_duplicate(uv_file file);
+
 /* Ignores a negative `file`. */
 void descriptor_close(uv_file file);

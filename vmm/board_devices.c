@@ -102,9 +102,13 @@ static bool has_gpu(const struct machine_config *config, const struct row *row)
 static struct device *add_gpu(struct board *board, const struct row *row, struct error *error)
 {
     const struct machine_gpu *gpu = &board->setup->config->gpu;
-    unsigned limits = engine_window_limits(board->setup->engine);
-    board->gpu = virtio_gpu_create(board, chipset_pci_bus(board->chipset), row->slot, gpu->choice,
-                                   gpu->memory, limits, error);
+    struct gpu_renderer_setup setup = {
+        .choice = gpu->choice,
+        .memory_limit = gpu->memory,
+        .window_limits = engine_window_limits(board->setup->engine),
+        .borrowed = *gpu->share_key ? &gpu->borrowed : NULL,
+    };
+    board->gpu = virtio_gpu_create(board, chipset_pci_bus(board->chipset), row->slot, setup, error);
     return board->gpu;
 }
 

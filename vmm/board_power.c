@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "devices/layout.h"
+#include "devices/virtio/gpu.h"
 #include "vmm/boot/boot.h"
 
 enum { MAX_SWITCHES = 128 };
@@ -27,6 +28,12 @@ static uint64_t mmio_read(void *machine, uint64_t address, unsigned size)
 static void mmio_write(void *machine, uint64_t address, unsigned size, uint64_t value)
 {
     bus_write(&((struct board *)machine)->mmio, address, size, value);
+}
+
+static bool map_waiting(void *machine)
+{
+    struct device *gpu = ((struct board *)machine)->gpu;
+    return gpu && virtio_gpu_map_waiting(gpu);
 }
 
 static bool is_doorbell(void *machine, uint64_t address, int *file)
@@ -65,7 +72,7 @@ bool board_assemble(struct board *board, struct error *error)
         .has_window = board->setup->config->gpu.enabled,
         .model = &board->model,
         .bus = {board, port_read, port_write, mmio_read, mmio_write, level_eoi, pic_acknowledge,
-                is_doorbell},
+                is_doorbell, map_waiting},
     };
     if (config.fallbacks & ENGINE_NO_DOORBELLS)
         board->model.features[X86_WORD_ENGINE] &= ~(1u << X86_FEATURE_IOEVENTFD % 32);

@@ -99,9 +99,9 @@ static void cpu_fields(struct session *session, struct state *state)
 static void devices_fields(struct session *session, struct state *state)
 {
     if (state_loading(state))
-        state_set_bulk_store(state, memory_bulk_load, &session->board->memory);
+        state_set_bulk_store(state, &memory_bulk_store, &session->board->memory);
     else
-        state_set_bulk_store(state, memory_bulk_save, session->save);
+        state_set_bulk_store(state, &memory_bulk_store, session->save);
     board_devices_fields(session->board, state);
 }
 

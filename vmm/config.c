@@ -87,10 +87,24 @@ static const struct field backends_fields[] = {
     {0},
 };
 
+static const struct field gpu_share_fields[] = {
+    FIELD(gpu_share, context, BYTES),
+    FIELD(gpu_share, memory, BYTES),
+    FIELD(gpu_share, file, DESCRIPTOR),
+    {0},
+};
+
+static const struct field gpu_shares_fields[] = {
+    LIST_FIELD(gpu_shares, items, count, gpu_share_fields),
+    {0},
+};
+
 static const struct field gpu_fields[] = {
     FIELD(machine_gpu, enabled, FLAG),
     FIELD(machine_gpu, choice, STRING),
     FIELD(machine_gpu, memory, BYTES),
+    FIELD(machine_gpu, share_key, STRING),
+    FIELD(machine_gpu, borrowed, OBJECT, .members = gpu_shares_fields),
     {0},
 };
 

@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "devices/firmware/smbios_names.h"
+#include "devices/gpu_shares.h"
 #include "devices/profile.h"
 #include "host/channel.h"
 
@@ -100,6 +101,10 @@ struct machine_gpu {
     bool enabled;
     char choice[256]; /* an index or part of a name; empty for the fastest */
     uint64_t memory;  /* 0 for all that the card can reach */
+
+    /* With a key, a restored machine shares GPU memory with the others that have the same. */
+    char share_key[64];
+    struct gpu_shares borrowed;
 };
 
 struct machine_config {

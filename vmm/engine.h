@@ -18,6 +18,10 @@ struct engine_bus {
     /* Whether a write there may instead signal `file` or, if that is negative, come later, from
      * another thread and without its value. */
     bool (*is_doorbell)(void *machine, uint64_t address, int *file);
+    /* For an access to a device that the engine cannot carry out: maps some memory that was left
+     * for its first touch. False if there is none; otherwise the instruction is to be tried again.
+     */
+    bool (*map_waiting)(void *machine);
 };
 
 /* Slower ways round what a host's hypervisor gets wrong. The guest sees none of them. */

@@ -49,6 +49,13 @@ json_t *machine_gpu(const struct machine *machine)
     return gpu ? gpu_card_describe(virtio_gpu_card(gpu)) : NULL;
 }
 
+void machine_lend_gpu_memory(const struct machine *machine, struct gpu_shares *shares)
+{
+    shares->count = 0;
+    if (machine->board && machine->board->gpu)
+        virtio_gpu_lend(machine->board->gpu, shares);
+}
+
 bool machine_has_stopped(const struct machine *machine)
 {
     return machine->status.reason >= MACHINE_POWER_OFF;
@@ -74,6 +81,7 @@ json_t *machine_counters(struct machine *machine)
         counter_add(counters, "gpu_contexts", usage.contexts);
         counter_add(counters, "gpu_memory", usage.memory);
         counter_add(counters, "gpu_memory_limit", usage.memory_limit);
+        counter_add(counters, "gpu_memory_shared", usage.shared_memory);
         counter_add(counters, "gpu_repeated_recordings", usage.repeated_recordings);
     }
     return counters;

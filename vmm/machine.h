@@ -31,6 +31,9 @@ void machine_destroy(struct machine *machine);
 const struct machine_status *machine_status(const struct machine *machine);
 struct backends *machine_backends(struct machine *machine);
 json_t *machine_gpu(const struct machine *machine); /* its card, or NULL */
+
+/* The caller closes the files. */
+void machine_lend_gpu_memory(const struct machine *machine, struct gpu_shares *shares);
 bool machine_has_stopped(const struct machine *machine);
 const char *machine_reason_name(enum machine_reason reason);
 

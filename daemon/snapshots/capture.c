@@ -88,6 +88,7 @@ json_t *vm_capture(struct vm *vm, const char *name, bool live, struct error *err
 {
     if (!checkpoint_check_user_files(vm->record, error) || !vm_refresh_disks(vm, error))
         return NULL;
+    vm_trim_page_cache(vm);
     bool is_live = vm_phase(vm) == PHASE_STARTED;
     size_t frozen_before = record_frozen_count(vm->record);
     json_t *checkpoint = disks_capture(vm, is_live, error);

@@ -1,9 +1,13 @@
 /* A fork is a VM of its own from the start: its folder has links to all that it shares. */
+#include <string.h>
+
+#include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/settings.h"
 #include "daemon/snapshots/internal.h"
 #include "daemon/store/checkpoint.h"
 #include "daemon/store/folders.h"
+#include "daemon/store/shader_cache.h"
 #include "daemon/vm/identity.h"
 
 /* The parent's settings, with ports that the host chooses, and then the caller's changes. */
@@ -13,6 +17,7 @@ static json_t *settings_derive(struct vm *parent, json_t *source, json_t *reques
     json_t *changes = json_copy(request);
     json_object_del(changes, "name");
     json_object_del(changes, "snapshot");
+    json_object_del(changes, "share_gpu_memory");
     json_t *inherited = settings_revert(record_settings(parent->record), record_settings(source));
     json_t *ports = json_object_get(inherited, "publish");
     for (size_t i = 0; i < json_array_size(ports); i++)
@@ -41,6 +46,7 @@ static struct vm *child_create(struct vm *parent, json_t *checkpoint, json_t *se
                                  parent->folder.text, parent->record, checkpoint};
     json_t *record = record_create(settings, service->boot_id);
     struct vm *child = NULL;
+    shader_cache_copy(parent->folder.text, folder.text);
     if (record_fork(record, folder.text, &origin, error))
         child = vm_install(service, text_member(request, "name", ""), folder.text, record, error);
     json_decref(record);
@@ -49,12 +55,24 @@ static struct vm *child_create(struct vm *parent, json_t *checkpoint, json_t *se
     return child;
 }
 
+static bool can_share(json_t *source, json_t *request, struct error *error)
+{
+    bool has_gpu = strcmp(text_member(record_settings(source), "gpu", "none"), "none") != 0;
+    return !member_is_on(request, "share_gpu_memory") ||
+           (json_object_get(request, "snapshot") && checkpoint_state(source) && has_gpu) ||
+           error_set(error, ERR_INVALID_FIELD,
+                     "GPU memory is shared among the forks of one snapshot: name one that was "
+                     "taken while the VM ran with a GPU");
+}
+
 static struct vm *child_derive(struct vm *parent, json_t *request, struct error *error)
 {
     const char *name = text_member(request, "snapshot", NULL);
     json_t *source =
         name ? vm_require_snapshot(parent, parent->record, name, error) : parent->record;
-    json_t *settings = source ? settings_derive(parent, source, request, error) : NULL;
+    if (!source || !can_share(source, request, error))
+        return NULL;
+    json_t *settings = settings_derive(parent, source, request, error);
     if (!settings)
         return NULL;
     json_t *checkpoint = name ? json_incref(source) : vm_capture(parent, NULL, true, error);
@@ -77,6 +95,9 @@ static bool request_check(struct service *service, json_t *request, struct error
         return error_set(error, ERR_MISSING_FIELD, "name is required, and must be a string");
     if (snapshot && !json_is_string(snapshot))
         return error_set(error, ERR_INVALID_FIELD, "snapshot must be a string");
+    json_t *shares = json_object_get(request, "share_gpu_memory");
+    if (shares && !json_is_boolean(shares))
+        return error_set(error, ERR_INVALID_FIELD, "share_gpu_memory must be true or false");
     return vm_name_is_free(service, name, error);
 }
 
@@ -108,7 +129,9 @@ struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct
     vm_unlock(vm);
     if (!child)
         return NULL;
+    child->shares_gpu_memory = member_is_on(request, "share_gpu_memory");
     bool ok = vm_run(child, error);
+    child->shares_gpu_memory = false;
     if (!ok)
         child_remove(child);
     vm_unlock(child);

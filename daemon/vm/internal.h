@@ -129,6 +129,9 @@ void vm_unquiesce(struct vm *vm);
  * request's overlays and flags. */
 json_t *vm_write_state(struct vm *vm, struct machine_snapshot *request, struct error *error);
 
+/* page_cache.c: before a save or a snapshot. A failure only makes that larger, and is logged. */
+void vm_trim_page_cache(struct vm *vm);
+
 /* admission.c: shows the VM as starting, if the host has the memory for it. */
 bool vm_admit(struct vm *vm, struct error *error);
 

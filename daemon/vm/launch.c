@@ -13,6 +13,7 @@
 #include "daemon/store/user_files.h"
 #include "daemon/store/verify.h"
 #include "daemon/trial/engines.h"
+#include "daemon/vm/gpu_sharing.h"
 #include "daemon/vm/internal.h"
 #include "host/identity.h"
 #include "vmm/worker/worker.h"
@@ -170,6 +171,11 @@ static bool state_add(struct launch *launch, struct error *error)
                                           &launch->config.saved, &launch->files, error);
 }
 
+static bool gpu_shares_add(struct launch *launch, struct error *error)
+{
+    return !launch->vm->shares_gpu_memory || gpu_sharing_begin(launch->vm, &launch->config, error);
+}
+
 static bool engine_add(struct launch *launch, struct error *error)
 {
     return engines_configure(launch->vm->service, json_object_get(launch->settings, "cpu_features"),
@@ -202,8 +208,8 @@ static bool machine_load(struct launch *launch, struct error *error)
 bool vm_launch(struct vm *vm, json_t *draft, struct error *error)
 {
     static bool (*const steps[])(struct launch *, struct error *) = {
-        backends_add, disks_add, boot_add,   seed_add,     state_add,
-        engine_add,   log_add,   worker_add, machine_load,
+        backends_add, disks_add, boot_add,       seed_add,   state_add,
+        engine_add,   log_add,   gpu_shares_add, worker_add, machine_load,
     };
     vm_assert_locked(vm);
     struct launch launch = {.vm = vm,
@@ -217,6 +223,7 @@ bool vm_launch(struct vm *vm, json_t *draft, struct error *error)
     bool ok = settings_configure(launch.settings, config, error);
     for (size_t i = 0; ok && i < sizeof steps / sizeof *steps; i++)
         ok = steps[i](&launch, error);
+    gpu_sharing_end(vm, config);
     if (ok && !launch.restore)
         ok = log_rotate(vm, error);
     for (unsigned i = 0; i < config->disk_count; i++)

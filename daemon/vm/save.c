@@ -101,6 +101,7 @@ static void suspension_undo(struct vm *vm)
 bool vm_save_locked(struct vm *vm, json_t *reason, struct error *error)
 {
     bool was_running = vm_current_state(vm) == VM_RUNNING;
+    vm_trim_page_cache(vm);
     vm_show_activity(vm, "saving");
     bool ok = machine_suspend(vm, reason, error);
     if (ok)

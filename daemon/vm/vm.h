@@ -28,7 +28,8 @@ struct vm {
     struct watch *watch; /* NULL once the worker has gone */
     int pid;             /* the worker's, or 0 */
     bool is_removed;
-    bool is_quiesced; /* paused briefly by the service, which users do not see */
+    bool is_quiesced;              /* paused briefly by the service, which users do not see */
+    const char *loading_share_key; /* see gpu_sharing.h */
 
     /* The VM's lock, which is held for the whole of an operation. */
     bool is_locked;
@@ -57,6 +58,7 @@ struct vm {
     _Atomic bool is_touched;   /* a user has reached into its guest */
     struct vm_identity identity;
     struct worker_process process; /* under the VM's lock */
+    bool shares_gpu_memory;        /* likewise: for its next launch */
 
     /* Last, so that a walk over all VMs touches one page of each. */
     struct path folder;

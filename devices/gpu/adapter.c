@@ -229,6 +229,19 @@ void gpu_adapter_close(struct gpu_adapter *adapter)
     gpu_driver_close(&adapter->vk);
 }
 
+bool gpu_adapter_start_sharing(struct gpu_adapter *adapter, struct error *error)
+{
+    VkExtensionProperties *found = gpu_driver_extensions(&adapter->vk, adapter->physical);
+    adapter->shares =
+        found && gpu_extension_version(found, VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME);
+    free(found);
+    return adapter->shares ||
+           error_set(error, ERR_GPU_UNAVAILABLE,
+                     "sharing GPU memory takes a Linux driver with VK_KHR_external_memory_fd, and "
+                     "that of %s is none: fork without it",
+                     adapter->card->name);
+}
+
 bool gpu_adapter_allows(const struct gpu_adapter *adapter, uint32_t spirv_capability)
 {
     for (const struct venus_capability *way = venus_capabilities; way->capability != UINT32_MAX;

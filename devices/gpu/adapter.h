@@ -19,6 +19,7 @@ struct gpu_adapter {
     bool has_addresses, has_false_matrices;
     unsigned window_limits;
     bool imports; /* mappable RAM is pages of our own */
+    bool shares;  /* memory with other processes */
 
     /* With its chain. Every device enables all of these, whatever its guest asks for. */
     VkPhysicalDeviceFeatures2 features;
@@ -28,6 +29,7 @@ struct gpu_adapter {
 bool gpu_adapter_open(struct gpu_adapter *adapter, const char *choice, unsigned window_limits,
                       struct error *error);
 void gpu_adapter_close(struct gpu_adapter *adapter);
+bool gpu_adapter_start_sharing(struct gpu_adapter *adapter, struct error *error);
 
 /* The first struct of that type in a pNext chain, or NULL. */
 void *gpu_chain_find(const void *chain, VkStructureType type);

@@ -1,9 +1,10 @@
-/* Memory, and the blobs that show it to the guest. */
+/* Memory from the driver, or plain pages, within a budget. */
 #include <stdlib.h>
 
 #include "devices/bytes.h"
 #include "devices/gpu/device.h"
 #include "devices/gpu/import.h"
+#include "host/descriptor.h"
 #include "host/pages.h"
 
 bool gpu_budget_take(struct gpu_budget *budget, uint64_t size)
@@ -24,8 +25,10 @@ static struct gpu_allocation *allocation_new(struct gpu_budget *budget, uint64_t
         free(allocation);
         return NULL;
     }
-    *allocation = (struct gpu_allocation){
-        .references = 1, .budget = budget, .view = {.size = size, .cache = GPU_CACHED}};
+    *allocation = (struct gpu_allocation){.references = 1,
+                                          .budget = budget,
+                                          .share = -1,
+                                          .view = {.size = size, .cache = GPU_CACHED}};
     return allocation;
 }
 
@@ -36,6 +39,8 @@ static void allocation_free(struct gpu_allocation *allocation)
         device->vk->DestroyBuffer(device->handle, allocation->whole, NULL);
         device->vk->FreeMemory(device->handle, allocation->memory, NULL);
         allocation->budget->in_heap[allocation->heap] -= allocation->view.size;
+        device->renderer->shared_memory -= allocation->view.is_shared ? allocation->view.size : 0;
+        descriptor_close(allocation->share);
         gpu_device_release(device);
     }
     if (!device || allocation->is_imported)
@@ -68,40 +73,81 @@ static VkResult pages_allocate(struct gpu_allocation *allocation, uint64_t neede
     return VK_SUCCESS;
 }
 
+/* `origin` extends VkMemoryAllocateInfo, unless it is NULL. */
+static VkResult driver_allocate(struct gpu_allocation *allocation, uint64_t size,
+                                const void *origin)
+{
+    const struct gpu_device *device = allocation->device;
+    VkMemoryAllocateFlagsInfo flags = {GPU_TYPE(MEMORY_ALLOCATE_FLAGS_INFO), origin,
+                                       VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, 0};
+    VkMemoryAllocateInfo info = {GPU_TYPE(MEMORY_ALLOCATE_INFO),
+                                 device->renderer->adapter.has_addresses ? &flags : origin, size,
+                                 allocation->type};
+    VkDeviceMemory memory;
+    VkResult result = device->vk->AllocateMemory(device->handle, &info, NULL, &memory);
+    if (result == VK_SUCCESS)
+        allocation->memory = memory;
+    return result;
+}
+
+static VkResult pages_import(struct gpu_allocation *allocation, uint64_t needed)
+{
+    VkResult result = pages_allocate(allocation, needed);
+    VkImportMemoryHostPointerInfoEXT pages = {GPU_TYPE(IMPORT_MEMORY_HOST_POINTER_INFO_EXT), NULL,
+                                              GPU_IMPORT_HANDLE, allocation->view.bytes};
+    return result ?: driver_allocate(allocation, allocation->view.size, &pages);
+}
+
+static VkResult share_import(struct gpu_allocation *allocation, uint64_t size)
+{
+    VkImportMemoryFdInfoKHR import = {GPU_TYPE(IMPORT_MEMORY_FD_INFO_KHR), NULL, GPU_SHARE_HANDLE,
+                                      descriptor_duplicate(allocation->share)};
+    if (import.fd < 0)
+        return VK_ERROR_TOO_MANY_OBJECTS;
+    VkResult result = driver_allocate(allocation, size, &import);
+    if (result != VK_SUCCESS) /* or else it is the driver's */
+        descriptor_close(import.fd);
+    return result;
+}
+
+static VkResult share_export(struct gpu_allocation *allocation, uint64_t size)
+{
+    const struct gpu_device *device = allocation->device;
+    VkExportMemoryAllocateInfo export = {GPU_TYPE(EXPORT_MEMORY_ALLOCATE_INFO), NULL,
+                                         GPU_SHARE_HANDLE};
+    VkResult result = driver_allocate(allocation, size, &export);
+    VkMemoryGetFdInfoKHR info = {GPU_TYPE(MEMORY_GET_FD_INFO_KHR), NULL, allocation->memory,
+                                 GPU_SHARE_HANDLE};
+    uv_file file;
+    if (result == VK_SUCCESS && !(result = device->vk->GetMemoryFd(device->handle, &info, &file)))
+        allocation->share = file;
+    return result;
+}
+
 static VkResult memory_allocate(struct gpu_allocation *allocation)
 {
     const struct gpu_device *device = allocation->device;
-    const struct gpu_adapter *adapter = &device->renderer->adapter;
+    VkExternalMemoryBufferCreateInfo external = gpu_external_buffer_info(allocation);
     VkBufferCreateInfo whole = {.sType = GPU_TYPE(BUFFER_CREATE_INFO),
-                                .pNext = allocation->is_imported ? &gpu_import_buffer_info : NULL,
+                                .pNext = external.handleTypes ? &external : NULL,
                                 .size = allocation->view.size,
-                                .usage = gpu_whole_usage(adapter)};
+                                .usage = gpu_whole_usage(&device->renderer->adapter)};
     VkBuffer buffer;
-    VkDeviceMemory memory;
     VkMemoryRequirements needs;
     VkResult result = device->vk->CreateBuffer(device->handle, &whole, NULL, &buffer);
     if (result != VK_SUCCESS)
         return result;
     allocation->whole = buffer;
     device->vk->GetBufferMemoryRequirements(device->handle, buffer, &needs);
-    if (allocation->is_imported && (result = pages_allocate(allocation, needs.size)))
-        return result;
-    VkImportMemoryHostPointerInfoEXT pages = {GPU_TYPE(IMPORT_MEMORY_HOST_POINTER_INFO_EXT), NULL,
-                                              GPU_IMPORT_HANDLE, allocation->view.bytes};
-    VkMemoryAllocateInfo info = {GPU_TYPE(MEMORY_ALLOCATE_INFO), NULL, needs.size,
-                                 allocation->type};
-    if (allocation->is_imported) {
-        info.pNext = &pages;
-        info.allocationSize = allocation->view.size;
-    }
-    VkMemoryAllocateFlagsInfo flags = {GPU_TYPE(MEMORY_ALLOCATE_FLAGS_INFO), info.pNext,
-                                       VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, 0};
-    if (adapter->has_addresses)
-        info.pNext = &flags;
-    if ((result = device->vk->AllocateMemory(device->handle, &info, NULL, &memory)))
-        return result;
-    allocation->memory = memory;
-    return device->vk->BindBufferMemory(device->handle, buffer, memory, 0);
+    if (allocation->is_imported)
+        result = pages_import(allocation, needs.size);
+    else if (allocation->is_borrowed)
+        result = share_import(allocation, needs.size);
+    else if (allocation->view.is_shared)
+        result = share_export(allocation, needs.size);
+    else
+        result = driver_allocate(allocation, needs.size, NULL);
+    return result ?: device->vk->BindBufferMemory(device->handle, buffer, allocation->memory, 0);
 }
 
 static VkResult memory_prepare(struct gpu_allocation *allocation)
@@ -112,13 +158,15 @@ static VkResult memory_prepare(struct gpu_allocation *allocation)
         device->renderer->adapter.memory.memoryTypes[allocation->type].propertyFlags;
     if (allocation->is_imported) {
         flags |= VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-    } else if (flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) {
+    } else if (flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT && !view->is_shared) {
         VkResult result = device->vk->MapMemory(device->handle, allocation->memory, 0,
                                                 VK_WHOLE_SIZE, 0, &view->bytes);
         if (result != VK_SUCCESS)
             return result;
     }
     view->cache = flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT ? GPU_CACHED : GPU_WRITE_COMBINED;
+    if (allocation->is_borrowed)
+        return VK_SUCCESS;
     if (view->bytes && view->cache == GPU_CACHED) {
         memset(view->bytes, 0, view->size);
         return VK_SUCCESS;
@@ -138,31 +186,60 @@ bool gpu_allocation_fits(const struct gpu_device *device, const struct gpu_budge
            gpu_range_fits(budget->in_heap[heap], size, memory->memoryHeaps[heap].size);
 }
 
-VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *budget, uint32_t type,
-                               uint64_t size, struct gpu_allocation **created)
+/* Takes its place in the budget. NULL if the type is of no use, or there is no room. */
+static struct gpu_allocation *allocation_reserve(struct gpu_device *device,
+                                                 struct gpu_budget *budget, uint32_t type,
+                                                 uint64_t size)
 {
     const struct gpu_adapter *adapter = &device->renderer->adapter;
-    if (type >= VK_MAX_MEMORY_TYPES || !(device->types.usable >> type & 1))
-        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
-    type = gpu_memory_type_backing(&device->types, type);
-    if (size > adapter->properties11.maxMemoryAllocationSize ||
-        !gpu_allocation_fits(device, budget, type, size))
-        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    if (!gpu_allocation_fits(device, budget, type, size) || !(device->types.usable >> type & 1) ||
+        size > adapter->properties11.maxMemoryAllocationSize)
+        return NULL;
     struct gpu_allocation *allocation = allocation_new(budget, size);
     if (!allocation)
-        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+        return NULL;
     device->references++;
     allocation->device = device;
-    allocation->type = type;
-    allocation->heap = adapter->memory.memoryTypes[type].heapIndex;
+    allocation->type = gpu_memory_type_backing(&device->types, type);
+    allocation->heap = adapter->memory.memoryTypes[allocation->type].heapIndex;
     budget->in_heap[allocation->heap] += allocation->view.size;
-    allocation->is_imported = device->types.imported >> type & 1;
+    return allocation;
+}
+
+static VkResult allocation_finish(struct gpu_allocation *allocation,
+                                  struct gpu_allocation **created)
+{
     VkResult result;
     if ((result = memory_allocate(allocation)) || (result = memory_prepare(allocation)))
         allocation_free(allocation);
     else
         *created = allocation;
     return result;
+}
+
+VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *budget, uint32_t type,
+                               uint64_t size, struct gpu_allocation **created)
+{
+    struct gpu_allocation *allocation = allocation_reserve(device, budget, type, size);
+    if (!allocation)
+        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    allocation->is_imported = device->types.imported >> allocation->type & 1;
+    return allocation_finish(allocation, created);
+}
+
+VkResult gpu_allocation_create_shared(struct gpu_device *device, struct gpu_budget *budget,
+                                      uint32_t type, uint64_t size, uv_file borrowed,
+                                      struct gpu_allocation **created)
+{
+    struct gpu_allocation *allocation = allocation_reserve(device, budget, type, size);
+    if (!allocation)
+        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    allocation->view.is_shared = true;
+    device->renderer->shared_memory += allocation->view.size;
+    allocation->is_borrowed = borrowed >= 0;
+    if (allocation->is_borrowed)
+        allocation->share = descriptor_duplicate(borrowed);
+    return allocation_finish(allocation, created);
 }
 
 VkResult gpu_allocation_create_mapped(struct gpu_device *device, struct gpu_budget *budget,
@@ -184,88 +261,4 @@ void gpu_allocation_release(struct gpu_allocation *allocation)
 {
     if (!--allocation->references)
         allocation_free(allocation);
-}
-
-bool gpu_blob_add(struct gpu_renderer *renderer, struct gpu_context *owner, uint32_t id,
-                  struct gpu_allocation *allocation, uint64_t size)
-{
-    struct gpu_blob_entry *resource = malloc(sizeof *resource);
-    if (resource) {
-        *resource =
-            (struct gpu_blob_entry){{.id = id}, owner, allocation, align_up(size, GPU_PAGE)};
-        if (renderer->blobs.count < GPU_MAX_BLOBS &&
-            gpu_table_add(&renderer->blobs, &resource->entry))
-            return true;
-    }
-    free(resource);
-    gpu_allocation_release(allocation);
-    return false;
-}
-
-struct gpu_allocation *gpu_blob_shared(struct gpu_context *context, uint32_t id, uint64_t offset,
-                                       uint64_t size)
-{
-    const struct gpu_blob_entry *resource = gpu_table_find(&context->renderer->blobs, id);
-    bool found = resource && resource->owner == context && !resource->allocation->device &&
-                 gpu_range_fits(offset, size, resource->size);
-    return found ? resource->allocation : NULL;
-}
-
-static enum gpu_blob_result blob_create(struct gpu_renderer *renderer, struct gpu_context *context,
-                                        uint32_t id, uint64_t blob_id, uint64_t size)
-{
-    if (!context || context->dead || !id || !size || gpu_table_find(&renderer->blobs, id))
-        return GPU_BLOB_INVALID;
-    struct gpu_allocation *allocation = gpu_table_find(&context->mappable, blob_id);
-    if (!blob_id)
-        allocation = gpu_allocation_of_pages(&renderer->overhead, size);
-    else if (!allocation)
-        return context->blocked   ? GPU_BLOB_LATER
-               : context->starved ? GPU_BLOB_NO_MEMORY
-                                  : GPU_BLOB_INVALID;
-    else if (size > allocation->view.size || (uintptr_t)allocation->view.bytes % GPU_PAGE)
-        return GPU_BLOB_INVALID;
-    else
-        allocation->references++;
-    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the reference is taken over
-    bool added = allocation && gpu_blob_add(renderer, context, id, allocation, size);
-    return added ? GPU_BLOB_MADE : GPU_BLOB_NO_MEMORY;
-}
-
-enum gpu_blob_result gpu_blob_create(struct gpu_renderer *renderer, uint32_t context,
-                                     uint32_t resource, uint64_t blob_id, uint64_t size)
-{
-    uv_mutex_lock(&renderer->lock);
-    enum gpu_blob_result result = blob_create(
-        renderer, gpu_table_find(&renderer->contexts, context), resource, blob_id, size);
-    uv_mutex_unlock(&renderer->lock);
-    return result;
-}
-
-bool gpu_blob_find(struct gpu_renderer *renderer, uint32_t resource, struct gpu_blob *blob)
-{
-    uv_mutex_lock(&renderer->lock);
-    const struct gpu_blob_entry *entry = gpu_table_find(&renderer->blobs, resource);
-    if (entry) {
-        *blob = entry->allocation->view;
-        blob->size = entry->size;
-    }
-    uv_mutex_unlock(&renderer->lock);
-    return entry;
-}
-
-void gpu_blob_destroy(struct gpu_renderer *renderer, uint32_t resource)
-{
-    uv_mutex_lock(&renderer->lock);
-    struct gpu_blob_entry *entry = gpu_table_find(&renderer->blobs, resource);
-    if (entry)
-        gpu_table_remove(&renderer->blobs, &entry->entry);
-    for (struct gpu_ring *ring = entry && entry->owner ? entry->owner->rings : NULL; ring;
-         ring = ring->next)
-        if (ring->shared == entry->allocation)
-            gpu_ring_stop(ring);
-    uv_mutex_unlock(&renderer->lock);
-    if (entry)
-        gpu_allocation_release(entry->allocation);
-    free(entry);
 }

@@ -5,6 +5,7 @@
 #include "devices/gpu/call.h"
 #include "devices/gpu/heaps.h"
 #include "devices/gpu/import.h"
+#include "devices/gpu/sharing.h"
 
 static void starve(struct gpu_context *context, uint64_t size)
 {
@@ -42,9 +43,7 @@ bool venus_allocate_memory(struct venus_call *call, struct venus_allocate_memory
                                                   args->device, sizeof *memory);
     if (!memory)
         return false;
-    args->result = gpu_allocation_create(call->device, &renderer->memory, info->memoryTypeIndex,
-                                         info->allocationSize, &memory->allocation)
-                       ?: memory_publish(memory);
+    args->result = gpu_memory_allocate(call, memory, info) ?: memory_publish(memory);
     if (args->result != VK_SUCCESS)
         starve(call->context, info->allocationSize);
     if (args->result != VK_SUCCESS && call->decoder.place == WIRE_RESTORE)
@@ -123,11 +122,15 @@ static bool memory_bind(struct venus_call *call, struct gpu_bindable *target,
                       gpu_range_fits(offset, needs->size, allocation->view.size),
                   "the memory's type, or the offset into it, does not fit"))
         return false;
-    if (allocation->is_imported &&
-        !gpu_need(call, gpu_import_prepare(target, allocation->type, offset),
-                  "the driver cannot put it in Berth's own pages; try --engine soft"))
-        return false;
     bool image = target->object.type == VK_OBJECT_TYPE_IMAGE;
+    if (image && !gpu_memory_make_working(call, memory))
+        return false;
+    if ((allocation->is_imported || allocation->view.is_shared) &&
+        !gpu_need(call, gpu_import_prepare(target, allocation, offset),
+                  allocation->is_imported
+                      ? "the driver cannot put it in Berth's own pages; try --engine soft"
+                      : "the driver cannot put it in shared memory; fork without sharing"))
+        return false;
     void *handle = target->object.handle;
     VkResult bound =
         image ? call->vk->BindImageMemory(device->handle, handle, allocation->memory, offset)
@@ -189,7 +192,8 @@ bool venus_create_buffer_view(struct venus_call *call, struct venus_create_buffe
                       info.range / texel <= limits->maxTexelBufferElements &&
                       info.offset % limits->minTexelBufferOffsetAlignment == 0 &&
                       gpu_range_fits(info.offset, info.range, buffer->size),
-                  "the view does not fit its buffer"))
+                  "the view does not fit its buffer") ||
+        !gpu_memory_make_working(call, (struct gpu_memory *)buffer->bindable.object.backing))
         return false;
     struct gpu_view *view = gpu_object_create(call, VK_OBJECT_TYPE_BUFFER_VIEW, args->pView,
                                               args->device, sizeof *view);

@@ -15,6 +15,8 @@ static void *resolve(struct wire_decoder *decoder, uint64_t id, VkObjectType typ
 {
     struct venus_call *call = (struct venus_call *)decoder;
     struct gpu_object *object = gpu_table_find(&call->context->objects, id);
+    if (call->is_replay && type == VK_OBJECT_TYPE_PIPELINE_LAYOUT)
+        return gpu_recording_use(call, object) ? object : NULL;
     if (!gpu_need(call, object && !object->dead && object->type == type, "no such object") ||
         !gpu_need(call, !call->device || object->device == call->device,
                   "it belongs to another device") ||

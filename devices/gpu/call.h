@@ -16,6 +16,9 @@ struct venus_call {
     struct gpu_ring *ring; /* where replies go, if anywhere */
     struct wire_bytes reply;
     bool again;
+    bool is_replay; /* of a recording, which may name layouts that are destroyed by now */
+    uint64_t
+        working_id; /* of the memory that a saved state makes next, if that is working memory */
 
     /* Of the command that is running. */
     const uint8_t *start;
@@ -73,6 +76,9 @@ bool gpu_recording_use(struct venus_call *call, struct gpu_object *object);
 bool gpu_recording_enter(struct venus_call *call, struct gpu_command_buffer *buffer);
 bool gpu_recording_append(struct venus_call *call, struct wire_bytes *list, const void *data,
                           size_t size);
+
+/* Has the driver record a command buffer's commands afresh, as objects under it are new. */
+bool gpu_recording_replay(struct venus_call *call, struct gpu_command_buffer *buffer);
 
 /* Each batch's pNext is the values of its timeline semaphores, if it has any. */
 bool gpu_queue_submit(struct venus_call *call, struct venus_queue_submit *args);

@@ -72,16 +72,22 @@ static bool is_quiesced(const struct gpu_object *used)
     return used->type == VK_OBJECT_TYPE_PIPELINE_LAYOUT;
 }
 
-void gpu_command_buffer_forget(struct gpu_command_buffer *buffer)
+static void uses_free(struct wire_bytes *uses)
 {
-    GPU_EACH (struct gpu_use, use, &buffer->uses) {
+    GPU_EACH (struct gpu_use, use, uses) {
         if (is_quiesced(use->object))
             gpu_object_release(use->object);
         else
             gpu_object_watch(&use->object, NULL);
     }
+    wire_bytes_free(uses);
+}
+
+void gpu_command_buffer_forget(struct gpu_command_buffer *buffer)
+{
+    uses_free(&buffer->uses);
     wire_bytes_free(&buffer->commands);
-    wire_bytes_free(&buffer->uses);
+    wire_bytes_free(&buffer->writes);
     wire_bytes_free(&buffer->queries);
     buffer->object.context->renderer->overhead.used -= buffer->recording_cost;
     buffer->object.generation++;
@@ -191,6 +197,23 @@ bool venus_end_command_buffer(struct venus_call *call, struct venus_end_command_
                     "the driver is out of memory");
 }
 
+bool gpu_recording_replay(struct venus_call *call, struct gpu_command_buffer *buffer)
+{
+    struct wire_bytes commands = buffer->commands, uses = buffer->uses; /* which hold the layouts */
+    struct venus_call replay = venus_call_of(call->context, WIRE_NESTED);
+    size_t done;
+    buffer->commands = buffer->uses = (struct wire_bytes){0};
+    replay.is_replay = true;
+    bool good = buffer_empty(&replay, buffer, 0) &&
+                venus_call_run(&replay, commands.bytes, commands.size, &done);
+    if (!good)
+        call->decoder.error = replay.decoder.error;
+    venus_call_free(&replay);
+    wire_bytes_free(&commands);
+    uses_free(&uses);
+    return good;
+}
+
 bool gpu_recording_enter(struct venus_call *call, struct gpu_command_buffer *buffer)
 {
     bool unchanged = buffer->deaths == call->device->deaths;
@@ -242,7 +265,9 @@ bool venus_cmd_execute_commands(struct venus_call *call, struct venus_cmd_execut
                           gpu_command_buffer_is_valid(secondary),
                       "a primary command buffer can run only valid secondary ones") ||
             !gpu_recording_append(call, &primary->queries, secondary->queries.bytes,
-                                  secondary->queries.size))
+                                  secondary->queries.size) ||
+            !gpu_recording_append(call, &primary->writes, secondary->writes.bytes,
+                                  secondary->writes.size))
             return false;
         GPU_EACH (struct gpu_use, use, &secondary->uses)
             if (!gpu_recording_use(call, use->object))

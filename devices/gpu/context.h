@@ -43,7 +43,9 @@ struct gpu_renderer {
     struct gpu_budget memory, overhead;
     atomic_bool paused;
     atomic_uint rings, closing, complaints;
-    _Atomic uint64_t repeated_recordings;
+    _Atomic uint64_t repeated_recordings, shared_memory;
+    const struct gpu_shares *borrowed; /* until the state is loaded; NULL without sharing */
+    unsigned share_count;
 
     uv_mutex_t lock;
     uv_cond_t closed;
@@ -67,6 +69,8 @@ struct gpu_allocation {
     uint32_t heap;
     bool is_imported; /* the view shows pages of our own */
     bool is_freed;
+    uv_file share;    /* while the view is shared */
+    bool is_borrowed; /* another VM has filled it */
 };
 
 struct gpu_allocation *gpu_allocation_of_pages(struct gpu_budget *budget, uint64_t size);

@@ -96,6 +96,23 @@ static void descriptor_store(struct batch *batch, const struct cursor *at,
     batch->count++;
 }
 
+void gpu_set_refresh(struct gpu_set *set, const struct gpu_memory *memory)
+{
+    const struct gpu_device *device = set->object.device;
+    for (uint32_t i = 0; i < set->layout->binding_count; i++) {
+        const struct gpu_binding *binding = &set->layout->bindings[i];
+        for (uint32_t k = 0; k < binding->count; k++) {
+            const struct gpu_object *buffer = set->descriptors[binding->first + k].resource;
+            if (!gpu_object_is_usable(buffer) || buffer->backing != &memory->object)
+                continue;
+            struct gpu_write_parts parts;
+            VkWriteDescriptorSet write = gpu_descriptor_write(set, binding, k, true, &parts);
+            device->vk->UpdateDescriptorSets(device->handle, 1, &write, 0, NULL);
+            set->object.generation++;
+        }
+    }
+}
+
 static bool cursor_start(struct venus_call *call, struct cursor *at, void *set, uint32_t binding,
                          uint32_t element)
 {

@@ -8,7 +8,7 @@ enum { DEVICE_OVERHEAD = 32 << 20, MAX_IN_FLIGHT = 1024 };
 
 static VkResult handle_create(struct gpu_device *device, const struct gpu_adapter *adapter)
 {
-    const char *extensions[VENUS_EXTENSION_COUNT + 1];
+    const char *extensions[VENUS_EXTENSION_COUNT + 2];
     VkDeviceQueueCreateInfo queue = {.sType = GPU_TYPE(DEVICE_QUEUE_CREATE_INFO),
                                      .queueFamilyIndex = adapter->family,
                                      .queueCount = 1,
@@ -25,6 +25,8 @@ static VkResult handle_create(struct gpu_device *device, const struct gpu_adapte
             extensions[info.enabledExtensionCount++] = venus_extensions[i].name;
     if (adapter->imports)
         extensions[info.enabledExtensionCount++] = VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME;
+    if (adapter->shares)
+        extensions[info.enabledExtensionCount++] = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME;
     VkDevice handle;
     VkResult result = device->vk->CreateDevice(adapter->physical, &info, NULL, &handle);
     if (result == VK_SUCCESS) {

@@ -56,6 +56,12 @@ bool gpu_chore_finish(struct gpu_device *device); /* also waits; false if the de
 VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *budget, uint32_t type,
                                uint64_t size, struct gpu_allocation **created);
 
+/* Memory that other processes can import, or else that which `borrowed` holds, unless it is -1. The
+ * host does not map it. */
+VkResult gpu_allocation_create_shared(struct gpu_device *device, struct gpu_budget *budget,
+                                      uint32_t type, uint64_t size, uv_file borrowed,
+                                      struct gpu_allocation **created);
+
 /* Of a type that the host can map, and that has the flags of `wish` if there is room in one. */
 VkResult gpu_allocation_create_mapped(struct gpu_device *device, struct gpu_budget *budget,
                                       VkMemoryPropertyFlags wish, uint64_t size,

@@ -140,6 +140,7 @@ static bool instance_create(struct gpu_driver *vk, PFN_vkGetInstanceProcAddr fin
     LOAD_OPTIONAL(GetCooperativeMatrixProperties, GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
     LOAD_OPTIONAL(GetFlexibleDimensions,
                   GetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV);
+    LOAD_OPTIONAL(GetMemoryFd, GetMemoryFdKHR);
     LOAD_OPTIONAL(GetMemoryHostPointerProperties, GetMemoryHostPointerPropertiesEXT);
     return complete || error_set(error, ERR_GPU_UNAVAILABLE,
                                  "the host's Vulkan loader is older than Vulkan 1.2: update it");

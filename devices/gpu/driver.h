@@ -46,6 +46,7 @@ struct gpu_driver {
 #undef DECLARE
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR GetCooperativeMatrixProperties;
     PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV GetFlexibleDimensions;
+    PFN_vkGetMemoryFdKHR GetMemoryFd;
     PFN_vkGetMemoryHostPointerPropertiesEXT GetMemoryHostPointerProperties;
 
     struct gpu_cards cards;

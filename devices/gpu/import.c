@@ -5,8 +5,13 @@
 #include "devices/gpu/objects.h"
 #include "host/pages.h"
 
-const VkExternalMemoryBufferCreateInfo gpu_import_buffer_info = {
-    GPU_TYPE(EXTERNAL_MEMORY_BUFFER_CREATE_INFO), NULL, GPU_IMPORT_HANDLE};
+VkExternalMemoryBufferCreateInfo gpu_external_buffer_info(const struct gpu_allocation *allocation)
+{
+    return (VkExternalMemoryBufferCreateInfo){
+        .sType = GPU_TYPE(EXTERNAL_MEMORY_BUFFER_CREATE_INFO),
+        .handleTypes = (allocation->is_imported ? GPU_IMPORT_HANDLE : 0) |
+                       (allocation->view.is_shared ? GPU_SHARE_HANDLE : 0)};
+}
 
 uint64_t gpu_import_limit(const struct gpu_driver *vk, VkPhysicalDevice physical, VkDriverId driver)
 {
@@ -63,12 +68,14 @@ bool gpu_import_suits_image(const struct gpu_device *device, const VkImageCreate
            gpu_image_is_within(info, &found.imageFormatProperties);
 }
 
-static bool buffer_replace(struct gpu_buffer *buffer, VkMemoryRequirements *needs)
+static bool buffer_replace(struct gpu_buffer *buffer, const struct gpu_allocation *allocation,
+                           VkMemoryRequirements *needs)
 {
     struct gpu_object *object = &buffer->bindable.object;
     const struct gpu_device *device = object->device;
+    VkExternalMemoryBufferCreateInfo external = gpu_external_buffer_info(allocation);
     VkBufferCreateInfo info = {.sType = GPU_TYPE(BUFFER_CREATE_INFO),
-                               .pNext = &gpu_import_buffer_info,
+                               .pNext = external.handleTypes ? &external : NULL,
                                .size = buffer->size,
                                .usage = buffer->usage | GPU_BUFFER_TRANSFER};
     VkBuffer handle;
@@ -99,12 +106,13 @@ static bool image_replace(struct gpu_image *image, VkMemoryRequirements *needs)
     return true;
 }
 
-bool gpu_import_prepare(struct gpu_bindable *target, uint32_t type, uint64_t offset)
+bool gpu_import_prepare(struct gpu_bindable *target, const struct gpu_allocation *allocation,
+                        uint64_t offset)
 {
     VkMemoryRequirements needs;
     bool replaced = target->object.type == VK_OBJECT_TYPE_IMAGE
                         ? image_replace((struct gpu_image *)target, &needs)
-                        : buffer_replace((struct gpu_buffer *)target, &needs);
-    return replaced && needs.memoryTypeBits >> type & 1 && offset % needs.alignment == 0 &&
-           needs.size <= target->requirements.size;
+                        : buffer_replace((struct gpu_buffer *)target, allocation, &needs);
+    return replaced && needs.memoryTypeBits >> allocation->type & 1 &&
+           offset % needs.alignment == 0 && needs.size <= target->requirements.size;
 }

@@ -42,6 +42,7 @@ struct gpu_memory {
     struct gpu_object object;
     struct gpu_allocation *allocation;
     uint32_t address_slot; /* 0 until the guest asks for an address in it */
+    bool is_working;       /* shaders write it, or images or views lie in it; so it is not shared */
 };
 
 /* How buffers and images start. */
@@ -184,6 +185,7 @@ struct gpu_command_buffer {
     struct wire_bytes commands; /* as the guest sent them */
     struct wire_bytes uses;     /* of struct gpu_use */
     struct wire_bytes queries;  /* of struct gpu_query_step */
+    struct wire_bytes writes;   /* buffers among those uses that it writes, and that were shared */
     uint64_t recording_cost;
     unsigned reach; /* of all its shaders */
     bool has_secondaries;
@@ -226,6 +228,9 @@ struct gpu_write_parts {
 VkWriteDescriptorSet gpu_descriptor_write(const struct gpu_set *set,
                                           const struct gpu_binding *binding, uint32_t element,
                                           bool native, struct gpu_write_parts *parts);
+
+/* Writes the descriptors of buffers in that memory to the driver again. */
+void gpu_set_refresh(struct gpu_set *set, const struct gpu_memory *memory);
 
 bool gpu_command_buffer_is_valid(const struct gpu_command_buffer *buffer);
 void gpu_command_buffer_forget(struct gpu_command_buffer *buffer); /* all that was recorded */

@@ -2,7 +2,7 @@
  * write would hang the GPU, so we follow which are written. */
 #include <string.h>
 
-#include "devices/gpu/call.h"
+#include "devices/gpu/sharing.h"
 
 enum { MAX_QUERIES = 1 << 20, QUERY_OVERHEAD = 32 };
 
@@ -123,7 +123,7 @@ bool venus_cmd_copy_query_pool_results(struct venus_call *call,
     call->vk->CmdCopyQueryPoolResults(gpu_native(args->commandBuffer), step.pool->object.handle,
                                       step.first, step.count, gpu_native(buffer), args->dstOffset,
                                       args->stride, args->flags);
-    return true;
+    return gpu_recording_write(call, args->dstBuffer);
 }
 
 bool gpu_queries_apply(struct venus_call *call, const struct gpu_command_buffer *buffer)

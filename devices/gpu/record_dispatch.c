@@ -2,7 +2,7 @@
  * reach is bound and has live memory behind it. */
 #include <string.h>
 
-#include "devices/gpu/call.h"
+#include "devices/gpu/sharing.h"
 
 static bool is_same_layout(const struct gpu_set_layout *a, const struct gpu_set_layout *b)
 {
@@ -122,6 +122,8 @@ static bool access_check(struct venus_call *call, const struct gpu_access *acces
                       "a descriptor that the shader uses is unwritten or stale") ||
             (descriptor->resource && !gpu_recording_use(call, descriptor->resource)) ||
             (descriptor->sampler && !gpu_recording_use(call, descriptor->sampler)))
+            return false;
+        if (access->is_written && !gpu_recording_shader_write(call, descriptor->resource))
             return false;
     }
     return true;

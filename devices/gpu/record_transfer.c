@@ -1,5 +1,5 @@
 /* Recording copies, fills and clears. Robust access does not cover these, so we do. */
-#include "devices/gpu/call.h"
+#include "devices/gpu/sharing.h"
 
 enum { MAX_UPDATE = 65536 };
 
@@ -29,7 +29,7 @@ bool venus_cmd_copy_buffer(struct venus_call *call, struct venus_cmd_copy_buffer
     if (count)
         call->vk->CmdCopyBuffer(gpu_native(args->commandBuffer), gpu_native(args->srcBuffer),
                                 gpu_native(args->dstBuffer), count, regions);
-    return true;
+    return gpu_recording_write(call, args->dstBuffer);
 }
 
 bool venus_cmd_fill_buffer(struct venus_call *call, struct venus_cmd_fill_buffer *args)
@@ -42,7 +42,7 @@ bool venus_cmd_fill_buffer(struct venus_call *call, struct venus_cmd_fill_buffer
     if (size)
         call->vk->CmdFillBuffer(gpu_native(args->commandBuffer), gpu_native(buffer),
                                 args->dstOffset, size, args->data);
-    return true;
+    return gpu_recording_write(call, args->dstBuffer);
 }
 
 bool venus_cmd_update_buffer(struct venus_call *call, struct venus_cmd_update_buffer *args)
@@ -53,7 +53,7 @@ bool venus_cmd_update_buffer(struct venus_call *call, struct venus_cmd_update_bu
         return false;
     call->vk->CmdUpdateBuffer(gpu_native(args->commandBuffer), gpu_native(args->dstBuffer),
                               args->dstOffset, args->dataSize, args->pData);
-    return true;
+    return gpu_recording_write(call, args->dstBuffer);
 }
 
 static bool need_box(struct venus_call *call, const struct gpu_image *image,
@@ -116,7 +116,7 @@ bool venus_cmd_copy_image_to_buffer(struct venus_call *call,
     call->vk->CmdCopyImageToBuffer(gpu_native(args->commandBuffer), gpu_native(args->srcImage),
                                    VK_IMAGE_LAYOUT_GENERAL, gpu_native(args->dstBuffer),
                                    args->regionCount, args->pRegions);
-    return true;
+    return gpu_recording_write(call, args->dstBuffer);
 }
 
 /* Between a 3D image and another, the slices of the one are the layers of the other. */

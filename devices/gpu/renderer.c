@@ -17,6 +17,12 @@ struct gpu_renderer *gpu_renderer_create(const struct gpu_renderer_setup *setup,
         free(renderer);
         return NULL;
     }
+    if (setup->borrowed && !gpu_adapter_start_sharing(&renderer->adapter, error)) {
+        gpu_adapter_close(&renderer->adapter);
+        free(renderer);
+        return NULL;
+    }
+    renderer->borrowed = setup->borrowed;
     renderer->memory.limit = setup->memory_limit ?: gpu_heaps_total(&renderer->adapter);
     renderer->overhead.limit = GPU_OVERHEAD_LIMIT;
     renderer->paused = true;
@@ -104,7 +110,8 @@ struct gpu_usage gpu_renderer_usage(struct gpu_renderer *renderer)
 {
     uv_mutex_lock(&renderer->lock);
     struct gpu_usage usage = {renderer->memory.used, renderer->memory.limit,
-                              renderer->contexts.count, renderer->repeated_recordings};
+                              renderer->shared_memory, renderer->contexts.count,
+                              renderer->repeated_recordings};
     uv_mutex_unlock(&renderer->lock);
     return usage;
 }

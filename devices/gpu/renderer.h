@@ -1,11 +1,13 @@
 /* Runs a guest's Vulkan compute work, sent in the Venus protocol, on one of the host's GPUs.
  *
- * Calls may come from any thread, one at a time. None but gpu_renderer_state() and
- * gpu_renderer_destroy() waits for the GPU. Contexts and blobs go by the guest's own numbers, so a
- * saved state needs no translation. Every argument that stems from the guest is checked here. */
+ * Calls may come from any thread, one at a time. None but gpu_renderer_state(), gpu_blob_unshare()
+ * and gpu_renderer_destroy() waits for the GPU. Contexts and blobs go by the guest's own numbers,
+ * so a saved state needs no translation. Every argument that stems from the guest is checked here.
+ */
 #pragma once
 
 #include "common/error.h"
+#include "devices/gpu_shares.h"
 #include "devices/state.h"
 #include "devices/window_limits.h"
 
@@ -56,6 +58,9 @@ struct gpu_renderer_setup {
     const char *choice;     /* as for gpu_cards_choose() */
     uint64_t memory_limit;  /* over all contexts, in bytes; 0 for all of the card's heaps */
     unsigned window_limits; /* of enum window_limit */
+    /* If not NULL, the state that is loaded next shares what no shader has written: it borrows
+     * these allocations, and can lend the others. The files stay the caller's. */
+    const struct gpu_shares *borrowed;
     /* Asks for gpu_fence_take(), and for another try of a blob that was GPU_BLOB_LATER. It comes
      * from any thread, also from within a call, and must only wake another or set a flag. */
     void (*wake)(void *device);
@@ -73,11 +78,15 @@ void gpu_renderer_capset(const struct gpu_renderer *renderer, uint8_t capset[GPU
 
 struct gpu_usage {
     uint64_t memory, memory_limit;
+    uint64_t shared_memory; /* part of `memory` */
     unsigned contexts;
     uint64_t repeated_recordings; /* those that the driver had already */
 };
 
 struct gpu_usage gpu_renderer_usage(struct gpu_renderer *renderer);
+
+/* The shared allocations that the guest has not written to. The caller closes their files. */
+void gpu_renderer_lend(struct gpu_renderer *renderer, struct gpu_shares *shares);
 
 /* The renderer never touches guest RAM, so pausing only stops it from starting more commands. */
 void gpu_renderer_pause(struct gpu_renderer *renderer);
@@ -122,6 +131,7 @@ struct gpu_blob {
     void *bytes;   /* page-aligned; NULL for memory that the host cannot map */
     uint64_t size; /* whole pages */
     enum gpu_cache cache;
+    bool is_shared; /* with other VMs, and so without bytes until gpu_blob_unshare() */
 };
 
 enum gpu_blob_result {
@@ -138,6 +148,10 @@ enum gpu_blob_result gpu_blob_create(struct gpu_renderer *renderer, uint32_t con
 
 /* What it finds stays valid, whatever else the guest does, until gpu_blob_destroy(). */
 bool gpu_blob_find(struct gpu_renderer *renderer, uint32_t resource, struct gpu_blob *blob);
+
+/* Gives the VM its own copy, as the guest is about to touch it. If the card has no room, the
+ * context dies, and the blob shows zeros. */
+void gpu_blob_unshare(struct gpu_renderer *renderer, uint32_t resource);
 
 /* Take it out of the guest's window first. Ignores an unknown resource. */
 void gpu_blob_destroy(struct gpu_renderer *renderer, uint32_t resource);

@@ -207,6 +207,7 @@ void gpu_renderer_state(struct gpu_renderer *renderer, struct state *state)
         uv_mutex_unlock(&renderer->lock);
         state_leave(state);
     }
+    renderer->borrowed = NULL;
     while (settled--)
         uv_mutex_unlock(&((struct gpu_context *)contexts[settled])->work);
     free(contexts);

@@ -4,15 +4,15 @@
 #include "devices/bytes.h"
 #include "devices/gpu/call.h"
 #include "devices/gpu/state.h"
+#include "devices/gpu/upload.h"
 #include "devices/state_codec.h"
-
-enum { PIECE = 4 << 20 };
 
 /* A buffer that the host reads at full speed, for memory and images that it cannot. */
 struct stage {
     struct state *state;
     struct gpu_budget budget; /* of its own, so that a VM at its limit can be saved */
     struct gpu_allocation *allocation;
+    struct wire_bytes jobs; /* of struct gpu_piece_job: memory that is yet to be loaded */
 };
 
 /* Returns whether the state has that piece. */
@@ -28,9 +28,9 @@ static bool piece_state(struct state *state, uint32_t tag, uint32_t index, uint8
 
 void gpu_pages_state(struct state *state, uint32_t tag, const struct gpu_blob *pages)
 {
-    for (uint64_t at = 0; at < pages->size && state_ok(state); at += PIECE)
-        piece_state(state, tag, at / PIECE, (uint8_t *)pages->bytes + at,
-                    min_u64(PIECE, pages->size - at));
+    for (uint64_t at = 0; at < pages->size && state_ok(state); at += GPU_PIECE)
+        piece_state(state, tag, at / GPU_PIECE, (uint8_t *)pages->bytes + at,
+                    min_u64(GPU_PIECE, pages->size - at));
 }
 
 static bool stage_fail(struct stage *stage, const char *cause)
@@ -49,7 +49,7 @@ static bool stage_prepare(struct stage *stage, struct gpu_device *device)
     }
     if (!stage->allocation)
         gpu_allocation_create_mapped(device, &stage->budget, VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
-                                     PIECE, &stage->allocation);
+                                     GPU_PIECE, &stage->allocation);
     return stage->allocation || stage_fail(stage, "the driver is out of memory");
 }
 
@@ -82,29 +82,56 @@ static bool staged_state(struct stage *stage, uint32_t index, size_t size, bool 
 }
 
 static void range_copy(const struct stage *stage, VkCommandBuffer chore, const void *object,
-                       const void *part)
+                       const void *range)
 {
     const struct gpu_allocation *allocation = object;
-    const struct gpu_driver *vk = allocation->device->vk;
-    const VkBufferCopy *out = part;
-    if (state_loading(stage->state))
-        vk->CmdCopyBuffer(chore, stage->allocation->whole, allocation->whole, 1,
-                          &(VkBufferCopy){0, out->srcOffset, out->size});
-    else
-        vk->CmdCopyBuffer(chore, allocation->whole, stage->allocation->whole, 1, out);
+    allocation->device->vk->CmdCopyBuffer(chore, allocation->whole, stage->allocation->whole, 1,
+                                          range);
 }
 
-static void memory_state(struct stage *stage, const struct gpu_allocation *allocation)
+static void memory_save(struct stage *stage, const struct gpu_allocation *allocation)
 {
     const struct gpu_blob *view = &allocation->view;
-    if (view->bytes && view->cache == GPU_CACHED) {
+    if (gpu_is_cached(allocation)) {
         gpu_pages_state(stage->state, 1, view);
         return;
     }
     bool good = stage_prepare(stage, allocation->device);
-    for (uint64_t at = 0; good && at < view->size; at += PIECE) {
-        VkBufferCopy range = {at, 0, min_u64(PIECE, view->size - at)};
-        good = staged_state(stage, at / PIECE, range.size, false, range_copy, allocation, &range);
+    for (uint64_t at = 0; good && at < view->size; at += GPU_PIECE) {
+        VkBufferCopy range = {at, 0, min_u64(GPU_PIECE, view->size - at)};
+        good =
+            staged_state(stage, at / GPU_PIECE, range.size, false, range_copy, allocation, &range);
+    }
+}
+
+static void jobs_run(struct stage *stage)
+{
+    struct error error;
+    if (stage->jobs.failed)
+        stage_fail(stage, "the host is out of memory");
+    if (stage->jobs.size && state_ok(stage->state) &&
+        !gpu_upload((struct gpu_piece_job *)stage->jobs.bytes,
+                    stage->jobs.size / sizeof(struct gpu_piece_job), &error))
+        state_fail(stage->state, &error);
+    wire_bytes_free(&stage->jobs);
+}
+
+/* Borrowed memory holds its contents already. */
+static void memory_locate(struct stage *stage, const struct gpu_allocation *allocation)
+{
+    struct state *state = stage->state;
+    const struct gpu_piece_job *earlier = (struct gpu_piece_job *)stage->jobs.bytes;
+    if (earlier && earlier->allocation->device != allocation->device)
+        jobs_run(stage);
+    for (uint64_t at = 0; at < allocation->view.size; at += GPU_PIECE) {
+        struct gpu_piece_job job = {.allocation = allocation, .offset = at};
+        if (!state_enter(state, 1, at / GPU_PIECE))
+            continue;
+        if (state_bulk_locate(state, 1, min_u64(GPU_PIECE, allocation->view.size - at),
+                              &job.place) &&
+            !allocation->is_borrowed)
+            wire_bytes_add(&stage->jobs, &job, sizeof job);
+        state_leave(state);
     }
 }
 
@@ -129,7 +156,7 @@ static bool level_state(struct stage *stage, const struct gpu_image *image, uint
     bool good = true;
     for (uint32_t slice = 0; slice < size.depth * image->info.arrayLayers; slice++) {
         for (uint32_t y = 0, rows; good && y < size.height; y += rows) {
-            rows = min_u64(PIECE / row, size.height - y);
+            rows = min_u64(GPU_PIECE / row, size.height - y);
             VkBufferImageCopy part = {
                 .imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, level, slice / size.depth, 1},
                 .imageOffset = {0, y, slice % size.depth},
@@ -166,21 +193,24 @@ static void objects_state(struct stage *stage, struct gpu_object **objects, uint
             continue;
         if (type == VK_OBJECT_TYPE_IMAGE)
             image_state(stage, image);
+        else if (state_loading(stage->state))
+            memory_locate(stage, ((struct gpu_memory *)*objects)->allocation);
         else
-            memory_state(stage, ((struct gpu_memory *)*objects)->allocation);
+            memory_save(stage, ((struct gpu_memory *)*objects)->allocation);
         state_leave(stage->state);
     }
 }
 
 void gpu_contents_state(struct gpu_context *context, struct state *state)
 {
-    struct stage stage = {.state = state, .budget.limit = PIECE};
+    struct stage stage = {.state = state, .budget.limit = GPU_PIECE};
     struct gpu_object **objects = (struct gpu_object **)gpu_table_list(&context->objects);
     if (!objects) {
         stage_fail(&stage, "the host is out of memory");
         return;
     }
     objects_state(&stage, objects, 1, VK_OBJECT_TYPE_DEVICE_MEMORY);
+    jobs_run(&stage);
     objects_state(&stage, objects, 2, VK_OBJECT_TYPE_IMAGE);
     if (stage.allocation)
         gpu_allocation_release(stage.allocation);

@@ -128,6 +128,9 @@ static void object_write(struct wire_bytes *script, struct gpu_object *object)
     } else if (object->type == VK_OBJECT_TYPE_SEMAPHORE) {
         semaphore_write(script, (struct gpu_semaphore *)object);
     } else {
+        if (object->type == VK_OBJECT_TYPE_DEVICE_MEMORY &&
+            ((struct gpu_memory *)object)->is_working)
+            WIRE_REQUEST(script, restore_working_memory, object->entry.id);
         wire_bytes_add(script, object->recipe.bytes, object->recipe.size);
         condition_write(script, object);
     }

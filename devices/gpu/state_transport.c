@@ -60,8 +60,9 @@ static void blob_state(struct gpu_renderer *renderer, struct gpu_blob_entry *res
     resource = resource ?: blob_rebuild(renderer, &saved);
     if (state_check(state, resource, "a GPU blob") && resource && !saved.memory &&
         resource->allocation->view.bytes)
-        gpu_pages_state(state, 7,
-                        &(struct gpu_blob){resource->allocation->view.bytes, resource->size, 0});
+        gpu_pages_state(
+            state, 7,
+            &(struct gpu_blob){.bytes = resource->allocation->view.bytes, .size = resource->size});
 }
 
 static void size_state(struct state *state, uint32_t tag, size_t *size)

@@ -1,6 +1,6 @@
 /* Handing work to the queue. */
 #include "devices/bytes.h"
-#include "devices/gpu/call.h"
+#include "devices/gpu/sharing.h"
 
 enum { MAX_HELD = 1 << 20 };
 
@@ -93,6 +93,9 @@ static bool batch_submit(struct venus_call *call, const VkSubmitInfo *batch)
     VkCommandBuffer *handles =
         wire_allocate(&call->decoder, batch->commandBufferCount * sizeof *handles);
     bool good = handles;
+    /* First of all, as this submits work of its own. */
+    for (uint32_t i = 0; good && i < batch->commandBufferCount; i++)
+        good = gpu_unshare_written(call, (void *)batch->pCommandBuffers[i]);
     for (uint32_t i = 0; good && i < batch->waitSemaphoreCount; i++) {
         struct gpu_semaphore *semaphore = (void *)batch->pWaitSemaphores[i];
         good = gpu_need(call, semaphore->timeline || semaphore->promised,

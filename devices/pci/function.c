@@ -78,11 +78,10 @@ void pci_add_bar(struct pci_function *function, unsigned index, enum pci_bar_kin
 }
 
 struct board_region *pci_add_memory_window(struct pci_function *function, unsigned index,
-                                           uint64_t size)
+                                           uint64_t size, const struct board_region_ops *ops,
+                                           void *device)
 {
-    static const struct board_region_ops nothing = {0};
-
-    pci_add_bar(function, index, PCI_BAR_PREFETCHABLE, size, &nothing, NULL);
+    pci_add_bar(function, index, PCI_BAR_PREFETCHABLE, size, ops, device);
     board_region_make_window(function->bars[index].region);
     return function->bars[index].region;
 }

@@ -43,7 +43,8 @@ void pci_add_bar(struct pci_function *function, unsigned index, enum pci_bar_kin
 
 /* A prefetchable BAR that is a window: see board_region_make_window(). */
 struct board_region *pci_add_memory_window(struct pci_function *function, unsigned index,
-                                           uint64_t size);
+                                           uint64_t size, const struct board_region_ops *ops,
+                                           void *device);
 
 /* See board_region_mark_doorbells(). */
 void pci_mark_doorbells(struct pci_function *function, unsigned index,

@@ -295,7 +295,8 @@ bool virtio_pci_attach(struct virtio *virtio, struct pci_bus *bus, unsigned slot
     return true;
 }
 
-struct board_region *virtio_add_window(struct virtio *virtio, uint8_t id, uint64_t size)
+struct board_region *virtio_add_window(struct virtio *virtio, uint8_t id, uint64_t size,
+                                       const struct board_region_ops *ops, void *device)
 {
     struct __attribute__((packed)) {
         uint8_t length, kind, bar, id, padding[2];
@@ -307,7 +308,7 @@ struct board_region *virtio_add_window(struct virtio *virtio, uint8_t id, uint64
               .size = (uint32_t)size,
               .size_high = (uint32_t)(size >> 32)};
     pci_add_capability(virtio->pci.function, PCI_CAPABILITY_VENDOR, &body, sizeof body);
-    return pci_add_memory_window(virtio->pci.function, SHARED_MEMORY_BAR, size);
+    return pci_add_memory_window(virtio->pci.function, SHARED_MEMORY_BAR, size, ops, device);
 }
 
 void virtio_pci_state(struct virtio *virtio, struct state *state)

@@ -73,7 +73,8 @@ struct board *virtio_board(const struct virtio *virtio);
 struct virtio_queue *virtio_queue(struct virtio *virtio, unsigned index);
 
 /* Adds the shared memory region `id`, as a window. `size` is a power of two. */
-struct board_region *virtio_add_window(struct virtio *virtio, uint8_t id, uint64_t size);
+struct board_region *virtio_add_window(struct virtio *virtio, uint8_t id, uint64_t size,
+                                       const struct board_region_ops *ops, void *device);
 
 bool virtio_has_feature(const struct virtio *virtio, unsigned bit);
 

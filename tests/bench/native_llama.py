@@ -6,7 +6,8 @@ from pathlib import Path
 # For sh in the llm guest. It copies the programs and all that they load into the folder $1.
 EXPORT = """set -e
 loader=/lib64/ld-linux-x86-64.so.2
-for file in /usr/bin/llama-bench /usr/bin/llama-completion /usr/lib/*/ggml/backends*/*.so; do
+for file in /usr/bin/llama-bench /usr/bin/llama-completion /usr/bin/llama-server \
+    /usr/lib/*/ggml/backends*/*.so; do
     echo "$file"
     $loader --list "$file" | grep -o '/[^ ]*'
 done | sort -u | while read -r file; do cp -L "$file" "$1"; done

@@ -219,7 +219,6 @@ static void memory_too_scattered_to_map_is_copied(void **state)
 }
 
 struct bulk {
-    state_bulk_store *store;
     void *context;
     uint8_t *bytes;
     uint64_t size;
@@ -228,7 +227,7 @@ struct bulk {
 static void bulk_fields(void *object, struct state *state)
 {
     struct bulk *bulk = object;
-    state_set_bulk_store(state, bulk->store, bulk->context);
+    state_set_bulk_store(state, &memory_bulk_store, bulk->context);
     state_bulk(state, 1, bulk->bytes, bulk->size);
 }
 
@@ -247,14 +246,13 @@ static void bulk_data_is_shared_with_the_parent_merged_and_checked(void **state)
         bytes[SIZE - 1]++;
         free(records);
         tree_start_save(&tree, &save);
-        records = state_save(bulk_fields, &(struct bulk){memory_bulk_save, &save, bytes, SIZE},
-                             &size, &error);
+        records = state_save(bulk_fields, &(struct bulk){&save, bytes, SIZE}, &size, &error);
         assert_true(size < 100);
         assert_int_equal(own_size(tree_finish_save(&tree, &save)), round ? PAGE : SIZE - 5 + PAGE);
     }
     tree_merge(&tree, 0, 2);
     assert_true(tree_restore(&tree, 1, &error));
-    struct bulk target = {memory_bulk_load, &tree.memory, loaded, SIZE};
+    struct bulk target = {&tree.memory, loaded, SIZE};
     assert_true(state_load(bulk_fields, &target, records, size, &error));
     assert_true(memcmp(loaded, bytes, SIZE) == 0);
 

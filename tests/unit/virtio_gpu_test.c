@@ -17,8 +17,8 @@ struct rig {
 static void device_create(struct rig *rig)
 {
     struct pci_card *card = &rig->driver.card;
-    card->device =
-        virtio_gpu_create(card->board, card->bus, PCI_CARD_SLOT, "", 0, 0, &(struct error){0});
+    card->device = virtio_gpu_create(card->board, card->bus, PCI_CARD_SLOT,
+                                     (struct gpu_renderer_setup){0}, &(struct error){0});
 }
 
 static void offer(struct rig *rig, const void *bytes, size_t size)

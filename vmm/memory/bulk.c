@@ -42,14 +42,14 @@ static bool piece_save(struct memory_save *save, const void *bytes, uint64_t rem
            memory_table_add_piece(&save->table, piece, error);
 }
 
-void memory_bulk_save(void *context, struct state *state, void *bytes, uint64_t size)
+static void bulk_save(void *context, struct state *state, const void *bytes, uint64_t size)
 {
     struct memory_save *save = context;
     struct error error;
     state_u64(state, 1, &size);
     state_u32(state, 2, &save->table.piece_count);
     for (uint64_t at = 0; at < size; at += MEMORY_PIECE_SIZE) {
-        if (!piece_save(save, (uint8_t *)bytes + at, size - at, &error)) {
+        if (!piece_save(save, (const uint8_t *)bytes + at, size - at, &error)) {
             state_fail(state, &error);
             return;
         }
@@ -68,26 +68,33 @@ static bool piece_load(const struct memory *memory, const struct memory_piece *p
                      MEMORY_LAYER_NAME " is damaged: a device's data does not match its checksum");
 }
 
-void memory_bulk_load(void *context, struct state *state, void *bytes, uint64_t size)
+/* Returns the index of the first piece. */
+static uint64_t bulk_locate(void *context, struct state *state, uint64_t size)
 {
     const struct memory *memory = context;
-    struct error error;
     uint64_t saved_size = 0;
-    uint32_t index = 0;
+    uint32_t first = 0;
     state_u64(state, 1, &saved_size);
-    state_u32(state, 2, &index);
-    if (!state_check(state, saved_size == size, "the size of bulk data"))
-        return;
-    for (uint64_t at = 0; at < size; at += MEMORY_PIECE_SIZE, index++) {
+    state_u32(state, 2, &first);
+    state_check(state, saved_size == size, "the size of bulk data");
+    for (uint64_t at = 0, index = first; at < size && state_ok(state); at += MEMORY_PIECE_SIZE) {
         uint64_t expected = size - at < MEMORY_PIECE_SIZE ? size - at : MEMORY_PIECE_SIZE;
-        if (!state_check(state,
-                         index < memory->table.piece_count &&
-                             memory->table.pieces[index].size == expected,
-                         "the place of bulk data"))
-            return;
-        if (!piece_load(memory, &memory->table.pieces[index], (uint8_t *)bytes + at, &error)) {
-            state_fail(state, &error);
-            return;
-        }
+        state_check(state,
+                    index < memory->table.piece_count &&
+                        memory->table.pieces[index++].size == expected,
+                    "the place of bulk data");
     }
+    return first;
 }
+
+static bool bulk_read(void *context, uint64_t index, void *bytes, uint64_t size,
+                      struct error *error)
+{
+    const struct memory *memory = context;
+    for (uint64_t at = 0; at < size; at += MEMORY_PIECE_SIZE)
+        if (!piece_load(memory, &memory->table.pieces[index++], (uint8_t *)bytes + at, error))
+            return false;
+    return true;
+}
+
+const struct state_bulk_store memory_bulk_store = {bulk_save, bulk_locate, bulk_read};

@@ -2,6 +2,7 @@
  * one thread at a time. */
 #pragma once
 
+#include "devices/state_codec.h"
 #include "vmm/memory/layer.h"
 #include "vmm/memory/memory.h"
 #include "vmm/memory/page_set.h"
@@ -47,10 +48,8 @@ bool memory_save_reserve(struct memory_save *save, uint32_t pages, struct error 
 /* Syncs the layer and completes `table`. The guest's memory may be gone by then. */
 bool memory_save_finish(struct memory_save *save, struct error *error);
 
-/* The back ends of state_bulk(). The context is a `struct memory_save` for saving, and a `struct
- * memory` for loading. */
-void memory_bulk_save(void *context, struct state *state, void *bytes, uint64_t size);
-void memory_bulk_load(void *context, struct state *state, void *bytes, uint64_t size);
+/* Its context is a `struct memory_save` for saving, and a `struct memory` for loading. */
+extern const struct state_bulk_store memory_bulk_store;
 
-/* Sorts a parent's pieces, as memory_bulk_save() needs them. */
+/* Sorts a parent's pieces, as that store needs them. */
 void memory_bulk_sort(struct memory_table *parent);

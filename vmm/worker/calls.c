@@ -37,6 +37,8 @@ static json_t *machine_status_pack(const struct worker *worker)
 json_t *worker_status(const struct worker *worker)
 {
     json_t *status = machine_status_pack(worker);
+    if (*worker->config.gpu.share_key)
+        json_object_set_new(status, "gpu_share_key", text_from(worker->config.gpu.share_key));
     json_object_set_new(status, "protocol", json_integer(WORKER_PROTOCOL));
     json_object_set_new(status, "confinement",
                         json_pack("[s*s*]",
@@ -120,6 +122,16 @@ void worker_calls_init(struct worker *worker)
         .loop = &worker->loop, .input = on_console_input, .context = worker};
 }
 
+/* The renderer has its own copies, and these would keep the memory after it is done with that. */
+static void borrowed_close(struct worker *worker)
+{
+    struct gpu_shares *borrowed = &worker->config.gpu.borrowed;
+    struct host_files files = {0};
+    while (borrowed->count)
+        host_files_move(&worker->files, &files, borrowed->items[--borrowed->count].file);
+    host_files_close(&files);
+}
+
 static bool call_start(struct worker_call *call)
 {
     struct worker *worker = call->worker;
@@ -142,6 +154,7 @@ static bool call_start(struct worker_call *call)
         for (unsigned i = 0; i < config->backends.share_count; i++)
             host_files_move(&worker->files, &worker->backend_files,
                             config->backends.shares[i].folder);
+        borrowed_close(worker);
         on_changed(worker);
         return true;
     }
@@ -186,6 +199,23 @@ static bool call_keys(struct worker_call *call)
 static bool call_stats(struct worker_call *call)
 {
     call->result = json_pack("{s:o}", "counters", machine_counters(call->worker->machine));
+    return true;
+}
+
+static bool call_lend_gpu_memory(struct worker_call *call)
+{
+    struct machine_config part;
+    struct host_files files = {0};
+    machine_config_init(&part);
+    machine_lend_gpu_memory(call->worker->machine, &part.gpu.borrowed);
+    json_t *packed = machine_config_pack(&part, &files, call->error);
+    uv_file connection = call->request->connection;
+    call->request->connection = -1;
+    if (worker_reply(connection, json_object(), call->error) && packed)
+        worker_message_send(connection, packed, &files, call->error);
+    descriptor_close(connection);
+    host_files_close(&files);
+    json_decref(packed);
     return true;
 }
 
@@ -256,6 +286,7 @@ static const struct {
     {"screenshot", call_screenshot, true},
     {"keys", call_keys, true},
     {"stats", call_stats, true},
+    {"lend_gpu_memory", call_lend_gpu_memory, true},
     {"watch", call_watch, false},
     {"console", call_console, true},
     {"agent", call_agent, true},

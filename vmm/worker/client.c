@@ -10,6 +10,8 @@
 /* A worker of version 1 refuses every request that names a higher one, even `quit`. */
 enum { REQUEST_PROTOCOL = 1 };
 
+enum { LOAN_TIMEOUT_MS = 5000 };
+
 static json_t *reply_open(json_t *message, struct error *error)
 {
     const char *code = "", *text = "the worker's reply is malformed";
@@ -51,7 +53,7 @@ static json_t *exchange(const char *socket_path, const char *call, json_t *argum
 static bool is_query(const char *call)
 {
     static const char *const queries[] = {"status", "watch",      "stats", "console",
-                                          "agent",  "screenshot", "quit"};
+                                          "agent",  "screenshot", "quit",  "lend_gpu_memory"};
     for (size_t i = 0; i < sizeof queries / sizeof *queries; i++)
         if (strcmp(call, queries[i]) == 0)
             return true;
@@ -139,6 +141,32 @@ json_t *worker_set_backends(const char *socket_path, const struct machine_backen
     machine_config_init(&part);
     part.backends = *backends;
     return call_with_config(socket_path, "relink", &part, error);
+}
+
+bool worker_borrow_gpu_memory(const char *socket_path, struct gpu_shares *shares,
+                              struct error *error)
+{
+    uv_file stream;
+    json_t *reply = worker_open_stream(socket_path, "lend_gpu_memory", NULL, NULL, &stream, error);
+    if (!reply)
+        return false;
+    struct host_files files = {0}, taken = {0};
+    struct machine_config part;
+    json_t *packed = worker_message_receive(stream, &files, LOAN_TIMEOUT_MS, error);
+    bool ok = packed && machine_config_unpack(&part, packed, &files, error);
+    for (unsigned i = 0; ok && i < part.gpu.borrowed.count && shares->count < GPU_MAX_SHARES; i++) {
+        const struct gpu_share *share = &part.gpu.borrowed.items[i];
+        unsigned before = taken.count;
+        if (!gpu_share_find(shares, share->context, share->memory))
+            host_files_move(&files, &taken, share->file);
+        if (taken.count > before) /* not if the worker named a file twice */
+            shares->items[shares->count++] = *share;
+    }
+    host_files_close(&files);
+    descriptor_close(stream);
+    json_decref(packed);
+    json_decref(reply);
+    return ok;
 }
 
 static json_t *file_pack(uv_file file, struct host_files *files)

@@ -96,7 +96,7 @@ static void on_start_timeout(uv_timer_t *timer)
 static bool process_start(struct process *process, const char *socket_path, bool has_gpu,
                           struct error *error)
 {
-    struct path gpu_cache = path_join(path_parent(socket_path).text, "shader-cache");
+    struct path gpu_cache = path_join(path_parent(socket_path).text, WORKER_SHADER_CACHE);
     uv_loop_t *loop = &process->worker.loop;
     process->listener = host_channel_listen(socket_path, error);
     if (!process->listener ||

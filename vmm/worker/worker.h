@@ -18,6 +18,8 @@
  *   screenshot     one empty file -> status; writes the screen into it as a PNG image
  *   keys           {text, literal} or {cancel} or {} -> {waiting}: strokes yet to be typed
  *   stats          -> {counters: {NAME: N}}
+ *   lend_gpu_memory -> {}, then a second message, with files: a config with only gpu.borrowed. It
+ *                  is for a worker whose status has `gpu_share_key`, which is never on Windows.
  *   watch          -> status, then a stream: one line of JSON, a status, for each change.
  *                  It ends when the worker does.
  *   console        -> {}, then a stream of bytes to and from the serial port
@@ -44,7 +46,10 @@
 /* The version that a worker announces as `protocol` in its status; one that announces none has
  * version 1. Raise it with each new call or setting. A worker outlives its daemon, so it is the
  * daemon that has to cope with every earlier version. */
-enum { WORKER_PROTOCOL = 4 };
+enum { WORKER_PROTOCOL = 5 };
+
+/* The folder beside its socket in which a worker's GPU driver keeps compiled shaders. */
+#define WORKER_SHADER_CACHE "shader-cache"
 
 /* The whole life of a worker process; returns its exit code. Once it listens at `socket_path` it
  * writes one line to its standard output, "ready" or why not, and nothing more after that.
@@ -75,6 +80,11 @@ json_t *worker_reopen_disks(const char *socket_path, const struct machine_config
 /* Replaces the worker's published ports, allowed host ports and shares. */
 json_t *worker_set_backends(const char *socket_path, const struct machine_backends *backends,
                             struct error *error);
+
+/* Adds the worker's shared GPU memory to `shares`, where they lack it. The caller closes the files.
+ */
+bool worker_borrow_gpu_memory(const char *socket_path, struct gpu_shares *shares,
+                              struct error *error);
 
 /* The files are synced when it returns. vmm/saved.h tells which layers the new state needs. */
 json_t *worker_snapshot(const char *socket_path, const struct machine_snapshot *snapshot,

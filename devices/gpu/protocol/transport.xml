@@ -102,5 +102,9 @@
       <param><type>VkDeviceMemory</type> <name>memory</name></param>
       <param><type>uint32_t</type> <name>slot</name></param>
     </command>
+    <command>
+      <proto><type>void</type> <name>vkRestoreWorkingMemoryBERTH</name></proto>
+      <param><type>uint64_t</type> <name>id</name></param>
+    </command>
   </commands>
 </registry>

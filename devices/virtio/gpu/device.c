@@ -8,7 +8,7 @@
 
 enum { COMMANDS_AT_ONCE = 16 };
 
-static void gpu_lock(struct gpu *gpu)
+void gpu_lock(struct gpu *gpu)
 {
     gpu->visitors++;
     uv_mutex_lock(&gpu->serving);
@@ -185,8 +185,7 @@ static const struct virtio_type gpu_type = {
 };
 
 struct device *virtio_gpu_create(struct board *board, struct pci_bus *bus, unsigned slot,
-                                 const char *choice, uint64_t memory_limit, unsigned window_limits,
-                                 struct error *error)
+                                 struct gpu_renderer_setup setup, struct error *error)
 {
     struct gpu *gpu = calloc(1, sizeof *gpu);
     error_set(error, ERR_OUT_OF_RESOURCES, "the host is out of resources for a GPU");
@@ -197,13 +196,15 @@ struct device *virtio_gpu_create(struct board *board, struct pci_bus *bus, unsig
     gpu->paused = true;
     gpu->work = host_event_create();
     gpu->has_thread = gpu->work && !uv_thread_create(&gpu->thread, gpu_run, gpu);
-    struct gpu_renderer_setup setup = {choice, memory_limit, window_limits, gpu_wake, gpu};
+    setup.wake = gpu_wake;
+    setup.device = gpu;
     if (!gpu->has_thread || !(gpu->renderer = gpu_renderer_create(&setup, error)) ||
         !(gpu->virtio = virtio_create(board, bus, slot, &gpu_type, gpu, error))) {
         gpu_destroy(gpu);
         return NULL;
     }
-    gpu->window = virtio_add_window(gpu->virtio, GPU_WINDOW_ID, GPU_WINDOW_SIZE);
+    gpu->window =
+        virtio_add_window(gpu->virtio, GPU_WINDOW_ID, GPU_WINDOW_SIZE, &gpu_window_ops, gpu);
     return virtio_device(gpu->virtio);
 }
 
@@ -219,6 +220,11 @@ struct gpu_usage virtio_gpu_usage(struct device *device)
     struct gpu_usage usage = gpu_renderer_usage(gpu->renderer);
     uv_mutex_unlock(&gpu->serving);
     return usage;
+}
+
+void virtio_gpu_lend(struct device *device, struct gpu_shares *shares)
+{
+    gpu_renderer_lend(((struct gpu *)virtio_owner(device))->renderer, shares);
 }
 
 uint8_t *virtio_gpu_screenshot(struct device *device, size_t *size, struct error *error)

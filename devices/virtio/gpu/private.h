@@ -35,6 +35,7 @@ struct gpu_resource {
     uint8_t *pixels;
 
     uint64_t mapped_at;    /* in the window, or BOARD_UNMAPPED */
+    bool is_waiting;       /* to be mapped at its first touch, as its memory is shared */
     uint64_t unmap_number; /* the count of `unmaps` after its latest */
 };
 
@@ -95,6 +96,9 @@ struct gpu_call {
     size_t reply_size;
 };
 
+/* device.c */
+void gpu_lock(struct gpu *gpu); /* from a thread other than the device's */
+
 /* commands.c. Both work on gpu->chain. */
 void gpu_call_read(struct gpu *gpu, struct gpu_call *call);
 enum gpu_answer gpu_call_run(struct gpu *gpu, struct gpu_call *call);
@@ -117,6 +121,9 @@ void gpu_backing_clear(struct gpu *gpu, struct gpu_resource *resource);
 enum gpu_answer gpu_resource_map(struct gpu *gpu, struct gpu_resource *resource, uint64_t offset,
                                  uint32_t *cache);
 void gpu_resource_unmap(struct gpu *gpu, struct gpu_resource *resource);
+
+/* window.c. These take the lock themselves. */
+extern const struct board_region_ops gpu_window_ops;
 
 /* display.c */
 enum gpu_answer gpu_image_create(struct gpu *gpu, uint32_t id, struct gpu_picture picture,

@@ -90,9 +90,13 @@ enum gpu_answer gpu_resource_map(struct gpu *gpu, struct gpu_resource *resource,
 {
     struct gpu_blob blob;
     if (resource->kind != GPU_HOST_BLOB || resource->mapped_at != BOARD_UNMAPPED ||
-        !gpu_blob_find(gpu->renderer, resource->id, &blob) || !blob.bytes ||
-        !board_region_map(gpu->window, offset, blob.bytes, blob.size))
+        !gpu_blob_find(gpu->renderer, resource->id, &blob))
         return GPU_BAD_PARAMETER;
+    if (blob.is_shared
+            ? offset > GPU_WINDOW_SIZE
+            : !blob.bytes || !board_region_map(gpu->window, offset, blob.bytes, blob.size))
+        return GPU_BAD_PARAMETER;
+    resource->is_waiting = blob.is_shared;
     resource->mapped_at = offset;
     *cache = blob.cache;
     return GPU_OK;
@@ -102,7 +106,9 @@ void gpu_resource_unmap(struct gpu *gpu, struct gpu_resource *resource)
 {
     if (resource->mapped_at == BOARD_UNMAPPED)
         return;
-    board_region_unmap(gpu->window, resource->mapped_at);
+    if (!resource->is_waiting)
+        board_region_unmap(gpu->window, resource->mapped_at);
+    resource->is_waiting = false;
     resource->mapped_at = BOARD_UNMAPPED;
     resource->unmap_number = ++gpu->unmaps;
 }

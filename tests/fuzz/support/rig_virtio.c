@@ -95,7 +95,7 @@ static void fs_add(struct rig *rig)
 
 static void gpu_add(struct rig *rig)
 {
-    rig_add(rig, virtio_gpu_create(PLACE(rig), "", 0, 0, &(struct error){0}));
+    rig_add(rig, virtio_gpu_create(PLACE(rig), (struct gpu_renderer_setup){0}, &(struct error){0}));
 }
 
 static void gpu_observe(struct rig *rig)
