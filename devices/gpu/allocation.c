@@ -82,7 +82,7 @@ static VkResult driver_allocate(struct gpu_allocation *allocation, uint64_t size
                                        VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, 0};
     VkMemoryAllocateInfo info = {GPU_TYPE(MEMORY_ALLOCATE_INFO),
                                  device->renderer->adapter.has_addresses ? &flags : origin, size,
-                                 allocation->type};
+                                 allocation->driver_type};
     VkDeviceMemory memory;
     VkResult result = device->vk->AllocateMemory(device->handle, &info, NULL, &memory);
     if (result == VK_SUCCESS)
@@ -124,6 +124,19 @@ static VkResult share_export(struct gpu_allocation *allocation, uint64_t size)
     return result;
 }
 
+/* NVIDIA shares none of the card's memory that the host can map. Shared memory is never mapped, so
+ * any other type in the same heap will do. */
+static uint32_t shared_type(const struct gpu_allocation *allocation, uint32_t suitable)
+{
+    const VkPhysicalDeviceMemoryProperties *memory = &allocation->device->renderer->adapter.memory;
+    suitable &= allocation->device->types.usable;
+    for (uint32_t type = 0; !(suitable >> allocation->type & 1) && type < memory->memoryTypeCount;
+         type++)
+        if (suitable >> type & 1 && memory->memoryTypes[type].heapIndex == allocation->heap)
+            return type;
+    return allocation->type;
+}
+
 static VkResult memory_allocate(struct gpu_allocation *allocation)
 {
     const struct gpu_device *device = allocation->device;
@@ -139,7 +152,12 @@ static VkResult memory_allocate(struct gpu_allocation *allocation)
         return result;
     allocation->whole = buffer;
     device->vk->GetBufferMemoryRequirements(device->handle, buffer, &needs);
-    if (allocation->is_imported)
+    allocation->driver_type = allocation->view.is_shared
+                                  ? shared_type(allocation, needs.memoryTypeBits)
+                                  : allocation->type;
+    if (!(needs.memoryTypeBits >> allocation->driver_type & 1))
+        result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    else if (allocation->is_imported)
         result = pages_import(allocation, needs.size);
     else if (allocation->is_borrowed)
         result = share_import(allocation, needs.size);

@@ -67,7 +67,8 @@ struct gpu_allocation {
     VkBuffer whole; /* for filling and copying */
     uint32_t type;  /* which may be a substitute for the one asked for */
     uint32_t heap;
-    bool is_imported; /* the view shows pages of our own */
+    uint32_t driver_type; /* differs where the driver shares no memory of `type` */
+    bool is_imported;     /* the view shows pages of our own */
     bool is_freed;
     uv_file share;    /* while the view is shared */
     bool is_borrowed; /* another VM has filled it */

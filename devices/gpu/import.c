@@ -113,6 +113,6 @@ bool gpu_import_prepare(struct gpu_bindable *target, const struct gpu_allocation
     bool replaced = target->object.type == VK_OBJECT_TYPE_IMAGE
                         ? image_replace((struct gpu_image *)target, &needs)
                         : buffer_replace((struct gpu_buffer *)target, allocation, &needs);
-    return replaced && needs.memoryTypeBits >> allocation->type & 1 &&
+    return replaced && needs.memoryTypeBits >> allocation->driver_type & 1 &&
            offset % needs.alignment == 0 && needs.size <= target->requirements.size;
 }

@@ -86,6 +86,7 @@ static void contents_exchange(struct gpu_allocation *a, struct gpu_allocation *b
     EXCHANGE(view);
     EXCHANGE(memory);
     EXCHANGE(whole);
+    EXCHANGE(driver_type);
     EXCHANGE(share);
     EXCHANGE(is_borrowed);
     uv_mutex_unlock(&a->device->renderer->lock);
