@@ -80,7 +80,7 @@ static void answer_write(struct venus_get_physical_device_sparse_image_format_pr
                          const struct wire_bytes *facts)
 {
     const size_t unit = sizeof args->pProperties->properties;
-    uint32_t count = align_up(facts->size, unit) / unit;
+    uint32_t count = (facts->size + unit - 1) / unit;
     *args->pPropertyCount = args->pProperties ? min_u64(*args->pPropertyCount, count) : count;
     for (size_t i = 0; args->pProperties && i < *args->pPropertyCount; i++)
         memcpy(&args->pProperties[i].properties, facts->bytes + i * unit,
