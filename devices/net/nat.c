@@ -180,6 +180,13 @@ static void connection_refuse(struct nat *nat, const struct packet *packet)
     guest_tell(nat, &refusal, NULL, 0);
 }
 
+/* libslirp holds frames back while it asks for the guest's MAC address, as it must after a restore,
+ * and would send them only at its next timer, half a second on. This call looks at no socket. */
+static void held_frames_send(struct nat *nat)
+{
+    slirp_pollfds_poll(nat->slirp, true, NULL, NULL);
+}
+
 void nat_send(struct nat *nat, const uint8_t *frame, const struct packet *packet)
 {
     memcpy(nat->guest_mac, frame + MAC_SIZE, MAC_SIZE);
@@ -189,6 +196,8 @@ void nat_send(struct nat *nat, const uint8_t *frame, const struct packet *packet
     } else if (verdict == POLICY_ALLOW || !dns_ask(nat->dns, frame, packet)) {
         flows_observe(&nat->flows, packet, false);
         slirp_input(nat->slirp, frame, (int)packet->end);
+        if (packet->ether_type == PACKET_ARP || packet->protocol == PACKET_ICMPV6)
+            held_frames_send(nat);
     }
 }
 

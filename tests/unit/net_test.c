@@ -240,6 +240,32 @@ static void a_restore_resets_connections_and_keeps_automatic_ports(void **state)
     assert_int_equal(rig->got.tcp_flags, TCP_FLAG_SYN | TCP_FLAG_ACK);
 }
 
+static void a_caller_gets_through_as_soon_as_the_guest_tells_its_address(void **state)
+{
+    struct rig *rig = *state;
+    struct forwards wanted = {1, {{.host_address = "127.0.0.1", .guest_port = 22}}};
+    struct sockaddr_in address;
+    struct error error;
+    size_t size;
+    uint8_t *saved = driver_save(&rig->driver, &size);
+    nat_destroy(rig->nat);
+    card_create(rig);
+    assert_true(nat_publish(rig->nat, &wanted, &error));
+    driver_load(&rig->driver, saved, size);
+    uv_connect_t request;
+    uv_ip4_addr("127.0.0.1", nat_published(rig->nat)->list[0].bound_port, &address);
+    assert_int_equal(uv_tcp_connect(&request, &rig->peer, (struct sockaddr *)&address, NULL), 0);
+    uv_run(uv_default_loop(), UV_RUN_ONCE);
+    frame_await(rig);
+    assert_int_equal(rig->got.ether_type, PACKET_ARP);
+    arp_introduce(rig);
+    uint32_t written;
+    const uint8_t *next = driver_used(&rig->driver, RECEIVE, &written);
+    assert_non_null(next);
+    assert_true(packet_parse(&rig->got, next + HEADER, written - HEADER));
+    assert_int_equal(rig->got.tcp_flags, TCP_FLAG_SYN);
+}
+
 static void a_connection_that_ends_during_a_save_is_reset_too(void **state)
 {
     struct rig *rig = *state;
@@ -332,6 +358,7 @@ int main(void)
         RIG_TEST(doorbells_may_wake_the_nats_thread_alone),
         RIG_TEST(a_port_that_is_not_allowed_refuses_at_once),
         RIG_TEST(a_restore_resets_connections_and_keeps_automatic_ports),
+        RIG_TEST(a_caller_gets_through_as_soon_as_the_guest_tells_its_address),
         RIG_TEST(a_connection_that_ends_during_a_save_is_reset_too),
         RIG_TEST(a_taken_port_is_named_and_changes_nothing),
         RIG_TEST(names_get_the_resolvers_current_answer),
