@@ -16,14 +16,6 @@ static void chain_fill(void *chain, const struct gpu_fact *facts)
         struct_fill(link, fact_find(facts, link->sType));
 }
 
-static void *chain_find(void *chain, VkStructureType type)
-{
-    VkBaseOutStructure *link = chain;
-    while (link && link->sType != type)
-        link = link->pNext;
-    return link;
-}
-
 VkResult layer_EnumerateDeviceExtensionProperties(VkPhysicalDevice physical, const char *layer,
                                                   uint32_t *count, VkExtensionProperties *list)
 {

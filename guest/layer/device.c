@@ -6,19 +6,9 @@
 
 enum { MAX_HIDDEN = 16 };
 
-struct device {
-    struct entry entry;
-    bool is_berth;
-    PFN_vkGetDeviceProcAddr GetDeviceProcAddr;
-    PFN_vkDestroyDevice DestroyDevice;
-    PFN_vkAllocateMemory AllocateMemory;
-    PFN_vkFreeMemory FreeMemory;
-    PFN_vkGetDeviceMemoryCommitment GetDeviceMemoryCommitment;
-};
-
 static struct entry *devices;
 
-static struct device *device_of(VkDevice handle)
+struct device *device_of(VkDevice handle)
 {
     return entry_find(&devices, dispatch_key(handle));
 }
@@ -69,11 +59,13 @@ VkResult layer_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo 
         return result;
     }
     device->is_berth = card_facts(physical);
+    device->host_pointer_types = host_pointers_types(physical);
     device->GetDeviceProcAddr = next->pfnNextGetDeviceProcAddr;
 #define LOAD(name) device->name = (PFN_vk##name)device->GetDeviceProcAddr(*handle, "vk" #name)
     LOAD(DestroyDevice);
     LOAD(AllocateMemory);
     LOAD(FreeMemory);
+    LOAD(MapMemory);
     LOAD(GetDeviceMemoryCommitment);
     entry_add(&devices, &device->entry, dispatch_key(*handle));
     return VK_SUCCESS;
@@ -91,8 +83,8 @@ static void layer_DestroyDevice(VkDevice handle, const VkAllocationCallbacks *al
 
 /* Mesa reports success without waiting. Programs need the failure, to try another type of memory.
  */
-static VkResult layer_AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo *info,
-                                     const VkAllocationCallbacks *allocator, VkDeviceMemory *memory)
+VkResult layer_AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo *info,
+                              const VkAllocationCallbacks *allocator, VkDeviceMemory *memory)
 {
     const struct device *device = device_of(handle);
     VkDeviceSize size = 0;
@@ -114,6 +106,14 @@ PFN_vkVoidFunction layer_GetDeviceProcAddr(VkDevice handle, const char *name)
         return (PFN_vkVoidFunction)layer_GetDeviceProcAddr;
     if (strcmp(name, "vkDestroyDevice") == 0)
         return (PFN_vkVoidFunction)layer_DestroyDevice;
+    if (device->host_pointer_types) {
+        if (strcmp(name, "vkGetMemoryHostPointerPropertiesEXT") == 0)
+            return (PFN_vkVoidFunction)host_pointer_properties;
+        if (strcmp(name, "vkAllocateMemory") == 0)
+            return (PFN_vkVoidFunction)host_pointer_import;
+        if (strcmp(name, "vkFreeMemory") == 0)
+            return (PFN_vkVoidFunction)host_pointer_free;
+    }
     if (strcmp(name, "vkAllocateMemory") == 0 && device->is_berth)
         return (PFN_vkVoidFunction)layer_AllocateMemory;
     return device->GetDeviceProcAddr(handle, name);

@@ -17,6 +17,23 @@ const struct gpu_fact *fact_find(const struct gpu_fact *facts, uint32_t kind)
     return NULL;
 }
 
+bool fact_append(struct gpu_fact **facts, uint32_t kind, const void *bytes, uint32_t size)
+{
+    const struct gpu_fact *end = *facts;
+    while (end->kind != GPU_FACT_END)
+        end = fact_after(end);
+    size_t used = (const char *)end - (const char *)*facts;
+    char *larger = realloc(*facts, used + size + 2 * sizeof *end);
+    if (!larger)
+        return false;
+    *facts = (struct gpu_fact *)larger;
+    struct gpu_fact *added = (struct gpu_fact *)(larger + used);
+    *added = (struct gpu_fact){kind, size};
+    memcpy(added + 1, bytes, size);
+    *(struct gpu_fact *)fact_after(added) = (struct gpu_fact){GPU_FACT_END, 0};
+    return true;
+}
+
 struct gpu_fact *facts_ask(VkPhysicalDevice physical, enum gpu_question question)
 {
     const struct instance *instance = instance_of(physical);
@@ -65,6 +82,8 @@ const struct gpu_fact *card_facts(VkPhysicalDevice physical)
         return NULL;
     if (instance->GetPhysicalDeviceSparseImageFormatProperties2 && is_venus(instance, physical))
         card->facts = facts_ask(physical, GPU_ASK_CARD);
+    if (card->facts && instance->wants_host_pointers)
+        host_pointers_offer(&card->facts);
     entry_add(&instance->cards, &card->entry, physical);
     return card->facts;
 }

@@ -21,11 +21,20 @@ static PFN_vkVoidFunction next_function(const struct instance *instance, const c
                ?: instance->GetInstanceProcAddr(instance->handle, name);
 }
 
-/* wgpu passes over a device that cannot draw, even to compute. Programs that would draw must go on
- * passing it over, so only wgpu is told that it can. */
-static bool wants_graphics_bit(const VkApplicationInfo *program)
+static bool has_engine(const VkApplicationInfo *program, const char *name)
 {
-    return program && program->pEngineName && strcmp(program->pEngineName, "wgpu-hal") == 0;
+    return program && program->pEngineName && strcmp(program->pEngineName, name) == 0;
+}
+
+static void program_recognise(struct instance *instance, const VkApplicationInfo *program)
+{
+    /* wgpu passes over a device that cannot draw, even to compute. Programs that would draw must go
+     * on passing it over, so only wgpu is told that it can. */
+    instance->wants_graphics_bit = has_engine(program, "wgpu-hal");
+    /* This is FFmpeg 7.1's library; see host_pointers.c. */
+    instance->wants_host_pointers = has_engine(program, "libavutil") &&
+                                    program->engineVersion >= VK_MAKE_VERSION(59, 39, 0) &&
+                                    program->engineVersion < VK_MAKE_VERSION(60, 0, 0);
 }
 
 VkResult layer_CreateInstance(const VkInstanceCreateInfo *info,
@@ -49,7 +58,7 @@ VkResult layer_CreateInstance(const VkInstanceCreateInfo *info,
         return result;
     }
     instance->handle = *handle;
-    instance->wants_graphics_bit = wants_graphics_bit(info->pApplicationInfo);
+    program_recognise(instance, info->pApplicationInfo);
 #define LOAD(name)                                                                                 \
     instance->name = (PFN_vk##name)next_function(instance, "vk" #name, "vk" #name "KHR");
     INSTANCE_HOOKS(LOAD)

@@ -25,6 +25,7 @@ INSTANCE_HOOKS(DECLARE_HOOK)
 DECLARE_HOOK(CreateInstance)
 DECLARE_HOOK(CreateDevice)
 DECLARE_HOOK(GetDeviceProcAddr)
+DECLARE_HOOK(AllocateMemory)
 
 /* What the layer keeps for an instance, a physical device or a device starts with this. */
 struct entry {
@@ -47,7 +48,7 @@ struct instance {
     struct entry entry;
     VkInstance handle;
     struct entry *cards;
-    bool wants_graphics_bit;
+    bool wants_graphics_bit, wants_host_pointers;
 
     /* Those of the next layer, or of the driver. */
     PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
@@ -60,6 +61,37 @@ struct instance {
 
 struct instance *instance_of(const void *instance_or_physical_device);
 
+struct device {
+    struct entry entry;
+    bool is_berth;
+    uint32_t host_pointer_types; /* a bit for each memory type; none unless the layer stands in */
+    struct entry *imports;
+
+    PFN_vkGetDeviceProcAddr GetDeviceProcAddr;
+    PFN_vkDestroyDevice DestroyDevice;
+    PFN_vkAllocateMemory AllocateMemory;
+    PFN_vkFreeMemory FreeMemory;
+    PFN_vkMapMemory MapMemory;
+    PFN_vkGetDeviceMemoryCommitment GetDeviceMemoryCommitment;
+};
+
+struct device *device_of(VkDevice handle);
+
+static inline void *chain_find(const void *chain, VkStructureType type)
+{
+    const VkBaseInStructure *link = chain;
+    while (link && link->sType != type)
+        link = link->pNext;
+    return (void *)link;
+}
+
+/* A stand-in for VK_EXT_external_memory_host. */
+void host_pointers_offer(struct gpu_fact **facts);
+uint32_t host_pointers_types(VkPhysicalDevice physical);
+__typeof__(*(PFN_vkGetMemoryHostPointerPropertiesEXT)0) host_pointer_properties;
+__typeof__(*(PFN_vkAllocateMemory)0) host_pointer_import;
+__typeof__(*(PFN_vkFreeMemory)0) host_pointer_free;
+
 /* Facts end with one of the kind GPU_FACT_END, and NULL has none. */
 
 /* Those that do not change. They last as long as the instance. */
@@ -67,6 +99,9 @@ const struct gpu_fact *card_facts(VkPhysicalDevice physical);
 void cards_forget(struct instance *instance);
 
 struct gpu_fact *facts_ask(VkPhysicalDevice physical, enum gpu_question question); /* for free() */
+
+/* Without memory for it, the facts stay as they are. */
+bool fact_append(struct gpu_fact **facts, uint32_t kind, const void *bytes, uint32_t size);
 
 /* The first of that kind from `facts` on, or NULL. */
 const struct gpu_fact *fact_find(const struct gpu_fact *facts, uint32_t kind);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import threading
 from pathlib import Path
@@ -28,6 +29,16 @@ LLAMA_SERVER = f"{LLAMA_ENV} llama-server {LLAMA_FLAGS} -np 1 --host 0.0.0.0 --p
 # The flags of `berth exec` that pick the guest's driver.
 MESAS = {"26.1": [], "25.0": ["--env", "VK_DRIVER_FILES=/gpu/mesa-25.json"]}
 
+# The forms of gpu/memory.comp.
+MEMORY_SHADERS = {
+    "load": "result = words[index]",
+    "store": "words[index] = value",
+    "unchecked_store": "rows[0][index] = value",
+    "address_load": "result = address.word",
+    "address_store": "address.word = value",
+    "address_add": "result = atomicAdd(address.word, value)",
+}
+
 
 def run(*command, **options):
     subprocess.run(command, check=True, **options)
@@ -46,6 +57,11 @@ def describe_driver(path, library):
 def compile_c(name, output, *flags):
     headers = CACHE / "libraries-2/linux/include"
     run("gcc", "-O2", "-Wall", "-Werror", "-isystem", headers, SOURCES / name, "-o", output, *flags)
+
+
+def compile_shader(name, output, *flags):
+    compiler = LAVAPIPE / "usr/bin/glslangValidator"
+    run(compiler, "--quiet", "--target-env", "vulkan1.2", *flags, SOURCES / name, "-o", output)
 
 
 class GpuRig:
@@ -69,9 +85,11 @@ class GpuRig:
 
     def add_guest_files(self):
         loader = LAVAPIPE / LIBRARIES / "libvulkan.so.1"
-        compile_c("compute.c", self.folder / "compute", loader)
-        shader = ["--quiet", "-V", SOURCES / "compute.comp", "-o", self.folder / "compute.spv"]
-        run(LAVAPIPE / "usr/bin/glslangValidator", *shader)
+        for program in "compute", "memory":
+            compile_c(f"{program}.c", self.folder / program, loader)
+        compile_shader("compute.comp", self.folder / "compute.spv")
+        for name, statement in MEMORY_SHADERS.items():
+            compile_shader("memory.comp", self.folder / f"{name}.spv", f"-DSTATEMENT={statement}")
         MODELS["tiny"].write(self.folder / "tiny.gguf")
         older = unpack("trixie", "mesa-25", "mesa-vulkan-drivers")
         run("cp", older / LIBRARIES / "libvulkan_virtio.so", self.folder / "mesa-25.so")
@@ -88,6 +106,10 @@ class GpuRig:
             "VK_LAYER_PATH": str(LAVAPIPE / "usr/share/vulkan/explicit_layer.d"),
             "VK_LAYER_SETTINGS_PATH": str(self.folder),
         }
+
+    def complaints(self):
+        """What the validation layer has found."""
+        return [line for line in self.messages if re.search("Validation (Error|Warning)", line)]
 
     def serve(self, state, wrapper=(), **environment):
         """A Berth with its daemon running, for the caller to close."""

@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 import subprocess
+import sys
 import urllib.request
 import zlib
 
@@ -18,7 +19,9 @@ from gpu_rig import (
     LLAMA_SERVER,
     LONG,
     MESAS,
+    SOURCES,
     GpuRig,
+    run,
     unpack,
 )
 from harness import PATIENCE, eventually
@@ -39,6 +42,10 @@ if LONG:
     OPERATIONS["RMS_NORM,ARGMAX,SOFT_MAX"] = "type=f32,ne=.(16|32|64),"
     OPERATIONS["MUL_MAT"] = PRODUCTS.format("q4_0|f16", "1|9")
 
+NO_LAYER = ["env", "BERTH_NO_LAYER=1"]
+PLACES = [f"/programs/{LIBRARIES}{inside}" for inside in ("", "/pulseaudio", "/blas", "/lapack")]
+PROGRAM = f"env LD_LIBRARY_PATH=/{LIBRARIES}:{':'.join(PLACES)} /programs/usr/bin"
+
 both_mesas = pytest.mark.parametrize("mesa", MESAS)
 
 
@@ -50,13 +57,22 @@ def rig(tmp_path_factory):
     shutil.rmtree(made.folder)
 
 
+def programs():
+    """Debian 13's FFmpeg and Python, and wgpu from PyPI."""
+    folder = unpack("trixie", "gpu-programs", "ffmpeg", "python3")
+    if not (folder / "wheels").exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--python-version=3.13"]
+        run(*pip, "--only-binary=:all:", "--target", folder / "wheels", "wgpu")
+    return folder
+
+
 @pytest.fixture(scope="module")
 def service(rig, tmp_path_factory, linux_guest):
     berth, llm = rig.serve(tmp_path_factory.mktemp("state"), **rig.validation()), linux_guest("llm")
     try:
         flags = ["--gpu-memory", f"{LIMIT_MIB}M", "--publish", 8080]
         flags += ["--append", f"{llm.append} video=Virtual-1:{SCREEN[0]}x{SCREEN[1]}"]
-        flags += ["--share", f"{unpack('bookworm', 'ffmpeg', 'ffmpeg')}:/ffmpeg:ro"]
+        flags += ["--share", f"{programs()}:/programs:ro"]
         rig.boot(berth, "vm", llm, *flags)
         eventually(lambda: any("Validation Layer Active" in line for line in rig.messages))
         yield berth
@@ -76,7 +92,7 @@ def vm(service, rig):
     rig.messages.clear()
     yield service
     eventually(lambda: usage(service) == (0, 0))
-    assert [line for line in rig.messages if re.search("Validation (Error|Warning)", line)] == []
+    assert rig.complaints() == []
 
 
 def in_guest(*command, mesa="26.1"):
@@ -93,11 +109,20 @@ def serving(berth):
 
 
 @both_mesas
-def test_vulkaninfo_names_a_venus_device(vm, mesa):
+def test_the_layer_tells_the_real_driver_and_the_budget(vm, mesa):
     report = vm(*in_guest("vulkaninfo", mesa=mesa))
+    assert set(re.findall(r"driverID *= (\w+)", report)) == {"DRIVER_ID_GOOGLE_SWIFTSHADER"}  # see card.c
+    assert re.search(r"VK_EXT_memory_budget *: extension revision 1", report)
+    assert re.search(rf"budget *= {LIMIT_MIB << 20} ", report)
+
+
+@both_mesas
+def test_without_the_layer_vulkaninfo_names_a_venus_device(vm, mesa):
+    report = vm(*in_guest(*NO_LAYER, "vulkaninfo", mesa=mesa))
     assert re.search(rf"deviceName *= Virtio-GPU Venus \({CARD}\)", report)
     assert re.search(r"apiVersion *= 1\.3\.", report)
     assert re.search(rf"driverInfo *= Mesa {re.escape(mesa)}", report)
+    assert re.search(rf"size *= {LIMIT_MIB << 20} ", report)
     for feature in (
         "shaderFloat16",
         "shaderInt8",
@@ -114,11 +139,13 @@ def test_thousands_of_odd_allocations_map_and_start_as_zeros(vm, mesa):
 
 
 @both_mesas
-def test_past_the_memory_limit_the_guest_gets_a_vulkan_error_and_goes_on(vm, mesa):
-    report = vm(*in_guest("./compute", "exhaust", mesa=mesa))
+@pytest.mark.parametrize("has_layer", [True, False], ids=["layer", "plain"])
+def test_past_the_memory_limit_the_guest_gets_a_vulkan_error_and_goes_on(vm, mesa, has_layer):
+    report = vm(*in_guest(*([] if has_layer else NO_LAYER), "./compute", "exhaust", mesa=mesa))
     taken, code = re.search(r"refused after (\d+) MiB: (-\d+)\ncorrect\n$", report).groups()
     assert LIMIT_MIB - 64 <= int(taken) < LIMIT_MIB
-    assert int(code) in (-1, -2, -5)  # out of host memory, out of device memory, map failed
+    # Out of device memory; Mesa alone may also say out of host memory, or that the map failed.
+    assert int(code) in ((-2,) if has_layer else (-1, -2, -5))
 
 
 def test_a_killed_process_frees_all_and_disturbs_no_other(vm):
@@ -186,10 +213,7 @@ def test_ffmpeg_filters_through_storage_images(vm, rig):
     colours = [[random.Random(f"{x} {y}").randbytes(4) for x in range(8)] for y in range(6)]
     rows = [b"".join(colour * tile for colour in row) * tile for row in colours]
     (rig.folder / "in.rgba").write_bytes(b"".join(rows))
-    inside = ["", "/pulseaudio", "/blas", "/lapack"]
-    libraries = [f"/{LIBRARIES}", *(f"/ffmpeg/{LIBRARIES}{folder}" for folder in inside)]
-    command = f"""env LD_LIBRARY_PATH={":".join(libraries)}:/ffmpeg/lib/x86_64-linux-gnu
-        /ffmpeg/usr/bin/ffmpeg -v error -init_hw_device vulkan=gpu -filter_hw_device gpu
+    command = f"""{PROGRAM}/ffmpeg -v error -init_hw_device vulkan=gpu -filter_hw_device gpu
         -f rawvideo -pix_fmt rgba -s {width}x{height} -i in.rgba
         -vf hwupload,transpose_vulkan,hwdownload,format=rgba -f rawvideo -y out.rgba"""
     vm(*in_guest(*command.split()))
@@ -197,6 +221,21 @@ def test_ffmpeg_filters_through_storage_images(vm, rig):
     columns = [turned[4 * height * x :] for x in range(tile // 2, width, tile)]
     centres = [[column[4 * y :][:4] for column in columns] for y in range(tile // 2, height, tile)]
     assert centres == colours
+
+
+def test_ffmpeg_gets_back_the_planes_that_it_uploads(vm):
+    source = "-f lavfi -i testsrc2=size=318x178:duration=0.4,format=yuv420p"
+    command = f"{PROGRAM}/ffmpeg -v error -init_hw_device vulkan {source} -f md5"
+    filters = "null", "hwupload,hwdownload,format=yuv420p"
+    plain, through = (vm(*in_guest(*command.split(), "-vf", one, "-")) for one in filters)
+    assert plain.startswith("MD5=") and through == plain
+
+
+def test_wgpu_computes(vm, rig):
+    shutil.copy(SOURCES / "squares.py", rig.folder)
+    command = f"env PYTHONPATH=/programs/wheels {PROGRAM}/python3 squares.py"
+    device, squares = vm(*in_guest(*command.split())).splitlines()
+    assert CARD in device and json.loads(squares) == [n * n for n in range(256)]
 
 
 def test_a_screenshot_of_a_very_wide_screen_has_every_pixel(vm, rig):

@@ -186,6 +186,27 @@ static void blobs_appear_in_the_window_and_are_freed_only_once_out_of_reach(void
     assert_int_equal(usage.memory + usage.contexts, 0);
 }
 
+static void shared_memory_enters_the_window_as_a_copy_at_its_first_touch(void **state)
+{
+    struct rig *rig = *state;
+    struct pci_card *card = &rig->driver.card;
+    for (uint32_t id = 1; id <= 3; id++) {
+        EXPECT(rig, GPU_OK, GPU_CREATE_BLOB, 1, BLOB(id, FAKE_SHARED_BLOB, (4 - id) * PAGE));
+        EXPECT(rig, GPU_OK_MAP_INFO, GPU_MAP_BLOB, 0, id, 0, 4 * id * PAGE, 0);
+        assert_null(window_at(rig, 4 * id * PAGE));
+    }
+    assert_int_equal(fake_board_read(card->board, BOARD_MMIO, LAYOUT_PCI64_START, 1), 0xff);
+    fake_board_write(card->board, BOARD_MMIO, LAYOUT_PCI64_START + 8 * PAGE + 1, 2, 'a' | 'b' << 8);
+    assert_memory_equal(window_at(rig, 8 * PAGE), "sabs", 4);
+
+    /* An engine that cannot tell what an instruction touches asks for the smallest. */
+    assert_true(virtio_gpu_map_waiting(card->device));
+    assert_non_null(window_at(rig, 12 * PAGE));
+    assert_true(newest_renderer->blobs[1].is_shared);
+    EXPECT(rig, GPU_OK, GPU_UNREF, 0, 1, 0);
+    assert_false(virtio_gpu_map_waiting(card->device));
+}
+
 static void a_command_that_waits_holds_up_only_its_own_context(void **state)
 {
     struct rig *rig = *state;
@@ -296,6 +317,7 @@ int main(void)
         RIG_TEST(the_screen_can_show_a_blob_in_guest_ram),
         RIG_TEST(images_are_limited),
         RIG_TEST(blobs_appear_in_the_window_and_are_freed_only_once_out_of_reach),
+        RIG_TEST(shared_memory_enters_the_window_as_a_copy_at_its_first_touch),
         RIG_TEST(a_command_that_waits_holds_up_only_its_own_context),
         RIG_TEST(a_context_can_be_destroyed_while_it_waits),
         RIG_TEST(a_fence_holds_its_reply_over_a_restore),

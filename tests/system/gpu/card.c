@@ -63,9 +63,14 @@ static void our_GetPhysicalDeviceProperties2(VkPhysicalDevice card,
 {
     real_GetPhysicalDeviceProperties2(card, properties);
     disguise(&properties->properties);
-    for (VkBaseOutStructure *next = properties->pNext; next && driver(); next = next->pNext)
+    /* Guests' Mesa 25.0 keeps some questions from a driver that it knows for lavapipe. */
+    VkDriverId id = driver() ? atoi(driver()) : VK_DRIVER_ID_GOOGLE_SWIFTSHADER;
+    for (VkBaseOutStructure *next = properties->pNext; next; next = next->pNext) {
         if (next->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES)
-            ((VkPhysicalDeviceDriverProperties *)next)->driverID = atoi(driver());
+            ((VkPhysicalDeviceDriverProperties *)next)->driverID = id;
+        if (next->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES)
+            ((VkPhysicalDeviceVulkan12Properties *)next)->driverID = id;
+    }
 }
 
 enum { VRAM, UNCACHED_RAM, MAPPABLE_VRAM, CACHED_RAM, TYPES };

@@ -6,85 +6,11 @@
  *     compute serve        runs a job for each line of its input
  *
  * The shader is compute.spv in the current folder. */
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <vulkan/vulkan_core.h>
+#include "program.h"
 
 enum { NUMBERS = 1 << 18, GROUP = 64, BIG = 16 << 20, MOST = 16384 };
 
-#define REQUIRE(condition) require(condition, #condition, 0)
-#define VK(call) require((result = (call)) == VK_SUCCESS, #call, &result)
-#define INFO(Type, TYPE, ...) (&(Vk##Type){.sType = VK_STRUCTURE_TYPE_##TYPE, __VA_ARGS__})
-
-static VkResult result;
-static VkDevice device;
-static VkQueue queue;
-static VkCommandBuffer commands;
-static VkFence fence;
-static uint32_t memory_type, *numbers, expected[NUMBERS];
-
-static void require(bool holds, const char *what, const VkResult *code)
-{
-    if (holds)
-        return;
-    printf("failed: %.*s: %d\n", (int)strcspn(what, "("), what, code ? *code : 0);
-    exit(1);
-}
-
-static void device_open(void)
-{
-    VkInstance instance;
-    VkPhysicalDevice card;
-    VkPhysicalDeviceProperties properties;
-    VkPhysicalDeviceMemoryProperties memory;
-    const VkApplicationInfo *application =
-        INFO(ApplicationInfo, APPLICATION_INFO, .apiVersion = VK_API_VERSION_1_2);
-    VK(vkCreateInstance(
-        INFO(InstanceCreateInfo, INSTANCE_CREATE_INFO, .pApplicationInfo = application), NULL,
-        &instance));
-    VK(vkEnumeratePhysicalDevices(instance, &(uint32_t){1}, &card));
-    vkGetPhysicalDeviceProperties(card, &properties);
-    printf("device: %s\n", properties.deviceName);
-
-    VkQueueFamilyProperties families[16];
-    uint32_t count = 16, family = 0;
-    vkGetPhysicalDeviceQueueFamilyProperties(card, &count, families);
-    while (family < count && !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT))
-        family++;
-    const VkDeviceQueueCreateInfo *queues =
-        INFO(DeviceQueueCreateInfo, DEVICE_QUEUE_CREATE_INFO, .queueFamilyIndex = family,
-             .queueCount = 1, .pQueuePriorities = &(float){1});
-    VK(vkCreateDevice(card,
-                      INFO(DeviceCreateInfo, DEVICE_CREATE_INFO, .queueCreateInfoCount = 1,
-                           .pQueueCreateInfos = queues),
-                      NULL, &device));
-    vkGetDeviceQueue(device, family, 0, &queue);
-
-    VkCommandPool pool;
-    VK(vkCreateCommandPool(
-        device, INFO(CommandPoolCreateInfo, COMMAND_POOL_CREATE_INFO, .queueFamilyIndex = family),
-        NULL, &pool));
-    VK(vkAllocateCommandBuffers(device,
-                                INFO(CommandBufferAllocateInfo, COMMAND_BUFFER_ALLOCATE_INFO,
-                                     .commandPool = pool, .commandBufferCount = 1),
-                                &commands));
-    VK(vkCreateFence(device, INFO(FenceCreateInfo, FENCE_CREATE_INFO), NULL, &fence));
-    vkGetPhysicalDeviceMemoryProperties(card, &memory);
-    while (!(memory.memoryTypes[memory_type].propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT))
-        REQUIRE(++memory_type < memory.memoryTypeCount);
-}
-
-static VkResult memory_map(VkDeviceSize size, VkDeviceMemory *memory, void *bytes)
-{
-    *memory = VK_NULL_HANDLE;
-    result = vkAllocateMemory(device,
-                              INFO(MemoryAllocateInfo, MEMORY_ALLOCATE_INFO, .allocationSize = size,
-                                   .memoryTypeIndex = memory_type),
-                              NULL, memory);
-    return result ? result : vkMapMemory(device, *memory, 0, size, 0, bytes);
-}
+static uint32_t *numbers, expected[NUMBERS];
 
 static VkDescriptorSet numbers_bind(VkDescriptorSetLayout *layout)
 {
@@ -97,7 +23,7 @@ static VkDescriptorSet numbers_bind(VkDescriptorSetLayout *layout)
                       INFO(BufferCreateInfo, BUFFER_CREATE_INFO, .size = sizeof expected,
                            .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT),
                       NULL, &buffer));
-    VK(memory_map(sizeof expected, &memory, &numbers));
+    VK(memory_map(sizeof expected, NULL, &memory, &numbers));
     VK(vkBindBufferMemory(device, buffer, memory, 0));
     VkDescriptorSetLayoutBinding binding = {0, type, 1, VK_SHADER_STAGE_COMPUTE_BIT, NULL};
     VK(vkCreateDescriptorSetLayout(device,
@@ -126,33 +52,14 @@ static VkDescriptorSet numbers_bind(VkDescriptorSetLayout *layout)
 
 static void job_record(void)
 {
-    static uint32_t code[4096];
-    FILE *file = fopen("compute.spv", "rb");
-    REQUIRE(file);
-    size_t code_size = fread(code, 1, sizeof code, file);
-    fclose(file);
-
     VkDescriptorSetLayout set_layout;
     VkDescriptorSet set = numbers_bind(&set_layout);
-    VkShaderModule module;
     VkPipelineLayout layout;
-    VkPipeline pipeline;
-    VK(vkCreateShaderModule(device,
-                            INFO(ShaderModuleCreateInfo, SHADER_MODULE_CREATE_INFO,
-                                 .codeSize = code_size, .pCode = code),
-                            NULL, &module));
     VK(vkCreatePipelineLayout(device,
                               INFO(PipelineLayoutCreateInfo, PIPELINE_LAYOUT_CREATE_INFO,
                                    .setLayoutCount = 1, .pSetLayouts = &set_layout),
                               NULL, &layout));
-    const VkPipelineShaderStageCreateInfo *stage =
-        INFO(PipelineShaderStageCreateInfo, PIPELINE_SHADER_STAGE_CREATE_INFO,
-             .stage = VK_SHADER_STAGE_COMPUTE_BIT, .module = module, .pName = "main");
-    VK(vkCreateComputePipelines(device, VK_NULL_HANDLE, 1,
-                                INFO(ComputePipelineCreateInfo, COMPUTE_PIPELINE_CREATE_INFO,
-                                     .stage = *stage, .layout = layout),
-                                NULL, &pipeline));
-    vkDestroyShaderModule(device, module, NULL);
+    VkPipeline pipeline = pipeline_create("compute.spv", layout, NULL);
 
     VK(vkBeginCommandBuffer(commands, INFO(CommandBufferBeginInfo, COMMAND_BUFFER_BEGIN_INFO)));
     vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
@@ -196,7 +103,7 @@ static void many_map(unsigned count)
     REQUIRE(count <= MOST);
     memset(wanted, 0, sizeof wanted);
     for (unsigned i = 0; i < count; i++) {
-        VK(memory_map(odd_size(i), &memories[i], &bytes[i]));
+        VK(memory_map(odd_size(i), NULL, &memories[i], &bytes[i]));
         require(memcmp(bytes[i], wanted, odd_size(i)) == 0, "new memory is zero", NULL);
         memset(bytes[i], 1 + (int)i % 255, odd_size(i));
     }
@@ -213,12 +120,12 @@ static void exhaust(void)
 {
     static VkDeviceMemory memories[MOST];
     unsigned count = 0;
-    for (void *bytes; (result = memory_map(BIG, &memories[count], &bytes)) == VK_SUCCESS;)
+    for (void *bytes; (result = memory_map(BIG, NULL, &memories[count], &bytes)) == VK_SUCCESS;)
         REQUIRE(++count < MOST);
     printf("refused after %u MiB: %d\n", count * (BIG >> 20), result);
     for (unsigned i = 0; i <= count; i++)
         vkFreeMemory(device, memories[i], NULL);
-    VK(memory_map(BIG, &memories[0], &(void *){0}));
+    VK(memory_map(BIG, NULL, &memories[0], &(void *){0}));
     job_run();
 }
 
@@ -226,7 +133,7 @@ int main(int count, char **arguments)
 {
     const char *mode = count > 1 ? arguments[1] : "";
     setvbuf(stdout, NULL, _IOLBF, 0);
-    device_open();
+    device_open(VK_API_VERSION_1_2, NULL, NULL);
     job_record();
     job_run();
     for (unsigned round = 0; count > 2 && strcmp(mode, "map") == 0 && round < 2; round++)

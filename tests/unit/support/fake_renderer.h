@@ -10,7 +10,7 @@
 #include "host/pages.h"
 #include "tests/unit/support/virtio_driver.h"
 
-enum { FAKE_IDS = 16, FAKE_SLOW_BLOB = 7, FAKE_BLOB_LIMIT = 1 << 20 };
+enum { FAKE_IDS = 16, FAKE_SLOW_BLOB = 7, FAKE_SHARED_BLOB = 8, FAKE_BLOB_LIMIT = 1 << 20 };
 
 struct gpu_renderer {
     struct gpu_renderer_setup setup;
@@ -88,7 +88,8 @@ void gpu_renderer_state(struct gpu_renderer *renderer, struct state *state)
         state_bool(state, 1, &renderer->contexts[i]);
         state_u64(state, 2, &size);
         if (state_loading(state) && size && size <= FAKE_BLOB_LIMIT)
-            renderer->blobs[i] = (struct gpu_blob){host_pages_allocate(size), size, GPU_CACHED};
+            renderer->blobs[i] = (struct gpu_blob){
+                .bytes = host_pages_allocate(size), .size = size, .cache = GPU_CACHED};
         state_leave(state);
     }
 }
@@ -147,22 +148,39 @@ enum gpu_blob_result gpu_blob_create(struct gpu_renderer *renderer, uint32_t con
         return GPU_BLOB_LATER;
     if (size > FAKE_BLOB_LIMIT)
         return GPU_BLOB_NO_MEMORY;
-    renderer->blobs[resource] = (struct gpu_blob){host_pages_allocate(size), size,
-                                                  blob_id ? GPU_WRITE_COMBINED : GPU_CACHED};
+    bool is_shared = blob_id == FAKE_SHARED_BLOB;
+    renderer->blobs[resource] =
+        (struct gpu_blob){is_shared ? NULL : host_pages_allocate(size), size,
+                          blob_id ? GPU_WRITE_COMBINED : GPU_CACHED, is_shared};
     return GPU_BLOB_MADE;
 }
 
 bool gpu_blob_find(struct gpu_renderer *renderer, uint32_t resource, struct gpu_blob *blob)
 {
     *blob = resource < FAKE_IDS ? renderer->blobs[resource] : (struct gpu_blob){0};
-    return blob->bytes;
+    return blob->size;
+}
+
+void gpu_blob_unshare(struct gpu_renderer *renderer, uint32_t resource)
+{
+    struct gpu_blob *blob = &renderer->blobs[resource];
+    if (blob->is_shared)
+        blob->bytes = memset(host_pages_allocate(blob->size), 's', blob->size);
+    blob->is_shared = false;
+}
+
+void gpu_renderer_lend(struct gpu_renderer *renderer, struct gpu_shares *shares)
+{
+    (void)renderer;
+    shares->count = 0;
 }
 
 void gpu_blob_destroy(struct gpu_renderer *renderer, uint32_t resource)
 {
-    if (resource >= FAKE_IDS || !renderer->blobs[resource].bytes)
+    if (resource >= FAKE_IDS || !renderer->blobs[resource].size)
         return;
     assert_true(!renderer_board || fake_board_is_settled(renderer_board));
-    host_pages_free(renderer->blobs[resource].bytes, renderer->blobs[resource].size);
+    if (renderer->blobs[resource].bytes)
+        host_pages_free(renderer->blobs[resource].bytes, renderer->blobs[resource].size);
     renderer->blobs[resource] = (struct gpu_blob){0};
 }
