@@ -221,8 +221,23 @@ def messages() -> Iterator[bytes]:
             yield b"\1" + start + request(27, node, bytes(8)) + once + b"\xff\0" + once
 
 
+def renderer() -> Iterator[bytes]:
+    """Each command with usual values, before and after a fork, and then with a few odd ones."""
+    dice, run, fork = random.Random(1), pack("<H", 1008), pack("<H", 1016)
+
+    def command(number: int, odd_share: float) -> bytes:
+        values = [dice.randrange(128, 256) if dice.random() < odd_share else 0 for _ in range(40)]
+        return pack("<HB", number, len(values)) + bytes(values)
+
+    for first in range(0, 360, 8):
+        numbers = range(first, first + 8)
+        usual = b"".join(command(number, 0) for number in numbers)
+        yield usual + fork + usual + run
+        yield fork + b"".join(command(number, 0.1) for number in [*numbers] * 4)
+
+
 def venus() -> Iterator[bytes]:
-    for number in [*range(360), 1000, 1001]:
+    for number in [*range(360), *range(1000, 1004)]:
         for count, choices in (1, 0), (4, 0xFFFFFFFF), (2, 0x10204):
             yield pack("<BHBI", 0, number, count, choices)
     name = int.from_bytes(b"main", "little")
