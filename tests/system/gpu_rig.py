@@ -49,6 +49,12 @@ def unpack(suites, folder, *packages):
     return CACHE / folder
 
 
+def waiting_for_orders(program):
+    """A guest's script that leaves `program` between the FIFOs /run/orders and /run/answers."""
+    service = f"systemd-run --same-dir sh -c '{program} <>/run/orders 1<>/run/answers'"
+    return f"mkfifo /run/orders /run/answers; {service}"
+
+
 def describe_driver(path, library):
     driver = {"library_path": str(library), "api_version": "1.4.0"}
     path.write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))

@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 import yaml
+from harness import BIN
 from island import Island
 
 SCRIPT = "#!/bin/sh\necho 'grüß dich'\n"
@@ -88,17 +89,25 @@ def test_cloud_init_provisions_a_guest_that_has_no_agent(berth, island, linux_gu
         "rm /usr/local/sbin/berth-agent\nrm /etc/systemd/system/berth-agent.service\n"
         "rm /etc/systemd/system/multi-user.target.wants/berth-agent.service\n"
     )
+    layer = [
+        "usr/local/lib/berth-layer.so",
+        "usr/local/share/vulkan/implicit_layer.d/berth-layer.json",
+    ]
+    agent += "".join(f"rm /{file}\n" for file in layer)
     subprocess.run(["/sbin/debugfs", "-wf-", disk], input=agent, text=True, check=True)
     subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", key], check=True)
     (tmp_path / "data").write_bytes(b"#!/bin/sh\r\necho provisioned >/note\r\nexit 3\r\n")
     flags = ["--user-data", tmp_path / "data", "--ssh-key", f"{key}.pub", "--publish", "22"]
-    berth.boot("cloudy", *guest.flags, "--image", disk, "--cpus", 2, *flags)
+    berth.boot("cloudy", *guest.flags, "--image", disk, "--cpus", 2, "--gpu", *flags)
     berth("wait", "cloudy", "--timeout", 280)
 
     assert berth("exec", "cloudy", "--", "cat", "/note") == "provisioned\n"
     unit = berth("exec", "cloudy", "--", "systemctl", "cat", "berth-agent")
     assert unit.startswith("# /run/systemd/system/")
     assert "Failed to run module scripts" in berth.log("cloudy")
+    sums = berth("exec", "cloudy", "--dir", "/", "--", "sha256sum", *layer)
+    shipped = BIN.parent / "share/berth/debian"
+    assert sums == subprocess.check_output(["sha256sum", *layer], cwd=shipped, text=True)
 
     berth("save", "cloudy")
     berth("restore", "cloudy")

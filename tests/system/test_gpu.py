@@ -111,7 +111,9 @@ def serving(berth):
 @both_mesas
 def test_the_layer_tells_the_real_driver_and_the_budget(vm, mesa):
     report = vm(*in_guest("vulkaninfo", mesa=mesa))
-    assert set(re.findall(r"driverID *= (\w+)", report)) == {"DRIVER_ID_GOOGLE_SWIFTSHADER"}  # see card.c
+    assert set(re.findall(r"driverID *= (\w+)", report)) == {
+        "DRIVER_ID_GOOGLE_SWIFTSHADER"
+    }  # see card.c
     assert re.search(r"VK_EXT_memory_budget *: extension revision 1", report)
     assert re.search(rf"budget *= {LIMIT_MIB << 20} ", report)
 

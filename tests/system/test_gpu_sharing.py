@@ -2,18 +2,17 @@
 Each test works in forks of one guest, in which gpu/memory.c waits for orders."""
 
 import itertools
+import json
 import os
 import shutil
 
 import pytest
-from gpu_rig import CARD, GpuRig
+from gpu_rig import CARD, GpuRig, waiting_for_orders
 
 WORDS, AREA = 1 << 16, 1 << 18
 AREAS, ADDRESSED = range(6), (4, 5)
 SHARE = "--share-gpu-memory"
-START = """mkfifo /run/orders /run/answers
-systemd-run --same-dir sh -c './memory <>/run/orders 1<>/run/answers'
-head -n1 /run/answers"""
+START = f"{waiting_for_orders('./memory')}; head -n1 /run/answers"
 ASK = 'for order; do echo "$order" >/run/orders; head -n1 /run/answers; done'
 
 
@@ -69,8 +68,8 @@ def parent(rig, tmp_path_factory, linux_guest):
 def fork(parent, rig):
     berth, names = parent.berth, (f"fork{n}" for n in itertools.count())
 
-    def make(*flags, snapshot="ready"):
-        berth("fork", "parent", name := next(names), "--snapshot", snapshot, *flags)
+    def make(*flags):
+        berth("fork", "parent", name := next(names), "--snapshot", "ready", *flags)
         return Guest(berth, name)
 
     yield make
@@ -152,6 +151,22 @@ def test_a_sharing_fork_saves_whole(fork):
     guest.berth("save", guest.name)
     guest.berth("start", guest.name)
     assert guest.changes() == ["2:0=8"]
+
+
+def test_sharing_needs_a_snapshot(parent):
+    assert "one snapshot" in parent.berth.fails("fork", "parent", "now", SHARE)
+
+
+def test_files_that_the_guest_has_only_cached_are_not_saved_beside_a_model(fork, rig):
+    size = 320 << 20
+    (rig.folder / "model").write_bytes(os.urandom(1 << 20) * (size >> 20))
+    guest = fork()
+    guest.ask(f"hoard 0 0 {256 << 20}")
+    cached = guest.shell("cat model >/dev/null; grep ^Cached: /proc/meminfo")
+    assert int(cached.split()[1]) << 10 > size
+    taken = json.loads(guest.berth("snapshot", "take", guest.name, "loaded", "--json"))
+    assert taken["size"] < size
+    assert guest.changes() == []
 
 
 def test_a_fork_gets_a_copy_of_its_parents_shaders_and_follows_no_link(fork, parent):

@@ -13,6 +13,7 @@ import ledger
 import pytest
 import shares
 import system_calls
+from gpu_rig import GpuRig, waiting_for_orders
 from harness import PATIENCE, Berth, eventually
 from ledger import Contents, assert_whole, digits_in, read, remove, restore, snapshots, take
 from release import ReleasedBerth
@@ -230,3 +231,26 @@ def test_a_vm_saved_with_shared_files_open_continues(old, upgrade, busybox, tmp_
         process.write_file("made", b"text")
         assert shares.files_in(share / "moved") == {"file": "new", "log": "1234", "made": "text"}
         assert guest.sh("cat gone moved/log") == "another1234"
+
+
+def test_a_vulkan_program_that_the_release_saved_goes_on(old, upgrade, linux_guest, tmp_path):
+    def job(berth, name="vm"):
+        return berth("exec", name, "--", "sh", "-c", "echo >/run/orders; head -n1 /run/answers")
+
+    rig = GpuRig(tmp_path)
+    rig.add_guest_files()
+    old.environment |= rig.environment
+    old.restart_daemon()
+    rig.boot(old, "vm", linux_guest("llm"), "--memory", "1G")
+    start = f"{waiting_for_orders('./compute serve')}; head -n2 /run/answers"
+    assert "correct" in old("exec", "vm", "--dir", "/gpu", "--", "sh", "-c", start)
+    old("snapshot", "take", "vm", "ready")
+
+    new = upgrade()
+    new.environment |= rig.environment
+    new.restart_daemon()
+    assert job(new) == "correct\n"
+    new("snapshot", "restore", "vm", "ready")
+    assert job(new) == job(new) == "correct\n"
+    new("fork", "vm", "twin", "--snapshot", "ready", "--share-gpu-memory")
+    assert job(new, "twin") == job(new) == "correct\n"

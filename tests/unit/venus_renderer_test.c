@@ -8,6 +8,7 @@
 #include <cmocka.h>
 
 #include "devices/bytes.h"
+#include "devices/gpu/heaps.h"
 
 static struct gpu_fence fence_await(struct gpu_renderer *renderer)
 {
@@ -31,14 +32,19 @@ static void jobs_run_as_the_ring_wraps_and_sleeps(void **state)
         assert_int_equal(venus_scene_words(guest)[i], 40 * 41 / 2);
 }
 
-static void a_shader_cannot_write_past_its_descriptor(void **state)
+static void descriptor_write(struct venus_guest *guest, uint64_t range)
 {
-    struct venus_guest *guest = *state;
     POST(guest, update_descriptor_sets, ID(DEVICE), 1,
          INFO(WriteDescriptorSet, .dstSet = ID(SET), .descriptorCount = 1,
               .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER_DYNAMIC,
-              .pBufferInfo = INFO(DescriptorBufferInfo, ID(BUFFER), 0, 256)),
+              .pBufferInfo = INFO(DescriptorBufferInfo, ID(BUFFER), 0, range)),
          0, NULL);
+}
+
+static void a_shader_cannot_write_past_its_descriptor(void **state)
+{
+    struct venus_guest *guest = *state;
+    descriptor_write(guest, 256);
     venus_scene_record(guest, 1);
     venus_scene_run(guest);
     for (unsigned i = 0; i < SCENE_WORDS; i++)
@@ -81,6 +87,74 @@ static void the_memory_limit_gives_errors_whether_or_not_the_guest_listens(void 
     assert_int_equal(gpu_blob_create(guest->renderer, 1, 5, 0, GPU_OVERHEAD_LIMIT),
                      GPU_BLOB_NO_MEMORY);
     assert_int_equal(gpu_blob_create(guest->renderer, 1, 5, 0, UINT64_MAX), GPU_BLOB_NO_MEMORY);
+}
+
+static VkResult allocate(struct venus_guest *guest, uint64_t id, uint64_t size)
+{
+    return CALL(guest, allocate_memory, 0, ID(DEVICE), INFO(MemoryAllocateInfo, 0, NULL, size, 0),
+                NULL, ID(id));
+}
+
+static void by_default_each_heap_is_limited_to_its_own_size(void **state)
+{
+    struct venus_guest *guest = *state;
+    struct gpu_renderer *renderer = guest->renderer;
+    struct gpu_context *context = gpu_table_find(&renderer->contexts, guest->context);
+    VkPhysicalDeviceMemoryProperties *memory = &renderer->adapter.memory;
+    enum { CARD = 8 << 20, HOST = 16 << 20 };
+    uint64_t scene = gpu_renderer_usage(renderer).memory;
+    memory->memoryHeapCount = 2;
+    memory->memoryHeaps[0].size = CARD;
+    memory->memoryHeaps[1].size = HOST;
+    renderer->memory.limit = gpu_heaps_total(&renderer->adapter);
+    assert_int_equal(allocate(guest, SPARE, CARD), VK_ERROR_OUT_OF_DEVICE_MEMORY);
+    assert_int_equal(allocate(guest, SPARE, CARD - scene), VK_SUCCESS);
+
+    /* Lavapipe has one type of memory, so that now stands for the host's. */
+    memory->memoryTypes[0].heapIndex = 1;
+    assert_int_equal(allocate(guest, SPARE + 1, HOST / 2), VK_SUCCESS);
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = gpu_heaps_budget(context);
+    assert_int_equal(budget.heapUsage[0], CARD);
+    assert_int_equal(budget.heapUsage[1], HOST / 2);
+    assert_int_equal(allocate(guest, SPARE + 2, HOST / 2), VK_SUCCESS);
+    assert_int_equal(allocate(guest, SPARE + 3, 1), VK_ERROR_OUT_OF_DEVICE_MEMORY);
+}
+
+/* In one piece, as Mesa sends it. */
+static void job_repeat(struct venus_guest *guest, uint32_t addend)
+{
+    struct wire_bytes *job = &guest->command;
+    WIRE_REQUEST(job, begin_command_buffer, 0, ID(COMMANDS), INFO(CommandBufferBeginInfo, 0));
+    WIRE_REQUEST(job, cmd_bind_pipeline, ID(COMMANDS), VK_PIPELINE_BIND_POINT_COMPUTE,
+                 ID(PIPELINE));
+    WIRE_REQUEST(job, cmd_bind_descriptor_sets, ID(COMMANDS), VK_PIPELINE_BIND_POINT_COMPUTE,
+                 ID(LAYOUT), 0, 1, (VkDescriptorSet[]){ID(SET)}, 1, &(uint32_t){0});
+    WIRE_REQUEST(job, cmd_push_constants, ID(COMMANDS), ID(LAYOUT), 0, 0, 4, &addend);
+    WIRE_REQUEST(job, cmd_dispatch, ID(COMMANDS), SCENE_WORDS, 1, 1);
+    assert_true(TRY(guest, end_command_buffer, 0, ID(COMMANDS)));
+    venus_scene_run(guest);
+}
+
+static void a_recording_is_reused_only_while_it_and_its_descriptors_are_the_same(void **state)
+{
+    struct venus_guest *guest = *state;
+    job_repeat(guest, 1);
+    job_repeat(guest, 1);
+    descriptor_write(guest, VK_WHOLE_SIZE);
+    job_repeat(guest, 1);
+    assert_int_equal(guest->renderer->repeated_recordings, 2);
+    job_repeat(guest, 10);
+    descriptor_write(guest, 256);
+    job_repeat(guest, 10);
+    assert_int_equal(guest->renderer->repeated_recordings, 2);
+    for (unsigned i = 0; i < SCENE_WORDS; i++)
+        assert_int_equal(venus_scene_words(guest)[i], i < 64 ? 23 : 13);
+
+    POST(guest, reset_command_buffer, 0, ID(COMMANDS), 0);
+    assert_false(TRY(guest, queue_submit, 0, ID(QUEUE), 1,
+                     INFO(SubmitInfo, .commandBufferCount = 1,
+                          .pCommandBuffers = (VkCommandBuffer[]){ID(COMMANDS)}),
+                     NULL));
 }
 
 static void an_allocation_waits_for_the_blob_of_freed_memory(void **state)
@@ -248,6 +322,8 @@ int main(void)
         VENUS_TEST(a_shader_cannot_write_past_its_descriptor),
         VENUS_TEST(memory_starts_as_zeros_also_where_only_the_gpu_fills_it),
         VENUS_TEST(the_memory_limit_gives_errors_whether_or_not_the_guest_listens),
+        VENUS_TEST(by_default_each_heap_is_limited_to_its_own_size),
+        VENUS_TEST(a_recording_is_reused_only_while_it_and_its_descriptors_are_the_same),
         VENUS_TEST(an_allocation_waits_for_the_blob_of_freed_memory),
         VENUS_TEST(a_stale_descriptor_keeps_no_memory),
         VENUS_TEST(a_destroyed_object_counts_while_a_recording_keeps_it),

@@ -182,6 +182,27 @@ static void images_queries_and_uncached_memory_are_kept(void **state)
     gpu_blob_destroy(guest->renderer, 5);
 }
 
+static void memory_of_many_pieces_is_restored_whole(void **state)
+{
+    struct venus_guest *guest = *state;
+    enum { BIG = (44 << 20) + 4096 };
+    struct gpu_blob blob;
+    guest->renderer->adapter.memory.memoryTypes[0].propertyFlags &=
+        ~VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+    CALL(guest, allocate_memory, 0, ID(DEVICE), INFO(MemoryAllocateInfo, 0, NULL, BIG, 0), NULL,
+         ID(SPARE));
+    assert_int_equal(gpu_blob_create(guest->renderer, 1, 5, SPARE, BIG), GPU_BLOB_MADE);
+    assert_true(gpu_blob_find(guest->renderer, 5, &blob));
+    for (uint32_t i = 0; i < BIG / 4; i++)
+        ((uint32_t *)blob.bytes)[i] = i;
+    migrate(guest);
+    assert_true(gpu_blob_find(guest->renderer, 5, &blob));
+    for (uint32_t i = 0; i < BIG / 4; i++)
+        if (((uint32_t *)blob.bytes)[i] != i)
+            fail_msg("word %u", i);
+    gpu_blob_destroy(guest->renderer, 5);
+}
+
 static bool is_imported(const struct venus_guest *guest, uint64_t memory)
 {
     const struct gpu_context *context = gpu_table_find(&guest->renderer->contexts, guest->context);
@@ -299,6 +320,7 @@ int main(void)
         VENUS_TEST(commands_in_the_ring_and_on_the_gpu_run_exactly_once),
         VENUS_TEST(work_that_waits_for_the_guest_is_saved_waiting),
         VENUS_TEST(images_queries_and_uncached_memory_are_kept),
+        VENUS_TEST(memory_of_many_pieces_is_restored_whole),
         VENUS_TEST(buffers_and_images_move_into_our_own_pages_and_out),
         VENUS_TEST(what_is_stale_failed_or_dead_stays_so),
         VENUS_TEST(another_driver_or_too_little_memory_is_refused_by_name),

@@ -58,7 +58,9 @@ class Forks:
         times, more = [], ""
         for _ in range(self.samples):
             before = card_use()
-            times.append(self.timed("fork", self.guest.name, "copy", "--snapshot", SNAPSHOT, *flags))
+            times.append(
+                self.timed("fork", self.guest.name, "copy", "--snapshot", SNAPSHOT, *flags)
+            )
             more = growth(before)
             self.remove("copy")
         return [title, *medians(times), more]

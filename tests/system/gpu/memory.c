@@ -3,6 +3,7 @@
  *
  *     fill, copy, cpu     write the word by a transfer, or through a mapping
  *     free                frees the area, whose address goes stale
+ *     hoard               allocates VALUE more bytes
  *     changes             lists the words of all areas that differ from their first values
  *     any other ACTION    runs ACTION.spv, a form of memory.comp, and prints its result
  *
@@ -177,6 +178,8 @@ static void act(const char *action, struct area *area, int64_t index, uint32_t v
         vkDestroyBuffer(device, area->buffer, NULL);
         vkFreeMemory(device, area->memory, NULL);
         area->memory = VK_NULL_HANDLE;
+    } else if (strcmp(action, "hoard") == 0) {
+        VK(memory_map(value, NULL, &(VkDeviceMemory){0}, &(void *){0}));
     } else if (strcmp(action, "changes") == 0) {
         changes_print();
     } else {
