@@ -239,7 +239,7 @@ bool state_bulk_locate(struct state *state, uint32_t tag, uint64_t size,
 bool state_bulk_read(const struct state_bulk_place *place, void *bytes, struct error *error)
 {
     const struct state *state = place->state;
-    if (state->store)
+    if (!place->bytes)
         return state->store->read(state->store_context, place->where, bytes, place->size, error);
     memcpy(bytes, place->bytes, place->size);
     return true;

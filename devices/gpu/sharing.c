@@ -72,8 +72,7 @@ static bool is_shared(const struct gpu_object *memory)
            ((const struct gpu_memory *)memory)->allocation->view.is_shared;
 }
 
-/* Blobs point to the allocation, so it stays, and gets the copy's memory in exchange for its own.
- */
+/* Blobs point to the allocation, so it stays, and trades its memory for the copy's. */
 static void contents_exchange(struct gpu_allocation *a, struct gpu_allocation *b)
 {
 #define EXCHANGE(member)                                                                           \
@@ -128,8 +127,7 @@ static void recordings_list(struct gpu_object **objects, const struct gpu_device
     }
 }
 
-/* Moves buffers to the memory's new place, then descriptors, then the recordings that this spoils.
- */
+/* Moves buffers to the new memory, then descriptors, then the recordings that this spoils. */
 static bool users_move(struct venus_call *call, struct gpu_object **objects,
                        const struct gpu_memory *memory)
 {

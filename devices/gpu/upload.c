@@ -80,7 +80,7 @@ bool gpu_upload(const struct gpu_piece_job *jobs, size_t count, struct error *er
     unsigned wanted =
         min_u64(min_u64(MAX_THREADS, uv_available_parallelism()), 1 + count / JOBS_FOR_A_THREAD);
     uv_mutex_init(&upload.lock);
-    for (unsigned i = 0; i < wanted; i++)
+    for (unsigned i = 0; i < MAX_THREADS; i++)
         uploaders[i] = (struct uploader){.upload = &upload};
     unsigned running = 1; /* the caller is the first */
     while (running < wanted &&

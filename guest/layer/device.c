@@ -81,8 +81,7 @@ static void layer_DestroyDevice(VkDevice handle, const VkAllocationCallbacks *al
     free(device);
 }
 
-/* Mesa reports success without waiting. Programs need the failure, to try another type of memory.
- */
+/* Mesa reports success without waiting. Programs need the failure, to try other memory. */
 VkResult layer_AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo *info,
                               const VkAllocationCallbacks *allocator, VkDeviceMemory *memory)
 {

@@ -116,13 +116,13 @@ static PFN_vkVoidFunction layer_GetInstanceProcAddr(VkInstance handle, const cha
 }
 
 __attribute__((visibility("default"))) VkResult
-vkNegotiateLoaderLayerInterfaceVersion(VkNegotiateLayerInterface *interface)
+vkNegotiateLoaderLayerInterfaceVersion(VkNegotiateLayerInterface *pVersionStruct)
 {
-    if (interface->loaderLayerInterfaceVersion < 2)
+    if (pVersionStruct->loaderLayerInterfaceVersion < 2)
         return VK_ERROR_INITIALIZATION_FAILED;
-    interface->loaderLayerInterfaceVersion = 2;
-    interface->pfnGetInstanceProcAddr = layer_GetInstanceProcAddr;
-    interface->pfnGetDeviceProcAddr = layer_GetDeviceProcAddr;
-    interface->pfnGetPhysicalDeviceProcAddr = layer_GetPhysicalDeviceProcAddr;
+    pVersionStruct->loaderLayerInterfaceVersion = 2;
+    pVersionStruct->pfnGetInstanceProcAddr = layer_GetInstanceProcAddr;
+    pVersionStruct->pfnGetDeviceProcAddr = layer_GetDeviceProcAddr;
+    pVersionStruct->pfnGetPhysicalDeviceProcAddr = layer_GetPhysicalDeviceProcAddr;
     return VK_SUCCESS;
 }

@@ -37,8 +37,7 @@ void entry_add(struct entry **list, struct entry *entry, const void *key);
 void *entry_find(struct entry *const *list, const void *key);
 void entry_remove(struct entry **list, const struct entry *entry);
 
-/* The loader starts each handle with a pointer that an instance shares with its physical devices.
- */
+/* Each handle starts with a pointer, which an instance shares with its physical devices. */
 static inline const void *dispatch_key(const void *handle)
 {
     return *(const void *const *)handle;

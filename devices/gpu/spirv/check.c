@@ -77,7 +77,9 @@ bool gpu_spirv_check(const struct gpu_adapter *adapter, const uint32_t *words, s
         words[1] < 0x10000 || words[1] > NEWEST_VERSION || words[3] > SPIRV_MAX_BOUND || words[4])
         return spirv_bad(error, "has no header of version 1.0 to 1.6");
     bool *defined = calloc(words[3] + 1, sizeof *defined);
-    bool good = defined || spirv_bad(error, "does not fit the host's memory");
+    if (!defined)
+        return spirv_bad(error, "does not fit the host's memory");
+    bool good = true;
     const uint32_t *last = words;
     for (size_t at = SPIRV_HEADER_WORDS; good && at < count; at += spirv_length(last)) {
         last = words + at;

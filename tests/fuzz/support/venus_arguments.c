@@ -125,7 +125,7 @@ static void element_invent(struct inventor *inventor, const struct wire_field *f
 }
 
 static void members_invent(struct inventor *inventor, const struct wire_struct *type,
-                           uint8_t *owner, bool in_output)
+                           uint8_t *owner, bool is_output)
 {
     for (const struct wire_field *field = type->fields;
          field < type->fields + type->field_count && !inventor->is_huge; field++) {
@@ -141,7 +141,7 @@ static void members_invent(struct inventor *inventor, const struct wire_struct *
         if (field->shape >= WIRE_POINTER && !inventor->is_huge)
             value = *(void **)value = room_for(inventor, count * field->size);
         for (uint64_t i = 0; i < min_u64(count, MAX_ELEMENTS) && !inventor->is_huge; i++)
-            element_invent(inventor, field, value + i * field->size, in_output || field->output);
+            element_invent(inventor, field, value + i * field->size, is_output || field->output);
     }
 }
 
