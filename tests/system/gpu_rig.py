@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import threading
 from pathlib import Path
@@ -137,3 +138,11 @@ class GpuRig:
         machine = ["--image", llm.disk, "--cpus", 2, "--share", f"{self.folder}:/gpu", "--gpu"]
         berth.boot(name, *llm.flags, *machine, *flags)
         berth("wait", name, "--timeout", 280)
+
+
+def guest_rig(folder):
+    """For a fixture: a rig with the guest's files."""
+    rig = GpuRig(folder)
+    rig.add_guest_files()
+    yield rig
+    shutil.rmtree(folder)

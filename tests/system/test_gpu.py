@@ -20,7 +20,7 @@ from gpu_rig import (
     LONG,
     MESAS,
     SOURCES,
-    GpuRig,
+    guest_rig,
     run,
     unpack,
 )
@@ -51,10 +51,7 @@ both_mesas = pytest.mark.parametrize("mesa", MESAS)
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    made = GpuRig(tmp_path_factory.mktemp("gpu"))
-    made.add_guest_files()
-    yield made
-    shutil.rmtree(made.folder)
+    yield from guest_rig(tmp_path_factory.mktemp("gpu"))
 
 
 def programs():

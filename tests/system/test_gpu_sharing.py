@@ -7,7 +7,7 @@ import os
 import shutil
 
 import pytest
-from gpu_rig import CARD, GpuRig, waiting_for_orders
+from gpu_rig import CARD, guest_rig, waiting_for_orders
 
 WORDS, AREA = 1 << 16, 1 << 18
 AREAS, ADDRESSED = range(6), (4, 5)
@@ -42,10 +42,7 @@ class Guest:
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    made = GpuRig(tmp_path_factory.mktemp("gpu"))
-    made.add_guest_files()
-    yield made
-    shutil.rmtree(made.folder)
+    yield from guest_rig(tmp_path_factory.mktemp("gpu"))
 
 
 @pytest.fixture(scope="module")

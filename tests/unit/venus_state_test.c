@@ -134,18 +134,25 @@ static void work_that_waits_for_the_guest_is_saved_waiting(void **state)
     assert_int_equal(timeline_wait(guest, 9, 0), VK_SUCCESS);
 }
 
+/* It is SPARE, and resource 5. */
+static struct gpu_blob uncached_memory_map(struct venus_guest *guest, uint64_t size)
+{
+    struct gpu_blob blob;
+    guest->renderer->adapter.memory.memoryTypes[0].propertyFlags &=
+        ~VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+    CALL(guest, allocate_memory, 0, ID(DEVICE), INFO(MemoryAllocateInfo, 0, NULL, size, 0), NULL,
+         ID(SPARE));
+    assert_int_equal(gpu_blob_create(guest->renderer, 1, 5, SPARE, size), GPU_BLOB_MADE);
+    assert_true(gpu_blob_find(guest->renderer, 5, &blob));
+    return blob;
+}
+
 static void images_queries_and_uncached_memory_are_kept(void **state)
 {
     struct venus_guest *guest = *state;
     enum { BIG = 9 << 20, SECONDARY = SPARE + 1 };
     VkBufferImageCopy region = {0, 0, 0, {VK_IMAGE_ASPECT_COLOR_BIT, 1, 0, 1}, {0}, {4, 4, 1}};
-    struct gpu_blob blob;
-    guest->renderer->adapter.memory.memoryTypes[0].propertyFlags &=
-        ~VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-    CALL(guest, allocate_memory, 0, ID(DEVICE), INFO(MemoryAllocateInfo, 0, NULL, BIG, 0), NULL,
-         ID(SPARE));
-    assert_int_equal(gpu_blob_create(guest->renderer, 1, 5, SPARE, BIG), GPU_BLOB_MADE);
-    assert_true(gpu_blob_find(guest->renderer, 5, &blob));
+    struct gpu_blob blob = uncached_memory_map(guest, BIG);
     ((uint8_t *)blob.bytes)[1] = ((uint8_t *)blob.bytes)[BIG - 1] = 6;
     for (unsigned i = 0; i < 16; i++)
         venus_scene_words(guest)[i] = 100 + i;
@@ -186,13 +193,7 @@ static void memory_of_many_pieces_is_restored_whole(void **state)
 {
     struct venus_guest *guest = *state;
     enum { BIG = (44 << 20) + 4096 };
-    struct gpu_blob blob;
-    guest->renderer->adapter.memory.memoryTypes[0].propertyFlags &=
-        ~VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-    CALL(guest, allocate_memory, 0, ID(DEVICE), INFO(MemoryAllocateInfo, 0, NULL, BIG, 0), NULL,
-         ID(SPARE));
-    assert_int_equal(gpu_blob_create(guest->renderer, 1, 5, SPARE, BIG), GPU_BLOB_MADE);
-    assert_true(gpu_blob_find(guest->renderer, 5, &blob));
+    struct gpu_blob blob = uncached_memory_map(guest, BIG);
     for (uint32_t i = 0; i < BIG / 4; i++)
         ((uint32_t *)blob.bytes)[i] = i;
     migrate(guest);

@@ -215,7 +215,9 @@ def main(vulkan: Path, folder: Path) -> None:
     offer = tomllib.loads((HERE / "offer.toml").read_text(encoding="utf-8"))
     additions = [HERE / "transport.xml", HERE / "newer.xml"]
     for_layer = offer.pop("layer_extensions")
-    registry = Registry(vulkan, additions, offer.pop("extensions") + for_layer, offer.pop("refused"))
+    registry = Registry(
+        vulkan, additions, offer.pop("extensions") + for_layer, offer.pop("refused")
+    )
     commands = [
         (registry.command(name), number, place)
         for place, numbers in offer.items()
