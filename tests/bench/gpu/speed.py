@@ -51,6 +51,8 @@ class Speed:
             yield [f"{model}, {title}", "s", *(f"{statistics.median(t):.2f}" for t in times), ""]
 
     def rate_rows(self, model: str) -> Iterator[Row]:
+        for side in self.sides:  # the first program on a card reads low, natively too
+            self.rate(side, "-p 512 -n 0", 1)
         for title, work in ("prompt", "-p 512 -n 0"), ("generation", f"-p 0 -n {TOKENS}"):
             rates = (self.rate(side, work, self.samples) for side in self.sides)
             yield rate_row(f"{model}, {title}", *rates)
