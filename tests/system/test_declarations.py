@@ -116,6 +116,7 @@ def test_the_specification_has_every_route_with_its_fields(declared, settings):
         "POST /v1/vms/{name}/fork": {
             "name": name,
             "snapshot": {**name, "required": False},
+            "share_gpu_memory": {**name, "kind": "boolean", "required": False, "default": False},
             **with_trait(settings, ANY_TIME),
         },
     }

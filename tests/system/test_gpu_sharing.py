@@ -158,11 +158,12 @@ def test_files_that_the_guest_has_only_cached_are_not_saved_beside_a_model(fork,
     size = 320 << 20
     (rig.folder / "model").write_bytes(os.urandom(1 << 20) * (size >> 20))
     guest = fork()
+    (inherited,) = guest.berth.call("GET", "/v1/vms/parent/snapshots")["snapshots"]
     guest.ask(f"hoard 0 0 {256 << 20}")
     cached = guest.shell("cat model >/dev/null; grep ^Cached: /proc/meminfo")
     assert int(cached.split()[1]) << 10 > size
     taken = json.loads(guest.berth("snapshot", "take", guest.name, "loaded", "--json"))
-    assert taken["size"] < size
+    assert taken["size"] - inherited["size"] < size / 2
     assert guest.changes() == []
 
 

@@ -240,6 +240,12 @@ static void a_restore_resets_connections_and_keeps_automatic_ports(void **state)
     assert_int_equal(rig->got.tcp_flags, TCP_FLAG_SYN | TCP_FLAG_ACK);
 }
 
+static void on_connected(uv_connect_t *request, int status)
+{
+    ((struct rig *)request->handle->data)->has_peer = true;
+    assert_int_equal(status, 0);
+}
+
 static void a_caller_gets_through_as_soon_as_the_guest_tells_its_address(void **state)
 {
     struct rig *rig = *state;
@@ -254,8 +260,10 @@ static void a_caller_gets_through_as_soon_as_the_guest_tells_its_address(void **
     driver_load(&rig->driver, saved, size);
     uv_connect_t request;
     uv_ip4_addr("127.0.0.1", nat_published(rig->nat)->list[0].bound_port, &address);
-    assert_int_equal(uv_tcp_connect(&request, &rig->peer, (struct sockaddr *)&address, NULL), 0);
-    uv_run(uv_default_loop(), UV_RUN_ONCE);
+    assert_int_equal(
+        uv_tcp_connect(&request, &rig->peer, (struct sockaddr *)&address, on_connected), 0);
+    while (!rig->has_peer)
+        uv_run(uv_default_loop(), UV_RUN_ONCE);
     frame_await(rig);
     assert_int_equal(rig->got.ether_type, PACKET_ARP);
     arp_introduce(rig);
