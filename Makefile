@@ -56,11 +56,12 @@ test: windows
 	@$(KMK) SOFT_TESTS="$(SOFT_TESTS)"
 	@$(PYTHON) tests/run.py $(UNIT_TESTS:%=out/linux-debug/bin/%) $(SOFT_TESTS:%=out/tests/release_%) \
 		out/win-release/*/*_test.exe -- --durations=10 \
-		--numprocesses=logical --maxprocesses=4 --dist=loadfile tests/system
+		--numprocesses=logical --maxprocesses=4 --dist=loadfile tests/system \
+		--ignore=tests/system/test_nested_kvm.py
 
 test-rigs: all
 	@packaging/setup images test python
-	@BERTH_LONG_TESTS=1 $(PYTHON) tests/run.py -- tests/system/test_nested_kvm.py $(ARGS)
+	@$(if $(SHORT),,BERTH_LONG_TESTS=1) $(PYTHON) tests/run.py -- tests/system/test_nested_kvm.py $(ARGS)
 
 test-windows: windows
 	@packaging/setup images test python
