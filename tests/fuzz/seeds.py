@@ -241,7 +241,7 @@ def venus() -> Iterator[bytes]:
         for count, choices in (1, 0), (4, 0xFFFFFFFF), (2, 0x10204):
             yield pack("<BHBI", 0, number, count, choices)
     name = int.from_bytes(b"main", "little")
-    shader = [
+    reading = [
         (17, 1), (14, 0, 1), (15, 5, 1, name, 0), (16, 1, 17, 1, 1, 1),  # an entry point
         (71, 8, 34, 0), (71, 8, 33, 1), (71, 5, 3), (71, 9, 1, 0), (71, 14, 11, 25),  # decorations
         (19, 2), (33, 3, 2), (21, 4, 32, 0), (30, 5, 4), (50, 4, 9, 2), (28, 6, 5, 9),  # types
@@ -249,8 +249,17 @@ def venus() -> Iterator[bytes]:
         (54, 2, 1, 0, 3), (248, 10), (57, 2, 15, 12), (253,), (56,),  # main calls a function
         (54, 2, 12, 0, 3), (248, 16), (61, 6, 11, 8), (253,), (56,),  # that reads the buffers
     ]  # fmt: skip
-    code = b"".join(pack(f"<HH{len(rest)}I", op, len(rest) + 1, *rest) for op, *rest in shader)
-    yield b"\1" + pack("<5I", 0x07230203, 0x10300, 0, 20, 0) + code
+    storing = [
+        (17, 1), (17, 11), (17, 5347), (14, 5348, 1), (15, 5, 1, name, 0), (16, 1, 17, 1, 1, 1),
+        (71, 8, 34, 0), (71, 8, 33, 0), (71, 5, 6, 4), (72, 6, 0, 35, 0), (71, 6, 2),
+        (19, 2), (33, 3, 2), (21, 4, 32, 0), (29, 5, 4), (30, 6, 5), (32, 7, 12, 6), (59, 7, 8, 12),
+        (32, 9, 12, 4), (43, 4, 10, 0), (21, 11, 64, 0), (43, 11, 12, 0, 256), (32, 13, 5349, 4),
+        (54, 2, 1, 0, 3), (248, 14), (120, 13, 15, 12), (61, 4, 16, 15, 2, 4),  # from an address
+        (65, 9, 17, 8, 10, 16), (62, 17, 16), (62, 15, 16, 2, 4), (253,), (56,),  # and stores
+    ]  # fmt: skip
+    for shader in reading, storing:
+        code = b"".join(pack(f"<HH{len(rest)}I", op, len(rest) + 1, *rest) for op, *rest in shader)
+        yield b"\1" + pack("<5I", 0x07230203, 0x10300, 0, 20, 0) + code
 
 
 def unpacked(export: bytes) -> bytes:
