@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/text.h"
+#include "daemon/boot/settings.h"
 
 enum profile profile_of(const json_t *settings)
 {
@@ -34,7 +35,7 @@ static bool uses_scsi(const json_t *disk)
 static bool drivers_check(json_t *settings, const char *profile, struct error *error)
 {
     json_t *disks = json_object_get(settings, "disks");
-    bool gpu = strcmp(text_member(settings, "gpu", "none"), "none") != 0;
+    bool gpu = settings_have_gpu(settings);
     bool scsi = uses_scsi(settings);
 
     for (size_t i = 0; i < json_array_size(disks); i++)

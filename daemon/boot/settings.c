@@ -187,10 +187,15 @@ bool settings_suit_firmware(const json_t *settings, const char *kind, struct err
                      UEFI_MIN_MEBIBYTES);
 }
 
+bool settings_have_gpu(const json_t *settings)
+{
+    return strcmp(text_member(settings, "gpu", "none"), "none") != 0;
+}
+
 static bool gpu_configure(json_t *settings, struct machine_gpu *gpu, struct error *error)
 {
     const char *choice = text_member(settings, "gpu", "none");
-    gpu->enabled = strcmp(choice, "none") != 0;
+    gpu->enabled = settings_have_gpu(settings);
     gpu->memory = (uint64_t)member_number(settings, "gpu_memory");
     snprintf(gpu->choice, sizeof gpu->choice, "%s", strcmp(choice, "auto") ? choice : "");
     return !gpu->memory || json_object_get(settings, "gpu") ||

@@ -24,6 +24,8 @@ json_t *settings_revert(json_t *present, json_t *snapshot);
 /* Adds the settings that may be shown to `description`. */
 void settings_describe(json_t *settings, json_t *description);
 
+bool settings_have_gpu(const json_t *settings);
+
 /* Fills in what needs no file, and checks it against this host. */
 bool settings_configure(json_t *settings, struct machine_config *config, struct error *error);
 

@@ -1,6 +1,4 @@
 /* A fork is a VM of its own from the start: its folder has links to all that it shares. */
-#include <string.h>
-
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/settings.h"
@@ -57,7 +55,7 @@ static struct vm *child_create(struct vm *parent, json_t *checkpoint, json_t *se
 
 static bool can_share(json_t *source, json_t *request, struct error *error)
 {
-    bool has_gpu = strcmp(text_member(record_settings(source), "gpu", "none"), "none") != 0;
+    bool has_gpu = settings_have_gpu(record_settings(source));
     return !member_is_on(request, "share_gpu_memory") ||
            (json_object_get(request, "snapshot") && checkpoint_state(source) && has_gpu) ||
            error_set(error, ERR_INVALID_FIELD,

@@ -185,7 +185,7 @@ static VkResult memory_prepare(struct gpu_allocation *allocation)
     view->cache = flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT ? GPU_CACHED : GPU_WRITE_COMBINED;
     if (allocation->is_borrowed)
         return VK_SUCCESS;
-    if (view->bytes && view->cache == GPU_CACHED) {
+    if (gpu_is_cached(allocation)) {
         memset(view->bytes, 0, view->size);
         return VK_SUCCESS;
     }

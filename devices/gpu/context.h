@@ -77,6 +77,12 @@ struct gpu_allocation {
 struct gpu_allocation *gpu_allocation_of_pages(struct gpu_budget *budget, uint64_t size);
 void gpu_allocation_release(struct gpu_allocation *allocation);
 
+/* Whether the host reads and writes it in place at full speed. */
+static inline bool gpu_is_cached(const struct gpu_allocation *allocation)
+{
+    return allocation->view.bytes && allocation->view.cache == GPU_CACHED;
+}
+
 struct gpu_blob_entry {
     struct gpu_entry entry;
     struct gpu_context *owner; /* NULL once that is destroyed */

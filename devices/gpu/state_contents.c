@@ -36,7 +36,7 @@ void gpu_pages_state(struct state *state, uint32_t tag, const struct gpu_blob *p
 static bool stage_fail(struct stage *stage, const char *cause)
 {
     struct error error;
-    error_set(&error, ERR_GPU_FAILED, "cannot copy the GPU's memory: %s", cause);
+    gpu_copy_failed(&error, cause);
     state_fail(stage->state, &error);
     return false;
 }

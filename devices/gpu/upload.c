@@ -23,11 +23,6 @@ struct uploader {
     uint64_t stage_offset;
 };
 
-static bool gpu_failed(struct error *error, const char *cause)
-{
-    return error_set(error, ERR_GPU_FAILED, "cannot copy the GPU's memory: %s", cause);
-}
-
 static bool stage_create(struct uploader *uploader, struct error *error)
 {
     struct upload *upload = uploader->upload;
@@ -36,7 +31,7 @@ static bool stage_create(struct uploader *uploader, struct error *error)
                                                    VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
                                                    2 * GPU_PIECE, &uploader->stage);
     uv_mutex_unlock(&upload->lock);
-    return result == VK_SUCCESS || gpu_failed(error, "the driver is out of memory");
+    return result == VK_SUCCESS || gpu_copy_failed(error, "the driver is out of memory");
 }
 
 /* A chore begins once the one before is over, and that frees the stage's other half. */
@@ -94,5 +89,6 @@ bool gpu_upload(const struct gpu_piece_job *jobs, size_t count, struct error *er
         if (uploaders[i].stage)
             gpu_allocation_release(uploaders[i].stage);
     uv_mutex_destroy(&upload.lock);
-    return !upload.failed && (!device->lost || gpu_failed(error, "the driver lost the device"));
+    return !upload.failed &&
+           (!device->lost || gpu_copy_failed(error, "the driver lost the device"));
 }

@@ -15,8 +15,7 @@ struct gpu_piece_job {
 /* The allocations are of one device, whose context's `work` lock the caller holds. */
 bool gpu_upload(const struct gpu_piece_job *jobs, size_t count, struct error *error);
 
-/* Whether the host reads and writes it in place at full speed. */
-static inline bool gpu_is_cached(const struct gpu_allocation *allocation)
+static inline bool gpu_copy_failed(struct error *error, const char *cause)
 {
-    return allocation->view.bytes && allocation->view.cache == GPU_CACHED;
+    return error_set(error, ERR_GPU_FAILED, "cannot copy the GPU's memory: %s", cause);
 }

@@ -42,10 +42,9 @@ static VkResult create_without_our_features(PFN_vkCreateDevice create, VkPhysica
 VkResult layer_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo *info,
                             const VkAllocationCallbacks *allocator, VkDevice *handle)
 {
-    VkLayerDeviceCreateInfo *link = (VkLayerDeviceCreateInfo *)info->pNext;
-    while (link && (link->sType != VK_STRUCTURE_TYPE_LOADER_DEVICE_CREATE_INFO ||
-                    link->function != VK_LAYER_LINK_INFO))
-        link = (VkLayerDeviceCreateInfo *)link->pNext;
+    VkLayerDeviceCreateInfo *link = chain_find(info, VK_STRUCTURE_TYPE_LOADER_DEVICE_CREATE_INFO);
+    while (link && link->function != VK_LAYER_LINK_INFO)
+        link = chain_find(link->pNext, link->sType);
     struct device *device = link ? calloc(1, sizeof *device) : NULL;
     if (!device)
         return VK_ERROR_INITIALIZATION_FAILED;

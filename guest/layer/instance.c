@@ -40,10 +40,10 @@ static void program_recognise(struct instance *instance, const VkApplicationInfo
 VkResult layer_CreateInstance(const VkInstanceCreateInfo *info,
                               const VkAllocationCallbacks *allocator, VkInstance *handle)
 {
-    VkLayerInstanceCreateInfo *link = (VkLayerInstanceCreateInfo *)info->pNext;
-    while (link && (link->sType != VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO ||
-                    link->function != VK_LAYER_LINK_INFO))
-        link = (VkLayerInstanceCreateInfo *)link->pNext;
+    VkLayerInstanceCreateInfo *link =
+        chain_find(info, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO);
+    while (link && link->function != VK_LAYER_LINK_INFO)
+        link = chain_find(link->pNext, link->sType);
     struct instance *instance = link ? calloc(1, sizeof *instance) : NULL;
     if (!instance)
         return VK_ERROR_INITIALIZATION_FAILED;

@@ -213,6 +213,19 @@ static void a_port_that_is_not_allowed_refuses_at_once(void **state)
     assert_false(rig->has_peer);
 }
 
+/* Saves the card and loads it into a new one, which publishes `wanted`, if given. */
+static void card_restore(struct rig *rig, const struct forwards *wanted)
+{
+    struct error error;
+    size_t size;
+    uint8_t *saved = driver_save(&rig->driver, &size);
+    nat_destroy(rig->nat);
+    card_create(rig);
+    if (wanted)
+        assert_true(nat_publish(rig->nat, wanted, &error));
+    driver_load(&rig->driver, saved, size);
+}
+
 static void a_restore_resets_connections_and_keeps_automatic_ports(void **state)
 {
     struct rig *rig = *state;
@@ -222,12 +235,7 @@ static void a_restore_resets_connections_and_keeps_automatic_ports(void **state)
     uint16_t port = nat_published(rig->nat)->list[0].bound_port;
     assert_int_not_equal(port, 0);
     flow_open(rig);
-    size_t size;
-    uint8_t *saved = driver_save(&rig->driver, &size);
-    nat_destroy(rig->nat);
-    card_create(rig);
-    assert_true(nat_publish(rig->nat, &wanted, &error));
-    driver_load(&rig->driver, saved, size);
+    card_restore(rig, &wanted);
     assert_int_equal(nat_published(rig->nat)->list[0].bound_port, port);
     frame_await(rig);
     assert_int_equal(rig->got.tcp_flags, TCP_FLAG_SYN | TCP_FLAG_ACK);
@@ -251,13 +259,7 @@ static void a_caller_gets_through_as_soon_as_the_guest_tells_its_address(void **
     struct rig *rig = *state;
     struct forwards wanted = {1, {{.host_address = "127.0.0.1", .guest_port = 22}}};
     struct sockaddr_in address;
-    struct error error;
-    size_t size;
-    uint8_t *saved = driver_save(&rig->driver, &size);
-    nat_destroy(rig->nat);
-    card_create(rig);
-    assert_true(nat_publish(rig->nat, &wanted, &error));
-    driver_load(&rig->driver, saved, size);
+    card_restore(rig, &wanted);
     uv_connect_t request;
     uv_ip4_addr("127.0.0.1", nat_published(rig->nat)->list[0].bound_port, &address);
     assert_int_equal(
@@ -283,11 +285,7 @@ static void a_connection_that_ends_during_a_save_is_reset_too(void **state)
     uv_shutdown(&shutdown, (uv_stream_t *)&rig->peer, NULL);
     uv_run(uv_default_loop(), UV_RUN_NOWAIT);
     uv_sleep(100); /* for the FIN to come to wait for the card */
-    size_t size;
-    uint8_t *saved = driver_save(&rig->driver, &size);
-    nat_destroy(rig->nat);
-    card_create(rig);
-    driver_load(&rig->driver, saved, size);
+    card_restore(rig, NULL);
     frame_await(rig);
     assert_int_equal(rig->got.tcp_flags, TCP_FLAG_SYN | TCP_FLAG_ACK);
 }
