@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/command.h"
 #include "api/exec_filter.h"
 #include "api/exec_output.h"
 #include "api/handlers.h"
@@ -10,16 +11,10 @@
 #include "common/text.h"
 #include "daemon/vm/agent.h"
 
-enum { TEXT_LIMIT = 128 << 10, TEXTS_LIMIT = 4096 };
-
 const struct field exec_query[] = {{AGENT_WAIT_FIELD}, {0}};
 
 const struct field exec_body[] = {
-    {"command", FIELD_TEXT, .max = TEXT_LIMIT, .list = TEXTS_LIMIT, .required = true},
-    {"env", FIELD_TEXT, .max = TEXT_LIMIT, .map = TEXTS_LIMIT},
-    {"user", FIELD_TEXT, .min = 1, .max = 256},
-    {"directory", FIELD_TEXT, .min = 1, .max = PATH_LIMIT},
-    {"timeout", FIELD_DURATION, .min = 1, .max = A_WEEK},
+    COMMAND_FIELDS,
     {"stdin", FIELD_TEXT, .max = INT32_MAX},
     {"encoding", FIELD_CHOICE, .choices = "text, base64", .fallback = "\"text\""},
     {0},
@@ -30,7 +25,7 @@ struct captured {
     size_t size;
 };
 
-struct job {
+struct run {
     struct request *request;
     struct exec_output output;
 };
@@ -49,16 +44,16 @@ bool handle_vm_exec_stream(struct request *request, struct error *error)
     return stream >= 0 && exec_filter_tunnel(request, stream, false, error);
 }
 
-static bool job_is_abandoned(void *context)
+static bool run_is_abandoned(void *context)
 {
-    struct caller *caller = &((struct job *)context)->request->caller;
+    struct caller *caller = &((struct run *)context)->request->caller;
     return caller->is_gone(caller);
 }
 
-static bool job_start(struct agent_session *session, const struct agent_request *command,
+static bool run_start(struct agent_session *session, const struct agent_request *command,
                       struct error *error)
 {
-    struct request *request = ((struct job *)session->client.context)->request;
+    struct request *request = ((struct run *)session->client.context)->request;
     uv_file stream = agent_open(request, error);
     agent_session_init(session, request->vm, stream, &request->caller);
     return stream >= 0 && agent_session_start(session, command, error);
@@ -67,9 +62,9 @@ static bool job_start(struct agent_session *session, const struct agent_request 
 static bool output_capture(void *context, uint8_t type, const void *data, size_t size,
                            struct error *error)
 {
-    struct job *job = context;
-    exec_output_append(&job->output, job->request, type == AGENT_STDERR, data, size);
-    return !job_is_abandoned(job) || error_set(error, ERR_TIMED_OUT, "the caller has gone");
+    struct run *run = context;
+    exec_output_append(&run->output, run->request, type == AGENT_STDERR, data, size);
+    return !run_is_abandoned(run) || error_set(error, ERR_TIMED_OUT, "the caller has gone");
 }
 
 static bool input_decode(json_t *body, bool is_base64, struct captured *input, struct error *error)
@@ -85,24 +80,9 @@ static bool input_decode(json_t *body, bool is_base64, struct captured *input, s
 static bool command_run(struct agent_session *session, json_t *body, const struct captured *input,
                         struct error *error)
 {
-    const char *arguments[TEXTS_LIMIT + 1] = {0}, *variables[TEXTS_LIMIT + 1] = {0};
-    json_t *command = json_object_get(body, "command"), *env = json_object_get(body, "env");
-    if (!json_array_size(command))
-        return error_set(error, ERR_INVALID_FIELD, "command needs at least a program's name");
-    for (size_t i = 0; i < json_array_size(command); i++)
-        arguments[i] = json_string_value(json_array_get(command, i));
-    json_t *pairs = json_array();
-    for (void *at = json_object_iter(env); at; at = json_object_iter_next(env, at)) {
-        json_t *pair = json_sprintf("%s=%s", json_object_iter_key(at),
-                                    json_string_value(json_object_iter_value(at)));
-        variables[json_array_size(pairs)] = json_string_value(pair);
-        json_array_append_new(pairs, pair);
-    }
-    struct agent_request request = {arguments, variables, text_member(body, "user", NULL),
-                                    text_member(body, "directory", NULL),
-                                    .timeout_s = (uint32_t)member_number(body, "timeout")};
-    bool ok = job_start(session, &request, error);
-    json_decref(pairs);
+    struct command command;
+    bool ok = command_parse(&command, body, error) && run_start(session, &command.request, error);
+    command_free(&command);
     ok = ok && agent_write(&session->client, input->bytes, input->size, error);
     ok = ok && agent_finish(&session->client, error);
     return ok || agent_session_explain(session, error);
@@ -110,8 +90,8 @@ static bool command_run(struct agent_session *session, json_t *body, const struc
 
 bool handle_vm_exec(struct request *request, struct error *error)
 {
-    struct job job = {.request = request};
-    struct agent_session session = {.client = {-1, output_capture, &job}};
+    struct run run = {.request = request};
+    struct agent_session session = {.client = {-1, output_capture, &run}};
     const struct agent_client *client = &session.client;
     struct captured input;
     bool is_base64 = strcmp(text_member(request->body, "encoding", ""), "base64") == 0;
@@ -123,8 +103,14 @@ bool handle_vm_exec(struct request *request, struct error *error)
         json_t *outcome = json_pack("{si so* sb}", "exit_code", (int)client->exit_code, "signal",
                                     client->signal ? json_integer(client->signal) : NULL,
                                     "timed_out", client->has_timed_out);
-        ok = exec_output_reply(&job.output, request, outcome, is_base64, error);
+        ok = exec_output_reply(&run.output, request, outcome, is_base64, error);
     }
-    exec_output_free(&job.output);
+    exec_output_free(&run.output);
     return ok;
+}
+
+bool handle_vm_flush(struct request *request, struct error *error)
+{
+    return vm_flush(request->vm, member_is_on(request->body, "final"), &request->caller, error) &&
+           reply_empty(request);
 }

@@ -16,20 +16,32 @@ extern const struct field token_body[], vm_list_query[], image_upload_query[];
 
 route_handler handle_vm_list, handle_vm_create, handle_vm_show, handle_vm_change, handle_vm_remove;
 route_handler handle_vm_start, handle_vm_stop, handle_vm_kill, handle_vm_pause, handle_vm_resume;
-route_handler handle_vm_save, handle_vm_restore, handle_vm_wait;
+route_handler handle_vm_save, handle_vm_restore, handle_vm_rename, handle_vm_wait;
 route_handler handle_vm_logs, handle_vm_console, handle_vm_type, handle_vm_stats;
 route_handler handle_vm_keys, handle_vm_screenshot;
 
+/* What an export counts against a token. The compressor's buffers grow with the host's CPUs, so the
+ * figure is only typical; it keeps one token to a few exports at a time. */
+enum { EXPORT_MEMORY = 8 << 20 };
+
 #define AGENT_WAIT_FIELD "wait", FIELD_DURATION, .min = 1, .max = A_WEEK, .fallback = "120"
 
-route_handler handle_vm_exec, handle_vm_exec_stream;
+route_handler handle_vm_exec, handle_vm_exec_stream, handle_vm_flush;
 route_handler handle_vm_copy_stream, handle_vm_file_get, handle_vm_file_put;
 extern const struct field exec_query[], exec_body[], files_query[];
 
+route_handler handle_job_start, handle_job_list, handle_job_show;
+route_handler handle_job_logs, handle_job_wait, handle_job_kill;
+extern const struct field job_body[], job_logs_query[], job_wait_query[], job_kill_body[];
+
 route_handler handle_snapshot_list, handle_snapshot_take, handle_snapshot_show;
 route_handler handle_snapshot_restore, handle_snapshot_remove;
-route_handler handle_vm_fork, handle_vm_verify, handle_vm_export, handle_vm_import;
+route_handler handle_vm_fork, handle_vm_clone, handle_vm_verify, handle_vm_export, handle_vm_import;
 extern const struct field start_body[], snapshot_body[], import_query[];
 
 route_handler handle_image_list, handle_image_create, handle_image_show, handle_image_remove;
-route_handler handle_image_upload;
+route_handler handle_image_upload, handle_image_export;
+extern const struct field image_export_query[];
+
+route_handler handle_space, handle_prune, handle_volume_list, handle_volume_remove;
+extern const struct field prune_body[];

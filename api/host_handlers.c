@@ -4,7 +4,7 @@
 #include "api/handlers.h"
 #include "api/http/server.h"
 #include "common/text.h"
-#include "daemon/images/image.h"
+#include "daemon/images/container/container.h"
 #include "daemon/shutdown.h"
 #include "daemon/snapshots/commit.h"
 #include "daemon/trial/host_report.h"
@@ -12,6 +12,11 @@
 
 const struct field image_upload_query[] = {
     {"format", FIELD_CHOICE, .choices = FORMAT_CHOICES},
+    {0},
+};
+
+const struct field image_export_query[] = {
+    {"format", FIELD_CHOICE, .choices = "archive, raw, qcow2", .fallback = "\"archive\""},
     {0},
 };
 
@@ -54,6 +59,12 @@ bool handle_image_list(struct request *request, struct error *error)
 
 bool handle_image_create(struct request *request, struct error *error)
 {
+    const char *reference = text_member(request->body, "reference", NULL);
+    if (reference && !request->principal.identity &&
+        !container_is_open_to_operators(request->service, reference) &&
+        !access_require(&request->principal, ROLE_ADMIN,
+                        "pull from a registry that operator_registries does not list", error))
+        return false;
     /* A generated client may list every type of the route, and can read only the first. */
     const char *accepted = request_header(request, "Accept");
     const char *lines = strstr(accepted, TYPE_JSON_LINES), *document = strstr(accepted, TYPE_JSON);
@@ -83,4 +94,13 @@ bool handle_image_show(struct request *request, struct error *error)
 bool handle_image_remove(struct request *request, struct error *error)
 {
     return image_remove(request->service, request->names[0], error) && reply_empty(request);
+}
+
+bool handle_image_export(struct request *request, struct error *error)
+{
+    if (!request_reserve(request, EXPORT_MEMORY, error))
+        return false;
+    reply_begin(request, TYPE_BYTES);
+    return image_export(request->service, request->names[0],
+                        text_member(request->query, "format", ""), &request->caller, error);
 }

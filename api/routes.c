@@ -14,6 +14,13 @@ static const struct field stop_body[] = {
     {0},
 };
 
+static const struct field flush_body[] = {
+    {"final", FIELD_BOOLEAN, .fallback = "false"},
+    {0},
+};
+
+static const struct field rename_body[] = {{"name", FIELD_NAME, .required = true}, {0}};
+
 static const struct field keys_body[] = {
     {"text", FIELD_TEXT, .max = 16384, .required = true},
     {"literal", FIELD_BOOLEAN, .fallback = "false"},
@@ -21,7 +28,7 @@ static const struct field keys_body[] = {
 };
 
 static const struct field wait_query[] = {
-    {"for", FIELD_CHOICE, .choices = "ready, stopped"},
+    {"for", FIELD_CHOICE, .choices = "ready, stopped, reboot"},
     {"log", FIELD_TEXT, .min = 1, .max = 1024},
     {"timeout", FIELD_DURATION, .min = 1, .max = A_WEEK},
     {0},
@@ -30,6 +37,7 @@ static const struct field wait_query[] = {
 static const struct field logs_query[] = {
     {"follow", FIELD_BOOLEAN, .fallback = "false"},
     {"previous", FIELD_BOOLEAN, .fallback = "false"},
+    {"tail", FIELD_INTEGER, .max = INT32_MAX},
     {0},
 };
 
@@ -39,6 +47,8 @@ const struct route api_routes[] = {
     {"POST", "/v1/host/save", ROLE_ADMIN, .handle = handle_host_save},
     {"POST", "/v1/host/selftest", ROLE_ADMIN, .handle = handle_host_selftest},
     {"POST", "/v1/host/bundle", ROLE_ADMIN, .handle = handle_host_bundle},
+    {"GET", "/v1/host/space", ROLE_READ_ONLY, .handle = handle_space},
+    {"POST", "/v1/host/prune", ROLE_OPERATOR, .handle = handle_prune, .body = prune_body},
     {"GET", "/v1/events", ROLE_READ_ONLY, .handle = handle_events, .streams = true},
     {"GET", "/metrics", ROLE_READ_ONLY, .handle = handle_metrics, .streams = true},
 
@@ -61,6 +71,8 @@ const struct route api_routes[] = {
     {"POST", "/v1/vms/{name}/resume", ROLE_OPERATOR, .handle = handle_vm_resume},
     {"POST", "/v1/vms/{name}/save", ROLE_OPERATOR, .handle = handle_vm_save},
     {"POST", "/v1/vms/{name}/restore", ROLE_OPERATOR, .handle = handle_vm_restore},
+    {"POST", "/v1/vms/{name}/rename", ROLE_OPERATOR, .handle = handle_vm_rename,
+     .body = rename_body},
     {"GET", "/v1/vms/{name}/wait", ROLE_READ_ONLY, .handle = handle_vm_wait, .query = wait_query},
 
     {"GET", "/v1/vms/{name}/logs", ROLE_READ_ONLY, .handle = handle_vm_logs, .query = logs_query,
@@ -75,12 +87,25 @@ const struct route api_routes[] = {
      .query = exec_query},
     {"POST", "/v1/vms/{name}/exec", ROLE_OPERATOR, .handle = handle_vm_exec, .query = exec_query,
      .body = exec_body, .streams = true},
+    {"POST", "/v1/vms/{name}/flush", ROLE_OPERATOR, .handle = handle_vm_flush, .body = flush_body},
     {"GET", "/v1/vms/{name}/copy", ROLE_OPERATOR, .handle = handle_vm_copy_stream,
      .query = exec_query},
     {"GET", "/v1/vms/{name}/files", ROLE_OPERATOR, .handle = handle_vm_file_get,
      .query = files_query, .streams = true},
     {"PUT", "/v1/vms/{name}/files", ROLE_OPERATOR, .handle = handle_vm_file_put,
      .query = files_query, .reads_body = true},
+
+    {"GET", "/v1/vms/{name}/jobs", ROLE_OPERATOR, .handle = handle_job_list, .query = exec_query},
+    {"POST", "/v1/vms/{name}/jobs", ROLE_OPERATOR, .handle = handle_job_start, .query = exec_query,
+     .body = job_body},
+    {"GET", "/v1/vms/{name}/jobs/{job}", ROLE_OPERATOR, .handle = handle_job_show,
+     .query = exec_query},
+    {"GET", "/v1/vms/{name}/jobs/{job}/logs", ROLE_OPERATOR, .handle = handle_job_logs,
+     .query = job_logs_query, .streams = true},
+    {"GET", "/v1/vms/{name}/jobs/{job}/wait", ROLE_OPERATOR, .handle = handle_job_wait,
+     .query = job_wait_query},
+    {"POST", "/v1/vms/{name}/jobs/{job}/kill", ROLE_OPERATOR, .handle = handle_job_kill,
+     .query = exec_query, .body = job_kill_body},
 
     {"GET", "/v1/vms/{name}/snapshots", ROLE_READ_ONLY, .handle = handle_snapshot_list},
     {"POST", "/v1/vms/{name}/snapshots", ROLE_OPERATOR, .handle = handle_snapshot_take,
@@ -91,6 +116,8 @@ const struct route api_routes[] = {
      .handle = handle_snapshot_restore},
     {"POST", "/v1/vms/{name}/fork", ROLE_OPERATOR, .handle = handle_vm_fork, .is_idempotent = true,
      .body = settings_fields, .checks_body = true},
+    {"POST", "/v1/vms/{name}/clone", ROLE_OPERATOR, .handle = handle_vm_clone,
+     .is_idempotent = true, .body = settings_fields, .checks_body = true},
     {"POST", "/v1/vms/{name}/verify", ROLE_OPERATOR, .handle = handle_vm_verify},
     {"GET", "/v1/vms/{name}/export", ROLE_OPERATOR, .handle = handle_vm_export, .streams = true},
     {"POST", "/v1/import", ROLE_OPERATOR, .handle = handle_vm_import, .query = import_query,
@@ -103,5 +130,10 @@ const struct route api_routes[] = {
     {"PUT", "/v1/images/{name}", ROLE_OPERATOR, .handle = handle_image_upload,
      .query = image_upload_query, .reads_body = true},
     {"DELETE", "/v1/images/{name}", ROLE_OPERATOR, .handle = handle_image_remove},
+    {"GET", "/v1/images/{name}/export", ROLE_OPERATOR, .handle = handle_image_export,
+     .query = image_export_query, .streams = true},
+
+    {"GET", "/v1/volumes", ROLE_READ_ONLY, .handle = handle_volume_list},
+    {"DELETE", "/v1/volumes/{name}", ROLE_OPERATOR, .handle = handle_volume_remove},
     {0},
 };

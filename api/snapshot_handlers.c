@@ -19,9 +19,7 @@ const struct field snapshot_body[] = {
 
 const struct field import_query[] = {{"name", FIELD_NAME, .traits = 0}, {0}};
 
-/* What these replies count against a token. The compressor's buffers grow with the host's CPUs, so
- * an export's figure is only typical; it keeps one token to a few exports at a time. */
-enum { SNAPSHOT_DESCRIPTION_MEMORY = 1 << 10, EXPORT_MEMORY = 8 << 20 };
+enum { SNAPSHOT_DESCRIPTION_MEMORY = 1 << 10 }; /* counted against a token */
 
 bool handle_snapshot_list(struct request *request, struct error *error)
 {
@@ -59,14 +57,23 @@ bool handle_snapshot_remove(struct request *request, struct error *error)
     return vm_snapshot_remove(request->vm, request->names[1], error) && reply_empty(request);
 }
 
-bool handle_vm_fork(struct request *request, struct error *error)
+static bool reply_copy(struct request *request, struct vm *copy)
 {
-    struct vm *fork = vm_fork(request->vm, request->body, &request->caller, error);
-    if (!fork)
+    if (!copy)
         return false;
     vm_release(request->vm);
-    request->vm = fork;
-    return reply_json(request, 201, vm_describe(fork));
+    request->vm = copy;
+    return reply_json(request, 201, vm_describe(copy));
+}
+
+bool handle_vm_fork(struct request *request, struct error *error)
+{
+    return reply_copy(request, vm_fork(request->vm, request->body, &request->caller, error));
+}
+
+bool handle_vm_clone(struct request *request, struct error *error)
+{
+    return reply_copy(request, vm_clone(request->vm, request->body, error));
 }
 
 bool handle_vm_verify(struct request *request, struct error *error)

@@ -73,6 +73,16 @@ bool handle_vm_restore(struct request *request, struct error *error)
     return vm_restore(request->vm, error) && reply_vm(request);
 }
 
+bool handle_vm_rename(struct request *request, struct error *error)
+{
+    struct vm *renamed = vm_rename(request->vm, text_member(request->body, "name", ""), error);
+    if (!renamed)
+        return false;
+    vm_release(request->vm);
+    request->vm = renamed;
+    return reply_vm(request);
+}
+
 bool handle_vm_stop(struct request *request, struct error *error)
 {
     int64_t timeout = member_number(request->body, "timeout");
@@ -94,8 +104,11 @@ bool handle_vm_wait(struct request *request, struct error *error)
 bool handle_vm_logs(struct request *request, struct error *error)
 {
     reply_begin(request, "text/plain");
-    return vm_send_log(request->vm, member_is_on(request->query, "previous"),
-                       member_is_on(request->query, "follow"), &request->caller, error);
+    return vm_send_log(
+        request->vm, member_is_on(request->query, "previous"),
+        member_is_on(request->query, "follow"),
+        json_object_get(request->query, "tail") ? member_number(request->query, "tail") : -1,
+        &request->caller, error);
 }
 
 bool handle_vm_console(struct request *request, struct error *error)

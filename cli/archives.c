@@ -3,10 +3,11 @@
 
 #include "cli/command.h"
 #include "cli/transfer.h"
+#include "common/members.h"
 #include "common/text.h"
 
 /* A file is written beside its place, so that a failure leaves an earlier export whole. */
-bool run_export(struct invocation *invocation, struct error *error)
+static bool export_receive(struct invocation *invocation, struct call call, struct error *error)
 {
     const char *target = invocation->operands[1];
     struct transfer archive = {target, "Exported", .file = 1};
@@ -22,8 +23,8 @@ bool run_export(struct invocation *invocation, struct error *error)
         archive.file =
             is_stream ? file_open(target, UV_FS_O_WRONLY, error)
                       : file_open(draft, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_TRUNC, error);
-    struct call call = {"GET", client_path("vms", invocation->operands[0], "export"),
-                        .receive = transfer_write, .context = &archive};
+    call.receive = transfer_write;
+    call.context = &archive;
     bool ok = archive.file >= 0 && client_call(invocation->client, &call, error) &&
               (is_stream || file_check(file_sync(archive.file), "write to", target, error));
     transfer_end(&archive);
@@ -33,6 +34,30 @@ bool run_export(struct invocation *invocation, struct error *error)
     if (!ok && !is_stream)
         file_remove(draft, &(struct error){0});
     return ok;
+}
+
+bool run_export(struct invocation *invocation, struct error *error)
+{
+    struct call call = {"GET", .path = client_path("vms", invocation->operands[0], "export")};
+    return export_receive(invocation, call, error);
+}
+
+bool run_image_export(struct invocation *invocation, struct error *error)
+{
+    const char *ending = strrchr(path_leaf(invocation->operands[1]), '.') ?: "";
+    bool is_raw = !strcasecmp(ending, ".raw") || !strcasecmp(ending, ".img");
+    const char *format = is_raw ? "raw" : !strcasecmp(ending, ".qcow2") ? "qcow2" : "archive";
+    struct path name = image_name_of(invocation->operands[0]);
+    json_t *image = image_get(invocation->client, name.text, error);
+    if (!image)
+        return false;
+    if (member_is_on(image, "has_kernel") && strcmp(format, "archive") != 0)
+        print_warning("the disk alone lacks the image's kernel; any other ending keeps that");
+    json_decref(image);
+    json_object_set_new(invocation->options, "format", json_string(format));
+    struct call call = {"GET", client_path("images", name.text, "export"),
+                        .query = invocation->options};
+    return export_receive(invocation, call, error);
 }
 
 bool run_import(struct invocation *invocation, struct error *error)

@@ -1,10 +1,16 @@
 /* Parses a command line by the tables. Flags may stand before or after operands. */
 #include <string.h>
 
-#include "cli/command.h"
+#include "cli/habits.h"
 #include "common/text.h"
 
 #define USAGE(error, ...) error_set(error, ERR_USAGE, __VA_ARGS__)
+
+bool command_starts_with(const struct command *command, const char *word)
+{
+    size_t length = strcspn(command->name, " ");
+    return strlen(word) == length && strncmp(command->name, word, length) == 0;
+}
 
 bool command_has_flag(const struct command *command, const struct flag *flag)
 {
@@ -21,12 +27,11 @@ bool command_lists_machine_flag(const struct command *command, const struct flag
     return command->machine_flags && (flag->time ?: WHILE_STOPPED) >= command->machine_flags;
 }
 
-static bool flag_is_spelled(const struct flag *flag, const char *argument)
+bool flag_is_spelled(const struct flag *flag, const char *word)
 {
-    if (argument[1] != '-')
-        return flag->letter && argument[1] == flag->letter && !argument[2];
-    size_t length = strcspn(argument + 2, "=");
-    return strlen(flag->name) == length && strncmp(argument + 2, flag->name, length) == 0;
+    if (word[1] != '-')
+        return flag->letters && strchr(flag->letters, word[1]);
+    return !strcmp(word + 2, flag->name) || (flag->synonym && !strcmp(word + 2, flag->synonym));
 }
 
 static const struct flag *flag_find(struct invocation *invocation, const char *argument,
@@ -63,16 +68,18 @@ static bool flag_store(const struct flag *flag, const char *text, json_t *target
     return true;
 }
 
-/* Takes the flag at `*at`, and moves on if its value is the next argument. */
-static bool flag_take(struct invocation *invocation, char ***at, struct error *error)
+/* `text` is the value that was joined to the flag, or NULL. `*at` moves on if the value is the next
+ * argument. */
+static bool flag_take(struct invocation *invocation, const char *word, const char *text, char ***at,
+                      struct error *error)
 {
-    const char *argument = **at, *name = invocation->command->name;
     json_t *target;
-    const struct flag *flag = flag_find(invocation, argument, &target);
-    if (!flag)
-        return USAGE(error, "`berth %s` has no flag %.*s; see `berth %s --help`", name,
-                     (int)strcspn(argument, "="), argument, name);
-    const char *text = strchr(argument, '=') ? strchr(argument, '=') + 1 : flag->implied;
+    const struct flag *flag = flag_find(invocation, word, &target);
+    if (!flag) {
+        USAGE(error, "`berth %s` has no flag %s", invocation->command->name, word);
+        return habit_advise_flag(invocation->command, word, error);
+    }
+    text = text ?: flag->implied;
     if (!flag->value && text)
         return USAGE(error, "--%s takes no value", flag->name);
     if (flag->value && !text && !(text = *++*at))
@@ -80,6 +87,49 @@ static bool flag_take(struct invocation *invocation, char ***at, struct error *e
     if (text && !*text && target == invocation->settings)
         return json_object_set_new(target, flag->field, json_null()) == 0;
     return flag_store(flag, text, target, error);
+}
+
+/* Short flags may be joined, as in -it, and the last may have its value, as in -p80. */
+static bool flags_take(struct invocation *invocation, char ***at, struct error *error)
+{
+    const char *argument = **at;
+    char word[64];
+    if (argument[1] == '-') {
+        const char *equals = strchr(argument, '=');
+        snprintf(word, sizeof word, "%.*s", (int)strcspn(argument, "="), argument);
+        return flag_take(invocation, word, equals ? equals + 1 : NULL, at, error);
+    }
+    for (const char *letter = argument + 1; *letter; letter++) {
+        snprintf(word, sizeof word, "-%c", *letter);
+        const struct flag *flag = flag_find(invocation, word, &(json_t *){0});
+        if (!flag && strlen(argument) > 3 && letter == argument + 1)
+            return USAGE(error, "`berth %s` has no flag %s; a long one starts with --",
+                         invocation->command->name, argument);
+        if (flag && flag->value && letter[1])
+            return flag_take(invocation, word, letter + 1 + (letter[1] == '='), at, error);
+        if (!flag_take(invocation, word, NULL, at, error))
+            return false;
+    }
+    return true;
+}
+
+/* As in Docker, a --volume that names a folder is a share. */
+static void volumes_sort(json_t *settings)
+{
+    json_t *volumes = json_object_get(settings, "volumes");
+    size_t given = json_array_size(volumes);
+    for (size_t i = 0; i < json_array_size(volumes);) {
+        if (!json_object_get(json_array_get(volumes, i), "folder")) {
+            i++;
+            continue;
+        }
+        if (!json_is_array(json_object_get(settings, "shares")))
+            json_object_set_new(settings, "shares", json_array());
+        json_array_append(json_object_get(settings, "shares"), json_array_get(volumes, i));
+        json_array_remove(volumes, i);
+    }
+    if (given && !json_array_size(volumes))
+        json_object_del(settings, "volumes");
 }
 
 static bool is_help(const char *argument)
@@ -92,8 +142,8 @@ static char **command_find(struct invocation *invocation, char **arguments, stru
 {
     bool is_group = false;
     for (const struct command *command = commands; command->name; command++) {
-        size_t length = strcspn(command->name, " ");
-        if (strlen(arguments[0]) != length || strncmp(command->name, arguments[0], length) != 0)
+        size_t length = strlen(arguments[0]);
+        if (!command_starts_with(command, arguments[0]))
             continue;
         is_group = command->name[length];
         if (!is_group || (arguments[1] && strcmp(command->name + length + 1, arguments[1]) == 0)) {
@@ -101,13 +151,23 @@ static char **command_find(struct invocation *invocation, char **arguments, stru
             return arguments + 1 + is_group;
         }
     }
-    if (is_group && arguments[1] && is_help(arguments[1]))
-        invocation->wants_help = true;
-    else if (is_group && !arguments[1] && !invocation->wants_help)
-        USAGE(error, "`berth %s` needs a second word; see `berth --help`", arguments[0]);
-    else
-        USAGE(error, "there is no command \"%s%s%s\"; see `berth --help`", arguments[0],
-              is_group && arguments[1] ? " " : "", is_group && arguments[1] ? arguments[1] : "");
+    unsigned count;
+    if ((invocation->command = habit_find_command(arguments, &count)))
+        return arguments + count;
+    if (is_group && (!arguments[1] || is_help(arguments[1]))) {
+        invocation->group = arguments[0];
+        invocation->wants_help |= arguments[1] != NULL;
+        USAGE(error, "`berth %s` needs one of these after it:", arguments[0]);
+        for (const struct command *command = commands; command->name; command++)
+            if (command_starts_with(command, arguments[0]))
+                error_append(error, "%s", strchr(command->name, ' '));
+        return NULL;
+    }
+    char typed[128];
+    snprintf(typed, sizeof typed, "%s%s%s", arguments[0], is_group ? " " : "",
+             is_group ? arguments[1] : "");
+    USAGE(error, "there is no command \"%s\"", typed);
+    habit_advise_command(typed, error);
     return NULL;
 }
 
@@ -140,7 +200,7 @@ static bool operands_and_flags_take(struct invocation *invocation, char **at, st
         } else if (has_flags && is_help(*at)) {
             invocation->wants_help = true;
         } else if (has_flags && (*at)[0] == '-' && (*at)[1]) {
-            if (!flag_take(invocation, &at, error))
+            if (!flags_take(invocation, &at, error))
                 return false;
         } else if (rule.repeats && **at) {
             json_array_append_new(invocation->names, text_from(*at));
@@ -154,7 +214,8 @@ static bool operands_and_flags_take(struct invocation *invocation, char **at, st
                          command->name, command->operands);
         }
     }
-    bool lacks_rest = rule.takes_rest && !(invocation->rest && *invocation->rest);
+    bool lacks_rest =
+        strstr(command->operands, "-- CMD") && !(invocation->rest && *invocation->rest);
     return invocation->wants_help || (count >= rule.least && !lacks_rest) ||
            USAGE(error, "an argument is missing; usage: berth %s %s", command->name,
                  command->operands);
@@ -176,6 +237,7 @@ bool invocation_parse(struct invocation *invocation, char **arguments, struct er
         return invocation->wants_help;
     if (!operands_and_flags_take(invocation, rest, error))
         return false;
+    volumes_sort(invocation->settings);
     invocation->wants_json = json_object_del(invocation->options, "json") == 0;
     invocation->is_quiet = json_object_del(invocation->options, "quiet") == 0;
     return true;

@@ -133,6 +133,11 @@ static CURLcode transfer_perform(struct transfer *transfer)
     char accept[100];
     snprintf(accept, sizeof accept, "Accept: %s", call->accept ? call->accept : "*/*");
     struct curl_slist *headers = curl_slist_append(NULL, accept);
+    if (call->idempotency_key) {
+        char key[100];
+        snprintf(key, sizeof key, "Idempotency-Key: %s", call->idempotency_key);
+        headers = curl_slist_append(headers, key);
+    }
     curl_easy_reset(http);
     if (body) {
         headers = curl_slist_append(headers, "Content-Type: application/json");
@@ -167,7 +172,7 @@ static CURLcode transfer_perform(struct transfer *transfer)
     return result;
 }
 
-json_t *client_call(struct client *client, const struct call *call, struct error *error)
+static json_t *call_attempt(struct client *client, const struct call *call, struct error *error)
 {
     struct transfer transfer = {.client = client, .call = call, .error = error};
     bool is_local = *client->folder.text;
@@ -191,4 +196,15 @@ json_t *client_call(struct client *client, const struct call *call, struct error
                   curl_easy_strerror(result));
     json_decref(reply);
     return NULL;
+}
+
+json_t *client_call(struct client *client, const struct call *call, struct error *error)
+{
+    struct outage outage = {0};
+    json_t *reply;
+    client->only_finds |= client->is_patient;
+    while (!(reply = call_attempt(client, call, error)) && client->is_patient &&
+           client_await_service(client, &outage, error))
+        continue;
+    return reply;
 }

@@ -10,6 +10,13 @@ struct client {
     struct path folder; /* the state folder; empty with BERTH_URL */
     struct remote remote;
     CURL *http;
+    bool is_patient; /* its calls may be sent twice, so they wait for a service that is restarted */
+    bool only_finds; /* it starts no service */
+};
+
+/* A time without the service. Zero it when that begins. */
+struct outage {
+    uint64_t start;
 };
 
 struct call {
@@ -23,7 +30,7 @@ struct call {
     /* If set, gives the request's body piece by piece: a count, 0 at the end, or -1 on failure. */
     int64_t (*send)(void *context, char *data, size_t size, struct error *error);
     void *context;
-    const char *accept;
+    const char *accept, *idempotency_key;
 };
 
 bool client_open(struct client *client, struct error *error);
@@ -34,7 +41,7 @@ bool client_is_remote(const struct client *client); /* on another host, for all 
 /* The reply, which is JSON null if it has no body; NULL on failure. */
 json_t *client_call(struct client *client, const struct call *call, struct error *error);
 
-/* As client_call(), for a route that reports progress; that is shown on a terminal. */
+/* As client_call(), for a route that reports progress; that is shown on standard error. */
 json_t *client_call_with_progress(struct client *client, const struct call *call,
                                   struct error *error);
 
@@ -47,6 +54,11 @@ struct path client_path(const char *collection, const char *name, const char *ac
 
 /* Finds the local service afresh, or starts one; with BERTH_URL there is nothing to do. */
 bool client_reach(struct client *client, struct error *error);
+
+/* After a failure: pauses and returns true if that was the service's absence, which has lasted
+ * under a minute. For the first seconds the client starts none, as whoever stopped it may be about
+ * to. */
+bool client_await_service(struct client *client, struct outage *outage, const struct error *error);
 
 /* For the files of the client itself. */
 uv_file client_connect(struct client *client, struct error *error);

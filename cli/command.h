@@ -3,6 +3,7 @@
 
 #include "cli/client.h"
 #include "cli/output.h"
+#include "common/agent_protocol.h"
 
 enum { MAX_OPERANDS = 4, EXIT_USAGE = 2, EXIT_NOT_RUN = 125, EXIT_SIGNAL_BASE = 128 };
 
@@ -11,12 +12,12 @@ struct invocation {
     struct client *client;
     const char *operands[MAX_OPERANDS]; /* NULL past the last */
     char **rest;                        /* what follows "--", ending with NULL */
-    json_t *names;    /* for "NAME...": the command runs once for each, as its first operand */
-    json_t *settings; /* from the machine flags, as the API takes them */
-    json_t *options;  /* from the command's own flags, by their field */
+    json_t *names;     /* for "NAME...": the command runs once for each, as its first operand */
+    json_t *settings;  /* from the machine flags, as the API takes them */
+    json_t *options;   /* from the command's own flags, by their field */
+    const char *group; /* the first word, for help on the commands that have it */
     bool wants_json, wants_help, is_quiet;
-    bool is_unattended; /* a command in a guest gets no input */
-    int exit_code;      /* a failure that leaves it at 0 exits with 1 */
+    int exit_code; /* a failure that leaves it at 0 exits with 1 */
 };
 
 /* When a setting can be given. A command lists the machine flags from some value on. */
@@ -39,7 +40,8 @@ struct flag {
     json_t *(*parse)(const char *text, struct error *error);
     const char *help;
     enum { FLAG_SINGLE, FLAG_LIST, FLAG_MAP } shape;
-    char letter;
+    const char *letters;    /* each is a short form */
+    const char *synonym;    /* another tool's name for it */
     const char *implied;    /* if set, the value may be left out, and else has to follow "=" */
     enum setting_time time; /* of a machine flag; WHILE_STOPPED if it is left out */
 };
@@ -54,6 +56,8 @@ void fallbacks_warn(json_t *vm);
 /* Tells the user if the host's firewall may hide a port that the command has published. */
 void firewall_warn(const struct invocation *invocation);
 
+bool command_starts_with(const struct command *command, const char *word);
+bool flag_is_spelled(const struct flag *flag, const char *word); /* "-x" or "--name" */
 bool command_has_flag(const struct command *command, const struct flag *flag);
 
 /* For help and completion. The parser takes the other machine flags too, as the service explains
@@ -63,8 +67,8 @@ bool command_lists_machine_flag(const struct command *command, const struct flag
 /* `arguments` follow the program's name and end with NULL. Fails with the code "usage". */
 bool invocation_parse(struct invocation *invocation, char **arguments, struct error *error);
 
-/* For all commands if `command` is NULL. */
-void help_print(const struct command *command);
+/* Without a command, for all that have the first word `group`, or for all if that is NULL too. */
+void help_print(const struct command *command, const char *group);
 
 /* `words` follow the program's name; the last is being typed. */
 void completions_print(char **words, int count);
@@ -84,20 +88,30 @@ bool invocation_finish(struct invocation *invocation, json_t *reply);
 void invocation_print_list(struct invocation *invocation, json_t *list, json_t *rows,
                            const struct column *columns);
 
-/* The same for /v1/COLLECTION. */
+/* The same for /v1/COLLECTION. `add_cells`, if given, adds members to each row of the table. */
 bool invocation_list(struct invocation *invocation, const char *collection,
-                     const struct column *columns, struct error *error);
+                     const struct column *columns, void (*add_cells)(json_t *row),
+                     struct error *error);
+
+/* Ends a command that shows its reply to people too. */
+bool invocation_show(struct invocation *invocation, json_t *reply);
 
 /* Passes every key on standard input through, until uv_tty_reset_mode() or a fatal signal. */
 void terminal_make_raw(void);
 
-/* Runs `rest` in a VM, as EXEC_FLAGS say, and sets the exit code. It returns after signals too. */
-#define EXEC_FLAGS "env user dir tty timeout "
-bool exec_in_vm(struct invocation *invocation, const char *name, struct error *error);
+/* Runs `rest` in a VM, as EXEC_FLAGS say, and sets the exit code. It returns after signals too.
+ * `program` is AGENT_PROGRAM_GIVEN or AGENT_PROGRAM_ENTRYPOINT. */
+#define SHELL_FLAGS "env env-file user dir "
+#define EXEC_FLAGS SHELL_FLAGS "tty interactive no-input detach timeout "
+bool exec_in_vm(struct invocation *invocation, const char *name, enum agent_program program,
+                struct error *error);
 
 /* A stream to a VM's agent, by the route "exec" or "copy"; or -1. */
-uv_file agent_open(struct invocation *invocation, const char *name, const char *route,
-                   struct error *error);
+uv_file agent_open(struct client *client, const char *name, const char *route, struct error *error);
+
+/* As `berth cp` does. */
+bool copy_files(struct client *client, const char *vm, const char *source, const char *destination,
+                bool is_to_guest, struct error *error);
 
 /* The service ends such a stream with a frame that says why, so one that merely breaks has lost
  * the service. This makes the error say so, and returns false. */
@@ -110,23 +124,43 @@ bool image_create(struct invocation *invocation, const char *name, const char *f
 /* Makes the first operand the image in the settings, and builds or pulls it if it is not stored. */
 bool image_provide(struct invocation *invocation, struct error *error);
 
-/* Runs `rest` in a new VM with the settings. `finish`, if given, has the VM between the command's
- * end and its removal. */
-typedef bool job_finisher(struct invocation *invocation, const char *vm, struct error *error);
-bool job_run(struct invocation *invocation, job_finisher *finish, struct error *error);
+/* If the settings' image is a reference to a container image, pulls that unless it is stored, and
+ * puts the stored image's name in its place. */
+bool image_provide_container(struct invocation *invocation, struct error *error);
+
+/* The stored image's name, for a name or a reference. */
+struct path image_name_of(const char *text);
+json_t *image_get(struct client *client, const char *name, struct error *error);
+
+/* Docker's credentials for a registry, as the API takes them; NULL for none. */
+json_t *credentials_find(const char *registry);
+
+/* Runs `work` on a new VM with the settings, and then removes the VM. */
+typedef bool vm_user(struct invocation *invocation, const char *vm, struct error *error);
+bool run_in_new_vm(struct invocation *invocation, vm_user *work, struct error *error);
+
+/* A file installed with Berth, below share/berth. */
+struct path data_path(const char *name);
+
+/* A text file without its byte-order mark, for free(); or NULL. */
+char *file_load_text(const char *path, size_t limit, struct error *error);
 
 /* Parsers for flags' values. */
 typedef json_t *value_parser(const char *text, struct error *error);
 value_parser parse_text, parse_integer, parse_path, parse_name_or_path, parse_on_off;
 value_parser parse_script, parse_pair, parse_cpu_feature, parse_disk, parse_file_base64,
     parse_text_file;
-value_parser parse_line_file, parse_publish, parse_share, parse_variable;
+value_parser parse_line_file, parse_publish, parse_share, parse_volume, parse_variable,
+    parse_variable_file;
+value_parser parse_copy_in, parse_copy_out, parse_signal;
 
 typedef bool command_runner(struct invocation *invocation, struct error *error);
-command_runner run_create, run_job, run_set, run_action, run_wait, run_remove, run_list, run_show;
+command_runner run_create, run_run, run_set, run_action, run_wait, run_remove, run_list, run_show;
 command_runner run_snapshot_take, run_snapshot_restore, run_snapshot_list, run_snapshot_remove;
 command_runner run_save, run_fork, run_export, run_import, run_verify;
-command_runner run_exec, run_copy;
+command_runner run_exec, run_copy, run_restart, run_rename, run_version;
+command_runner run_job_list, run_job_logs, run_job_attach, run_job_wait, run_job_kill;
+command_runner run_space, run_prune, run_volume_list, run_volume_remove;
 command_runner run_logs, run_console, run_keys, run_screenshot, run_stats, run_doctor, run_selftest;
 
 /* Prints a line for each of an engine's fallbacks, if it has any. */
@@ -134,4 +168,4 @@ void engine_fallbacks_print(json_t *engine, int indent);
 command_runner run_image_build, run_image_pull, run_image_import, run_image_commit;
 command_runner run_token_create, run_token_local, run_token_list, run_token_remove, run_host_save,
     run_events;
-command_runner run_image_list, run_image_remove;
+command_runner run_image_list, run_image_show, run_image_export, run_image_remove;

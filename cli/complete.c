@@ -12,19 +12,13 @@ static void offer(const char *typed, const char *prefix, const char *word, size_
         puts(whole);
 }
 
-static bool is_first_word(const struct command *command, const char *word)
-{
-    size_t length = strcspn(command->name, " ");
-    return strlen(word) == length && strncmp(command->name, word, length) == 0;
-}
-
 /* `group` is the first word, if there is one already. */
 static void commands_offer(const char *group, const char *typed)
 {
     for (const struct command *command = commands; command->name; command++) {
         size_t length = strcspn(command->name, " ");
         const char *rest = command->name + length;
-        if (group && *rest && is_first_word(command, group))
+        if (group && *rest && command_starts_with(command, group))
             offer(typed, "", rest + 1, strlen(rest + 1));
         else if (!group &&
                  (command == commands || strncmp(command[-1].name, command->name, length + 1) != 0))
@@ -32,26 +26,48 @@ static void commands_offer(const char *group, const char *typed)
     }
 }
 
-static void names_offer(const char *collection, const char *typed)
+/* The reply's list is named after the end of its path. */
+static void names_offer(struct path collection, const char *ending, const char *typed)
 {
     struct client client;
     struct error error;
     if (!client_open(&client, &error))
         return;
-    struct call call = {"GET", .path = path_join("/v1", collection)};
-    json_t *reply = client_call(&client, &call, &error), *rows = json_object_get(reply, collection);
+    json_t *reply = client_call(&client, &(struct call){"GET", .path = collection}, &error);
+    json_t *rows = json_object_get(reply, path_leaf(collection.text));
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const char *name = text_member(json_array_get(rows, i), "name", "");
-        offer(typed, "", name, strlen(name));
+        offer(typed, name, ending, strlen(ending));
     }
     json_decref(reply);
     client_close(&client);
 }
 
-static void values_offer(const struct flag *flag, const char *typed)
+static bool recipe_offer(void *typed, const char *folder, const char *name, struct error *error)
+{
+    (void)folder, (void)error;
+    offer(typed, "", name, strlen(name));
+    return true;
+}
+
+/* What the words before the one being typed have given so far. */
+struct operands {
+    const char *first;
+    unsigned count;
+};
+
+static void snapshots_offer(struct operands operands, const char *typed)
+{
+    if (operands.first)
+        names_offer(client_path("vms", operands.first, "snapshots"), "", typed);
+}
+
+static void values_offer(const struct flag *flag, struct operands operands, const char *typed)
 {
     if (strcmp(flag->name, "image") == 0)
-        names_offer("images", typed);
+        names_offer(path_of("/v1/images"), "", typed);
+    if (strcmp(flag->name, "snapshot") == 0)
+        snapshots_offer(operands, typed);
     if (flag->value[strspn(flag->value, "abcdefghijklmnopqrstuvwxyz|")])
         return;
     for (const char *at = flag->value; *at; at += *at == '|') {
@@ -61,7 +77,8 @@ static void values_offer(const struct flag *flag, const char *typed)
 }
 
 /* Returns true if the word is a flag's value. */
-static bool flags_offer(const struct command *command, const char *before, const char *typed)
+static bool flags_offer(const struct command *command, struct operands operands, const char *before,
+                        const char *typed)
 {
     const struct flag *tables[] = {command_flags, machine_flags};
     for (unsigned i = 0; i < 2; i++) {
@@ -71,7 +88,7 @@ static bool flags_offer(const struct command *command, const char *before, const
                 continue;
             if (flag->value && !flag->implied && !strncmp(before, "--", 2) &&
                 !strcmp(before + 2, flag->name)) {
-                values_offer(flag, typed);
+                values_offer(flag, operands, typed);
                 return true;
             }
             if (*typed == '-')
@@ -83,20 +100,63 @@ static bool flags_offer(const struct command *command, const char *before, const
 
 static const char *collection_of(const struct command *command)
 {
-    if (strncmp(command->operands, "IMAGE", 5) == 0 || strcmp(command->name, "image rm") == 0)
+    const char *operands = command->operands + (*command->operands == '[');
+    if (!strncmp(operands, "IMAGE", 5) || !strncmp(operands, "RECIPE", 6))
         return "images";
-    if (strcmp(command->name, "token rm") == 0)
-        return "tokens";
-    bool names_a_vm =
-        !strncmp(command->operands, "NAME", 4) || !strncmp(command->operands, "VM", 2);
-    return names_a_vm && !strstr(command->name, "create") ? "vms" : NULL;
+    if (!strncmp(operands, "VM", 2) || !strncmp(operands, "JOB", 3))
+        return "vms";
+    if (strncmp(operands, "NAME", 4) != 0 || strstr(command->name, "create"))
+        return NULL;
+    if (command_starts_with(command, "image"))
+        return "images";
+    if (command_starts_with(command, "volume"))
+        return "volumes";
+    return command_starts_with(command, "token") ? "tokens" : "vms";
+}
+
+static void operands_offer(const struct command *command, struct operands operands,
+                           const char *typed)
+{
+    const char *collection = collection_of(command);
+    bool repeats = strstr(command->operands, "NAME...");
+    if (collection && (!operands.count || repeats))
+        names_offer(path_join("/v1", collection), "", typed);
+    if (!operands.count && (!strcmp(command->name, "image build") || !strcmp(command->name, "run")))
+        folder_visit(data_path("recipes").text, recipe_offer, (void *)typed, &(struct error){0});
+    if (operands.count == 1 && strstr(command->operands, "SNAP") && !strstr(command->name, "take"))
+        snapshots_offer(operands, typed);
+    /* With nothing typed, the shell's own list of files is the likelier help. */
+    if (!strcmp(command->name, "cp") && *typed)
+        names_offer(path_of("/v1/vms"), ":", typed);
+}
+
+static bool flag_has_value(const char *word)
+{
+    const struct flag *tables[] = {command_flags, machine_flags};
+    for (unsigned i = 0; i < 2; i++)
+        for (const struct flag *flag = tables[i]; flag->name; flag++)
+            if (flag_is_spelled(flag, word))
+                return flag->value && !flag->implied;
+    return false;
+}
+
+static struct operands operands_find(const struct command *command, char **words, int count)
+{
+    struct operands operands = {0};
+    for (int i = strchr(command->name, ' ') ? 2 : 1; i < count - 1; i++) {
+        if (*words[i] == '-' && words[i][1])
+            i += flag_has_value(words[i]);
+        else if (operands.count++ == 0)
+            operands.first = words[i];
+    }
+    return operands;
 }
 
 static const struct command *command_of(char **words)
 {
     for (const struct command *command = commands; command->name; command++) {
         const char *second = strchr(command->name, ' ');
-        if (is_first_word(command, words[0]) &&
+        if (command_starts_with(command, words[0]) &&
             (!second || (words[2] && !strcmp(second + 1, words[1]))))
             return command;
     }
@@ -113,7 +173,9 @@ void completions_print(char **words, int count)
         if (strcmp(words[i], "--") == 0)
             return;
     }
-    if (command && !flags_offer(command, words[count - 2], typed) && *typed != '-' &&
-        collection_of(command))
-        names_offer(collection_of(command), typed);
+    if (!command)
+        return;
+    struct operands operands = operands_find(command, words, count);
+    if (!flags_offer(command, operands, words[count - 2], typed) && *typed != '-')
+        operands_offer(command, operands, typed);
 }

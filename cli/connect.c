@@ -10,6 +10,7 @@
 #include "host/state_folder.h"
 
 enum { START_TIMEOUT_MS = 20000, RESPAWN_PAUSE_MS = 50, RUNNING = -1 };
+enum { OUTAGE_RESTART_MS = 10000, OUTAGE_LIMIT_MS = 60000 };
 
 static void on_ended(uv_process_t *process, int64_t status, int signal)
 {
@@ -105,9 +106,27 @@ static bool local_start(struct client *client, struct error *error)
 bool client_reach(struct client *client, struct error *error)
 {
     const char *folder = client->folder.text;
-    return !*folder || local_find(client, error) ||
-           (error->code == ERR_NO_LISTENER && folder_create(folder, error) &&
-            local_start(client, error));
+    if (!*folder || local_find(client, error))
+        return true;
+    if (error->code != ERR_NO_LISTENER)
+        return false;
+    if (client->only_finds)
+        return error_set(error, ERR_NO_SERVICE, "the service is not running");
+    return folder_create(folder, error) && local_start(client, error);
+}
+
+bool client_await_service(struct client *client, struct outage *outage, const struct error *error)
+{
+    if (error->code != ERR_NO_SERVICE && error->code != ERR_NO_LISTENER &&
+        error->code != ERR_CHANNEL_FAILED)
+        return false;
+    outage->start = outage->start ?: uv_hrtime();
+    uint64_t waited_ms = (uv_hrtime() - outage->start) / 1000000;
+    if (waited_ms > OUTAGE_LIMIT_MS)
+        return false;
+    client->only_finds = waited_ms < OUTAGE_RESTART_MS;
+    uv_sleep(RESPAWN_PAUSE_MS);
+    return true;
 }
 
 uv_file client_connect(struct client *client, struct error *error)

@@ -69,23 +69,31 @@ bool run_copy(struct invocation *invocation, struct error *error)
     if (!from_guest == !to_guest)
         return error_set(error, ERR_USAGE,
                          "exactly one side must be NAME:PATH; write ./a:b for a local a:b");
-    struct path local = local_path(to_guest ? source : destination);
+    return copy_files(invocation->client, name.text, from_guest ?: source, to_guest ?: destination,
+                      to_guest != NULL, error);
+}
+
+bool copy_files(struct client *service, const char *vm, const char *source, const char *destination,
+                bool is_to_guest, struct error *error)
+{
+    struct path local = local_path(is_to_guest ? source : destination);
     if (!*local.text)
         return error_set(error, ERR_USAGE, "the local path is empty or too long");
-    struct agent_client agent = {.stream = agent_open(invocation, name.text, "copy", error)};
+    struct agent_client agent = {.stream = agent_open(service, vm, "copy", error)};
     if (agent.stream < 0 && error->code == ERR_ROUTE_NOT_FOUND)
         return error_append(error, "; restart or upgrade the service, which is older than this");
     if (agent.stream < 0)
         return false;
     host_process_prepare();
     struct copy_client *client = copy_client_create(&agent, error);
-    bool ok = client && (to_guest ? copy_to_guest(client, local.text, to_guest, error)
-                                  : copy_from_guest(client, from_guest, local.text, error));
+    bool ok = client && (is_to_guest ? copy_to_guest(client, local.text, destination, error)
+                                     : copy_from_guest(client, source, local.text, error));
     ok = ok && copy_client_finish(client, error);
     file_close(agent.stream);
     free(client);
     if (ok)
         return true;
     exec_explain(error);
-    return error_prefix(error, "cannot copy %.200s", source);
+    return error_prefix(error, "cannot copy %s%s%.200s", is_to_guest ? "" : vm,
+                        is_to_guest ? "" : ":", source);
 }

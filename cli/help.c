@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <string.h>
 
 #include "cli/command.h"
 
@@ -11,29 +12,31 @@ static void entry_print(const char *term, const char *meaning)
 
 static void flag_print(const struct flag *flag)
 {
-    char letter[] = {'-', flag->letter, ',', ' ', '\0'}, term[100];
-    snprintf(term, sizeof term, "%s--%s%s%s%s", flag->letter ? letter : "", flag->name,
-             flag->implied ? "" : " ", flag->value ? flag->value : "",
-             flag->shape == FLAG_SINGLE ? "" : " +");
+    char letters[16] = "", term[100];
+    for (const char *at = flag->letters; at && *at; at++)
+        snprintf(letters + strlen(letters), sizeof letters - strlen(letters), "-%c, ", *at);
+    snprintf(term, sizeof term, "%s--%s%s%s%s", letters, flag->name, flag->implied ? "" : " ",
+             flag->value ? flag->value : "", flag->shape == FLAG_SINGLE ? "" : " +");
     entry_print(term, flag->help);
 }
 
-static void overview_print(void)
+static void overview_print(const char *group)
 {
     puts("Berth runs x86-64 virtual machines.\n\nUsage: berth COMMAND [FLAGS]\n");
     for (const struct command *command = commands; command->name; command++) {
         char term[100];
         snprintf(term, sizeof term, "%s %s", command->name, command->operands);
-        entry_print(term, command->summary);
+        if (!group || command_starts_with(command, group))
+            entry_print(term, command->summary);
     }
     puts("\n`berth COMMAND --help` lists a command's flags. BERTH_STATE names the state folder;\n"
          "BERTH_URL, BERTH_TOKEN and BERTH_CA name a remote service.");
 }
 
-void help_print(const struct command *command)
+void help_print(const struct command *command, const char *group)
 {
     if (!command) {
-        overview_print();
+        overview_print(group);
         return;
     }
     printf("%s.\n\nUsage: berth %s %s%s\n", command->summary, command->name,

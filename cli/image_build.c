@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "common/reference.h"
 #include "common/text.h"
 
 enum { SCRIPT_LIMIT = 100 << 10 }; /* it travels as one argument */
@@ -55,18 +56,14 @@ json_t *parse_script(const char *path, struct error *error)
 /* What a recipe does on top of Debian 13, if it is the kind that can also run inside a guest. */
 static struct path setup_path(const char *recipe)
 {
-    struct path program = {""};
-    uv_exepath(program.text, &(size_t){sizeof program.text});
-    struct path prefix = path_parent(path_parent(program.text).text);
-    struct path path = path_join(path_join(prefix.text, "share/berth/setups").text, recipe);
+    struct path path = path_join(data_path("setups").text, recipe);
     return *recipe != '.' && path_leaf(recipe) == recipe && file_exists(path.text) ? path
                                                                                    : path_of("");
 }
 
 static bool image_look_up(struct client *client, const char *name, struct error *error)
 {
-    json_t *image = client_call(
-        client, &(struct call){"GET", .path = client_path("images", name, NULL)}, error);
+    json_t *image = image_get(client, name, error);
     json_decref(image);
     return image;
 }
@@ -87,8 +84,10 @@ static bool image_obtain(struct client *client, const char *name, struct error *
             ok = run_image_pull(&nested, error);
     }
     json_decref(nested.options);
-    if (!ok && error->code == ERR_UNKNOWN_IMAGE)
+    if (!ok && error->code == ERR_UNKNOWN_IMAGE) {
         *error = missing;
+        error_append(error, "; Docker Hub's needs its tag, as in %s:latest", name);
+    }
     return ok;
 }
 
@@ -101,6 +100,8 @@ bool image_provide(struct invocation *invocation, struct error *error)
     if (json_object_set_new(invocation->settings, "image", image) != 0)
         return false;
     const char *name = json_string_value(image);
+    if (reference_is_explicit(name))
+        return image_provide_container(invocation, error);
     if (path_is_absolute(name) || image_look_up(invocation->client, name, error))
         return true;
     return error->code == ERR_IMAGE_NOT_FOUND && image_obtain(invocation->client, name, error);
@@ -118,9 +119,6 @@ static bool name_is_free(struct invocation *invocation, const char *name, struct
 
 static bool result_keep(struct invocation *invocation, const char *vm, struct error *error)
 {
-    if (invocation->exit_code != 0)
-        return error_set(error, ERR_RECIPE_FAILED,
-                         "the build ended with status %d; no image is made", invocation->exit_code);
     struct invocation step = {.client = invocation->client,
                               .operands = {vm, invocation->operands[1]},
                               .options = json_pack("{ss}", "timeout", "10m"),
@@ -130,6 +128,18 @@ static bool result_keep(struct invocation *invocation, const char *vm, struct er
     bool ok = stopped && run_image_commit(&step, error);
     json_decref(stopped);
     json_decref(step.options);
+    return ok;
+}
+
+static bool build_run(struct invocation *invocation, const char *vm, struct error *error)
+{
+    if (!exec_in_vm(invocation, vm, AGENT_PROGRAM_GIVEN, error))
+        return false;
+    int status = invocation->exit_code;
+    bool ok = status == 0 ? result_keep(invocation, vm, error)
+                          : error_set(error, ERR_RECIPE_FAILED,
+                                      "the build ended with status %d; no image is made", status);
+    invocation->exit_code = !ok;
     return ok;
 }
 
@@ -154,8 +164,10 @@ static bool build_in_vm(struct invocation *invocation, struct error *error)
     for (size_t i = 0; i < json_array_size(packages); i++)
         command[count + i] = json_string_value(json_array_get(packages, i));
     invocation->rest = (char **)command;
-    invocation->is_unattended = true;
-    bool ok = job_run(invocation, result_keep, error);
+    /* What is kept of a VM should not come from the middle of another's boot. */
+    json_object_update_new(invocation->options,
+                           json_pack("{sb sb ss}", "no_input", true, "cold", true, "user", "0"));
+    bool ok = run_in_new_vm(invocation, build_run, error);
     free(command);
     return ok;
 }

@@ -5,6 +5,8 @@
 
 #include "cli/command.h"
 #include "cli/transfer.h"
+#include "common/members.h"
+#include "common/reference.h"
 #include "common/text.h"
 
 bool image_create(struct invocation *invocation, const char *name, const char *field,
@@ -17,12 +19,23 @@ bool image_create(struct invocation *invocation, const char *name, const char *f
     struct call call = {"POST", path_of("/v1/images"), .body = invocation->options};
     json_t *image = client_call_with_progress(invocation->client, &call, error);
     json_t *warnings = json_object_get(image, "warnings");
-    for (size_t i = 0; i < json_array_size(warnings); i++) {
-        fputs("berth: warning: ", stderr);
-        print_text(stderr, json_string_value(json_array_get(warnings, i)) ?: "");
-        fputc('\n', stderr);
-    }
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        print_warning(item_text(warnings, i));
     return invocation_finish(invocation, image);
+}
+
+struct path image_name_of(const char *text)
+{
+    struct reference reference;
+    bool is_reference =
+        reference_is_explicit(text) && reference_parse(text, &reference, &(struct error){0});
+    return path_of(is_reference ? reference.image_name : text);
+}
+
+json_t *image_get(struct client *client, const char *name, struct error *error)
+{
+    return client_call(client, &(struct call){"GET", .path = client_path("images", name, NULL)},
+                       error);
 }
 
 /* The last part of a URL without its ending, made fit to be a name. */
@@ -52,6 +65,16 @@ static void variable_pass(json_t *request, const char *field, const char *name, 
         json_object_set_new(request, field, text_from(value));
 }
 
+static bool container_pull(struct invocation *invocation, struct error *error)
+{
+    struct reference reference;
+    if (!reference_parse(invocation->operands[0], &reference, error))
+        return false;
+    json_object_set_new(invocation->options, "credentials", credentials_find(reference.registry));
+    return image_create(invocation, invocation->operands[1] ?: reference.image_name, "reference",
+                        json_string(reference.text), error);
+}
+
 bool run_image_pull(struct invocation *invocation, struct error *error)
 {
     const char *reference = invocation->operands[0], *name = invocation->operands[1];
@@ -62,9 +85,33 @@ bool run_image_pull(struct invocation *invocation, struct error *error)
             variable_pass(invocation->options, "proxy", "https_proxy", "HTTPS_PROXY");
         variable_pass(invocation->options, "no_proxy", "no_proxy", "NO_PROXY");
     }
+    if (reference_is_explicit(reference))
+        return container_pull(invocation, error);
     struct path derived = name_from(reference);
     return image_create(invocation, name ? name : derived.text, "url", parse_text(reference, error),
                         error);
+}
+
+bool image_provide_container(struct invocation *invocation, struct error *error)
+{
+    const char *text = text_member(invocation->settings, "image", "");
+    struct reference reference;
+    if (!reference_is_explicit(text))
+        return true;
+    if (!reference_parse(text, &reference, error))
+        return false;
+    json_t *image = image_get(invocation->client, reference.image_name, error);
+    bool ok =
+        !strcmp(text_member(json_object_get(image, "source"), "reference", ""), reference.text);
+    if (!ok && (image || error->code == ERR_IMAGE_NOT_FOUND)) {
+        struct invocation pull = {
+            .client = invocation->client, .operands = {reference.text}, .options = json_object()};
+        ok = run_image_pull(&pull, error);
+        json_decref(pull.options);
+    }
+    json_decref(image);
+    json_object_set_new(invocation->settings, "image", json_string(reference.image_name));
+    return ok;
 }
 
 static bool image_upload(struct invocation *invocation, struct error *error)
@@ -99,14 +146,27 @@ bool run_image_commit(struct invocation *invocation, struct error *error)
 bool run_image_list(struct invocation *invocation, struct error *error)
 {
     static const struct column columns[] = {
-        {"NAME", "name", NULL}, {"FORMAT", "format", NULL},   {"SIZE", "size", NULL},
-        {"USED", "used", NULL}, {"CREATED", "created", NULL}, {0},
+        {"NAME", "name", NULL},
+        {"FORMAT", "format", NULL},
+        {"SIZE", "size", NULL},
+        {"USED", "used", NULL},
+        {"CREATED", "created", NULL},
+        {"REFERENCE", "source", "reference"},
+        {0},
     };
-    return invocation_list(invocation, "images", columns, error);
+    return invocation_list(invocation, "images", columns, NULL, error);
+}
+
+bool run_image_show(struct invocation *invocation, struct error *error)
+{
+    return invocation_show(
+        invocation,
+        image_get(invocation->client, image_name_of(invocation->operands[0]).text, error));
 }
 
 bool run_image_remove(struct invocation *invocation, struct error *error)
 {
-    struct call call = {"DELETE", .path = client_path("images", invocation->operands[0], NULL)};
+    struct call call = {
+        "DELETE", .path = client_path("images", image_name_of(invocation->operands[0]).text, NULL)};
     return invocation_finish(invocation, client_call(invocation->client, &call, error));
 }

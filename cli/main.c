@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "common/version.h"
 #include "host/terminal.h"
 
 static void error_print(const struct error *error)
@@ -28,7 +27,7 @@ static void run_for_each_name(struct invocation *invocation)
 static bool invocation_run(struct invocation *invocation, struct error *error)
 {
     if (invocation->wants_help) {
-        help_print(invocation->command);
+        help_print(invocation->command, invocation->group);
         return true;
     }
     struct client client;
@@ -48,7 +47,7 @@ int main(int count, char **arguments)
 {
     host_streams_prepare();
     if (count == 2 && strcmp(arguments[1], "--version") == 0)
-        return puts("berth " BERTH_VERSION) < 0;
+        arguments[1] = "version";
     if (count >= 2 && strcmp(arguments[1], "--complete") == 0) {
         completions_print(arguments + 2, count - 2);
         return 0;

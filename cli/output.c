@@ -27,6 +27,13 @@ void print_text(FILE *stream, const char *text)
     }
 }
 
+void print_warning(const char *text)
+{
+    fputs("berth: warning: ", stderr);
+    print_text(stderr, text);
+    fputc('\n', stderr);
+}
+
 void print_json(json_t *json)
 {
     json_dumpf(json, stdout, JSON_INDENT(2));
@@ -35,7 +42,7 @@ void print_json(json_t *json)
 
 static bool holds_bytes(const char *key)
 {
-    static const char *const keys[] = {"memory", "gpu_memory", "disk_size", "size", "used"};
+    static const char *const keys[] = {"memory", "gpu_memory", "disk_size", "size", "used", "own"};
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
         if (strcmp(keys[i], key) == 0)
             return true;

@@ -15,6 +15,9 @@ struct short_text size_text(json_int_t bytes); /* such as "1.5G" */
  * terminal or break a line. */
 void print_text(FILE *stream, const char *text);
 
+/* A line on standard error. */
+void print_warning(const char *text);
+
 void print_json(json_t *json);
 
 /* One member to a line, with nested values indented. */

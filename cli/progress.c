@@ -5,8 +5,12 @@
 #include "cli/output.h"
 #include "common/text.h"
 
+/* A log gets a line now and then, and none from a call that is soon over. */
+enum { LOG_INTERVAL_S = 5 };
+
 struct progress {
-    bool is_shown, is_line_open;
+    bool is_terminal, is_line_open;
+    uint64_t shown_time;
     json_t *last;
     size_t used;
     char line[32768];
@@ -16,14 +20,18 @@ static void progress_show(struct progress *progress, json_t *report)
 {
     json_t *done = json_object_get(report, "done");
     json_int_t total = json_integer_value(json_object_get(report, "total"));
+    if (!progress->is_terminal &&
+        uv_hrtime() - progress->shown_time < LOG_INTERVAL_S * UINT64_C(1000000000))
+        return;
+    progress->shown_time = uv_hrtime();
     fputs(progress->is_line_open ? "\r\033[K" : "", stderr);
     print_text(stderr, text_member(report, "message", ""));
     if (done)
         fprintf(stderr, " %s", size_text(json_integer_value(done)).text);
     if (done && total)
         fprintf(stderr, " of %s", size_text(total).text);
-    progress->is_line_open = done;
-    fputs(done ? "" : "\n", stderr);
+    progress->is_line_open = done && progress->is_terminal;
+    fputs(progress->is_line_open ? "" : "\n", stderr);
 }
 
 static bool lines_receive(void *context, const char *data, size_t size, struct error *error)
@@ -38,7 +46,7 @@ static bool lines_receive(void *context, const char *data, size_t size, struct e
         json_decref(progress->last);
         progress->last = json_loadb(progress->line, progress->used, 0, NULL);
         progress->used = 0;
-        if (progress->is_shown && json_object_get(progress->last, "progress"))
+        if (json_object_get(progress->last, "progress"))
             progress_show(progress, json_object_get(progress->last, "progress"));
     }
     return true;
@@ -47,7 +55,8 @@ static bool lines_receive(void *context, const char *data, size_t size, struct e
 json_t *client_call_with_progress(struct client *client, const struct call *call,
                                   struct error *error)
 {
-    struct progress progress = {.is_shown = uv_guess_handle(2) == UV_TTY};
+    struct progress progress = {.is_terminal = uv_guess_handle(2) == UV_TTY,
+                                .shown_time = uv_hrtime()};
     struct call streamed = *call;
     streamed.accept = "application/x-ndjson";
     streamed.receive = lines_receive;

@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "host/local.h"
 
 bool run_token_create(struct invocation *invocation, struct error *error)
@@ -38,9 +39,11 @@ bool run_token_list(struct invocation *invocation, struct error *error)
         {"ROLE", "role", NULL},
         {"CREATED", "created", NULL},
         {"EXPIRES", "expires", NULL},
+        {"PORTS", "ports", NULL},
+        {"FOLDERS", "folders", NULL},
         {0},
     };
-    return invocation_list(invocation, "tokens", columns, error);
+    return invocation_list(invocation, "tokens", columns, NULL, error);
 }
 
 bool run_token_remove(struct invocation *invocation, struct error *error)
@@ -85,4 +88,11 @@ bool run_events(struct invocation *invocation, struct error *error)
     struct call call = {"GET", path_of("/v1/events"), .receive = events_receive,
                         .context = &(struct event_line){0}};
     return client_call(invocation->client, &call, error) != NULL;
+}
+
+bool run_version(struct invocation *invocation, struct error *error)
+{
+    (void)invocation, (void)error;
+    puts("berth " BERTH_VERSION);
+    return true;
 }

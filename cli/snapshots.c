@@ -78,7 +78,7 @@ bool run_fork(struct invocation *invocation, struct error *error)
     json_t *request = invocation->settings;
     json_object_update(request, invocation->options);
     json_object_set_new(request, "name", text_from(invocation->operands[1]));
-    return invocation_post_saving(invocation, "fork", request, error);
+    return invocation_post_saving(invocation, invocation->command->name, request, error);
 }
 
 static void damage_print(json_t *damage)

@@ -40,8 +40,8 @@ static bool reply_receive(uv_file connection, struct error *error)
     return false;
 }
 
-uv_file client_open_tunnel(struct client *client, const char *path, const char *protocol,
-                           struct error *error)
+static uv_file tunnel_attempt(struct client *client, const char *path, const char *protocol,
+                              struct error *error)
 {
     uv_file connection = client_connect(client, error);
     if (connection >= 0 &&
@@ -50,4 +50,16 @@ uv_file client_open_tunnel(struct client *client, const char *path, const char *
         return connection;
     file_close(connection);
     return -1;
+}
+
+/* Nothing has been asked of the guest yet, so it is safe to try again. */
+uv_file client_open_tunnel(struct client *client, const char *path, const char *protocol,
+                           struct error *error)
+{
+    struct outage outage = {0};
+    uv_file tunnel;
+    while ((tunnel = tunnel_attempt(client, path, protocol, error)) < 0 && client->is_patient &&
+           client_await_service(client, &outage, error))
+        continue;
+    return tunnel;
 }

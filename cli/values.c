@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "common/reference.h"
 
 static json_t *refuse(const char *expected, const char *text, struct error *error)
 {
@@ -31,13 +32,14 @@ json_t *parse_path(const char *text, struct error *error)
     return *text && *path.text ? parse_text(path.text, error) : refuse("a path", text, error);
 }
 
-/* A bare word is a stored image's name, unless it looks like a file's or is one. */
+/* A bare word is a stored image's name, and one with a tag, a digest or a registry is a container
+ * image's reference, unless it looks like a file's or is one. */
 json_t *parse_name_or_path(const char *text, struct error *error)
 {
     static const char *const endings[] = {".img",  ".raw", ".qcow2", ".vdi",
                                           ".vmdk", ".vhd", ".vhdx",  ".iso"};
     uv_stat_t status;
-    bool is_path = path_leaf(text) != text ||
+    bool is_path = (path_leaf(text) != text && !reference_is_explicit(text)) ||
                    (file_stat(text, &status, error) && (status.st_mode & S_IFMT) != S_IFDIR);
     const char *ending = strrchr(text, '.');
     for (size_t i = 0; ending && i < sizeof endings / sizeof *endings; i++)

@@ -7,6 +7,8 @@
 
 bool run_create(struct invocation *invocation, struct error *error)
 {
+    if (!image_provide_container(invocation, error))
+        return false;
     json_object_set_new(invocation->settings, "name", text_from(invocation->operands[0]));
     struct call call = {"POST", path_of("/v1/vms"), .body = invocation->settings};
     return invocation_finish(invocation, client_call(invocation->client, &call, error));
@@ -29,6 +31,28 @@ bool run_action(struct invocation *invocation, struct error *error)
     return invocation_finish(invocation, vm);
 }
 
+bool run_restart(struct invocation *invocation, struct error *error)
+{
+    json_t *vm = invocation_call_vm(invocation, "GET", NULL, NULL, NULL, error);
+    if (vm && strcmp(text_member(vm, "state", ""), "stopped") != 0) {
+        json_decref(vm);
+        vm = invocation_call_vm(invocation, "POST", "stop", NULL, invocation->options, error);
+    }
+    if (!vm)
+        return false;
+    json_decref(vm);
+    vm = invocation_call_vm(invocation, "POST", "start", NULL, NULL, error);
+    fallbacks_warn(vm);
+    return invocation_finish(invocation, vm);
+}
+
+bool run_rename(struct invocation *invocation, struct error *error)
+{
+    json_object_set_new(invocation->options, "name", text_from(invocation->operands[1]));
+    return invocation_finish(invocation, invocation_call_vm(invocation, "POST", "rename", NULL,
+                                                            invocation->options, error));
+}
+
 bool run_wait(struct invocation *invocation, struct error *error)
 {
     return invocation_finish(invocation, invocation_call_vm(invocation, "GET", "wait",
@@ -41,6 +65,8 @@ bool run_remove(struct invocation *invocation, struct error *error)
         json_object_set_new(invocation->options, "report", json_true());
     json_t *reply =
         invocation_call_vm(invocation, "DELETE", NULL, invocation->options, NULL, error);
+    if (!reply && error->code == ERR_VM_NOT_FOUND && json_object_get(invocation->options, "force"))
+        return true;
     json_t *dropped = json_object_get(reply, "dropped");
     for (size_t i = 0; i < json_array_size(dropped); i++) {
         fprintf(stderr, "berth: removing %s dropped ", invocation->operands[0]);
@@ -50,33 +76,43 @@ bool run_remove(struct invocation *invocation, struct error *error)
     return invocation_finish(invocation, reply);
 }
 
+/* A VM that runs shows the ports that it has got, and any other those that it will ask for. */
+static void ports_cell_add(json_t *vm)
+{
+    json_t *forwards = json_object_get(vm, "ports") ?: json_object_get(vm, "publish");
+    for (size_t i = 0; i < json_array_size(forwards); i++) {
+        json_t *forward = json_array_get(forwards, i);
+        const char *address = text_member(forward, "host_address", "");
+        bool is_usual = !strcmp(address, "127.0.0.1");
+        json_array_append_new(
+            member_array(vm, "shown_ports"),
+            json_sprintf("%s%s%d:%d%s", is_usual ? "" : address, is_usual ? "" : ":",
+                         (int)member_number(forward, "host_port"),
+                         (int)member_number(forward, "guest_port"),
+                         strcmp(text_member(forward, "protocol", ""), "udp") ? "" : "/udp"));
+    }
+}
+
 bool run_list(struct invocation *invocation, struct error *error)
 {
     static const struct column columns[] = {
-        {"NAME", "name", NULL},         {"STATE", "state", NULL},
-        {"CPUS", "cpus", NULL},         {"MEMORY", "memory", NULL},
-        {"ENGINE", "worker", "engine"}, {"REASON", "reason", "code"},
-        {"IMAGE", "image", NULL},       {0},
+        {"NAME", "name", NULL},     {"STATE", "state", NULL},       {"CPUS", "cpus", NULL},
+        {"MEMORY", "memory", NULL}, {"ENGINE", "worker", "engine"}, {"REASON", "reason", "code"},
+        {"IMAGE", "image", NULL},   {"PORTS", "shown_ports", NULL}, {0},
     };
-    return invocation_list(invocation, "vms", columns, error);
-}
-
-static bool members_show(struct invocation *invocation, json_t *reply)
-{
-    if (reply && !invocation->wants_json)
-        print_members(reply);
-    return invocation_finish(invocation, reply);
+    return invocation_list(invocation, "vms", columns, ports_cell_add, error);
 }
 
 bool run_show(struct invocation *invocation, struct error *error)
 {
-    return members_show(invocation, invocation_call_vm(invocation, "GET", NULL, NULL, NULL, error));
+    return invocation_show(invocation,
+                           invocation_call_vm(invocation, "GET", NULL, NULL, NULL, error));
 }
 
 bool run_stats(struct invocation *invocation, struct error *error)
 {
-    return members_show(invocation,
-                        invocation_call_vm(invocation, "GET", "stats", NULL, NULL, error));
+    return invocation_show(invocation,
+                           invocation_call_vm(invocation, "GET", "stats", NULL, NULL, error));
 }
 
 static bool output_write(void *context, const char *data, size_t size, struct error *error)

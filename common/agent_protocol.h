@@ -4,10 +4,12 @@
  * 32 bits and big-endian. Both sides skip types that they do not know. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define AGENT_PORT 1970 /* on vsock, in both directions */
-#define AGENT_VERSION 1
+#define AGENT_VERSION 2
+#define AGENT_VERSION_WITH_JOBS 2
 #define AGENT_HEADER_SIZE 8
 #define AGENT_PAYLOAD_MAX (256 * 1024)
 #define AGENT_REQUEST_MAX (4 * 1024 * 1024) /* all arguments and variables together */
@@ -15,9 +17,21 @@
 /* A client that never has more input than this unacknowledged gets its signals through at once. */
 #define AGENT_INPUT_WINDOW (256 * 1024)
 
+/* A job keeps this much of its latest output, counted as frames. Its owner says how far it has
+ * read at least once in each interval, and the job waits rather than drop what is beyond that. */
+#define AGENT_LOG_SIZE (8 * 1024 * 1024)
+#define AGENT_RECEIPT_INTERVAL (1024 * 1024)
+
+#define AGENT_STATUS_MAX 1024
+#define AGENT_JOB_ID_LENGTH 12 /* lower-case hexadecimal digits */
+
+/* A command that runs out of time gets SIGTERM, and SIGKILL this much later. */
+#define AGENT_KILL_DELAY_MS 3000
+
 /* The exit codes of a command that ran out of time, and of one that Berth failed. */
 #define AGENT_EXIT_TIMED_OUT 124
 #define AGENT_EXIT_FAILED 125
+#define AGENT_EXIT_NOT_FOUND 127 /* the program, or the job to join */
 
 #define AGENT_SHARES_TAG "berth"
 
@@ -37,6 +51,10 @@ enum agent_frame_type {
     AGENT_SIGNAL = 5,   /* Linux's number, for the command's process group */
     AGENT_TERMINAL = 6, /* rows, columns; before AGENT_START it also asks for a terminal */
     AGENT_TAKEN = 7,    /* how many more bytes of input have been passed on */
+    AGENT_STATUS = 8,   /* see enum agent_status_field; the first frame to a job's client */
+    AGENT_RECEIPT = 9,  /* from a job's owner: the position (high, low) up to which it has read */
+    AGENT_RELEASE = 10, /* from a job's owner: kill the command if it runs, and forget the job */
+    AGENT_SKIPPED = 11, /* the job no longer had the output before this position (high, low) */
 
     /* The client's request. */
     AGENT_ARGUMENT = 16,
@@ -45,8 +63,13 @@ enum agent_frame_type {
     AGENT_DIRECTORY = 19, /* a relative one starts at the user's home */
     AGENT_TIMEOUT = 20,   /* milliseconds */
     AGENT_START = 21,
-    AGENT_IDENTITY = 22, /* "NAME ID": the command gives a copy these, and may be skipped for it */
-    AGENT_COPY = 23,     /* empty: the agent copies files in place of running the arguments */
+    AGENT_IDENTITY = 22,  /* "NAME ID": the command gives a copy these, and may be skipped for it */
+    AGENT_COPY = 23,      /* empty: the agent copies files in place of running the arguments */
+    AGENT_PROGRAM = 24,   /* an enum agent_program */
+    AGENT_HAND_OVER = 25, /* a path that is given to the command's user, with all that is in it */
+    AGENT_JOB = 26,       /* an enum agent_job_mode, then an id: the command runs as that job */
+    AGENT_JOIN = 27, /* enum agent_join flags, a signal or 0, a position (high, low), a job's id */
+    AGENT_LIST = 28, /* empty: the agent sends the AGENT_STATUS of each job */
 
     /* The greeting, which the worker puts at the front of every stream. */
     AGENT_CLOCK = 32,   /* Unix seconds (high, low), nanoseconds */
@@ -58,6 +81,50 @@ enum agent_frame_type {
         37, /* in a copy's greeting: AGENT_ENTROPY_SIZE bytes to reseed the kernel with */
     AGENT_WAITER = 38, /* a request (high, low) that waits for a lock on a share, and its thread */
 };
+
+/* What a guest that came from a container image makes of the arguments. Other guests run them. */
+enum agent_program {
+    AGENT_PROGRAM_GIVEN,
+    AGENT_PROGRAM_ENTRYPOINT, /* they follow the image's entrypoint */
+    AGENT_PROGRAM_MAIN,       /* the image's entrypoint and command replace them */
+    AGENT_PROGRAM_SHELL,      /* a shell replaces them */
+    AGENT_PROGRAM_SYSTEM,     /* Berth's own tools run them, without the image's settings */
+};
+
+enum agent_job_mode { AGENT_JOB_OWNED, AGENT_JOB_DETACHED, AGENT_JOB_DETACHED_WITH_INPUT };
+
+/* A client that joins a job gets its status, what these ask for, and AGENT_EXIT. That has the job's
+ * own code with AGENT_JOIN_WAIT, and otherwise zeros. */
+enum agent_join {
+    AGENT_JOIN_OUTPUT = 1 << 0,  /* from the position on */
+    AGENT_JOIN_WAIT = 1 << 1,    /* until the command has ended */
+    AGENT_JOIN_INPUT = 1 << 2,   /* the client may send input, signals and its terminal's size */
+    AGENT_JOIN_OWNER = 1 << 3,   /* the client that started the job has come back */
+    AGENT_JOIN_RELEASE = 1 << 4, /* as AGENT_RELEASE */
+    AGENT_JOIN_AS_OWNER = AGENT_JOIN_OUTPUT | AGENT_JOIN_WAIT | AGENT_JOIN_INPUT | AGENT_JOIN_OWNER,
+};
+
+/* The numbers of an AGENT_STATUS. The job's id and its first arguments follow, each with a NUL. */
+enum agent_status_field {
+    AGENT_STATUS_TAKEN = 0,    /* wide: all the input that the command has been given */
+    AGENT_STATUS_LOG_SIZE = 2, /* wide: the position at the end of its output */
+    AGENT_STATUS_STARTED = 4,  /* wide: Unix nanoseconds */
+    AGENT_STATUS_TERMINAL = 6,
+    AGENT_STATUS_DETACHED,
+    AGENT_STATUS_ENDED,
+    AGENT_STATUS_EXIT_CODE, /* these three are as in AGENT_EXIT */
+    AGENT_STATUS_SIGNAL,
+    AGENT_STATUS_TIMED_OUT,
+    AGENT_STATUS_FIELD_COUNT,
+};
+
+static inline bool agent_job_id_is_valid(const char *id)
+{
+    for (unsigned i = 0; i < AGENT_JOB_ID_LENGTH; i++)
+        if (!(id[i] >= '0' && id[i] <= '9') && !(id[i] >= 'a' && id[i] <= 'f'))
+            return false;
+    return !id[AGENT_JOB_ID_LENGTH];
+}
 
 static inline uint32_t agent_number_load(const uint8_t *bytes)
 {

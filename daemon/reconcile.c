@@ -5,6 +5,7 @@
 
 #include "common/members.h"
 #include "common/text.h"
+#include "daemon/boot/backends.h"
 #include "daemon/sleep.h"
 #include "daemon/snapshots/internal.h"
 #include "daemon/store/checkpoint.h"
@@ -170,8 +171,7 @@ static bool needs_guest_sync(const struct vm *vm)
 {
     json_t *settings = record_settings(vm->record);
     return has_expired(vm) && vm_state(vm) == VM_RUNNING &&
-           (json_array_size(json_object_get(settings, "disks")) ||
-            json_array_size(json_object_get(settings, "shares")));
+           (json_array_size(json_object_get(settings, "disks")) || backends_mount_at(settings, 0));
 }
 
 /* Expiry is a kill and then a plain removal. What that refuses stays, and says why. */

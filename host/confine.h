@@ -30,8 +30,10 @@ bool host_confine_calls(const struct host_needs *needs, unsigned *measures, stru
 
 /* A confined process can open nothing in a folder that it is sent. This replaces an open folder by
  * a file proxy for host_folder_call(): a connection to a process that can reach that folder alone,
- * and ends when the last copy is closed. It runs the same program as the process `worker`. */
-bool host_folder_proxy(uv_file folder, bool read_only, int worker, struct error *error);
+ * and ends when the last copy is closed. It runs the same program as the process `worker`. It
+ * acts for the caller, unless the folder is the service's own. */
+bool host_folder_proxy(uv_file folder, bool read_only, bool is_services, int worker,
+                       struct error *error);
 
 /* Whether workers of the last release take a file proxy on this host, or only a plain folder. */
 bool host_old_workers_take_proxies(void);

@@ -50,6 +50,21 @@ bool file_stat(const char *path, uv_stat_t *status, struct error *error)
     return file_check(result, "open", path, error);
 }
 
+bool file_stat_link(const char *path, uv_stat_t *status, struct error *error)
+{
+    uv_fs_t request;
+    int result = uv_fs_lstat(NULL, &request, host_path_enter(path).text, NULL);
+    *status = request.statbuf;
+    return file_check(finish(&request, result), "find", path, error);
+}
+
+bool file_set_mode(const char *path, int mode, struct error *error)
+{
+    uv_fs_t request;
+    int result = uv_fs_chmod(NULL, &request, host_path_enter(path).text, mode, NULL);
+    return file_check(finish(&request, result), "change the mode of", path, error);
+}
+
 bool file_exists(const char *path)
 {
     uv_fs_t request;
@@ -126,11 +141,16 @@ char *file_load(const char *path, size_t limit, size_t *size, struct error *erro
     return NULL;
 }
 
-bool file_rename(const char *from, const char *to, struct error *error)
+bool file_move(const char *from, const char *to, struct error *error)
 {
     int result = host_path_rename(host_path_enter(from).text, host_path_enter(to).text);
     host_path_leave();
-    if (!file_check(result, "write", to, error))
+    return file_check(result, "write", to, error);
+}
+
+bool file_rename(const char *from, const char *to, struct error *error)
+{
+    if (!file_move(from, to, error))
         return false;
     /* The rename has happened, and not every system can sync a folder. */
     uv_file folder = file_open(path_parent(to).text, UV_FS_O_RDONLY, &(struct error){0});

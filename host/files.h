@@ -19,13 +19,16 @@ struct path path_join(const char *folder, const char *name);
 struct path path_parent(const char *path);
 const char *path_leaf(const char *path);
 bool path_is_absolute(const char *path);
-struct path path_absolute(const char *path); /* from the working folder */
+struct path path_absolute(const char *path);               /* from the working folder */
+bool path_is_within(const char *path, const char *folder); /* by their text; also if equal */
 bool path_resolve(const char *path, struct path *real, struct error *error);
 
 /* Turns libuv's `result` into "cannot VERB PATH: cause". Returns whether it was a success. */
 bool file_check(int64_t result, const char *verb, const char *path, struct error *error);
 
 bool file_stat(const char *path, uv_stat_t *status, struct error *error);
+bool file_stat_link(const char *path, uv_stat_t *status, struct error *error); /* follows none */
+bool file_set_mode(const char *path, int mode, struct error *error);
 bool file_exists(const char *path);
 
 /* Returns -1 on failure. New files are for their owner alone. */
@@ -43,8 +46,10 @@ char *file_load(const char *path, size_t limit, size_t *size, struct error *erro
 /* After a crash at any moment, the file has either its old or its new contents. */
 bool file_replace(const char *path, const void *data, size_t size, struct error *error);
 bool file_rename(const char *from, const char *to, struct error *error); /* durable */
-bool file_copy(const char *from, const char *to, struct error *error);   /* durable */
-bool file_link(const char *from, const char *to, struct error *error);   /* a hard link */
+bool file_move(const char *from, const char *to,
+               struct error *error); /* the same, but not durable */
+bool file_copy(const char *from, const char *to, struct error *error); /* durable */
+bool file_link(const char *from, const char *to, struct error *error); /* a hard link */
 
 /* Windows cannot always delete a file that is open, so removing moves it to the state folder's
  * scratch folder, under a name that begins with this. */

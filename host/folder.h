@@ -132,6 +132,9 @@ struct folder_call {
 /* -1 on failure. The result can be sent over a channel, and is closed like a file. */
 uv_file host_folder_open(const char *path, struct error *error);
 
+/* Where that folder is now, as path_resolve() would spell it; empty on failure. */
+struct path host_folder_locate(uv_file folder);
+
 /* Returns the size of the answer, or an error. `folder` may also be a proxy from
  * host_folder_proxy(), for one thread at a time. */
 int host_folder_call(uv_file folder, struct folder_call *call);

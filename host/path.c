@@ -67,3 +67,10 @@ bool path_resolve(const char *path, struct path *real, struct error *error)
     uv_fs_req_cleanup(&request);
     return file_check(result, "find", path, error);
 }
+
+bool path_is_within(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+    return length && strncmp(path, folder, length) == 0 &&
+           (!path[length] || path[length] == '/' || folder[length - 1] == '/');
+}

@@ -84,16 +84,37 @@ static bool paths_check(const struct field *field, json_t *value, struct error *
     return ok;
 }
 
+static bool grants_explain(const struct grants *grants, const char *field, struct error *error)
+{
+    if (!strcmp(field, "publish") && grants->first_port)
+        return error_append(error, ", or a host port from %u to %u", grants->first_port,
+                            grants->last_port);
+    if (strcmp(field, "shares") != 0)
+        return false;
+    for (const char *folder = grants->folders; *folder; folder += strlen(folder) + 1)
+        error_append(error, ", or a folder that exists in %s", folder);
+    return error_append(error, "; `berth run --copy-in` sends a folder of your own");
+}
+
 bool access_check_fields(const struct principal *principal, const struct field *table,
                          json_t *values, struct error *error)
 {
     if (!paths_check(&(struct field){.kind = FIELD_OBJECT, .members = table}, values, error))
         return false;
     /* A local user can reach the host's network anyway, and files are opened as that user. */
-    const struct field *field = privileged_member(table, values);
-    if (!field || principal->identity)
+    if (principal->identity || principal->role == ROLE_ADMIN)
+        return true;
+    json_t *ungranted = json_copy(values);
+    if (grants_cover_shares(&principal->grants, json_object_get(values, "shares")))
+        json_object_del(ungranted, "shares");
+    if (grants_cover_ports(&principal->grants, json_object_get(values, "publish")))
+        json_object_del(ungranted, "publish");
+    const struct field *field = privileged_member(table, ungranted);
+    json_decref(ungranted);
+    if (!field)
         return true;
     char action[128];
     snprintf(action, sizeof action, "reach the host's files or network through %s", field->name);
-    return access_require(principal, ROLE_ADMIN, action, error);
+    access_require(principal, ROLE_ADMIN, action, error);
+    return grants_explain(&principal->grants, field->name, error);
 }

@@ -1,6 +1,7 @@
 /* Who is calling, and what each role may ask for. */
 #pragma once
 
+#include "api/http/grants.h"
 #include "daemon/service/fields.h"
 
 /* Each role may do all that those before it may. */
@@ -14,6 +15,7 @@ struct principal {
     enum role role;
     char name[PRINCIPAL_NAME_SIZE]; /* for the log */
     void *identity;                 /* the host account of a local token, or NULL */
+    struct grants grants;
 };
 
 const char *role_name(enum role role);
@@ -24,7 +26,7 @@ bool access_require(const struct principal *principal, enum role role, const cha
                     struct error *error);
 
 /* Fails unless an admin or a host account is calling, or `values` name no host path and set no
- * privileged field. The server does this for queries and bodies; a handler does it for settings
- * from elsewhere. */
+ * privileged field beyond the token's grants. The server does this for queries and bodies; a
+ * handler does it for settings from elsewhere. */
 bool access_check_fields(const struct principal *principal, const struct field *table,
                          json_t *values, struct error *error);

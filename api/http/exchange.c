@@ -80,7 +80,7 @@ static bool caller_identify(struct exchange *exchange, struct error *error)
 {
     struct request *request = &exchange->request;
     if (!exchange->listener->needs_token) {
-        request->principal = (struct principal){ROLE_ADMIN, "(local)", NULL};
+        request->principal = (struct principal){ROLE_ADMIN, .name = "(local)"};
         return true;
     }
     struct server *server = request->server;
@@ -196,11 +196,11 @@ void exchange_complete(void *unused, struct MHD_Connection *connection, void **c
     client_note_waiting(exchange, false);
     if (exchange->response)
         MHD_destroy_response(exchange->response);
-    if (exchange->request.vm)
-        vm_release(exchange->request.vm);
     file_close(exchange->tunnel);
     if (exchange->tunnel_filter)
         exchange->tunnel_filter->destroy(exchange->tunnel_filter);
+    if (exchange->request.vm)
+        vm_release(exchange->request.vm);
     byte_pipe_destroy(exchange->upload);
     byte_pipe_destroy(exchange->download);
     json_decref(exchange->request.query);

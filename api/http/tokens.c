@@ -83,13 +83,15 @@ static bool tokens_write(struct tokens *tokens, const struct token *except, stru
 {
     json_t *list = json_array();
     for (const struct token *token = tokens->list; token; token = token->next) {
-        if (token != except && is_stored(token))
-            json_array_append_new(
-                list,
-                json_pack("{ss ss ss sI sI sI}", "name", token->principal.name, "role",
-                          role_name(token->principal.role), "sha256", token->hash, "created",
-                          (json_int_t)token->created, "expires", (json_int_t)expiry_date(token),
-                          "expires_uptime_ms", (json_int_t)token->expires_uptime_ms));
+        if (token == except || !is_stored(token))
+            continue;
+        json_t *entry =
+            json_pack("{ss ss ss sI sI sI}", "name", token->principal.name, "role",
+                      role_name(token->principal.role), "sha256", token->hash, "created",
+                      (json_int_t)token->created, "expires", (json_int_t)expiry_date(token),
+                      "expires_uptime_ms", (json_int_t)token->expires_uptime_ms);
+        grants_describe(&token->principal.grants, entry);
+        json_array_append_new(list, entry);
     }
     json_t *record = json_pack("{ss so}", "boot_id", tokens->boot_id, "tokens", list);
     bool ok = json_file_write(tokens->path.text, record, error);
@@ -126,7 +128,8 @@ bool tokens_open(struct tokens *tokens, const char *state_folder, const char *bo
     for (size_t i = 0; ok && i < json_array_size(list); i++) {
         struct token token = token_read(json_array_get(list, i), is_same_boot);
         is_outdated |= token.expires && (!is_same_boot || expiry_date(&token) != token.expires);
-        ok = token_add(tokens, &token, error) != NULL;
+        ok = grants_parse(&token.principal.grants, json_array_get(list, i), false, error) &&
+             token_add(tokens, &token, error);
     }
     json_decref(record);
     struct error failure;
@@ -137,9 +140,12 @@ bool tokens_open(struct tokens *tokens, const char *state_folder, const char *bo
 
 static json_t *token_describe(const struct token *token)
 {
-    return json_pack("{ss ss so* so*}", "name", token->principal.name, "role",
-                     role_name(token->principal.role), "created", time_text_at(token->created),
-                     "expires", token->expires ? time_text_at(expiry_date(token)) : NULL);
+    json_t *description =
+        json_pack("{ss ss so* so*}", "name", token->principal.name, "role",
+                  role_name(token->principal.role), "created", time_text_at(token->created),
+                  "expires", token->expires ? time_text_at(expiry_date(token)) : NULL);
+    grants_describe(&token->principal.grants, description);
+    return description;
 }
 
 static struct token **stored_find(struct tokens *tokens, const char *name)
@@ -174,15 +180,14 @@ static bool token_store(struct tokens *tokens, struct token *token,
     return ok;
 }
 
-json_t *token_create(struct tokens *tokens, const char *name, enum role role, int64_t ttl_s,
+json_t *token_create(struct tokens *tokens, const struct principal *principal, int64_t ttl_s,
                      struct error *error)
 {
     int64_t now = wall_clock_now();
-    struct token token = {.principal.role = role,
+    struct token token = {.principal = *principal,
                           .created = now,
                           .expires = ttl_s ? now + ttl_s : 0,
                           .expires_uptime_ms = ttl_s ? host_uptime_ms() + ttl_s * 1000 : 0};
-    snprintf(token.principal.name, sizeof token.principal.name, "%s", name);
     char secret[TOKEN_SECRET_SIZE];
     uv_mutex_lock(&tokens->lock);
     bool ok = token_store(tokens, &token, secret, error);

@@ -20,7 +20,7 @@ bool tokens_open(struct tokens *tokens, const char *state_folder, const char *bo
                  struct error *error);
 
 /* The description with its "secret", which cannot be had again; or NULL. `ttl_s` may be 0. */
-json_t *token_create(struct tokens *tokens, const char *name, enum role role, int64_t ttl_s,
+json_t *token_create(struct tokens *tokens, const struct principal *principal, int64_t ttl_s,
                      struct error *error);
 bool token_revoke(struct tokens *tokens, const char *name, struct error *error);
 json_t *tokens_describe(struct tokens *tokens);

@@ -1,5 +1,6 @@
 #include "common/streams/agent_client.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "host/relay.h"
@@ -80,6 +81,63 @@ static bool texts_send(struct agent_client *client, enum agent_frame_type type,
     return true;
 }
 
+void agent_request_use_shell(struct agent_request *request)
+{
+    static const char *const login[] = {"/bin/sh", "-c", "exec \"${SHELL:-/bin/sh}\" -l", NULL};
+    request->arguments = login;
+    request->program = AGENT_PROGRAM_SHELL;
+}
+
+void agent_request_use_entrypoint(struct agent_request *request)
+{
+    bool has_arguments = *request->arguments;
+    if (!has_arguments)
+        agent_request_use_shell(request);
+    request->program = has_arguments ? AGENT_PROGRAM_ENTRYPOINT : AGENT_PROGRAM_MAIN;
+}
+
+struct job_id job_id_new(void)
+{
+    unsigned long long number = uv_hrtime();
+    uv_random(NULL, NULL, &number, sizeof number, 0, NULL);
+    struct job_id id;
+    snprintf(id.text, sizeof id.text, "%012llx", number >> 16);
+    return id;
+}
+
+/* Sends up to four numbers, and then a job's id. */
+static bool job_send(struct agent_client *client, enum agent_frame_type type,
+                     const uint32_t *numbers, size_t count, const char *job, struct error *error)
+{
+    uint8_t payload[4 * sizeof *numbers + AGENT_JOB_ID_LENGTH];
+    size_t size = count * sizeof *numbers, length = strnlen(job, AGENT_JOB_ID_LENGTH);
+    for (size_t i = 0; i < count; i++)
+        agent_number_store(payload + i * sizeof *numbers, numbers[i]);
+    memcpy(payload + size, job, length);
+    return agent_send(client, type, payload, size + length, error);
+}
+
+bool agent_join(struct agent_client *client, const char *job, uint32_t flags, uint32_t signal,
+                uint64_t position, struct error *error)
+{
+    uint32_t numbers[] = {flags, signal, (uint32_t)(position >> 32), (uint32_t)position};
+    return job_send(client, AGENT_JOIN, numbers, 4, job, error) &&
+           agent_send(client, AGENT_START, NULL, 0, error);
+}
+
+uint32_t agent_status_number(const struct agent_client *client, enum agent_status_field field)
+{
+    size_t offset = field * sizeof(uint32_t);
+    return offset + sizeof(uint32_t) <= client->size ? agent_number_load(client->payload + offset)
+                                                     : 0;
+}
+
+uint64_t agent_status_wide(const struct agent_client *client, enum agent_status_field field)
+{
+    return (uint64_t)agent_status_number(client, field) << 32 |
+           agent_status_number(client, field + 1);
+}
+
 static bool request_send(struct agent_client *client, const struct agent_request *request,
                          struct error *error)
 {
@@ -92,6 +150,13 @@ static bool request_send(struct agent_client *client, const struct agent_request
     if (!texts_send(client, AGENT_DIRECTORY, (const char *[]){request->directory, NULL}, error))
         return false;
     if (!texts_send(client, AGENT_IDENTITY, (const char *[]){request->identity, NULL}, error))
+        return false;
+    if (!texts_send(client, AGENT_HAND_OVER, request->handed_over, error))
+        return false;
+    if (request->program && !agent_send_numbers(client, AGENT_PROGRAM, request->program, 0, error))
+        return false;
+    if (request->job &&
+        !job_send(client, AGENT_JOB, &(uint32_t){request->mode}, 1, request->job, error))
         return false;
     if (request->is_copy && !agent_send(client, AGENT_COPY, NULL, 0, error))
         return false;

@@ -14,7 +14,23 @@ struct agent_request {
     uint32_t rows, columns;                          /* 0 for no terminal */
     const char *identity; /* see AGENT_IDENTITY; NULL for any other command */
     bool is_copy;         /* see AGENT_COPY */
+    enum agent_program program;
+    const char *const *handed_over; /* see AGENT_HAND_OVER; ends with NULL, or is NULL */
+    const char *job;                /* its id, or NULL for a command that ends with its stream */
+    enum agent_job_mode mode;
 };
+
+/* Has a container image's entrypoint take the arguments. Without any, the image's own command runs,
+ * and in other guests the user's shell. */
+void agent_request_use_entrypoint(struct agent_request *request);
+void agent_request_use_shell(struct agent_request *request);
+
+/* A job's id, as the agent knows it. */
+struct job_id {
+    char text[AGENT_JOB_ID_LENGTH + 1];
+};
+
+struct job_id job_id_new(void);
 
 struct agent_client {
     uv_file stream;
@@ -41,6 +57,14 @@ bool agent_send_numbers(struct agent_client *client, enum agent_frame_type type,
                         uint32_t second, struct error *error);
 bool agent_start(struct agent_client *client, const struct agent_request *request,
                  struct error *error);
+
+/* In place of agent_start(). `flags` are of enum agent_join. */
+bool agent_join(struct agent_client *client, const char *job, uint32_t flags, uint32_t signal,
+                uint64_t position, struct error *error);
+
+/* A member of the latest frame, if that is an AGENT_STATUS. */
+uint32_t agent_status_number(const struct agent_client *client, enum agent_status_field field);
+uint64_t agent_status_wide(const struct agent_client *client, enum agent_status_field field);
 
 /* Receives one frame and acts on it. An AGENT_ERROR frame fails with ERR_EXEC_FAILED and sets the
  * exit code. A broken stream fails with ERR_AGENT_LOST, whose cause is for the caller to find. */

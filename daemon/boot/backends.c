@@ -7,6 +7,7 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/profile.h"
+#include "daemon/store/volumes.h"
 #include "host/folder.h"
 
 const struct field publish_fields[] = {
@@ -19,6 +20,14 @@ const struct field publish_fields[] = {
 
 const struct field share_fields[] = {
     {"folder", FIELD_PATH, .required = true},
+    {"mount_point", FIELD_TEXT, .min = 1, .max = MACHINE_MAX_MOUNT_POINT - 1, .required = true},
+    {"readonly", FIELD_BOOLEAN, .fallback = "false"},
+    {"within", FIELD_PATH, .traits = 0},
+    {0},
+};
+
+const struct field volume_fields[] = {
+    {"name", FIELD_NAME, .required = true},
     {"mount_point", FIELD_TEXT, .min = 1, .max = MACHINE_MAX_MOUNT_POINT - 1, .required = true},
     {"readonly", FIELD_BOOLEAN, .fallback = "false"},
     {0},
@@ -38,9 +47,24 @@ static bool forward_configure(json_t *given, struct machine_forward *forward, st
     return true;
 }
 
-static bool share_configure(json_t *given, struct machine_share *share, struct error *error)
+/* The check is on the open folder, since a guest can turn a part of the path into a link. */
+static uv_file share_open(json_t *given, struct error *error)
 {
-    const char *folder = text_member(given, "folder", "");
+    const char *path = text_member(given, "folder", ""),
+               *limit = text_member(given, "within", NULL);
+    uv_file folder = host_folder_open(path, error);
+    if (folder < 0 || !limit || path_is_within(host_folder_locate(folder).text, limit))
+        return folder;
+    file_close(folder);
+    error_set(error, ERR_FORBIDDEN, "the shared folder %s leads out of %s", path, limit);
+    return -1;
+}
+
+static bool share_configure(struct service *service, json_t *given, struct machine_share *share,
+                            struct error *error)
+{
+    const char *volume = text_member(given, "name", NULL);
+    const char *folder = volume ?: text_member(given, "folder", "");
     const char *mount_point = text_member(given, "mount_point", "");
     if (mount_point[0] != '/' || !mount_point[strspn(mount_point, "/")])
         return error_set(error, ERR_INVALID_FIELD,
@@ -50,16 +74,29 @@ static bool share_configure(json_t *given, struct machine_share *share, struct e
     snprintf(share->mount_point, sizeof share->mount_point, "%s", mount_point);
     uint64_t hash = XXH64(folder, strlen(folder), share->read_only);
     share->id = XXH64(mount_point, strlen(mount_point), hash) >> 1 | 1; /* JSON's are signed */
-    share->folder = host_folder_open(folder, error);
+    share->folder = volume ? volume_open(service, volume, error) : share_open(given, error);
     return share->folder >= 0;
 }
 
-static bool shares_configure(json_t *shares, struct machine_backends *backends,
-                             struct host_files *files, struct error *error)
+json_t *backends_mount_at(json_t *settings, size_t index)
 {
-    for (backends->share_count = 0; backends->share_count < json_array_size(shares);) {
-        struct machine_share *share = &backends->shares[backends->share_count];
-        if (!share_configure(json_array_get(shares, backends->share_count++), share, error))
+    json_t *shares = json_object_get(settings, "shares");
+    size_t count = json_array_size(shares);
+    return index < count ? json_array_get(shares, index)
+                         : json_array_get(json_object_get(settings, "volumes"), index - count);
+}
+
+static bool shares_configure(struct service *service, json_t *settings,
+                             struct machine_backends *backends, struct host_files *files,
+                             struct error *error)
+{
+    if (backends_mount_at(settings, MACHINE_MAX_SHARES))
+        return error_set(error, ERR_INVALID_FIELD, "a VM can have %d shares and volumes in all",
+                         MACHINE_MAX_SHARES);
+    backends->share_count = 0;
+    for (json_t *given; (given = backends_mount_at(settings, backends->share_count));) {
+        struct machine_share *share = &backends->shares[backends->share_count++];
+        if (!share_configure(service, given, share, error))
             return false;
         files->files[files->count++] = share->folder;
         for (const struct machine_share *other = backends->shares; other < share; other++)
@@ -70,8 +107,9 @@ static bool shares_configure(json_t *shares, struct machine_backends *backends,
     return true;
 }
 
-bool backends_configure(json_t *settings, struct machine_backends *backends,
-                        struct host_files *files, struct error *error)
+bool backends_configure(struct service *service, json_t *settings,
+                        struct machine_backends *backends, struct host_files *files,
+                        struct error *error)
 {
     json_t *forwards = json_object_get(settings, "publish");
     json_t *host_ports = json_object_get(settings, "allow_host");
@@ -80,15 +118,14 @@ bool backends_configure(json_t *settings, struct machine_backends *backends,
     backends->host_port_count = (unsigned)json_array_size(host_ports);
     if (!backends->network && (backends->forward_count || backends->host_port_count))
         return error_set(error, ERR_INVALID_FIELD, "publish and allow_host need the network nat");
-    if (profile_of(settings) != PROFILE_LINUX &&
-        json_array_size(json_object_get(settings, "shares")))
+    if (profile_of(settings) != PROFILE_LINUX && backends_mount_at(settings, 0))
         return error_set(error, ERR_INVALID_FIELD, "shares need virtio, and so the linux profile");
     for (unsigned i = 0; i < backends->host_port_count; i++)
         backends->host_ports[i] = (unsigned)json_integer_value(json_array_get(host_ports, i));
     for (unsigned i = 0; i < backends->forward_count; i++)
         if (!forward_configure(json_array_get(forwards, i), &backends->forwards[i], error))
             return false;
-    return shares_configure(json_object_get(settings, "shares"), backends, files, error);
+    return shares_configure(service, settings, backends, files, error);
 }
 
 json_t *backends_describe_ports(json_t *settings, json_t *status)

@@ -71,6 +71,8 @@ const struct field settings_fields[] = {
      .is_privileged = true, .traits = ANY_TIME},
     {"shares", FIELD_OBJECT, .members = share_fields, .list = MACHINE_MAX_SHARES,
      .traits = ANY_TIME},
+    {"volumes", FIELD_OBJECT, .members = volume_fields, .list = MACHINE_MAX_SHARES,
+     .traits = ANY_TIME},
     {"labels", FIELD_TEXT, .max = 4096, .map = 256, .traits = ANY_TIME},
     {"autostart", FIELD_BOOLEAN, .traits = ANY_TIME},
     {"ttl", FIELD_DURATION, .min = 1, .max = TEN_YEARS, .traits = ANY_TIME},

@@ -62,28 +62,67 @@ bool checksum_find(const char *list, const char *name, struct checksum *checksum
     return false;
 }
 
-bool checksum_verify(uv_file file, const struct checksum *expected, struct error *error)
+static struct checksum checksum_from(const uint8_t *digest, unsigned size)
 {
-    bool is_short = strlen(expected->text) == SHA256_DIGITS;
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    int64_t count =
-        context && EVP_DigestInit(context, is_short ? EVP_sha256() : EVP_sha512()) ? 1 : UV_ENOMEM;
-    for (int64_t offset = 0; count > 0; offset += count) {
-        uint8_t chunk[CHUNK];
-        count = file_read(file, chunk, sizeof chunk, offset);
-        if (count > 0)
-            EVP_DigestUpdate(context, chunk, count);
-    }
+    struct checksum checksum = {0};
+    for (unsigned i = 0; i < size; i++)
+        snprintf(checksum.text + 2 * i, 3, "%02x", digest[i]);
+    return checksum;
+}
+
+struct checksum checksum_of(const void *bytes, size_t size)
+{
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    unsigned length = 0;
+    EVP_Digest(bytes, size, digest, &length, EVP_sha256(), NULL);
+    return checksum_from(digest, length);
+}
+
+struct checksum_digest checksum_digest(const struct checksum *checksum)
+{
+    struct checksum_digest digest;
+    snprintf(digest.text, sizeof digest.text, "%s:%s",
+             strlen(checksum->text) == SHA256_DIGITS ? "sha256" : "sha512", checksum->text);
+    return digest;
+}
+
+void hasher_begin(struct hasher *hasher, const struct checksum *expected)
+{
+    *hasher = (struct hasher){*expected->text ? EVP_MD_CTX_new() : NULL, *expected};
+    if (hasher->context)
+        EVP_DigestInit(hasher->context,
+                       strlen(expected->text) == SHA256_DIGITS ? EVP_sha256() : EVP_sha512());
+}
+
+void hasher_add(struct hasher *hasher, const void *bytes, size_t size)
+{
+    if (hasher->context)
+        EVP_DigestUpdate(hasher->context, bytes, size);
+}
+
+bool hasher_finish(struct hasher *hasher, struct error *error)
+{
+    if (!hasher->context)
+        return !*hasher->expected.text || error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     uint8_t digest[EVP_MAX_MD_SIZE];
     unsigned size = 0;
-    if (count == 0)
-        EVP_DigestFinal(context, digest, &size);
-    EVP_MD_CTX_free(context);
-    struct checksum actual = {0};
-    for (unsigned i = 0; i < size; i++)
-        snprintf(actual.text + 2 * i, 3, "%02x", digest[i]);
-    return file_check(count, "read", "the download", error) &&
-           (strcmp(actual.text, expected->text) == 0 ||
-            error_set(error, ERR_CHECKSUM_MISMATCH, "its checksum is %s instead of %s", actual.text,
-                      expected->text));
+    EVP_DigestFinal(hasher->context, digest, &size);
+    EVP_MD_CTX_free(hasher->context);
+    struct checksum actual = checksum_from(digest, size);
+    return strcmp(actual.text, hasher->expected.text) == 0 ||
+           error_set(error, ERR_CHECKSUM_MISMATCH, "its checksum is %s instead of %s", actual.text,
+                     hasher->expected.text);
+}
+
+bool checksum_verify(uv_file file, const struct checksum *expected, struct error *error)
+{
+    struct hasher hasher;
+    hasher_begin(&hasher, expected);
+    uint8_t chunk[CHUNK];
+    int64_t count;
+    for (int64_t offset = 0; (count = file_read(file, chunk, sizeof chunk, offset)) > 0;
+         offset += count)
+        hasher_add(&hasher, chunk, (size_t)count);
+    bool matches = hasher_finish(&hasher, error);
+    return file_check(count, "read", "the download", error) && matches;
 }

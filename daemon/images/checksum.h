@@ -17,3 +17,22 @@ bool checksum_parse(const char *text, struct checksum *checksum);
 bool checksum_find(const char *list, const char *name, struct checksum *checksum);
 
 bool checksum_verify(uv_file file, const struct checksum *expected, struct error *error);
+
+struct checksum checksum_of(const void *bytes, size_t size); /* SHA-256 */
+
+/* As registries spell it: "sha256:HEX". */
+struct checksum_digest {
+    char text[7 + sizeof(struct checksum)];
+};
+
+struct checksum_digest checksum_digest(const struct checksum *checksum);
+
+/* Verifies bytes as they pass. An empty checksum accepts any. */
+struct hasher {
+    struct evp_md_ctx_st *context;
+    struct checksum expected;
+};
+
+void hasher_begin(struct hasher *hasher, const struct checksum *expected);
+void hasher_add(struct hasher *hasher, const void *bytes, size_t size);
+bool hasher_finish(struct hasher *hasher, struct error *error); /* always needed */

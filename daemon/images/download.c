@@ -10,7 +10,6 @@
 #include "host/disk.h"
 
 enum {
-    MAX_TEXT = 1 << 20,
     MAX_VERSION = 256,
     MAX_ATTEMPTS = 20,
     TIMEOUT_S = 60,
@@ -42,11 +41,41 @@ static int on_progress(void *context, curl_off_t total, curl_off_t done, curl_of
     if (!transfer->has_begun || uv_hrtime() - transfer->reported < REPORT_INTERVAL_NS)
         return caller->is_gone(caller);
     transfer->reported = uv_hrtime();
-    json_t *report =
-        json_pack("{ss sI}", "message", "Downloading", "done", (json_int_t)transfer->start + done);
+    json_t *report = json_pack("{ss sI}", "message", transfer->options->message ?: "Downloading",
+                               "done", (json_int_t)transfer->start + done);
     if (total > 0)
         json_object_set_new(report, "total", json_integer((json_int_t)transfer->start + total));
     return !caller->progress(caller, report);
+}
+
+bool url_is_loopback(const char *url)
+{
+    CURLU *parts = curl_url();
+    char *host = NULL;
+    if (curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK)
+        curl_url_get(parts, CURLUPART_HOST, &host, 0);
+    uint8_t ipv4[4];
+    bool is_loopback = host && (!strcasecmp(host, "localhost") || !strcmp(host, "[::1]") ||
+                                (uv_inet_pton(AF_INET, host, ipv4) == 0 && ipv4[0] == 127));
+    curl_free(host);
+    curl_url_cleanup(parts);
+    return is_loopback;
+}
+
+static bool url_is_secure(const char *url)
+{
+    return strncasecmp(url, "https:", strlen("https:")) == 0;
+}
+
+bool download_check_url(const char *url, const struct download_options *options,
+                        struct error *error)
+{
+    if (!options->needs_https || url_is_secure(url) ||
+        (options->may_use_loopback && url_is_loopback(url)))
+        return true;
+    return error_set(error, ERR_DOWNLOAD_FAILED,
+                     "%.*s is not HTTPS, and plain HTTP is for a registry on the loopback only",
+                     (int)strcspn(url, "?"), url);
 }
 
 /* Runs before each request, so also after each redirect. */
@@ -56,7 +85,11 @@ static int on_request(void *context, char *remote, char *local, int remote_port,
     struct transfer *transfer = context;
     char *url = NULL;
     curl_easy_getinfo(transfer->curl, CURLINFO_EFFECTIVE_URL, &url);
-    bool is_secure = url && strncasecmp(url, "https:", strlen("https:")) == 0;
+    bool is_secure = url && url_is_secure(url);
+    if (!download_check_url(url ?: "", transfer->options, transfer->error)) {
+        transfer->has_error = true;
+        return CURL_PREREQFUNC_ABORT;
+    }
     if (transfer->was_secure && !is_secure) {
         transfer->has_error = true;
         error_set(transfer->error, ERR_DOWNLOAD_FAILED,
@@ -77,6 +110,9 @@ static long response_code(const struct transfer *transfer)
 
 static bool transfer_open(struct transfer *transfer, const char *url, curl_write_callback write)
 {
+    const struct download_options *options = transfer->options;
+    if (!download_check_url(url, options, transfer->error))
+        return false;
     CURL *curl = transfer->curl = curl_easy_init();
     if (!curl)
         return error_set(transfer->error, ERR_OUT_OF_MEMORY, "out of memory");
@@ -92,8 +128,10 @@ static bool transfer_open(struct transfer *transfer, const char *url, curl_write
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "berth/" BERTH_VERSION);
-    curl_easy_setopt(curl, CURLOPT_PROXY, transfer->options->proxy);
-    curl_easy_setopt(curl, CURLOPT_NOPROXY, transfer->options->no_proxy);
+    curl_easy_setopt(curl, CURLOPT_PROXY, options->proxy);
+    curl_easy_setopt(curl, CURLOPT_NOPROXY, options->may_use_loopback ? "*" : options->no_proxy);
+    if (options->form)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, options->form);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
@@ -107,8 +145,41 @@ static bool transfer_open(struct transfer *transfer, const char *url, curl_write
     return true;
 }
 
+/* libcurl keeps an Authorization header from any other host, port or scheme that it is led to. */
+static CURLcode transfer_perform(struct transfer *transfer, const char *condition)
+{
+    const char *lines[] = {transfer->options->authorization, transfer->options->accept, condition};
+    struct curl_slist *headers = NULL;
+    for (size_t i = 0; i < sizeof lines / sizeof *lines; i++)
+        if (lines[i])
+            headers = curl_slist_append(headers, lines[i]);
+    curl_easy_setopt(transfer->curl, CURLOPT_HTTPHEADER, headers);
+    CURLcode result = curl_easy_perform(transfer->curl);
+    curl_slist_free_all(headers);
+    return result;
+}
+
+static void reply_note(const struct transfer *transfer, CURLcode result,
+                       struct download_reply *reply)
+{
+    long redirects = 0;
+    curl_easy_getinfo(transfer->curl, CURLINFO_REDIRECT_COUNT, &redirects);
+    reply->status = response_code(transfer);
+    reply->lacks_tls = result == CURLE_SSL_CONNECT_ERROR;
+    reply->was_redirected = redirects > 0;
+    /* Of several challenges, a token is preferred. */
+    struct curl_header *header;
+    for (size_t i = 0; curl_easy_header(transfer->curl, "WWW-Authenticate", i, CURLH_HEADER, -1,
+                                        &header) == CURLHE_OK;
+         i++)
+        if (i == 0 || strncasecmp(header->value, "Bearer ", strlen("Bearer ")) == 0)
+            snprintf(reply->challenge, sizeof reply->challenge, "%s", header->value);
+}
+
 static bool transfer_close(struct transfer *transfer, CURLcode result)
 {
+    if (transfer->options->reply)
+        reply_note(transfer, result, transfer->options->reply);
     if (result != CURLE_OK && !transfer->has_error)
         error_set(transfer->error, ERR_DOWNLOAD_FAILED, "%s",
                   *transfer->reason ? transfer->reason : curl_easy_strerror(result));
@@ -116,27 +187,35 @@ static bool transfer_close(struct transfer *transfer, CURLcode result)
     return result == CURLE_OK;
 }
 
-static size_t on_text(char *data, size_t one, size_t size, void *context)
+static bool limit_check(const struct transfer *transfer, size_t more)
+{
+    uint64_t limit = transfer->options->limit;
+    return !limit || transfer->size + more <= limit ||
+           error_set(transfer->error, ERR_DOWNLOAD_FAILED, "it has over %llu bytes",
+                     (unsigned long long)limit);
+}
+
+static size_t on_bytes(char *data, size_t one, size_t size, void *context)
 {
     (void)one;
     struct transfer *transfer = context;
-    if (size > MAX_TEXT - transfer->size) {
-        transfer->has_error = !error_set(transfer->error, ERR_DOWNLOAD_FAILED, "it is over 1 MiB");
+    if ((transfer->has_error = !limit_check(transfer, size)))
         return 0;
-    }
     memcpy(transfer->text + transfer->size, data, size);
     transfer->size += size;
     return size;
 }
 
-char *download_text(const char *url, const struct download_options *options, struct error *error)
+char *download_bytes(const char *url, const struct download_options *options, size_t *size,
+                     struct error *error)
 {
     struct transfer transfer = {
-        .options = options, .error = error, .text = calloc(1, MAX_TEXT + 1)};
-    if (!transfer.text)
-        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
-    else if (transfer_open(&transfer, url, on_text) &&
-             transfer_close(&transfer, curl_easy_perform(transfer.curl)))
+        .options = options, .error = error, .text = calloc(1, options->limit + 1)};
+    bool ok = transfer.text || error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    ok = ok && transfer_open(&transfer, url, on_bytes);
+    ok = ok && transfer_close(&transfer, transfer_perform(&transfer, NULL));
+    *size = transfer.size;
+    if (ok)
         return transfer.text;
     free(transfer.text);
     return NULL;
@@ -165,7 +244,8 @@ static bool body_begin(struct transfer *transfer)
     if (!file_check(host_disk_resize(transfer->file, 0), "empty", "the earlier download",
                     transfer->error))
         return false;
-    return file_replace(transfer->version_path, version, strlen(version), transfer->error);
+    return !transfer->version_path ||
+           file_replace(transfer->version_path, version, strlen(version), transfer->error);
 }
 
 static size_t on_body(char *data, size_t one, size_t size, void *context)
@@ -173,7 +253,7 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
     (void)one;
     struct transfer *transfer = context;
     transfer->has_error =
-        (!transfer->has_begun && !body_begin(transfer)) ||
+        (!transfer->has_begun && !body_begin(transfer)) || !limit_check(transfer, size) ||
         !descriptor_write(transfer->file, data, size, transfer->size, "the file", transfer->error);
     transfer->size += size;
     return transfer->has_error ? 0 : size;
@@ -182,7 +262,7 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
 /* Returns NULL if there is none on record, and the download then starts again. */
 static char *version_load(const char *path, size_t *length)
 {
-    if (!file_exists(path))
+    if (!path || !file_exists(path))
         return NULL;
     struct error error;
     char *version = file_load(path, MAX_VERSION, length, &error);
@@ -196,18 +276,15 @@ static CURLcode attempt(struct transfer *transfer)
     char range[32], condition[MAX_VERSION + 16];
     size_t length = 0;
     char *version = version_load(transfer->version_path, &length);
-    bool resumes = transfer->size > 0 && version && length > 0;
+    bool has_version = version && length > 0;
+    bool resumes = transfer->size > 0 && (has_version || !transfer->version_path);
     snprintf(range, sizeof range, "%llu-", (unsigned long long)transfer->size);
-    snprintf(condition, sizeof condition, "If-Range: %s", resumes ? version : "");
+    snprintf(condition, sizeof condition, "If-Range: %s", has_version ? version : "");
     free(version);
-    struct curl_slist *headers = resumes ? curl_slist_append(NULL, condition) : NULL;
-    curl_easy_setopt(transfer->curl, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(transfer->curl, CURLOPT_RANGE, headers ? range : NULL);
+    curl_easy_setopt(transfer->curl, CURLOPT_RANGE, resumes ? range : NULL);
     transfer->start = transfer->size;
     transfer->has_begun = transfer->was_secure = false;
-    CURLcode result = curl_easy_perform(transfer->curl);
-    curl_slist_free_all(headers);
-    return result;
+    return transfer_perform(transfer, resumes && has_version ? condition : NULL);
 }
 
 bool download_file(const char *url, uv_file file, const char *version_path,
@@ -223,6 +300,8 @@ bool download_file(const char *url, uv_file file, const char *version_path,
     for (unsigned count = 0; count < MAX_ATTEMPTS; count++) {
         uint64_t before = transfer.size;
         result = attempt(&transfer);
+        if (options->reply && transfer.size > before)
+            options->reply->has_advanced = true;
         if (response_code(&transfer) == HTTP_BAD_RANGE && before > 0)
             transfer.size = 0;
         else if (result == CURLE_OK || result == CURLE_ABORTED_BY_CALLBACK || transfer.has_error ||

@@ -1,19 +1,28 @@
 /* Making an image: a source fills a scratch folder, which then goes into the store in one step. */
 #include "common/text.h"
-#include "daemon/images/image.h"
+#include "daemon/images/container/container.h"
 #include "daemon/service/json_file.h"
 #include "daemon/store/chain.h"
 #include "daemon/store/folders.h"
 
+static const struct field credential_fields[] = {
+    {"username", FIELD_TEXT, .max = 1024},
+    {"password", FIELD_TEXT, .max = 32768},
+    {"identity_token", FIELD_TEXT, .max = 32768},
+    {0},
+};
+
 const struct field image_request_fields[] = {
-    {"name", FIELD_NAME, .required = true},
+    {"name", FIELD_NAME, .traits = 0},
+    {"reference", FIELD_TEXT, .min = 1, .max = REFERENCE_LIMIT},
+    {"credentials", FIELD_OBJECT, .members = credential_fields},
     {"recipe", FIELD_NAME, .traits = 0},
     {"vm", FIELD_NAME, .traits = 0},
     {"file", FIELD_PATH, .traits = 0},
     {"url", FIELD_TEXT, .min = 1, .max = 8192, .is_privileged = true},
     {"checksum", FIELD_TEXT, .min = 1, .max = 8192},
-    {"proxy", FIELD_TEXT, .max = 1024},
-    {"no_proxy", FIELD_TEXT, .max = 8192},
+    {"proxy", FIELD_TEXT, .max = 1024, .is_privileged = true},
+    {"no_proxy", FIELD_TEXT, .max = 8192, .is_privileged = true},
     {"format", FIELD_CHOICE, .choices = FORMAT_CHOICES},
     {"allow_backing", FIELD_PATH, .traits = 0},
     {0},
@@ -63,6 +72,8 @@ static bool draft_complete(struct image_draft *draft, const char *name, image_fi
         return false;
     if (!fill(draft, error))
         return false;
+    if (draft->is_current)
+        return true;
     if (!draft_describe(draft, error))
         return false;
     json_object_set_new(draft->record, "checksums", json_object());
@@ -82,17 +93,36 @@ static json_t *image_make(struct service *service, json_t *request, struct sourc
         json_pack("{s{sO}}", "source", source.field, json_object_get(request, source.field));
     bool ok = draft_complete(&draft, name, source.fill, error);
     json_decref(draft.record);
-    if (ok)
-        return image_describe(service, name, error);
-    store_discard_scratch(draft.folder.text);
-    return NULL;
+    if (!ok || draft.is_current)
+        store_discard_scratch(draft.folder.text);
+    return ok ? image_describe(service, name, error) : NULL;
+}
+
+static json_t *image_make_from_registry(struct service *service, json_t *request,
+                                        struct source source, struct caller *caller,
+                                        struct error *error)
+{
+    struct reference reference;
+    if (!reference_parse(text_member(request, "reference", ""), &reference, error))
+        return NULL;
+    json_object_set_new(request, "reference", json_string(reference.text));
+    json_object_update_missing_new(request, json_pack("{ss}", "name", reference.image_name));
+    const char *name = text_member(request, "name", "");
+    if (!image_claim_name(service, name, caller, error))
+        return NULL;
+    json_t *image = image_make(service, request, source, caller, error);
+    image_release_name(service, name);
+    return image;
 }
 
 static bool source_choose(json_t *request, image_filler *from_vm, struct source *chosen,
                           struct error *error)
 {
-    const struct source sources[] = {
-        {"recipe", image_build}, {"file", image_import}, {"url", image_pull}, {"vm", from_vm}};
+    const struct source sources[] = {{"recipe", image_build},
+                                     {"file", image_import},
+                                     {"url", image_pull},
+                                     {"reference", container_pull},
+                                     {"vm", from_vm}};
     unsigned count = 0;
     for (size_t i = 0; i < sizeof sources / sizeof *sources; i++) {
         if (json_object_get(request, sources[i].field)) {
@@ -102,7 +132,9 @@ static bool source_choose(json_t *request, image_filler *from_vm, struct source 
     }
     if (count != 1)
         return error_set(error, ERR_INVALID_FIELD,
-                         "an image needs exactly one of url, recipe, file and vm");
+                         "an image needs exactly one of url, reference, recipe, file and vm");
+    if (!json_object_get(request, "name") && !json_object_get(request, "reference"))
+        return error_set(error, ERR_MISSING_FIELD, "name is required");
     if (json_object_get(request, "checksum") && !json_object_get(request, "url"))
         return error_set(error, ERR_INVALID_FIELD, "checksum is for a download, so it needs url");
     return true;
@@ -114,7 +146,8 @@ json_t *image_create(struct service *service, json_t *given, image_filler *from_
     json_t *request = fields_apply(image_request_fields, NULL, given, error), *image = NULL;
     struct source source = {0};
     if (request && source_choose(request, from_vm, &source, error))
-        image = image_make(service, request, source, caller, error);
+        image = (source.fill == container_pull ? image_make_from_registry : image_make)(
+            service, request, source, caller, error);
     json_decref(request);
     return image;
 }

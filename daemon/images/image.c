@@ -14,6 +14,8 @@
  * until its successor is in place, and goes back if that never happens. */
 #define REPLACED_FOLDER "replaced-images"
 
+enum { CLAIM_POLL_MS = 50 };
+
 static struct path image_folder(struct service *service, const char *name)
 {
     return path_join(path_join(service->folder.text, "images").text, name);
@@ -81,6 +83,7 @@ static json_t *description_read(struct service *service, const char *name, struc
     json_object_update_new(description, image);
     json_object_del(description, "version");
     json_object_del(description, "checksums");
+    json_object_del(description, "kit");
     json_object_set_new(description, "created", time_text(json_object_get(description, "created")));
     return description;
 }
@@ -146,18 +149,35 @@ static bool files_link(const char *from, const char *to, struct error *error)
     return true;
 }
 
+json_t *image_link_files(struct service *service, const char *name, const char *folder,
+                         struct error *error)
+{
+    images_lock(service);
+    json_t *image = image_read(service, name, error);
+    bool ok = image && files_link(image_folder(service, name).text, folder, error);
+    images_unlock(service);
+    if (!ok)
+        json_decref(image);
+    return ok ? image : NULL;
+}
+
 json_t *image_link(struct service *service, const char *name, const char *folder,
                    struct error *error)
 {
-    images_lock(service);
-    json_t *image = image_read(service, name, error), *base = NULL;
-    struct path from = image_folder(service, name);
-    if (image && files_link(from.text, folder, error))
-        base = base_of_image(folder, text_member(image, "format", ""),
-                             json_object_get(image, "append"), json_object_get(image, "checksums"));
-    images_unlock(service);
+    json_t *image = image_link_files(service, name, folder, error);
+    if (!image)
+        return NULL;
+    json_t *base =
+        base_of_image(folder, text_member(image, "format", ""), json_object_get(image, "append"),
+                      json_object_get(image, "checksums"));
     json_decref(image);
     return base;
+}
+
+bool image_source_repeats(json_t *source)
+{
+    return json_object_get(source, "recipe") || json_object_get(source, "url") ||
+           json_object_get(source, "reference");
 }
 
 /* Building or pulling again brings an image up to date. Anything else would lose it. */
@@ -170,8 +190,8 @@ static bool may_install(struct service *service, const char *name, json_t *recor
     if (!present)
         error_log(error, "cannot tell where the image %s came from", name);
     json_t *source = json_object_get(record, "source");
-    bool is_update = (json_object_get(source, "recipe") || json_object_get(source, "url")) &&
-                     json_equal(json_object_get(present, "source"), source);
+    bool is_update =
+        image_source_repeats(source) && json_equal(json_object_get(present, "source"), source);
     json_decref(present);
     return is_update || error_set(error, ERR_IMAGE_EXISTS,
                                   "an image named %s exists; choose another name, or remove it "
@@ -186,6 +206,49 @@ bool image_check_name(struct service *service, const char *name, json_t *record,
     bool ok = may_install(service, name, record, error);
     images_unlock(service);
     return ok;
+}
+
+bool image_is_current(const struct image_draft *draft)
+{
+    struct error absent; /* it is then made */
+    images_lock(draft->service);
+    json_t *present = image_read(draft->service, text_member(draft->request, "name", ""), &absent);
+    images_unlock(draft->service);
+    bool is_current =
+        json_equal(json_object_get(present, "digest"), json_object_get(draft->record, "digest")) &&
+        json_equal(json_object_get(present, "kit"), json_object_get(draft->record, "kit"));
+    json_decref(present);
+    return is_current;
+}
+
+bool image_try_claim_name(struct service *service, const char *name)
+{
+    service_lock(service);
+    bool is_free = !json_object_get(service->claimed_images, name);
+    json_object_set_new(service->claimed_images, name, json_true());
+    service_unlock(service);
+    return is_free;
+}
+
+bool image_claim_name(struct service *service, const char *name, struct caller *caller,
+                      struct error *error)
+{
+    for (bool has_waited = false; !caller->is_gone(caller); has_waited = true) {
+        if (image_try_claim_name(service, name))
+            return true;
+        uv_sleep(CLAIM_POLL_MS);
+        if (!has_waited)
+            caller->progress(caller,
+                             json_pack("{ss}", "message", "Waiting for another pull of it"));
+    }
+    return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+}
+
+void image_release_name(struct service *service, const char *name)
+{
+    service_lock(service);
+    json_object_del(service->claimed_images, name);
+    service_unlock(service);
 }
 
 static bool image_set_aside(struct service *service, const char *name, struct error *error)

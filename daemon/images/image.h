@@ -15,6 +15,7 @@ struct image_draft {
     struct caller *caller;
     json_t *request, *record;
     struct path folder;
+    bool is_current; /* the source has found that the stored image is what it would make */
 };
 
 typedef bool image_filler(struct image_draft *draft, struct error *error);
@@ -37,17 +38,45 @@ bool image_remove(struct service *service, const char *name, struct error *error
 json_t *image_link(struct service *service, const char *name, const char *folder,
                    struct error *error);
 
+/* The same, but it returns the image's record. */
+json_t *image_link_files(struct service *service, const char *name, const char *folder,
+                         struct error *error);
+
+/* Writes an "archive" of the image to the caller, or its disk as "raw" or "qcow2". */
+bool image_export(struct service *service, const char *name, const char *format,
+                  struct caller *caller, struct error *error);
+
+/* Whether building or pulling from that source again would give the image back. */
+bool image_source_repeats(json_t *source);
+
 /* The rest is for drafts and their sources. */
 
 /* Fails if the name belongs to an image that the one with this record may not replace. */
 bool image_check_name(struct service *service, const char *name, json_t *record,
                       struct error *error);
 
+/* Whether the stored image has the "digest" and the "kit" of the draft's record. */
+bool image_is_current(const struct image_draft *draft);
+
+/* Waits until no other call has the name, so that jobs which need one image pull it once. */
+bool image_claim_name(struct service *service, const char *name, struct caller *caller,
+                      struct error *error);
+bool image_try_claim_name(struct service *service, const char *name);
+void image_release_name(struct service *service, const char *name);
+
 /* Moves a scratch folder into the store. After a crash, the name has the old image or the new. */
 bool image_install(struct service *service, const char *name, const char *folder, json_t *record,
                    struct error *error);
 
 image_filler image_build, image_import, image_receive, image_pull;
+
+/* For a file that image_export() wrote as an archive. */
+bool image_is_export(const char *path);
+bool image_take_export(struct image_draft *draft, const char *path, struct error *error);
+
+/* What fills a draft from that file, if it is an archive of an image and not a disk; or NULL. */
+typedef bool image_unpacker(struct image_draft *draft, const char *path, struct error *error);
+image_unpacker *image_choose_unpacker(const struct image_draft *draft, const char *path);
 
 /* Makes the draft's disk from what a guest would see through the chain. */
 struct chain;

@@ -12,6 +12,8 @@
 #include "daemon/store/chain.h"
 #include "host/lock.h"
 
+enum { CHECKSUM_LIST_LIMIT = 1 << 20 };
+
 struct pull {
     struct image_draft *draft;
     const char *url;
@@ -48,7 +50,8 @@ static json_t *catalogue_find(struct service *service, const char *name, struct 
     }
     json_decref(catalogue);
     if (!found)
-        error_set(error, ERR_UNKNOWN_IMAGE, "give an http or https URL, or one of %s", names);
+        error_set(error, ERR_UNKNOWN_IMAGE,
+                  "give an http or https URL, a container image with its tag, or one of %s", names);
     return found;
 }
 
@@ -58,7 +61,10 @@ static bool checksum_get(struct pull *pull, const char *given, struct error *err
         return checksum_parse(given, &pull->checksum) ||
                error_set(error, ERR_INVALID_FIELD,
                          "checksum must be sha256:HEX, sha512:HEX or the URL of a list of them");
-    char *list = download_text(given, &pull->options, error);
+    struct download_options options = pull->options;
+    options.limit = CHECKSUM_LIST_LIMIT;
+    size_t size;
+    char *list = download_bytes(given, &options, &size, error);
     if (!list)
         return error_prefix(error, "the list of checksums");
     const char *end = pull->url + strcspn(pull->url, "?#"), *leaf = end;
@@ -95,7 +101,7 @@ static void part_remove(const char *path)
 /* A download that broke off stays in the state folder, for the next pull of that URL. */
 static bool part_fetch(struct pull *pull, struct error *error)
 {
-    struct path folder = path_join(pull->draft->service->folder.text, "downloads");
+    struct path folder = path_join(pull->draft->service->folder.text, DOWNLOADS_FOLDER);
     char name[32];
     unsigned long long hash = XXH3_64bits(pull->url, strlen(pull->url));
     snprintf(name, sizeof name, "%016llx.part", hash);
@@ -131,7 +137,8 @@ bool image_pull(struct image_draft *draft, struct error *error)
     struct pull pull = {.draft = draft,
                         .url = text_member(entry, "url", reference),
                         .options = {text_member(request, "proxy", NULL),
-                                    text_member(request, "no_proxy", NULL), draft->caller}};
+                                    text_member(request, "no_proxy", NULL),
+                                    .caller = draft->caller}};
     const char *checksum = text_member(request, "checksum", text_member(entry, "checksum", NULL));
     bool ok = is_url(pull.url);
     if (ok && checksum)

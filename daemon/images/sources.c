@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "daemon/images/image.h"
+#include "daemon/images/container/container.h"
 #include "daemon/service/process.h"
 #include "daemon/store/chain.h"
 #include "host/state_folder.h"
@@ -56,10 +56,11 @@ static bool recipe_run(struct image_draft *draft, const char *recipe, struct err
                          recipe, names);
     }
     if (file_exists(path_join(draft->service->folder.text, BERTH_MANAGED_NAME).text))
-        return error_set(error, ERR_RECIPE_UNAVAILABLE,
-                         "the packaged service may not build images; pull one, or run "
-                         "`%s/debian-grub FOLDER` yourself and import FOLDER/disk",
-                         recipes.text);
+        return error_set(
+            error, ERR_RECIPE_UNAVAILABLE,
+            "the packaged service may not build images; pull one, such as debian:13, or run "
+            "`%s/debian-grub FOLDER` yourself and import FOLDER/disk",
+            recipes.text);
     const char *arguments[] = {script.text, draft->folder.text, NULL};
     uv_file output;
     struct process *process = process_start(draft->service, arguments, &output, error);
@@ -111,12 +112,24 @@ bool image_error_rename(struct error *error, const char *path, const char *name)
     return false;
 }
 
+image_unpacker *image_choose_unpacker(const struct image_draft *draft, const char *path)
+{
+    if (json_object_get(draft->request, "format"))
+        return NULL;
+    if (image_is_export(path))
+        return image_take_export;
+    return container_is_archive(path) ? container_import : NULL;
+}
+
 bool image_import(struct image_draft *draft, struct error *error)
 {
     struct chain_source source = {.path = text_member(draft->request, "file", ""),
                                   .format = text_member(draft->request, "format", NULL),
                                   .allow_backing =
                                       text_member(draft->request, "allow_backing", NULL)};
+    image_unpacker *unpack = image_choose_unpacker(draft, source.path);
+    if (unpack)
+        return unpack(draft, source.path, error) || error_prefix(error, "%s", source.path);
     struct chain chain = {0};
     bool ok = chain_open(&chain, &source, error) && chain_lock(&chain, false, error);
     if (ok && !image_flatten(draft, &chain, error))

@@ -40,6 +40,10 @@ static bool upload_store(struct image_draft *draft, uv_file file, struct error *
 static bool upload_use(struct image_draft *draft, const char *path, struct error *error)
 {
     struct chain_source source = {path, .format = text_member(draft->request, "format", NULL)};
+    image_unpacker *unpack = image_choose_unpacker(draft, path);
+    if (unpack)
+        return unpack(draft, path, error) ? file_remove(path, error)
+                                          : error_prefix(error, "%s", what);
     struct chain chain = {0};
     bool ok = chain_open(&chain, &source, error);
     bool is_raw = ok && chain.layers[0].format == BLOCK_RAW;

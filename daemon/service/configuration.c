@@ -19,6 +19,8 @@ static const struct field fields[] = {
      .fallback = "1099511627776"},
     {"memory_limit", FIELD_SIZE, .min = 1 << 20, .max = INT64_C(1) << 50},
     {"warm_limit", FIELD_SIZE, .max = INT64_C(1) << 50, .fallback = "4294967296"},
+    {"registry_mirrors", FIELD_TEXT, .max = 4096},
+    {"operator_registries", FIELD_TEXT, .max = 4096, .fallback = "\"docker.io\""},
     {"log_size", FIELD_SIZE, .min = 4 << 10, .max = 1 << 30, .fallback = "8388608"},
     {"relax_confinement", FIELD_CHOICE, .choices = "none, desktop, token, both",
      .fallback = "\"none\""},

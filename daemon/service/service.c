@@ -259,12 +259,15 @@ static bool folder_prepare(struct service *service, struct error *error)
 bool service_open(struct service *service, const char *folder, json_t *configuration,
                   struct error *error)
 {
-    *service = (struct service){
-        .folder = path_of(folder), .configuration = configuration, .events = events_create()};
+    *service = (struct service){.folder = path_of(folder),
+                                .configuration = configuration,
+                                .events = events_create(),
+                                .claimed_images = json_object()};
     if (!service->events)
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     uv_mutex_init(&service->lock);
     uv_mutex_init(&service->images_lock);
+    uv_mutex_init(&service->trash_lock);
     uv_mutex_init(&service->crashes_lock);
     uv_cond_init(&service->changed);
     size_t size = sizeof service->program.text;

@@ -44,6 +44,7 @@ struct service {
     json_t *verdict;         /* see daemon/trial/verdict.h; NULL until one is needed */
     uint64_t verdict_expiry; /* by uv_hrtime(), or 0 */
     bool is_trying_engine;
+    json_t *claimed_images; /* its keys are the names of those that are being pulled */
 
     struct {
         uint64_t deadline;       /* VMs stay paused until then; 0 once the host is awake */
@@ -51,7 +52,8 @@ struct service {
         int64_t clock_offset_ms; /* the loop's */
     } sleep;
 
-    uv_mutex_t images_lock; /* held while an image is read, replaced or removed */
+    uv_mutex_t images_lock; /* held while an image or volume is opened, replaced or removed */
+    uv_mutex_t trash_lock;  /* held while volumes are deleted; taken before the images' */
     uv_mutex_t crashes_lock;
 
     uv_loop_t loop;

@@ -22,9 +22,10 @@ static json_t *settings_derive(struct vm *parent, json_t *source, json_t *reques
         json_object_set_new(json_array_get(ports, i), "host_port", json_integer(0));
     json_t *settings = NULL;
     if (settings_need_stopped(changes))
-        error_set(error, ERR_INVALID_FIELD,
-                  "a fork keeps the machine that it comes from; only ports, shares, labels, "
-                  "autostart and the time to live can differ");
+        error_set(
+            error, ERR_INVALID_FIELD,
+            "a fork keeps the machine that it comes from; only ports, shares, volumes, labels, "
+            "autostart and the time to live can differ");
     else
         settings = settings_change(inherited, changes, error);
     json_decref(inherited);
@@ -119,12 +120,38 @@ static bool child_await_identity(struct vm *child, struct caller *caller, struct
     return false;
 }
 
-struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct error *error)
+static struct vm *child_make(struct vm *vm, json_t *request, struct error *error)
 {
     if (!request_check(vm->service, request, error) || !vm_lock(vm, VM_USABLE, "fork", error))
         return NULL;
     struct vm *child = child_derive(vm, request, error);
     vm_unlock(vm);
+    return child;
+}
+
+struct vm *vm_clone(struct vm *vm, json_t *request, struct error *error)
+{
+    if (json_object_get(request, "share_gpu_memory")) {
+        error_set(error, ERR_UNKNOWN_FIELD, "share_gpu_memory is for a fork, which starts at once");
+        return NULL;
+    }
+    struct vm *child = child_make(vm, request, error);
+    if (!child)
+        return NULL;
+    json_t *draft = vm_draft(child);
+    record_set_flag(draft, RECORD_INCOMPLETE, false);
+    bool ok = vm_commit(child, draft, error);
+    if (!ok)
+        child_remove(child);
+    vm_unlock(child);
+    if (!ok)
+        vm_release(child);
+    return ok ? child : NULL;
+}
+
+struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct error *error)
+{
+    struct vm *child = child_make(vm, request, error);
     if (!child)
         return NULL;
     child->shares_gpu_memory = member_is_on(request, "share_gpu_memory");

@@ -29,7 +29,8 @@ static bool field_is_imported(const struct field *field, bool is_privileged)
     if (!strcmp(name, "kernel") || !strcmp(name, "initrd") || !strcmp(name, "disks") ||
         !strcmp(name, "image"))
         return true; /* their files have come along */
-    if (!strcmp(name, "allow_host") || !strcmp(name, "ttl") || !strcmp(name, "autostart"))
+    if (!strcmp(name, "allow_host") || !strcmp(name, "volumes") || !strcmp(name, "ttl") ||
+        !strcmp(name, "autostart"))
         return false;
     return !field_names_paths(field) && (is_privileged || !field->is_privileged);
 }
@@ -92,6 +93,11 @@ static struct vm *vm_unpack(struct service *service, const struct import_request
                             struct archive_reader *reader, json_t *manifest, struct error *error)
 {
     const char *name = request->name ? request->name : manifest_name(manifest);
+    if (json_object_get(manifest, "image")) {
+        error_set(error, ERR_DAMAGED_ARCHIVE,
+                  "it holds an image, which `berth image import` takes");
+        return NULL;
+    }
     if (!vm_name_is_free(service, name, error))
         return NULL;
     struct path home = vm_folder_of(service, name), folder;

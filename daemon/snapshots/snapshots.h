@@ -18,6 +18,9 @@ bool vm_snapshot_remove(struct vm *vm, const char *name, struct error *error);
  * the running fork, to release, or NULL. */
 struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct error *error);
 
+/* The same, but the copy is left stopped, or saved if it has memory. */
+struct vm *vm_clone(struct vm *vm, json_t *request, struct error *error);
+
 /* As vm_start(), but a VM that has never run continues from a cached snapshot of its image and
  * shape. If there is none, it boots, and leaves one there once its agent answers. */
 bool vm_start_warm(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error);

@@ -241,6 +241,20 @@ void warm_cache_drop(struct service *service, const char *key)
     uv_mutex_unlock(&service->images_lock);
 }
 
+static bool entry_clear(void *service, const char *folder, const char *key, struct error *error)
+{
+    (void)folder, (void)error;
+    entry_discard(service, key);
+    return true;
+}
+
+void warm_cache_clear(struct service *service)
+{
+    uv_mutex_lock(&service->images_lock);
+    entries_visit(service, entry_clear, service);
+    uv_mutex_unlock(&service->images_lock);
+}
+
 void warm_cache_forget_image(struct service *service, const char *image)
 {
     cache_prune(service, image);

@@ -14,6 +14,7 @@ bool warm_cache_adopt(struct service *service, const char *key, json_t *draft, c
  * that key, and drops those that were used longest ago if the cache is then too large. */
 bool warm_cache_store(struct service *service, const char *key, json_t *record, json_t *checkpoint,
                       const char *folder, struct error *error);
+void warm_cache_clear(struct service *service);
 void warm_cache_drop(struct service *service, const char *key);
 
 /* With the images' lock held. */

@@ -63,8 +63,8 @@ static bool share_add(struct test_worker *worker, struct machine_config *config,
     struct machine_share *share = &config->backends.shares[0];
     *share = (struct machine_share){1, host_folder_open(made.text, error), false, "/test"};
     config->backends.share_count = share->folder >= 0;
-    return share->folder >= 0 &&
-           host_folder_proxy(share->folder, false, host_worker_pid(worker->process.handle), error);
+    return share->folder >= 0 && host_folder_proxy(share->folder, false, false,
+                                                   host_worker_pid(worker->process.handle), error);
 }
 
 /* A line such as "exit_ns 900". */

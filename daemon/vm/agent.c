@@ -8,7 +8,7 @@
 
 enum {
     /* A guest that runs needs a moment to kill a command at its timeout, and to say so. */
-    TIMEOUT_GRACE_MS = 5000,
+    TIMEOUT_GRACE_MS = AGENT_KILL_DELAY_MS + 2000,
     /* A guest that shuts down ends its commands well before it powers off. */
     SHUTDOWN_TIMEOUT_S = 20,
     TRANSITION_TIMEOUT_S = 2,
@@ -49,8 +49,10 @@ static uv_file agent_connect(struct agent_session *session, struct error *error)
     bool ok = agent_step(client, error);
     if (ok && (client->type != AGENT_READY || client->size < 4))
         ok = error_set(error, ERR_AGENT_LOST, "something other than Berth's agent answered");
-    if (ok)
+    if (ok) {
+        vm->agent_version = agent_number_load(client->payload);
         return client->stream;
+    }
     file_close(client->stream);
     return -1;
 }
@@ -192,7 +194,9 @@ int vm_run_command(struct vm *vm, uv_file stream, const struct agent_request *re
         .client = {.output = agent_keep_complaint, .context = &complaint}};
     const struct agent_client *client = &session.client;
     agent_session_init(&session, vm, stream, caller);
-    bool ok = agent_session_start(&session, request, error);
+    struct agent_request own = *request;
+    own.program = AGENT_PROGRAM_SYSTEM;
+    bool ok = agent_session_start(&session, &own, error);
     ok = ok && agent_finish(&session.client, error);
     file_close(stream);
     if (!ok && error->code == ERR_EXEC_FAILED)

@@ -19,12 +19,13 @@ bool shares_proxy(struct vm *vm, json_t *settings, const struct machine_backends
         return error_set(error, ERR_WORKER_TOO_OLD,
                          "the VM has shares and runs on an older Berth, so save and restore it "
                          "first");
-    json_t *given = json_object_get(settings, "shares");
     for (unsigned i = 0; i < backends->share_count; i++) {
         const struct machine_share *share = &backends->shares[i];
-        if (!host_folder_proxy(share->folder, share->read_only, worker, error))
+        json_t *given = backends_mount_at(settings, i);
+        const char *volume = text_member(given, "name", NULL);
+        if (!host_folder_proxy(share->folder, share->read_only, volume != NULL, worker, error))
             return error_prefix(error, "cannot share %s",
-                                text_member(json_array_get(given, i), "folder", ""));
+                                volume ?: text_member(given, "folder", ""));
     }
     return true;
 }
@@ -53,7 +54,7 @@ bool vm_set_backends(struct vm *vm, json_t *settings, struct error *error)
     vm->is_touched = true;
     struct machine_backends backends = {0};
     struct host_files opened = {0};
-    bool ok = backends_configure(settings, &backends, &opened, error);
+    bool ok = backends_configure(vm->service, settings, &backends, &opened, error);
     if (ok && vm_current_state(vm) & VM_LIVE)
         ok = shares_proxy(vm, settings, &backends, error) && vm_send_backends(vm, &backends, error);
     host_files_close(&opened);

@@ -3,12 +3,6 @@
 
 #include "daemon/vm/vm.h"
 
-/* One run of a guest's kernel. A reboot, or any new worker, begins another. */
-struct vm_boot {
-    int pid;
-    int64_t reboots;
-};
-
 struct vm_boot vm_current_boot(struct vm *vm);
 bool vm_boot_is_current(struct vm *vm, struct vm_boot boot);
 

@@ -82,12 +82,13 @@ static bool disks_inspect(json_t *settings, json_t *record, struct error *error)
 }
 
 /* Checks the settings against the host and its files, and records each disk's format in them. */
-static bool settings_inspect(json_t *settings, json_t *record, struct error *error)
+static bool settings_inspect(struct service *service, json_t *settings, json_t *record,
+                             struct error *error)
 {
     struct machine_config config;
     struct host_files folders = {0};
     machine_config_init(&config);
-    bool has_backends = backends_configure(settings, &config.backends, &folders, error);
+    bool has_backends = backends_configure(service, settings, &config.backends, &folders, error);
     host_files_close(&folders);
     if (!has_backends || !settings_configure(settings, &config, error) ||
         !seed_check(settings, error))
@@ -162,7 +163,8 @@ static struct vm *vm_create_with(struct service *service, const char *name, json
                                  struct error *error)
 {
     struct path folder;
-    if (!settings_inspect(settings, NULL, error) || !service_scratch(service, &folder, error))
+    if (!settings_inspect(service, settings, NULL, error) ||
+        !service_scratch(service, &folder, error))
         return NULL;
     json_t *record = record_create(settings, service->boot_id);
     struct vm *vm = NULL;
@@ -239,8 +241,9 @@ static bool settings_commit(struct vm *vm, json_t *settings, json_t *changes, st
 
 static bool settings_apply(struct vm *vm, json_t *settings, json_t *changes, struct error *error)
 {
-    if (settings_need_stopped(changes) && !(settings_inspect(settings, vm->record, error) &&
-                                            boot_source_check(settings, vm->record, error)))
+    if (settings_need_stopped(changes) &&
+        !(settings_inspect(vm->service, settings, vm->record, error) &&
+          boot_source_check(settings, vm->record, error)))
         return false;
     /* A full disk must not end a VM whose owner keeps renewing its time to live. */
     if (json_equal(settings, record_settings(vm->record)) && json_object_size(changes) == 1 &&
@@ -250,7 +253,7 @@ static bool settings_apply(struct vm *vm, json_t *settings, json_t *changes, str
     }
     bool has_backends = json_object_get(changes, "publish") ||
                         json_object_get(changes, "allow_host") ||
-                        json_object_get(changes, "shares");
+                        json_object_get(changes, "shares") || json_object_get(changes, "volumes");
     if (has_backends && !vm_set_backends(vm, settings, error))
         return false;
     if (settings_commit(vm, settings, changes, error))
@@ -259,6 +262,13 @@ static bool settings_apply(struct vm *vm, json_t *settings, json_t *changes, str
     if (has_backends && !vm_set_backends(vm, record_settings(vm->record), &again))
         error_log(&again, "cannot give VM %s its earlier ports and shares", vm->name);
     return false;
+}
+
+static void settings_announce(struct vm *vm, json_t *settings)
+{
+    service_lock(vm->service);
+    vm->coming_settings = settings;
+    service_unlock(vm->service);
 }
 
 static void renewals_add(struct vm *vm, int count)
@@ -279,7 +289,9 @@ bool vm_change(struct vm *vm, json_t *changes, struct error *error)
     bool ok = vm_lock(vm, allowed, "change", error);
     if (ok) {
         json_t *settings = settings_change(record_settings(vm->record), changes, error);
+        settings_announce(vm, settings);
         ok = settings && settings_apply(vm, settings, changes, error);
+        settings_announce(vm, NULL);
         json_decref(settings);
         vm_unlock(vm);
     }

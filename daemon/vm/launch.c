@@ -157,7 +157,7 @@ static bool log_rotate(struct vm *vm, struct error *error)
 static bool backends_add(struct launch *launch, struct error *error)
 {
     struct machine_backends *backends = &launch->config.backends;
-    if (!backends_configure(launch->settings, backends, &launch->files, error))
+    if (!backends_configure(launch->vm->service, launch->settings, backends, &launch->files, error))
         return false;
     if (record_has_flag(launch->vm->record, RECORD_WARMING))
         backends->share_count = backends->forward_count = backends->host_port_count = 0;

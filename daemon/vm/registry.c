@@ -113,6 +113,25 @@ struct vm *vm_install(struct service *service, const char *name, const char *fol
     return NULL;
 }
 
+/* Others read a VM's name and paths without a lock, so a new VM takes the folder over. */
+struct vm *vm_rename(struct vm *vm, const char *name, struct error *error)
+{
+    if (!vm_lock(vm, VM_STOPPED | VM_SAVED, "rename", error))
+        return NULL;
+    struct vm *renamed = vm_register(vm->service, name, vm->record, error);
+    bool ok = renamed && file_rename(vm->folder.text, renamed->folder.text, error);
+    if (ok)
+        renamed->has_identity = vm->has_identity;
+    if (renamed) {
+        vm_unregister(ok ? vm : renamed);
+        vm_unlock(renamed);
+    }
+    vm_unlock(vm);
+    if (renamed && !ok)
+        vm_release(renamed);
+    return ok ? renamed : NULL;
+}
+
 struct vm *vm_find(struct service *service, const char *name, struct error *error)
 {
     if (!name_check("VM name", name, error))

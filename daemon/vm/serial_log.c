@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "daemon/vm/poll.h"
+#include "host/descriptor.h"
 
 enum { CHUNK_SIZE = 65536, TAIL_BYTES = 4096, TAIL_LINES = 10, TAIL_IN_ERROR = 600 };
 
@@ -57,7 +58,24 @@ json_t *vm_log_tail(const struct vm *vm)
     return lines;
 }
 
-bool vm_send_log(struct vm *vm, bool previous, bool follow, struct caller *caller,
+static int64_t tail_find(uv_file file, int64_t lines)
+{
+    char chunk[CHUNK_SIZE];
+    uint64_t size;
+    struct error unreadable; /* reading it then says why */
+    if (!descriptor_size(file, &size, "the log", &unreadable))
+        return 0;
+    /* A newline at the very end starts no line. */
+    for (int64_t end = (int64_t)size - 1; lines && end > 0; end -= CHUNK_SIZE) {
+        int64_t start = end > CHUNK_SIZE ? end - CHUNK_SIZE : 0;
+        for (int64_t at = file_read(file, chunk, (size_t)(end - start), start); at > 0; at--)
+            if (chunk[at - 1] == '\n' && --lines == 0)
+                return start + at;
+    }
+    return lines ? 0 : (int64_t)size;
+}
+
+bool vm_send_log(struct vm *vm, bool previous, bool follow, int64_t tail, struct caller *caller,
                  struct error *error)
 {
     /* A start begins a new log, so it has to finish first. */
@@ -65,13 +83,13 @@ bool vm_send_log(struct vm *vm, bool previous, bool follow, struct caller *calle
         vm_poll_delay(vm);
     uv_file file = log_open(vm, previous ? VM_PREVIOUS_LOG : VM_LOG);
     char chunk[CHUNK_SIZE];
-    int64_t count = 0;
+    int64_t count = 0, offset = file >= 0 && tail >= 0 ? tail_find(file, tail) : 0;
     for (bool goes_on = caller->write(caller, "", 0) && file >= 0; goes_on;) {
         /* Asked before reading, so that a guest's last words are not missed. */
         goes_on = follow && !previous && (vm_current_state(vm) & VM_LIVE);
-        do
-            count = file_read(file, chunk, sizeof chunk, -1);
-        while (count > 0 && caller->write(caller, chunk, (size_t)count));
+        while ((count = file_read(file, chunk, sizeof chunk, offset)) > 0 &&
+               caller->write(caller, chunk, (size_t)count))
+            offset += count;
         goes_on = goes_on && count == 0 && !caller->is_gone(caller);
         if (goes_on)
             vm_poll_delay(vm);

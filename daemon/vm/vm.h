@@ -9,6 +9,12 @@
 
 struct watch;
 
+/* One run of a guest's kernel. A reboot, or any new worker, begins another. */
+struct vm_boot {
+    int pid;
+    int64_t reboots;
+};
+
 /* All that a description depends on. */
 struct vm_facts {
     json_t *record, *status;
@@ -23,12 +29,14 @@ struct vm {
     /* Under the service's lock. The JSON values are replaced, never changed. */
     struct vm *next;
     unsigned references;
-    json_t *record;      /* as on disk; replaced only by the holder of the VM's lock */
-    json_t *status;      /* the worker's latest, or NULL if there is none */
-    struct watch *watch; /* NULL once the worker has gone */
-    int pid;             /* the worker's, or 0 */
+    json_t *record;          /* as on disk; replaced only by the holder of the VM's lock */
+    json_t *status;          /* the worker's latest, or NULL if there is none */
+    json_t *coming_settings; /* while the worker may have them and the record does not */
+    struct watch *watch;     /* NULL once the worker has gone */
+    int pid;                 /* the worker's, or 0 */
     bool is_removed;
-    bool is_quiesced;              /* paused briefly by the service, which users do not see */
+    struct vm_boot known_boot; /* the latest in which a user has run a command, or awaited one */
+    bool is_quiesced;          /* paused briefly by the service, which users do not see */
     const char *loading_share_key; /* see gpu_sharing.h */
 
     /* The VM's lock, which is held for the whole of an operation. */
@@ -54,8 +62,9 @@ struct vm {
     struct vm_facts listed; /* what that entry was made from */
     const char *announced;  /* the state in its latest event */
 
-    _Atomic bool has_identity; /* its guest has been given the identity that the record says */
-    _Atomic bool is_touched;   /* a user has reached into its guest */
+    _Atomic bool has_identity;      /* its guest has been given the identity that the record says */
+    _Atomic uint32_t agent_version; /* as its latest greeting has shown */
+    _Atomic bool is_touched;        /* a user has reached into its guest */
     struct vm_identity identity;
     struct worker_process process; /* under the VM's lock */
     bool shares_gpu_memory;        /* likewise: for its next launch */
@@ -81,6 +90,9 @@ json_t *vms_list(struct service *service);
 bool vm_set_idempotency_key(struct vm *vm, const char *key, struct error *error);
 bool vm_has_idempotency_key(struct vm *vm, const char *key);
 
+/* Returns the VM under its new name, to release, or NULL. `vm` then counts as removed. */
+struct vm *vm_rename(struct vm *vm, const char *name, struct error *error);
+
 bool vm_change(struct vm *vm, json_t *changes, struct error *error);
 
 bool vm_start(struct vm *vm, struct error *error); /* also continues a saved VM */
@@ -94,7 +106,7 @@ bool vm_kill(struct vm *vm, struct error *error); /* from any state; drops a sav
 bool vm_stop(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error);
 
 struct vm_condition {
-    const char *until; /* "ready", "stopped" or "log" */
+    const char *until; /* "ready", "reboot", "stopped" or "log" */
     const char *text;  /* what the serial log is to contain */
     int64_t timeout_s; /* 0 for none */
 };
@@ -105,8 +117,13 @@ bool vm_wait(struct vm *vm, const struct vm_condition *condition, struct caller 
 /* A stream to the agent, once that has set the guest's clock and mounted its shares; or -1. */
 uv_file vm_open_agent(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error);
 
-/* Sends the serial log of this boot, or of the one before. */
-bool vm_send_log(struct vm *vm, bool previous, bool follow, struct caller *caller,
+/* Has the guest write out what it has for the host's files. `is_final` is for a VM that is about to
+ * go: its own disk is left out, and the others are left read-only and clean. */
+bool vm_flush(struct vm *vm, bool is_final, struct caller *caller, struct error *error);
+
+/* Sends the serial log of this boot, or of the one before. Unless `tail` is negative, it starts at
+ * that many lines from the end. */
+bool vm_send_log(struct vm *vm, bool previous, bool follow, int64_t tail, struct caller *caller,
                  struct error *error);
 
 /* Calls to the worker of a running or paused VM that need no lock; see vmm/worker/worker.h. `verb`

@@ -115,10 +115,21 @@ static uv_file agent_await_unless_paused(struct vm *vm, int64_t timeout_s, struc
     return -1;
 }
 
+static void boot_note(struct vm *vm)
+{
+    struct vm_boot boot = vm_current_boot(vm);
+    service_lock(vm->service);
+    vm->known_boot = boot;
+    service_unlock(vm->service);
+}
+
 uv_file vm_open_agent(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error)
 {
     vm->is_touched = true;
-    return agent_await_unless_paused(vm, timeout_s, caller, error);
+    uv_file stream = agent_await_unless_paused(vm, timeout_s, caller, error);
+    if (stream >= 0)
+        boot_note(vm);
+    return stream;
 }
 
 bool vm_await_idle(struct vm *vm, int64_t timeout_s, struct caller *caller, bool *is_idle,
@@ -145,10 +156,34 @@ bool vm_await_release(struct vm *vm, uint64_t deadline, struct error *error)
     return true;
 }
 
+/* A quick guest may be back before the wait begins, so a reboot since the latest command counts. */
+static bool reboot_await(struct vm *vm, int64_t timeout_s, struct caller *caller,
+                         struct error *error)
+{
+    uint64_t deadline = deadline_after(timeout_s);
+    struct vm_boot before = vm_current_boot(vm);
+    service_lock(vm->service);
+    if (vm->known_boot.pid == before.pid)
+        before = vm->known_boot;
+    service_unlock(vm->service);
+    for (; vm_current_boot(vm).reboots == before.reboots; vm_poll_delay(vm)) {
+        if (!vm_check_live(vm, error))
+            return false;
+        if (caller->is_gone(caller) || deadline_has_passed(deadline))
+            return error_set(error, ERR_TIMED_OUT, "the guest in VM %s did not reboot within %d s",
+                             vm->name, (int)timeout_s);
+    }
+    boot_note(vm);
+    return vm_check_live(vm, error);
+}
+
 bool vm_wait(struct vm *vm, const struct vm_condition *condition, struct caller *caller,
              struct error *error)
 {
-    if (strcmp(condition->until, "ready") == 0) {
+    bool wants_reboot = strcmp(condition->until, "reboot") == 0;
+    if (wants_reboot && !reboot_await(vm, condition->timeout_s, caller, error))
+        return false;
+    if (wants_reboot || strcmp(condition->until, "ready") == 0) {
         uv_file stream = agent_await_unless_paused(vm, condition->timeout_s, caller, error);
         file_close(stream);
         return stream >= 0;

@@ -23,6 +23,22 @@ bool frame_write_text(int stream, enum agent_frame_type type, uint32_t number, c
 
 /* The payload's number at `index`, or 0 past its end. */
 uint32_t frame_number(const struct frame *frame, unsigned index);
+uint64_t frame_wide_number(const struct frame *frame, unsigned index);
+
+/* The text after `count` numbers. */
+const char *frame_text(const struct frame *frame, unsigned count);
+
+/* Closing with input unread would reset the stream, and might lose the last frames. */
+void stream_finish(int stream);
+
+int64_t clock_monotonic_ms(void);
+int64_t clock_real_ns(void);
+
+/* With its parents. A failure shows when the folder is used. */
+void folders_make(const char *path);
+
+/* Serves the host over vsock, and returns only on failure. */
+int listener_serve(void);
 
 #define SHARES_MAX 64
 
@@ -50,9 +66,20 @@ void shares_apply(struct setup *setup, const struct share *wanted, unsigned coun
 /* Has the host end a thread's wait for a lock on a share, if a signal has come for that thread. */
 void shares_check_waiter(uint64_t request, uint32_t thread);
 
+struct join {
+    uint32_t flags; /* of enum agent_join */
+    uint32_t signal;
+    uint64_t position;
+};
+
 struct request {
-    char **arguments; /* both end with NULL */
-    char **variables;
+    enum { REQUEST_RUN, REQUEST_JOIN, REQUEST_LIST } kind;
+    char job[AGENT_JOB_ID_LENGTH + 1]; /* empty for a command that ends with its stream */
+    enum agent_job_mode mode;
+    struct join join;
+
+    enum agent_program program;
+    char **arguments, **variables, **handed_over; /* each ends with NULL */
     char *user;
     char *directory;
     char *identity;
@@ -60,6 +87,12 @@ struct request {
     bool terminal, is_copy;
     struct winsize window;
 };
+
+/* Reads up to AGENT_START. If it returns false, the client has been told why. */
+bool request_read(struct request *request, int stream, struct frame *frame);
+bool request_refuse(int stream, uint32_t exit_code, const char *text); /* returns false */
+
+struct winsize frame_window(const struct frame *frame);
 
 /* The agent's ends of a running command. With a terminal, `errors` is -1. */
 struct command {
@@ -74,6 +107,9 @@ struct command_failure {
 
 bool command_start(const struct request *request, struct command *command,
                    struct command_failure *failure);
+
+/* Exists once the guest has been given a name; see guest/seed/identity.sh. */
+#define IDENTITY_MARKER "/etc/.berth-identity"
 
 /* Gives a copy its identity, from "NAME ID". False if that is left to the host's script. */
 bool identity_set(const char *text);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <grp.h>
 #include <pty.h>
 #include <pwd.h>
@@ -13,10 +14,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "guest/agent/container.h"
 #include "guest/agent/copy.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define GROUPS_MAX 256
+#define WALK_DESCRIPTORS 64
 
 enum { CANNOT_PREPARE = 125, CANNOT_EXECUTE = 126, NOT_FOUND = 127 };
 
@@ -72,32 +75,76 @@ static bool groups_find(const char *member, const char *primary, gid_t *gid, gid
     return found;
 }
 
-static bool user_become(const struct request *request, struct command_failure *failure)
+struct user {
+    uid_t uid;
+    gid_t gid, groups[GROUPS_MAX];
+    size_t group_count;
+    const struct passwd *account; /* NULL for a number that has none */
+};
+
+static bool user_find(const struct request *request, struct user *user,
+                      struct command_failure *failure)
 {
     char own[16];
     (void)snprintf(own, sizeof own, "%u", getuid());
     char *group = request->user ? request->user : own;
-    const char *user = strsep(&group, ":");
-    const struct passwd *account = account_find(user);
-    uid_t uid = account ? account->pw_uid : 0;
-    if (!account && !id_parse(user, &uid))
-        return fail(failure, CANNOT_PREPARE, "become", user, "no such user");
-    gid_t gid = account ? account->pw_gid : uid, groups[GROUPS_MAX];
-    size_t count = 0;
-    if (!groups_find(account ? account->pw_name : "", group, &gid, groups, &count))
-        return fail(failure, CANNOT_PREPARE, "join", group, "no such group");
+    const char *name = strsep(&group, ":");
+    if (container && !strcmp(name, "root"))
+        name = "0"; /* an image may have no accounts at all */
+    const struct passwd *account = user->account = account_find(name);
+    user->uid = account ? account->pw_uid : 0;
+    if (!account && !id_parse(name, &user->uid))
+        return fail(failure, CANNOT_PREPARE, "become", name, "no such user");
+    /* Container images expect root's group for a user that is only a number. */
+    user->gid = account ? account->pw_gid : container ? 0 : user->uid;
+    user->group_count = 0;
+    return groups_find(account ? account->pw_name : "", group, &user->gid, user->groups,
+                       &user->group_count) ||
+           fail(failure, CANNOT_PREPARE, "join", group, "no such group");
+}
+
+static const struct user *heir; /* nftw() passes no context */
+
+static int entry_hand_over(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    return lchown(path, heir->uid, heir->gid);
+}
+
+static bool user_become(const struct request *request, const struct user *user,
+                        struct command_failure *failure)
+{
     /* Otherwise the user could not open /dev/stdout and its like. */
     for (int descriptor = 0; descriptor < 3; descriptor++)
-        (void)!fchown(descriptor, uid, gid);
-    if (request->user && (setgroups(count, groups) || setgid(gid) || setuid(uid)))
-        return fail(failure, CANNOT_PREPARE, "become", user, strerror(errno));
+        (void)!fchown(descriptor, user->uid, user->gid);
+    if (!request->user)
+        return true;
+    heir = user;
+    for (char **path = request->handed_over; *path; path++)
+        if (nftw(*path, entry_hand_over, WALK_DESCRIPTORS, FTW_PHYS | FTW_MOUNT) != 0)
+            return fail(failure, CANNOT_PREPARE, "hand over", *path, strerror(errno));
+    if (setgroups(user->group_count, user->groups) || setgid(user->gid) || setuid(user->uid))
+        return fail(failure, CANNOT_PREPARE, "become", request->user, strerror(errno));
+    return true;
+}
+
+static void environment_set(const struct request *request, const struct passwd *account)
+{
+    clearenv();
+    setenv("PATH", DEFAULT_PATH, 1);
     setenv("HOME", account ? account->pw_dir : "/", 1);
+    if (request->terminal)
+        setenv("TERM", "xterm", 1);
+    if (container) {
+        container_set_environment(request);
+        return;
+    }
+    setenv("LANG", "C.UTF-8", 1);
     if (account) {
         setenv("USER", account->pw_name, 1);
         setenv("LOGNAME", account->pw_name, 1);
         setenv("SHELL", account->pw_shell, 1);
     }
-    return true;
 }
 
 /* Returns only on failure. */
@@ -109,12 +156,11 @@ static void child_execute(const struct request *request, struct command_failure 
     for (int number = 1; number < NSIG; number++)
         (void)signal(number, SIG_DFL);
     umask(022);
-    clearenv();
-    setenv("PATH", DEFAULT_PATH, 1);
-    setenv("LANG", "C.UTF-8", 1);
-    if (request->terminal)
-        setenv("TERM", "xterm", 1);
-    if (!user_become(request, failure))
+    struct user user;
+    if (!user_find(request, &user, failure))
+        return;
+    environment_set(request, user.account);
+    if (!user_become(request, &user, failure))
         return;
     const char *home = getenv("HOME");
     if (!home || chdir(home))

@@ -71,3 +71,28 @@ uint32_t frame_number(const struct frame *frame, unsigned index)
     size_t offset = (size_t)index * 4;
     return offset + 4 <= frame->size ? agent_number_load(frame->payload + offset) : 0;
 }
+
+uint64_t frame_wide_number(const struct frame *frame, unsigned index)
+{
+    return (uint64_t)frame_number(frame, index) << 32 | frame_number(frame, index + 1);
+}
+
+const char *frame_text(const struct frame *frame, unsigned count)
+{
+    size_t offset = (size_t)count * 4;
+    return offset <= frame->size ? (const char *)frame->payload + offset : "";
+}
+
+struct winsize frame_window(const struct frame *frame)
+{
+    return (struct winsize){.ws_row = (uint16_t)frame_number(frame, 0),
+                            .ws_col = (uint16_t)frame_number(frame, 1)};
+}
+
+void stream_finish(int stream)
+{
+    char unread[4096];
+    shutdown(stream, SHUT_WR);
+    while (read(stream, unread, sizeof unread) > 0)
+        continue;
+}

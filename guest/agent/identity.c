@@ -11,7 +11,6 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#define MARKER "/etc/.berth-identity"
 #define JOURNALS "/var/log/journal/"
 #define ID_DIGITS 32
 #define LINE_SIZE 256
@@ -86,7 +85,7 @@ bool identity_set(const char *text)
     const char *id = strchr(text, ' ');
     if (!id || strlen(text) >= LINE_SIZE || needs_script())
         return false;
-    line_read(MARKER, given);
+    line_read(IDENTITY_MARKER, given);
     if (strcmp(given, text) == 0)
         return true;
     (void)snprintf(name, sizeof name, "%.*s", (int)(id - text), text);
@@ -98,5 +97,5 @@ bool identity_set(const char *text)
         return false;
     if (!machine_id_set(id + 1))
         return false;
-    return line_write(MARKER, O_CREAT | O_TRUNC, text, "");
+    return line_write(IDENTITY_MARKER, O_CREAT | O_TRUNC, text, "");
 }

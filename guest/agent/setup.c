@@ -23,18 +23,11 @@ struct greeting {
     uint64_t epoch;
 };
 
-static int64_t clock_now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 static void clock_correct(int64_t error_ns)
 {
     if (llabs(error_ns) < CLOCK_TOLERANCE_NS)
         return;
-    int64_t right = clock_now_ns() + error_ns;
+    int64_t right = clock_real_ns() + error_ns;
     clock_settime(CLOCK_REALTIME, &(struct timespec){right / 1000000000, right % 1000000000});
 }
 
@@ -87,30 +80,25 @@ static void greeting_add_share(struct greeting *greeting, const struct frame *fr
     };
 }
 
-static uint64_t frame_wide_number(const struct frame *frame)
-{
-    return (uint64_t)frame_number(frame, 0) << 32 | frame_number(frame, 1);
-}
-
 static bool greeting_read(struct greeting *greeting, int stream, struct frame *frame)
 {
     while (frame_read(stream, frame)) {
         switch (frame->type) {
         case AGENT_CLOCK:
             greeting->clock_error_ns =
-                (int64_t)(frame_wide_number(frame) * 1000000000 + frame_number(frame, 2)) -
-                clock_now_ns();
+                (int64_t)(frame_wide_number(frame, 0) * 1000000000 + frame_number(frame, 2)) -
+                clock_real_ns();
             break;
         case AGENT_NETWORK: greeting->network = true; break;
         case AGENT_SHARE: greeting_add_share(greeting, frame); break;
         case AGENT_WAITER:
-            shares_check_waiter(frame_wide_number(frame), frame_number(frame, 2));
+            shares_check_waiter(frame_wide_number(frame, 0), frame_number(frame, 2));
             break;
         case AGENT_ENTROPY:
             greeting->has_entropy = frame->size == sizeof greeting->entropy;
             memcpy(greeting->entropy, frame->payload, sizeof greeting->entropy);
             break;
-        case AGENT_EPOCH: greeting->epoch = frame_wide_number(frame); return true;
+        case AGENT_EPOCH: greeting->epoch = frame_wide_number(frame, 0); return true;
         default: break;
         }
     }

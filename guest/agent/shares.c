@@ -24,16 +24,6 @@ static bool share_listed(const struct share *share, const struct share *list, un
     return false;
 }
 
-static void folders_make(const char *path)
-{
-    char partial[PATH_MAX];
-    for (const char *end = path; *end;) {
-        end = strchrnul(end + 1, '/');
-        (void)snprintf(partial, sizeof partial, "%.*s", (int)(end - path), path);
-        mkdir(partial, 0755);
-    }
-}
-
 /* Linux reads ahead 128 KiB unless told otherwise, an eighth of what one request can carry. */
 static void root_raise_read_ahead(void)
 {

@@ -124,8 +124,10 @@ static bool proxy_start_as_worker(int connection, int folder, bool read_only, in
     return ok;
 }
 
-bool host_folder_proxy(uv_file folder, bool read_only, int worker, struct error *error)
+bool host_folder_proxy(uv_file folder, bool read_only, bool is_services, int worker,
+                       struct error *error)
 {
+    (void)is_services; /* every folder is opened as the service */
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return error_set(error, ERR_OUT_OF_RESOURCES, "cannot share a folder: %s", strerror(errno));

@@ -31,6 +31,14 @@ uv_file host_folder_open(const char *path, struct error *error)
     return folder;
 }
 
+struct path host_folder_locate(uv_file folder)
+{
+    struct path path = {""};
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
+    return readlink(link, path.text, sizeof path.text - 1) > 0 ? path : path_of("");
+}
+
 static int entry_status(const struct work *work, int parent, const char *name,
                         struct host_status *status)
 {

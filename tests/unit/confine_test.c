@@ -206,7 +206,7 @@ static void a_file_proxy_keeps_to_its_folder_and_its_terms(void **state)
     uv_file proxies[2];
     for (unsigned read_only = 0; read_only < 2; read_only++) {
         proxies[read_only] = host_folder_open(scene->cache.text, &error);
-        assert_true(host_folder_proxy(proxies[read_only], read_only, getpid(), &error));
+        assert_true(host_folder_proxy(proxies[read_only], read_only, false, getpid(), &error));
     }
     uv_file writable = proxies[0], fixed = proxies[1];
     const struct folder_request reading = {FOLDER_OPEN, .flags = FOLDER_READ};

@@ -44,7 +44,7 @@ static int on_ntfs(void **state)
 
 static int by_proxy(void **state)
 {
-    return on_wine(state) || !host_folder_proxy(share, false, uv_os_getpid(), &error);
+    return on_wine(state) || !host_folder_proxy(share, false, false, uv_os_getpid(), &error);
 }
 
 static int share_drop(void **state)
@@ -485,7 +485,7 @@ static void a_read_only_share_hands_out_no_right_to_write(void **state)
 {
     (void)state;
     file_close(create("f", 0644, "text"));
-    assert_true(host_folder_proxy(share, true, uv_os_getpid(), &error));
+    assert_true(host_folder_proxy(share, true, false, uv_os_getpid(), &error));
     assert_int_equal(CALL({FOLDER_OPEN, .flags = READ_WRITE}, .path = "f"), UV_EROFS);
     for (int pins = 0; pins < 2; pins++) {
         assert_int_equal(pins ? CALL({.verb = FOLDER_PIN}, .name = "f")
@@ -551,12 +551,12 @@ static void the_proxy_acts_as_the_caller_until_its_connection_ends(void **state)
     assert_true(token_is_in(NULL, "IU") && token_is_in(caller, "BA"));
     assert_true(identity_guard(path_join(base.text, "state").text, &error));
     uv_file callers = host_folder_open(root.text, &error);
-    assert_true(host_folder_proxy(share, false, uv_os_getpid(), &error));
+    assert_true(host_folder_proxy(share, false, false, uv_os_getpid(), &error));
     assert_null(proxy_find(&token));
     assert_int_equal(make("by the service", HOST_TYPE_FILE | 0644, NULL), 0);
 
     host_identity_assume(caller);
-    assert_true(host_folder_proxy(callers, false, uv_os_getpid(), &error));
+    assert_true(host_folder_proxy(callers, false, false, uv_os_getpid(), &error));
     HANDLE proxy = proxy_find(&token);
     assert_non_null(proxy);
     assert_true(token_is_in(token, "AU") && !token_is_in(token, "IU") && !token_is_in(token, "BA"));

@@ -152,10 +152,11 @@ static uv_file proxy_start(struct start start, struct error *error)
     return connection;
 }
 
-bool host_folder_proxy(uv_file folder, bool read_only, int worker, struct error *error)
+bool host_folder_proxy(uv_file folder, bool read_only, bool is_services, int worker,
+                       struct error *error)
 {
     struct start start = {uv_get_osfhandle(folder), .read_only = read_only};
-    if (!identity_lend(folder, !read_only, &start.user, error))
+    if (!is_services && !identity_lend(folder, !read_only, &start.user, error))
         return false;
     start.worker =
         OpenProcess(PROCESS_DUP_HANDLE | PROCESS_QUERY_LIMITED_INFORMATION, FALSE, (DWORD)worker);

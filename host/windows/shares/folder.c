@@ -50,6 +50,18 @@ uv_file host_folder_open(const char *path, struct error *error)
     return -1;
 }
 
+struct path host_folder_locate(uv_file folder)
+{
+    struct wide wide;
+    struct path path = {""};
+    DWORD units =
+        GetFinalPathNameByHandleW(uv_get_osfhandle(folder), wide.text, ARRAYSIZE(wide.text), 0);
+    if (!units || units >= ARRAYSIZE(wide.text) ||
+        !WideCharToMultiByte(CP_UTF8, 0, wide.text, -1, path.text, sizeof path.text, NULL, NULL))
+        return path_of("");
+    return host_path_respell(path.text);
+}
+
 static bool is_link(HANDLE file)
 {
     FILE_ATTRIBUTE_TAG_INFO facts;

@@ -1,14 +1,15 @@
-/* One command in a VM of its own, which is gone afterwards however this process ends. */
+/* A VM for one piece of work, which is gone afterwards however this process ends. */
 #include <signal.h>
 #include <string.h>
 
 #include "cli/command.h"
-#include "cli/job_cleanup.h"
+#include "cli/run_cleanup.h"
+#include "common/streams/agent_client.h"
 #include "common/text.h"
 #include "common/units.h"
 
 /* If this process is killed outright, the VM's time to live runs out. */
-enum { LEASE_S = 120, RENEWAL_MS = 30000 };
+enum { LEASE_S = 120, RENEWAL_MS = 30000, RETRY_MS = 1000 };
 
 enum { BOOT_TIMEOUT_S = 15 * 60, PAUSE_POLL_MS = 200 };
 
@@ -17,14 +18,15 @@ enum { SIGNAL_COUNT = sizeof watched_signals / sizeof *watched_signals };
 
 /* A thread that renews the lease, and answers signals while the main one waits for the boot. */
 struct keeper {
-    struct job_vm vm;
+    struct run_vm vm;
     struct client client;
     uv_thread_t thread;
     uv_loop_t loop;
     uv_signal_t signals[SIGNAL_COUNT];
     uv_timer_t renewal;
     uv_async_t finish;
-    _Atomic bool is_booted; /* from then on, signals are the command's */
+    _Atomic bool is_created; /* until then, a VM of that name may be somebody else's */
+    _Atomic bool is_booted;  /* from then on, signals are the command's */
     _Atomic int signal;
 };
 
@@ -36,15 +38,17 @@ static void on_signal(uv_signal_t *handle, int number)
         return;
     keeper->signal = number;
     /* The main thread cleans up too, and reports what fails. */
-    job_vm_remove(&keeper->client, &keeper->vm, &(struct error){0});
+    if (keeper->is_created)
+        run_vm_remove(&keeper->client, &keeper->vm, &(struct error){0});
 }
 
 static void on_renewal(uv_timer_t *timer)
 {
     struct keeper *keeper = timer->loop->data;
-    /* The lease outlasts three failures, and the command's own error tells of its end. */
-    call_discarding(&keeper->client, "PATCH", client_path("vms", keeper->vm.name, NULL), NULL,
-                    json_pack("{si}", "ttl", LEASE_S), &(struct error){0});
+    /* The command's own error tells of the lease's end. */
+    if (!call_discarding(&keeper->client, "PATCH", client_path("vms", keeper->vm.name, NULL), NULL,
+                         json_pack("{si}", "ttl", LEASE_S), &(struct error){0}))
+        uv_timer_start(timer, on_renewal, RETRY_MS, RENEWAL_MS);
 }
 
 static void on_finish(uv_async_t *finish)
@@ -65,6 +69,7 @@ static bool keeper_start(struct keeper *keeper, struct error *error)
         uv_async_init(&keeper->loop, &keeper->finish, on_finish) != 0)
         return error_set(error, ERR_OUT_OF_RESOURCES, "cannot start an event loop");
     keeper->loop.data = keeper;
+    keeper->client.only_finds = true;
     for (unsigned i = 0; i < SIGNAL_COUNT; i++) {
         uv_signal_init(&keeper->loop, &keeper->signals[i]);
         uv_signal_start(&keeper->signals[i], on_signal, watched_signals[i]);
@@ -83,7 +88,7 @@ static bool vm_start(struct client *client, const char *name, json_t *body, stru
     json_decref(body);
     fallbacks_warn(vm);
     json_decref(vm);
-    return vm;
+    return vm || error->code == ERR_WRONG_STATE; /* an earlier service did it, or the wait fails */
 }
 
 /* User data may take as long as it likes. Otherwise a guest this slow has no agent, or has hung. */
@@ -124,15 +129,20 @@ static bool vm_await_ready(struct client *client, const char *name, json_t *time
     return true;
 }
 
-static bool vm_boot(struct invocation *invocation, struct keeper *keeper, bool is_warm,
+static bool vm_boot(struct invocation *invocation, struct keeper *keeper, const char *key,
                     struct error *error)
 {
     struct client *client = invocation->client;
     const char *name = keeper->vm.name;
-    if (!call_discarding(client, "POST", path_of("/v1/vms"), NULL,
-                         json_incref(invocation->settings), error) ||
-        keeper->signal)
+    client->is_patient = true;
+    struct call call = {"POST", path_of("/v1/vms"), .body = invocation->settings,
+                        .idempotency_key = key};
+    json_t *vm = client_call(client, &call, error);
+    keeper->is_created = vm != NULL;
+    json_decref(vm);
+    if (!keeper->is_created || keeper->signal)
         return false;
+    bool is_warm = !json_object_get(invocation->options, "cold");
     json_t *timeout = boot_timeout(invocation);
     bool ok =
         vm_start(client, name, json_pack("{sb sO*}", "warm", is_warm, "timeout", timeout), error);
@@ -157,52 +167,55 @@ static bool failure_add(struct invocation *invocation, bool ok, const struct err
     return false;
 }
 
-bool job_run(struct invocation *invocation, job_finisher *finish, struct error *error)
+bool run_in_new_vm(struct invocation *invocation, vm_user *work, struct error *error)
 {
     /* Its signal handlers stay until the process ends, so that none cuts the removal short. */
     static struct keeper keeper;
     json_t *settings = invocation->settings;
     invocation->exit_code = EXIT_NOT_RUN;
 
-    unsigned long long number = uv_hrtime();
-    uv_random(NULL, NULL, &number, sizeof number, 0, NULL);
-    json_object_set_new(settings, "name", json_sprintf("run-%012llx", number >> 16));
+    struct job_id random = job_id_new();
+    json_t *chosen = json_incref(json_object_get(invocation->options, "name"));
+    bool is_detached = json_object_get(invocation->options, "detach");
+    json_object_set_new(settings, "name", chosen ?: json_sprintf("run-%s", random.text));
     const char *name = text_member(settings, "name", "");
     keeper.vm =
-        (struct job_vm){name, .has_disks = json_array_size(json_object_get(settings, "disks")) > 0,
+        (struct run_vm){name, .has_disks = json_array_size(json_object_get(settings, "disks")) > 0,
                         .has_lease = !json_object_get(settings, "ttl")};
     if (keeper.vm.has_lease)
         json_object_set_new(settings, "ttl", json_integer(LEASE_S));
     if (!keeper_start(&keeper, error))
         return false;
 
-    /* What is kept of a VM afterwards should not come from the middle of another's boot. */
-    bool is_warm = !finish && !json_object_get(invocation->options, "cold");
-    bool ok = vm_boot(invocation, &keeper, is_warm, error);
+    bool ok = vm_boot(invocation, &keeper, random.text, error);
     keeper.is_booted = true;
     bool runs = ok && !keeper.signal;
     if (keeper.signal)
         invocation->exit_code = EXIT_SIGNAL_BASE + keeper.signal;
-    ok = keeper.signal || (runs && exec_in_vm(invocation, name, error));
-    if (ok && runs && finish && !(ok = finish(invocation, name, error)))
-        invocation->exit_code = 1;
+    ok = keeper.signal || (runs && work(invocation, name, error));
+    bool stays = runs && ok && is_detached;
 
     /* The lease is still renewed during the flush, which can be long. */
     struct error later;
-    enum job_flush flush = JOB_FLUSHED;
-    if (runs)
-        flush = job_vm_flush(invocation->client, &keeper.vm, settings, &later);
+    enum run_flush flush = RUN_FLUSHED;
+    if (runs && !stays)
+        flush = run_vm_flush(invocation->client, &keeper.vm, settings, &later);
     uv_async_send(&keeper.finish);
     uv_thread_join(&keeper.thread);
     client_close(&keeper.client);
 
-    if (flush == JOB_UNFLUSHED) {
-        job_vm_keep(invocation->client, &keeper.vm, &later);
+    if (!keeper.is_created)
+        return ok;
+    if (stays)
+        return run_vm_end_lease(invocation->client, &keeper.vm, &later) ||
+               failure_add(invocation, ok, &later, error);
+    if (flush == RUN_UNFLUSHED) {
+        run_vm_keep(invocation->client, &keeper.vm, &later);
         return failure_add(invocation, ok, &later, error);
     }
-    if (flush == JOB_WRITES_LOST && ok)
+    if (flush == RUN_WRITES_LOST && ok)
         ok = failure_add(invocation, ok, &later, error);
-    if (!job_vm_remove(invocation->client, &keeper.vm, &later))
+    if (!run_vm_remove(invocation->client, &keeper.vm, &later))
         return failure_add(invocation, ok, &later, error);
     return ok;
 }

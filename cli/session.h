@@ -1,0 +1,18 @@
+/* Joins this process to a command in a guest as if that were local: its streams, its signals and
+ * its exit code. A session outlasts a service that is restarted. */
+#pragma once
+
+#include "cli/command.h"
+#include "common/streams/agent_client.h"
+
+struct session_options {
+    const char *vm, *job;
+    const struct agent_request *request; /* NULL to join a job that runs already */
+    uint32_t join_flags;                 /* for that */
+    bool has_input, has_terminal;
+};
+
+/* Sets the exit code. Signals stay caught afterwards, so that they cannot cut short a caller's
+ * cleaning up. */
+bool session_run(struct invocation *invocation, const struct session_options *options,
+                 struct error *error);

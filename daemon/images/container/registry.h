@@ -1,0 +1,28 @@
+/* A client of one repository in an OCI registry. It logs in when the registry asks for that. */
+#pragma once
+
+#include "common/reference.h"
+#include "daemon/images/download.h"
+#include "daemon/images/image.h"
+
+struct registry {
+    char url[512]; /* the scheme, the host, and a mirror's path */
+    const struct reference *reference;
+    json_t *credentials; /* username and password, or identity_token; NULL for none */
+    struct download_options options;
+    json_t *authorization; /* the header's text, once there is one */
+    bool may_be_plain;     /* it is on the loopback, and no answer has shown yet what it speaks */
+};
+
+/* `mirror` is a URL, or NULL for the reference's own registry. Only that gets the credentials. */
+bool registry_open(struct registry *registry, const struct reference *reference, const char *mirror,
+                   const struct image_draft *draft, struct error *error);
+void registry_close(struct registry *registry);
+
+/* `name` is a tag or a digest. Returns the bytes, for free(), or NULL. */
+char *registry_get_document(struct registry *registry, const char *name, bool is_manifest,
+                            size_t *size, struct error *error);
+
+/* Completes `file`, which holds nothing or the start of the blob. The caller verifies it. */
+bool registry_get_blob(struct registry *registry, const char *digest, uint64_t size, uv_file file,
+                       const char *message, struct error *error);

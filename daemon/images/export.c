@@ -1,0 +1,131 @@
+/* An image as one file: an archive that has all of it, or its disk alone. */
+#include <string.h>
+
+#include "common/members.h"
+#include "common/text.h"
+#include "daemon/images/image.h"
+#include "daemon/store/archive.h"
+#include "daemon/store/chain.h"
+#include "daemon/store/folders.h"
+
+static const char *const file_names[] = {IMAGE_DISK, IMAGE_KERNEL, IMAGE_INITRD};
+enum { FILE_COUNT = sizeof file_names / sizeof *file_names };
+
+static bool archive_send(json_t *image, const char *folder, struct caller *caller,
+                         struct error *error)
+{
+    json_t *manifest = json_object(), *files = member_array(manifest, "files");
+    member_copy(member_object(manifest, "image"), image, "format");
+    member_copy(member_object(manifest, "image"), image, "append");
+    for (size_t i = 0; i < FILE_COUNT; i++)
+        if (file_exists(path_join(folder, file_names[i]).text))
+            json_array_append_new(files, json_string(file_names[i]));
+    struct archive_writer *writer = archive_writer_open(caller, manifest, error);
+    bool ok = writer;
+    for (size_t i = 0; ok && i < json_array_size(files); i++)
+        ok = archive_write_file(writer, path_join(folder, item_text(files, i)).text, error);
+    ok = ok && archive_writer_finish(writer, error);
+    archive_writer_close(writer);
+    json_decref(manifest);
+    return ok;
+}
+
+static bool file_send(uv_file file, struct caller *caller, struct error *error)
+{
+    char piece[CALLER_PIECE_SIZE];
+    int64_t count;
+    for (int64_t offset = 0; (count = file_read(file, piece, sizeof piece, offset)) > 0;
+         offset += count)
+        if (!caller->write(caller, piece, (size_t)count))
+            return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+    return file_check(count, "read", "the image's disk", error);
+}
+
+static bool disk_send(json_t *image, const char *folder, enum block_format format,
+                      struct caller *caller, struct error *error)
+{
+    struct path disk = path_join(folder, IMAGE_DISK);
+    struct chain_source source = {disk.text, text_member(image, "format", ""), .is_own = true};
+    struct chain chain = {0};
+    struct block_layer copy = {-1, format};
+    bool ok = chain_open_alone(&chain, &source, error);
+    bool converts = ok && chain.layers[0].format != format;
+    if (converts) {
+        copy.file = layer_create(folder, "converted", error);
+        ok = copy.file >= 0 && block_chain_convert(chain.layers, 1, copy, error);
+    }
+    ok = ok && file_send(converts ? copy.file : chain.layers[0].file, caller, error);
+    file_close(copy.file);
+    chain_close(&chain);
+    return ok;
+}
+
+/* Links keep the files as they are, whatever happens to the image meanwhile. */
+bool image_export(struct service *service, const char *name, const char *format,
+                  struct caller *caller, struct error *error)
+{
+    struct path folder;
+    if (!service_scratch(service, &folder, error))
+        return false;
+    json_t *image = image_link_files(service, name, folder.text, error);
+    bool ok = image;
+    if (ok && !strcmp(format, "archive"))
+        ok = archive_send(image, folder.text, caller, error);
+    else if (ok)
+        ok = disk_send(image, folder.text, strcmp(format, "raw") ? BLOCK_QCOW2 : BLOCK_RAW, caller,
+                       error);
+    json_decref(image);
+    store_discard_scratch(folder.text);
+    return ok;
+}
+
+bool image_is_export(const char *path)
+{
+    struct error unreadable; /* reading it as a disk then says why */
+    struct archive_header header = {0};
+    uv_file file = input_open(path, UV_FS_O_RDONLY, &(uv_stat_t){0}, &unreadable);
+    bool is_export = file >= 0 && file_read(file, &header, sizeof header, 0) == sizeof header &&
+                     memcmp(header.magic, ARCHIVE_MAGIC, sizeof header.magic) == 0;
+    file_close(file);
+    return is_export;
+}
+
+static int64_t source_read(void *file, void *data, size_t size)
+{
+    return file_read(*(uv_file *)file, data, size, -1);
+}
+
+static bool manifest_take(struct image_draft *draft, json_t *manifest, struct error *error)
+{
+    json_t *image = json_object_get(manifest, "image"), *files = json_object_get(manifest, "files");
+    const char *format = text_member(image, "format", ""),
+               *append = text_member(image, "append", NULL);
+    if (!image)
+        return error_set(error, ERR_UNSUPPORTED_IMAGE, "it holds a VM, which `berth import` takes");
+    bool is_whole = json_array_size(files) && json_array_size(files) <= FILE_COUNT &&
+                    (!strcmp(format, "raw") || !strcmp(format, "qcow2")) &&
+                    (!append || strlen(append) < MACHINE_MAX_APPEND);
+    for (size_t i = 0; is_whole && i < json_array_size(files); i++)
+        is_whole = !strcmp(item_text(files, i), file_names[i]);
+    json_object_update_new(draft->record,
+                           json_pack("{ss ss*}", "format", format, "append", append));
+    return is_whole || archive_damaged("its manifest describes no image", error);
+}
+
+bool image_take_export(struct image_draft *draft, const char *path, struct error *error)
+{
+    uv_file file = file_open(path, UV_FS_O_RDONLY, error);
+    struct archive_source source = {source_read, &file, NULL};
+    json_t *manifest = NULL;
+    struct archive_reader *reader =
+        file < 0 ? NULL : archive_reader_open(&source, &manifest, error);
+    json_t *files = json_object_get(manifest, "files");
+    bool ok = reader && manifest_take(draft, manifest, error);
+    for (size_t i = 0; ok && i < json_array_size(files); i++)
+        ok = archive_read_file(reader, draft->folder.text, item_text(files, i), error);
+    ok = ok && archive_reader_finish(reader, error);
+    archive_reader_close(reader);
+    json_decref(manifest);
+    file_close(file);
+    return ok;
+}

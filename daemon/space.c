@@ -1,0 +1,229 @@
+#include "daemon/space.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/members.h"
+#include "common/text.h"
+#include "daemon/images/download.h"
+#include "daemon/images/image.h"
+#include "daemon/store/volumes.h"
+#include "daemon/store/warm_cache.h"
+#include "daemon/vm/internal.h"
+#include "host/lock.h"
+
+/* VMs, images and cached boots share files by hard links. */
+struct census {
+    json_t *items;
+    json_t *seen; /* a set of inodes */
+    const char *kind;
+    uint64_t total, used, own;
+};
+
+static bool file_count(void *context, const char *folder, const char *name, struct error *error)
+{
+    struct census *census = context;
+    struct path path = path_join(folder, name);
+    uv_stat_t status;
+    char key[32];
+    if (!file_stat(path.text, &status, error))
+        return true; /* it has gone meanwhile */
+    if ((status.st_mode & S_IFMT) == S_IFDIR) {
+        folder_visit(path.text, file_count, census, error);
+        return true;
+    }
+    uint64_t space = status.st_blocks * 512;
+    snprintf(key, sizeof key, "%llx", (unsigned long long)status.st_ino);
+    census->used += space;
+    census->own += status.st_nlink == 1 ? space : 0;
+    census->total += json_object_get(census->seen, key) ? 0 : space;
+    json_object_set_new(census->seen, key, json_true());
+    return true;
+}
+
+static void item_add(struct census *census, const char *name)
+{
+    json_array_append_new(census->items,
+                          json_pack("{ss so* sI sI}", "kind", census->kind, "name",
+                                    name ? text_from(name) : NULL, "used", (json_int_t)census->used,
+                                    "own", (json_int_t)census->own));
+    census->used = census->own = 0;
+}
+
+static bool item_count(void *census, const char *folder, const char *name, struct error *error)
+{
+    file_count(census, folder, name, error);
+    item_add(census, name);
+    return true;
+}
+
+static bool settings_name_volume(json_t *settings, const char *name)
+{
+    json_t *volumes = json_object_get(settings, "volumes");
+    for (size_t i = 0; i < json_array_size(volumes); i++)
+        if (!strcmp(text_member(json_array_get(volumes, i), "name", ""), name))
+            return true;
+    return false;
+}
+
+static bool settings_name_image(json_t *settings, const char *name)
+{
+    return !strcmp(text_member(settings, "image", ""), name);
+}
+
+/* The names of the VMs whose settings have that. */
+static json_t *users_find(struct service *service, bool (*has)(json_t *settings, const char *name),
+                          const char *name)
+{
+    json_t *users = json_array();
+    service_lock(service);
+    for (const struct vm *vm = service->vms; vm; vm = vm->next)
+        if (has(record_settings(vm->record), name) || has(vm->coming_settings, name))
+            json_array_append_new(users, json_string(vm->name));
+    service_unlock(service);
+    return users;
+}
+
+json_t *volumes_describe(struct service *service, struct error *error)
+{
+    json_t *volumes = volumes_list(service, error);
+    for (size_t i = 0; i < json_array_size(volumes); i++) {
+        const char *name = item_text(volumes, i);
+        json_array_set_new(volumes, i,
+                           json_pack("{ss sI so}", "name", name, "used",
+                                     (json_int_t)volume_space(service, name), "vms",
+                                     users_find(service, settings_name_volume, name)));
+    }
+    return volumes;
+}
+
+json_t *space_describe(struct service *service, struct error *error)
+{
+    static const struct {
+        const char *kind, *folder;
+        bool has_names;
+    } parts[] = {
+        {"image", "images", true},
+        {"vm", "vms", true},
+        {"warm", "warm", false},
+        {"downloads", DOWNLOADS_FOLDER, false},
+    };
+    json_t *volumes = volumes_list(service, error);
+    if (!volumes)
+        return NULL;
+    struct census census = {json_array(), json_object(), .kind = "volume"};
+    for (size_t i = 0; i < json_array_size(volumes); i++) {
+        census.total += census.used = census.own = volume_space(service, item_text(volumes, i));
+        item_add(&census, item_text(volumes, i));
+    }
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        struct path folder = path_join(service->folder.text, parts[i].folder);
+        struct error absent; /* a folder that has never been needed */
+        census.kind = parts[i].kind;
+        folder_visit(folder.text, parts[i].has_names ? item_count : file_count, &census, &absent);
+        if (!parts[i].has_names)
+            item_add(&census, NULL);
+    }
+    json_decref(census.seen);
+    json_decref(volumes);
+    return json_pack("{so sI sI}", "items", census.items, "used", (json_int_t)census.total, "free",
+                     (json_int_t)service_free_space(service));
+}
+
+static bool volume_is_in_use(struct service *service, const char *name, struct error *error)
+{
+    json_t *users = users_find(service, settings_name_volume, name);
+    bool is_in_use = json_array_size(users);
+    if (is_in_use)
+        error_set(error, ERR_VOLUME_IN_USE,
+                  "VM %s has the volume %s; remove the VM, or `berth set` its --volume",
+                  item_text(users, 0), name);
+    json_decref(users);
+    return is_in_use;
+}
+
+bool volume_remove_unused(struct service *service, const char *name, struct error *error)
+{
+    return volume_remove(service, name, volume_is_in_use, error);
+}
+
+/* A pull that is under way has claimed its folder's name, or locked its part. */
+static bool download_drop(void *context, const char *folder, const char *name, struct error *error)
+{
+    struct service *service = context;
+    struct path path = path_join(folder, name);
+    uv_stat_t status;
+    if (!file_stat(path.text, &status, error))
+        return true;
+    if ((status.st_mode & S_IFMT) == S_IFDIR) {
+        if (!image_try_claim_name(service, name))
+            return true;
+        bool ok = file_remove(path.text, error);
+        image_release_name(service, name);
+        return ok;
+    }
+    uv_file file = file_open(path.text, UV_FS_O_RDWR, error);
+    bool ok = file < 0 || !host_file_lock(file, true) || file_remove(path.text, error);
+    file_close(file);
+    return ok;
+}
+
+static bool images_prune(struct service *service, json_t *removed, struct error *error)
+{
+    json_t *images = images_describe(service, error);
+    bool ok = images;
+    for (size_t i = 0; ok && i < json_array_size(images); i++) {
+        json_t *image = json_array_get(images, i);
+        const char *name = text_member(image, "name", "");
+        json_t *users = users_find(service, settings_name_image, name);
+        if (!json_array_size(users) && image_source_repeats(json_object_get(image, "source"))) {
+            ok = image_remove(service, name, error) || error->code == ERR_IMAGE_NOT_FOUND;
+            json_array_append_new(removed, json_string(name));
+        }
+        json_decref(users);
+    }
+    json_decref(images);
+    return ok;
+}
+
+static bool volumes_prune(struct service *service, json_t *removed, struct error *error)
+{
+    json_t *names = volumes_list(service, error);
+    bool ok = names;
+    for (size_t i = 0; ok && i < json_array_size(names); i++) {
+        if (volume_remove_unused(service, item_text(names, i), error))
+            json_array_append(removed, json_array_get(names, i));
+        else
+            ok = error->code == ERR_VOLUME_IN_USE || error->code == ERR_VOLUME_NOT_FOUND;
+    }
+    json_decref(names);
+    return ok;
+}
+
+static int64_t space_used(struct service *service, struct error *error)
+{
+    json_t *space = space_describe(service, error);
+    int64_t used = member_number(space, "used");
+    json_decref(space);
+    return used;
+}
+
+json_t *space_prune(struct service *service, bool has_images, bool has_volumes, struct error *error)
+{
+    struct path downloads = path_join(service->folder.text, DOWNLOADS_FOLDER);
+    int64_t before = space_used(service, error);
+    json_t *report = json_object();
+    json_t *images = member_array(report, "images"), *volumes = member_array(report, "volumes");
+    warm_cache_clear(service);
+    bool ok =
+        !file_exists(downloads.text) || folder_visit(downloads.text, download_drop, service, error);
+    ok = ok && (!has_images || images_prune(service, images, error));
+    ok = ok && (!has_volumes || volumes_prune(service, volumes, error));
+    if (!ok) {
+        json_decref(report);
+        return NULL;
+    }
+    int64_t freed = before - space_used(service, error);
+    json_object_set_new(report, "freed", json_integer(freed > 0 ? freed : 0));
+    return report;
+}

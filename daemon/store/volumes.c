@@ -1,0 +1,156 @@
+#include "daemon/store/volumes.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/service/fields.h"
+#include "host/folder.h"
+
+/* A guest chooses how deep its folders go. */
+enum { MEASURED_DEPTH = 48 };
+
+/* Volumes that are being deleted lie here, under a name that no volume can have. */
+#define TRASH ".removed"
+
+static struct path volume_path(const struct service *service, const char *name)
+{
+    return path_join(path_join(service->folder.text, "volumes").text, name);
+}
+
+/* Not every file system tells names apart by their letter case. */
+static bool volume_name_check(const char *name, struct error *error)
+{
+    for (const char *at = name; *at; at++)
+        if (isupper((unsigned char)*at))
+            return error_set(error, ERR_INVALID_NAME, "the volume name %s must be in lower case",
+                             name);
+    return name_check("volume name", name, error);
+}
+
+uv_file volume_open(struct service *service, const char *name, struct error *error)
+{
+    if (!volume_name_check(name, error))
+        return -1;
+    struct path path = volume_path(service, name);
+    uv_mutex_lock(&service->images_lock);
+    bool is_new = !file_exists(path.text), ok = folder_create(path.text, error);
+    /* Programs expect the mode of an ordinary folder. The one above keeps other users out. */
+    if (ok && is_new)
+        ok = file_set_mode(path.text, 0755, error);
+    uv_file folder = ok ? host_folder_open(path.text, error) : -1;
+    uv_mutex_unlock(&service->images_lock);
+    return folder;
+}
+
+static bool name_add(void *names, const char *folder, const char *name, struct error *error)
+{
+    (void)folder;
+    if (name_check("", name, error))
+        json_array_append_new(names, json_string(name));
+    return true;
+}
+
+json_t *volumes_list(struct service *service, struct error *error)
+{
+    struct path folder = volume_path(service, "");
+    json_t *names = json_array();
+    if (!file_exists(folder.text) || folder_visit(folder.text, name_add, names, error))
+        return names;
+    json_decref(names);
+    return NULL;
+}
+
+static bool is_folder(const uv_stat_t *status)
+{
+    return (status->st_mode & S_IFMT) == S_IFDIR;
+}
+
+struct measure {
+    uint64_t space;
+    unsigned depth;
+};
+
+/* What cannot be read, or goes meanwhile, is not counted. */
+static bool entry_measure(void *context, const char *folder, const char *name, struct error *error)
+{
+    struct measure *measure = context;
+    struct path path = path_join(folder, name);
+    uv_stat_t status;
+    if (!file_stat_link(path.text, &status, error))
+        return true;
+    measure->space += status.st_blocks * 512 / (is_folder(&status) ? 1 : status.st_nlink ?: 1);
+    if (is_folder(&status) && measure->depth < MEASURED_DEPTH) {
+        measure->depth++;
+        folder_visit(path.text, entry_measure, measure, error);
+        measure->depth--;
+    }
+    return true;
+}
+
+uint64_t volume_space(const struct service *service, const char *name)
+{
+    struct measure measure = {0};
+    struct error unreadable;
+    entry_measure(&measure, volume_path(service, "").text, name, &unreadable);
+    return measure.space;
+}
+
+struct trash {
+    struct path folder;
+    uint64_t count; /* of what has been moved there */
+};
+
+/* A folder is moved up instead of being entered, so that no depth or length of path is too much. */
+static bool entry_discard(void *context, const char *folder, const char *name, struct error *error)
+{
+    struct trash *trash = context;
+    struct path path = path_join(folder, name);
+    uv_stat_t status;
+    if (!file_stat_link(path.text, &status, error))
+        return false;
+    if (!is_folder(&status))
+        return file_remove(path.text, error);
+    char place[48];
+    snprintf(place, sizeof place, "%llx-%llx", (unsigned long long)uv_hrtime(),
+             (unsigned long long)trash->count++);
+    /* Go, for one, makes the folders of its cache read-only. */
+    return file_set_mode(path.text, 0700, error) &&
+           file_move(path.text, path_join(trash->folder.text, place).text, error);
+}
+
+static bool folder_discard(void *trash, const char *parent, const char *name, struct error *error)
+{
+    struct path path = path_join(parent, name);
+    return folder_visit(path.text, entry_discard, trash, error) && file_remove(path.text, error);
+}
+
+/* Also finishes what an earlier daemon began. */
+static bool trash_empty(struct trash *trash, struct error *error)
+{
+    for (uint64_t before = 0; before != trash->count;) {
+        before = trash->count;
+        if (!folder_visit(trash->folder.text, folder_discard, trash, error))
+            return false;
+    }
+    return true;
+}
+
+bool volume_remove(struct service *service, const char *name, volume_user_finder *is_in_use,
+                   struct error *error)
+{
+    if (!volume_name_check(name, error))
+        return false;
+    struct trash trash = {volume_path(service, TRASH), 0};
+    uv_mutex_lock(&service->trash_lock);
+    uv_mutex_lock(&service->images_lock);
+    bool ok = file_exists(volume_path(service, name).text) ||
+              error_set(error, ERR_VOLUME_NOT_FOUND,
+                        "there is no volume named %s; `berth volume ls` lists them", name);
+    ok = ok && !is_in_use(service, name, error) && folder_create(trash.folder.text, error);
+    ok = ok && entry_discard(&trash, volume_path(service, "").text, name, error);
+    uv_mutex_unlock(&service->images_lock);
+    ok = ok && trash_empty(&trash, error);
+    uv_mutex_unlock(&service->trash_lock);
+    return ok;
+}
