@@ -12,6 +12,7 @@ import pytest
 
 pytest.register_assert_rewrite("contract", "harness")
 
+from containers import write_busybox_root  # noqa: E402
 from harness import BIN, Berth, LinuxGuest  # noqa: E402
 from seed import seed  # noqa: E402
 from windows_host import ENGINE  # noqa: E402
@@ -97,3 +98,16 @@ def small_disk(busybox, tmp_path_factory):
     ]:
         subprocess.run(command, cwd=folder, check=True)
     return folder / "disk"
+
+
+@pytest.fixture(scope="session")
+def root_tarball(tmp_path_factory):
+    """BusyBox as a container's root file system, for `image import`."""
+    return write_busybox_root(tmp_path_factory.mktemp("root") / "root.tar")
+
+
+@pytest.fixture(scope="module")
+def tiny(shared_berth, root_tarball):
+    """`shared_berth`, with that as the container image "tiny"."""
+    shared_berth("image", "import", root_tarball, "tiny")
+    return shared_berth
