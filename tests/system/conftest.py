@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("contract", "harness")
 
 from containers import write_busybox_root  # noqa: E402
 from harness import BIN, Berth, LinuxGuest  # noqa: E402
+from registry import Registry  # noqa: E402
 from seed import seed  # noqa: E402
 from windows_host import ENGINE  # noqa: E402
 
@@ -111,3 +112,11 @@ def tiny(shared_berth, root_tarball):
     """`shared_berth`, with that as the container image "tiny"."""
     shared_berth("image", "import", root_tarball, "tiny")
     return shared_berth
+
+
+@pytest.fixture(scope="module")
+def registry(tmp_path_factory):
+    """An empty container registry on the loopback."""
+    with contextlib.closing(Registry(tmp_path_factory.mktemp("registry"))) as server:
+        yield server
+    shutil.rmtree(server.folder)
