@@ -64,6 +64,40 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Bundle"}}}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/host/space:
+    get:
+      operationId: getSpace
+      summary: What takes room in the state folder
+      responses:
+        "200":
+          description: The room that is used, and by what.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Space"}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/host/prune:
+    post:
+      operationId: prune
+      summary: Delete cached boots and unfinished downloads
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                images:
+                  description: Also the images from a recipe, URL or registry that no VM has.
+                  type: boolean
+                  default: false
+                volumes:
+                  description: Also the volumes that no VM has, with their files.
+                  type: boolean
+                  default: false
+      responses:
+        "200":
+          description: What was deleted.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Pruning"}}}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/events:
     get:
       operationId: followEvents
@@ -121,6 +155,16 @@ paths:
                   description: "Default: operator."
                   oneOf: [{$ref: "#/components/schemas/Role"}, {type: "null"}]
                 ttl: {$ref: "#/components/schemas/Duration"}
+                folders:
+                  description: An operator may share these folders, and those in them.
+                  type: array
+                  maxItems: 16
+                  items: {$ref: "#/components/schemas/Path"}
+                ports:
+                  description: An operator may publish on these ports of the host, such as 8000-8099.
+                  type: string
+                  minLength: 1
+                  maxLength: 11
       responses:
         "201":
           description: The token, with its secret, which cannot be had again.
@@ -305,6 +349,23 @@ paths:
       description: A state that cannot be loaded is kept.
       responses: *vm
 
+  /v1/vms/{name}/rename:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: renameVm
+      summary: Give a stopped or saved VM another name
+      description: It keeps its id, disks, saved state and snapshots.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name]
+              properties:
+                name: {$ref: "#/components/schemas/Name"}
+      responses: *vm
+
   /v1/vms/{name}/wait:
     parameters: [{$ref: "#/components/parameters/Name"}]
     get:
@@ -316,8 +377,9 @@ paths:
           in: query
           description: >-
             Ready is when the guest can run commands, and is what a call with neither `for` nor
-            `log` waits for. A saved VM counts as stopped.
-          schema: {type: string, enum: [ready, stopped]}
+            `log` waits for. A saved VM counts as stopped. Reboot is when the guest is ready after
+            a reboot; one since its latest command counts.
+          schema: {type: string, enum: [ready, stopped, reboot]}
         - name: log
           in: query
           description: Wait instead until the serial log contains this text.
@@ -344,6 +406,10 @@ paths:
           description: The log that the latest start replaced.
           allowEmptyValue: true
           schema: {type: boolean, default: false}
+        - name: tail
+          in: query
+          description: Start this many lines before its end.
+          schema: {type: integer, minimum: 0, maximum: 2147483647}
       responses:
         "200":
           description: The guest's bytes, in no particular encoding.
@@ -455,6 +521,25 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Outcome"}}}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/vms/{name}/flush:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: flushVm
+      summary: Have the guest write out its caches; it needs no shell of its own for that
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                final:
+                  description: >-
+                    For a VM that is about to be removed. Only its shares, volumes and `disks` are
+                    flushed, and the file systems on those disks are left read-only and clean.
+                  type: boolean
+                  default: false
+      responses: *done
+
   /v1/vms/{name}/copy:
     parameters:
       - $ref: "#/components/parameters/Name"
@@ -480,7 +565,8 @@ paths:
     get:
       operationId: getFile
       summary: Read one of the guest's files
-      description: A missing file has the code file_not_found. A later failure cuts the reply short.
+      description: >-
+        A missing file has the code guest_file_not_found. A later failure cuts the reply short.
       responses:
         "200":
           description: Its bytes.
@@ -493,6 +579,97 @@ paths:
       requestBody:
         content: {application/octet-stream: {schema: {type: string, format: binary}}}
       responses: *done
+
+  /v1/vms/{name}/jobs:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+      - $ref: "#/components/parameters/AgentWait"
+    get:
+      operationId: listJobs
+      summary: The jobs in a running guest, oldest first
+      responses:
+        "200":
+          description: The jobs.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [jobs]
+                properties:
+                  jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: startJob
+      summary: Start a command that outlives the call
+      description: >-
+        The guest keeps the job and its output in its memory, so they are saved, restored and forked
+        with it, and end with a reboot. A command that cannot start has the code exec_failed.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/JobRequest"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/vms/{name}/jobs/{job}:
+    parameters: &job_parameters
+      - $ref: "#/components/parameters/Name"
+      - $ref: "#/components/parameters/JobId"
+      - $ref: "#/components/parameters/AgentWait"
+    get:
+      operationId: getJob
+      summary: One job
+      responses: &job
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/vms/{name}/jobs/{job}/logs:
+    parameters: *job_parameters
+    get:
+      operationId: getJobLog
+      summary: A job's output, as far as it is kept
+      parameters:
+        - name: follow
+          in: query
+          description: Go on until the job has ended.
+          allowEmptyValue: true
+          schema: {type: boolean, default: false}
+        - name: stream
+          in: query
+          description: A job with a terminal has only stdout.
+          schema: {type: string, enum: [both, stdout, stderr], default: both}
+      responses:
+        "200":
+          description: Its bytes. A failure on the way cuts the reply short.
+          content: {application/octet-stream: {schema: {type: string, format: binary}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/vms/{name}/jobs/{job}/wait:
+    parameters: *job_parameters
+    get:
+      operationId: waitForJob
+      summary: Answer once a job has ended
+      parameters:
+        - name: timeout
+          in: query
+          description: Without it there is no limit. The job runs on after it.
+          schema: {$ref: "#/components/schemas/DurationText"}
+      responses: *job
+
+  /v1/vms/{name}/jobs/{job}/kill:
+    parameters: *job_parameters
+    post:
+      operationId: killJob
+      summary: Send a job a signal
+      description: With signal 9, the call returns once the job has ended.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                signal: {type: integer, minimum: 1, maximum: 64, default: 9, description: Linux's number.}
+      responses: *job
 
   /v1/vms/{name}/snapshots:
     parameters: [{$ref: "#/components/parameters/Name"}]
@@ -569,6 +746,20 @@ paths:
         "201": {$ref: "#/components/responses/Vm"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/vms/{name}/clone:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: cloneVm
+      summary: Make a fork without starting it
+      description: The new VM is saved if what it is made from has memory, and is stopped otherwise.
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/CloneRequest"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Vm"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/vms/{name}/verify:
     parameters: [{$ref: "#/components/parameters/Name"}]
     post:
@@ -597,8 +788,8 @@ paths:
       operationId: importVm
       summary: Make a stopped or saved VM of an archive
       description: |
-        Shares, allow_host, autostart and ttl are dropped. Published ports are kept, on 127.0.0.1,
-        if an admin calls.
+        Shares, volumes, allow_host, autostart and ttl are dropped. Published ports are kept, on
+        127.0.0.1, if an admin calls.
       parameters:
         - name: name
           in: query
@@ -630,9 +821,9 @@ paths:
       operationId: createImage
       summary: Store an image from exactly one source
       description: |
-        An image of the same name is replaced only if it came from the same recipe or URL. If `Accept`
-        names `application/x-ndjson`, and not `application/json` before it, the reply reports
-        progress as it happens.
+        An image of the same name is replaced only if it came from the same recipe, URL or
+        reference. If `Accept` names `application/x-ndjson`, and not `application/json` before it,
+        the reply reports progress as it happens.
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/ImageRequest"}}}
@@ -654,7 +845,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     put:
       operationId: uploadImage
-      summary: Make an image of the disk file in the body
+      summary: Make an image of the disk file, container archive or exported image in the body
       parameters:
         - name: format
           in: query
@@ -671,6 +862,45 @@ paths:
       summary: Remove an image; VMs made from it keep working
       responses: *done
 
+  /v1/images/{name}/export:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: exportImage
+      summary: An image as one file
+      parameters:
+        - name: format
+          in: query
+          description: An archive has all of the image. The others have its disk alone.
+          schema: {type: string, enum: [archive, raw, qcow2], default: archive}
+      responses:
+        "200":
+          description: The file. A failure on the way cuts the reply short.
+          content: {application/octet-stream: {schema: {type: string, format: binary}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/volumes:
+    get:
+      operationId: listVolumes
+      summary: The volumes; one is made when a VM's settings first name it
+      responses:
+        "200":
+          description: The volumes.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [volumes]
+                properties:
+                  volumes: {type: array, items: {$ref: "#/components/schemas/Volume"}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/volumes/{name}:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    delete:
+      operationId: removeVolume
+      summary: Delete a volume that no VM has, with its files
+      responses: *done
+
 components:
   securitySchemes:
     token:
@@ -678,7 +908,8 @@ components:
       scheme: bearer
       description: |
         A read-only token looks. An operator also changes VMs and images and reaches into guests.
-        Only an admin names host paths, ports or URLs, and manages tokens.
+        Only an admin manages tokens, and names host paths, ports or URLs, except for the folders
+        and ports that an operator's token was granted.
   parameters:
     IdempotencyKey:
       name: Idempotency-Key
@@ -687,6 +918,7 @@ components:
       schema: {type: string}
     Name: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
     Snap: {name: snap, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    JobId: {name: job, in: path, required: true, schema: {$ref: "#/components/schemas/JobId"}}
     AgentWait:
       name: wait
       in: query
@@ -703,6 +935,9 @@ components:
     Image:
       description: The image.
       content: {application/json: {schema: {$ref: "#/components/schemas/Image"}}}
+    Job:
+      description: The job.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}
     Problem:
       description: Why the call failed.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
@@ -746,6 +981,8 @@ components:
         created: {$ref: "#/components/schemas/Time"}
         expires: {$ref: "#/components/schemas/Time"}
         secret: {type: string}
+        folders: {type: array, items: {$ref: "#/components/schemas/Path"}, description: That it may share.}
+        ports: {type: string, description: "That it may publish on, as FIRST-LAST."}
     Event:
       type: object
       required: [type, time]
@@ -781,6 +1018,7 @@ components:
       type: string
       enum:
         - agent_lost
+        - agent_too_old
         - already_running
         - archive_too_new
         - backing_not_allowed
@@ -813,11 +1051,13 @@ components:
         - gpu_refused
         - gpu_stream
         - gpu_unavailable
+        - guest_file_not_found
         - guest_file_unavailable
         - headers_too_large
         - host_failure
         - host_full
         - host_refused
+        - identity_failed
         - image_busy
         - image_changed
         - image_exists
@@ -833,6 +1073,7 @@ components:
         - invalid_name
         - invalid_request
         - io_error
+        - job_not_found
         - malformed_json
         - memory_too_small
         - method_not_allowed
@@ -861,7 +1102,7 @@ components:
         - recipe_failed
         - recipe_not_found
         - recipe_unavailable
-        - identity_failed
+        - registry_denied
         - reseed_failed
         - route_not_found
         - selftest_failed
@@ -894,6 +1135,8 @@ components:
         - usage
         - vm_exists
         - vm_not_found
+        - volume_in_use
+        - volume_not_found
         - worker_failed
         - worker_gone
         - worker_too_old
@@ -943,38 +1186,131 @@ components:
           minLength: 1
           maxLength: 1023
         readonly: {type: boolean, default: false}
+        within:
+          $ref: "#/components/schemas/Path"
+          description: >-
+            A real path that the folder must lie in whenever it is opened. The service sets it for
+            a token that was granted the folder.
 
-    Command:
+    VolumeMount:
       type: object
-      required: [command]
+      required: [name, mount_point]
+      properties:
+        name: {$ref: "#/components/schemas/Name", description: In lower case.}
+        mount_point:
+          description: An absolute path in the guest.
+          type: string
+          minLength: 1
+          maxLength: 1023
+        readonly: {type: boolean, default: false}
+
+    Volume:
+      type: object
+      required: [name, used, vms]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        used: {type: integer, format: int64, description: Bytes on the host's disk.}
+        vms: {type: array, items: {$ref: "#/components/schemas/Name"}, description: Those that have it.}
+
+    Space:
+      type: object
+      required: [items, used, free]
+      properties:
+        items:
+          type: array
+          items:
+            type: object
+            required: [kind, used, own]
+            properties:
+              kind: {type: string, examples: [image, vm, volume, warm, downloads]}
+              name: {type: string}
+              used: {type: integer, format: int64, description: "Bytes, with the files that it shares."}
+              own: {type: integer, format: int64, description: Bytes that nothing else shares.}
+        used: {type: integer, format: int64, description: "Bytes in all, with each file counted once."}
+        free: {type: integer, format: int64}
+
+    Pruning:
+      type: object
+      required: [images, volumes, freed]
+      properties:
+        images: {type: array, items: {$ref: "#/components/schemas/Name"}}
+        volumes: {type: array, items: {$ref: "#/components/schemas/Name"}}
+        freed: {type: integer, format: int64, description: Bytes.}
+
+    Program:
+      description: What a command and a job have in common.
+      type: object
       properties:
         command:
-          description: A program and its arguments. No shell reads them.
+          description: >-
+            A program and its arguments. No shell reads them. It is required without `entrypoint`.
           type: array
-          minItems: 1
           maxItems: 4096
           items: {type: string, maxLength: 131072}
+        entrypoint:
+          description: >-
+            In a guest from a container image, `command` follows the image's entrypoint, and the
+            image's own command stands in for an empty one. Other guests then run a shell.
+          type: boolean
+          default: false
         env:
           type: object
           maxProperties: 4096
           additionalProperties: {type: string, maxLength: 131072}
         user:
-          description: USER or USER:GROUP, by name or number. Root if left out.
+          description: USER or USER:GROUP, by name or number. If left out, a container image's, or root.
           type: string
           minLength: 1
           maxLength: 256
         directory:
-          description: The user's home if left out.
+          description: If left out, a container image's, or the user's home.
           type: string
           minLength: 1
           maxLength: 4096
-        timeout: {$ref: "#/components/schemas/Duration", description: Then it is killed.}
-        stdin: {type: string}
-        encoding:
-          description: Of stdin, stdout and stderr. In text, U+FFFD stands for what is not UTF-8.
-          type: string
-          enum: [text, base64]
-          default: text
+        hand_over:
+          description: Paths in the guest that are first given to the user, with all that is in them.
+          type: array
+          maxItems: 64
+          items: {type: string, minLength: 1, maxLength: 4096}
+        timeout:
+          $ref: "#/components/schemas/Duration"
+          description: Then it gets SIGTERM, and SIGKILL three seconds later.
+
+    Command:
+      allOf:
+        - $ref: "#/components/schemas/Program"
+        - type: object
+          properties:
+            stdin: {type: string}
+            encoding:
+              description: Of stdin, stdout and stderr. In text, U+FFFD stands for what is not UTF-8.
+              type: string
+              enum: [text, base64]
+              default: text
+
+    JobRequest:
+      allOf:
+        - $ref: "#/components/schemas/Program"
+        - type: object
+          properties:
+            terminal: {type: boolean, default: false, description: "Give it a terminal, and keep its input open."}
+            interactive: {type: boolean, default: false, description: Keep its input open.}
+
+    JobId: {type: string, pattern: "^[0-9a-f]{12}$"}
+    Job:
+      type: object
+      required: [id, vm, state, command, started, terminal, detached]
+      properties:
+        id: {$ref: "#/components/schemas/JobId"}
+        vm: {$ref: "#/components/schemas/Name"}
+        state: {type: string, enum: [running, exited]}
+        command: {type: array, items: {type: string}, description: A long one is cut short.}
+        started: {$ref: "#/components/schemas/Time"}
+        terminal: {type: boolean}
+        detached: {type: boolean, description: Otherwise it ends with the client that started it.}
+        exit_code: {type: integer, description: "This and the rest are as in Outcome, once it has exited."}
+        signal: {type: integer}
+        timed_out: {type: boolean}
 
     Outcome:
       type: object
@@ -1122,6 +1458,11 @@ components:
           type: [array, "null"]
           maxItems: 64
           items: {$ref: "#/components/schemas/Share"}
+        volumes:
+          description: Named folders that the service keeps. A VM has up to 64 of these and shares together.
+          type: [array, "null"]
+          maxItems: 64
+          items: {$ref: "#/components/schemas/VolumeMount"}
         labels:
           type: [object, "null"]
           maxProperties: 256
@@ -1164,6 +1505,15 @@ components:
               description: |
                 Use one copy of the GPU memory that is only read, with the snapshot's other forks
                 that ask for this. Only for guests that trust each other, and not on Windows.
+        - $ref: "#/components/schemas/LiveSettings"
+
+    CloneRequest:
+      allOf:
+        - type: object
+          required: [name]
+          properties:
+            name: {$ref: "#/components/schemas/Name"}
+            snapshot: {$ref: "#/components/schemas/Name"}
         - $ref: "#/components/schemas/LiveSettings"
 
     Vm:
@@ -1362,11 +1712,26 @@ components:
 
     ImageRequest:
       type: object
-      required: [name]
       properties:
-        name: {$ref: "#/components/schemas/Name"}
+        name:
+          $ref: "#/components/schemas/Name"
+          description: Required, except with `reference`, from which one is then made.
+        reference:
+          description: >-
+            A source: a container image in a registry, such as python:3.13. An operator may name
+            only the service's `operator_registries`.
+          type: string
+          minLength: 1
+          maxLength: 640
+        credentials:
+          description: For `reference`. They are not kept.
+          type: object
+          properties:
+            username: {type: string, maxLength: 1024}
+            password: {type: string, maxLength: 32768}
+            identity_token: {type: string, maxLength: 32768}
         recipe: {$ref: "#/components/schemas/Name", description: "A source: a recipe to run."}
-        file: {$ref: "#/components/schemas/Path", description: "A source: a disk file to copy."}
+        file: {$ref: "#/components/schemas/Path", description: "A source: a disk file, container archive or exported image."}
         url:
           description: "A source: an http or https URL, or a built-in name such as ubuntu."
           type: string
@@ -1378,11 +1743,11 @@ components:
           minLength: 1
           maxLength: 8192
         proxy:
-          description: For the download. Left out, the service's own applies.
+          description: For the download. Left out, the service's own applies. For admins.
           type: string
           maxLength: 1024
         no_proxy:
-          description: Hosts to reach directly, separated by commas.
+          description: Hosts to reach directly, separated by commas. For admins.
           type: string
           maxLength: 8192
         vm: {$ref: "#/components/schemas/Name", description: "A source: a stopped VM."}
@@ -1404,6 +1769,16 @@ components:
         used: {type: integer, format: int64, description: Bytes on the host's disk.}
         has_kernel: {type: boolean, description: It boots directly.}
         append: {type: string}
+        digest: {type: string, description: Of the manifest or index that a registry gave.}
+        container:
+          description: What a container image says of its commands.
+          type: object
+          properties:
+            entrypoint: {type: array, items: {type: string}}
+            command: {type: array, items: {type: string}}
+            env: {type: array, items: {type: string}, description: Each is NAME=VALUE.}
+            user: {type: string}
+            directory: {type: string}
         warnings:
           description: >-
             Parts of a committed disk that Berth could not clean, so that deleted files and host

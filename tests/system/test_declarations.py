@@ -109,15 +109,15 @@ def with_trait(settings, trait, present=True):
 def test_the_specification_has_every_route_with_its_fields(declared, settings):
     assert sorted(declared["routes"]) == sorted(map(" ".join, contract.operations()))
     name = declared["routes"]["POST /v1/tokens"]["body"]["name"]
+    copy = {"name": name, "snapshot": {**name, "required": False}, **with_trait(settings, ANY_TIME)}
     # These handlers take the names out of the body, and refuse some of the settings.
     bodies = {
         "POST /v1/vms": {"name": name, **settings},
         "PATCH /v1/vms/{name}": with_trait(settings, PERMANENT, present=False),
+        "POST /v1/vms/{name}/clone": copy,
         "POST /v1/vms/{name}/fork": {
-            "name": name,
-            "snapshot": {**name, "required": False},
+            **copy,
             "share_gpu_memory": {**name, "kind": "boolean", "required": False, "default": False},
-            **with_trait(settings, ANY_TIME),
         },
     }
     for call, route in declared["routes"].items():
@@ -150,7 +150,7 @@ def test_the_specification_and_the_manual_list_every_error_code(declared):
 def machine_flags(berth, command):
     """From the help: each flag's placeholder, whether it may be repeated, and its text."""
     text = berth(command, "--help").partition("Machine flags")[2]
-    lines = re.findall(r"^  --([\w-]+) ?(\S+)( \+)? +(.*)", text, re.M)
+    lines = re.findall(r"^  (?:-\w, )*--([\w-]+) ?(\S+)( \+)? +(.*)", text, re.M)
     return {name: (value, bool(repeats), meaning) for name, value, repeats, meaning in lines}
 
 
@@ -201,6 +201,7 @@ def test_a_command_lists_only_the_flags_that_it_takes(client, fields, settings):
     for command, taken in [
         ("set", with_trait(settings, PERMANENT, present=False)),
         ("fork", with_trait(settings, ANY_TIME)),
+        ("clone", with_trait(settings, ANY_TIME)),
     ]:
         listed = machine_flags(client, command)
         assert sorted(fields[flag] for flag in listed) == sorted(taken), command
