@@ -565,8 +565,7 @@ paths:
     get:
       operationId: getFile
       summary: Read one of the guest's files
-      description: >-
-        A missing file has the code guest_file_not_found. A later failure cuts the reply short.
+      description: A missing file is a 404 with the code file_not_found. A later failure cuts the reply short.
       responses:
         "200":
           description: Its bytes.
@@ -1051,7 +1050,6 @@ components:
         - gpu_refused
         - gpu_stream
         - gpu_unavailable
-        - guest_file_not_found
         - guest_file_unavailable
         - headers_too_large
         - host_failure

@@ -98,9 +98,11 @@ static bool file_transfer(struct request *request, enum copy_record_type type, s
     free(client);
     if (ok)
         return true;
-    if (error->code == ERR_FILE_NOT_FOUND && type == COPY_READ)
-        error_set(error, ERR_GUEST_FILE_NOT_FOUND, "there is no file %.800s in VM %s", path,
-                  request->vm->name);
+    if (error->code == ERR_FILE_NOT_FOUND && type == COPY_READ) {
+        request->failure_status = 404;
+        return error_set(error, ERR_FILE_NOT_FOUND, "there is no file %.800s in VM %s", path,
+                         request->vm->name);
+    }
     if (error->code == ERR_COPY_FAILED || error->code == ERR_FILE_NOT_FOUND)
         error->code = ERR_GUEST_FILE_UNAVAILABLE;
     return agent_session_explain(&session, error);

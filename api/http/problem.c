@@ -4,9 +4,9 @@
 
 #include "common/text.h"
 
-json_t *problem_create(const struct error *error)
+json_t *problem_create(const struct error *error, unsigned status)
 {
-    unsigned status = error_code_status(error->code);
+    status = status ?: error_code_status(error->code);
     return json_pack("{ss ss si ss so}", "type", "about:blank", "title",
                      MHD_get_reason_phrase_for(status), "status", (int)status, "code",
                      error_code_name(error->code), "detail", text_from(error->message));

@@ -7,5 +7,5 @@
 
 #define TYPE_PROBLEM "application/problem+json"
 
-/* The document's "status" follows from the error's code. */
-json_t *problem_create(const struct error *error);
+/* A `status` of 0 is that of the error's code. */
+json_t *problem_create(const struct error *error, unsigned status);

@@ -235,7 +235,7 @@ static bool streams_lines(const struct exchange *exchange)
 
 void exchange_fail(struct exchange *exchange, const struct error *error)
 {
-    json_t *problem = problem_create(error);
+    json_t *problem = problem_create(error, exchange->request.failure_status);
     exchange->failure = error_code_name(error->code);
     if (!exchange->is_streaming) {
         unsigned status = (unsigned)json_integer_value(json_object_get(problem, "status"));

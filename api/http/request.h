@@ -21,6 +21,7 @@ struct request {
     struct vm *vm;                 /* on routes below /v1/vms/{name} */
     json_t *query;                 /* checked against the route's table, with defaults */
     json_t *body;                  /* an object; likewise, if the route has a table for it */
+    unsigned failure_status;       /* a handler may set it, in place of its error code's own */
 };
 
 /* A caller needs the route's role. It must be an admin if the query or the body names a host path

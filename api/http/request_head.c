@@ -49,7 +49,7 @@ bool request_head_too_large(struct error *error)
 
 json_t *request_head_refusal(const struct error *error)
 {
-    json_t *problem = problem_create(error);
+    json_t *problem = problem_create(error, 0);
     unsigned status = (unsigned)json_integer_value(json_object_get(problem, "status"));
     char *body = json_dumps(problem, JSON_INDENT(2));
     json_decref(problem);

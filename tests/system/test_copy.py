@@ -457,7 +457,8 @@ def test_the_api_says_what_is_wrong_with_a_file(vm):
         ("PUT", "/new/", "guest_file_unavailable"),
     ]:
         reply = vm.request(method, FILES + path, b"x" if method == "PUT" else None)
-        assert (reply.status, reply.json["code"]) == (422, code) and path in reply.json["detail"]
+        status = 404 if code == "file_not_found" else 422
+        assert (reply.status, reply.json["code"]) == (status, code) and path in reply.json["detail"]
 
 
 @pytest.mark.parametrize("header", ["Content-Length: 99999999", "Transfer-Encoding: chunked"])
