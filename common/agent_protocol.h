@@ -75,7 +75,7 @@ enum agent_frame_type {
     AGENT_CLOCK = 32,   /* Unix seconds (high, low), nanoseconds */
     AGENT_NETWORK = 33, /* empty: the machine has a card */
     AGENT_SHARE = 34,   /* read-only or 0, then the share's name, a NUL and the mount point */
-    AGENT_EPOCH = 35,   /* 8 bytes that change whenever the greeting needs acting on; its end */
+    AGENT_EPOCH = 35,   /* the worker's random number, and one that counts news; the last frame */
     AGENT_READY = 36,   /* the agent's answer: its version, then the text of what failed, if any */
     AGENT_ENTROPY =
         37, /* in a copy's greeting: AGENT_ENTROPY_SIZE bytes to reseed the kernel with */
@@ -101,6 +101,7 @@ enum agent_join {
     AGENT_JOIN_INPUT = 1 << 2,   /* the client may send input, signals and its terminal's size */
     AGENT_JOIN_OWNER = 1 << 3,   /* the client that started the job has come back */
     AGENT_JOIN_RELEASE = 1 << 4, /* as AGENT_RELEASE */
+    AGENT_JOIN_DISOWN = 1 << 5,  /* the owner will not come back */
     AGENT_JOIN_AS_OWNER = AGENT_JOIN_OUTPUT | AGENT_JOIN_WAIT | AGENT_JOIN_INPUT | AGENT_JOIN_OWNER,
 };
 

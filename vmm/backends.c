@@ -154,6 +154,7 @@ void backends_refresh_guest(struct backends *backends)
 {
     /* Random, as a restored guest remembers the epoch of another process. */
     uv_random(NULL, NULL, &backends->epoch, sizeof backends->epoch, 0, NULL);
+    backends->epoch <<= 32;
     agent_greet(backends, -1);
 }
 

@@ -1,6 +1,5 @@
 #include "guest/agent/job.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -84,21 +83,27 @@ static bool client_add(struct job *job, int stream, const struct join *join)
     return true;
 }
 
-/* A restore or fork resets every stream, and the owner stays behind for good. */
 static void client_drop(struct job *job, struct job_client *client)
 {
     if (client->flags & AGENT_JOIN_OWNER) {
         job->is_forgotten |= job->listener < 0;
-        job->owner_deadline_ms =
-            clock_monotonic_ms() + (errno == ECONNRESET ? 0 : OWNER_PATIENCE_MS);
+        job->owner_deadline_ms = clock_monotonic_ms() + OWNER_PATIENCE_MS;
     }
     job_client_close(client);
+}
+
+static void owner_forget(struct job *job)
+{
+    struct job_client *owner = client_with(job, AGENT_JOIN_OWNER);
+    if (owner)
+        job_client_close(owner);
+    job->has_owner = false;
+    job->owner_deadline_ms = 0;
 }
 
 static bool client_obey(struct job *job, struct job_client *client)
 {
     const struct frame *frame = job->frame;
-    errno = 0;
     if (!frame_read(client->stream, job->frame))
         return false;
     bool is_owner = client->flags & AGENT_JOIN_OWNER;
@@ -140,6 +145,8 @@ static void call_take(struct job *job)
     uint8_t status[AGENT_STATUS_MAX];
     if (join.signal)
         job_process_signal(&job->process, (int)join.signal);
+    if (join.flags & AGENT_JOIN_DISOWN)
+        owner_forget(job);
     job->is_forgotten |= join.flags & AGENT_JOIN_RELEASE;
     if (stream < 0 || client_add(job, stream, &join))
         send(call, status, status_write(job, status), MSG_NOSIGNAL);
@@ -151,10 +158,8 @@ static void call_take(struct job *job)
 /* Output goes at the owner's pace, and piles up only while the owner is away. */
 static bool wants_output(struct job *job)
 {
-    if (job->owner_deadline_ms && clock_monotonic_ms() >= job->owner_deadline_ms) {
-        job->has_owner = false;
-        job->owner_deadline_ms = 0;
-    }
+    if (job->owner_deadline_ms && clock_monotonic_ms() >= job->owner_deadline_ms)
+        owner_forget(job);
     const struct job_client *owner = client_with(job, AGENT_JOIN_OWNER);
     if (owner && job_client_is_blocked(owner))
         return false;

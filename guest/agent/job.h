@@ -119,5 +119,8 @@ bool job_table_join(const char *id, const struct join *join, int stream);
 
 void job_table_list(int stream, struct frame *frame);
 
+/* Detaches every job from its owner. */
+void job_table_disown(void);
+
 /* Forgets the oldest jobs that have ended, until the rest are within the limits. */
 void job_table_prune(struct frame *frame);

@@ -135,6 +135,17 @@ void job_table_list(int stream, struct frame *frame)
         frame_write(stream, AGENT_STATUS, frame->payload, frame->size);
 }
 
+void job_table_disown(void)
+{
+    DIR *folder = opendir(JOBS_FOLDER);
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (agent_job_id_is_valid(entry->d_name))
+            job_table_join(entry->d_name, &(struct join){.flags = AGENT_JOIN_DISOWN}, -1);
+    closedir(folder);
+}
+
 struct ended_job {
     char id[AGENT_JOB_ID_LENGTH + 1];
     uint64_t started_ns, output_size;

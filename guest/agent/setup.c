@@ -10,6 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "guest/agent/job.h"
+
 #define CLOCK_TOLERANCE_NS 100000000
 #define NETWORK_POLL_MS 20
 #define NETWORK_PATIENCE_MS 30000
@@ -114,6 +116,9 @@ static int shares_compare(const void *one, const void *other)
 
 static void greeting_apply(const struct greeting *greeting, struct setup *setup)
 {
+    /* A restore or a fork brings another worker, and the commands' clients stay behind. */
+    if (setup->epoch && greeting->epoch >> 32 != setup->epoch >> 32)
+        job_table_disown();
     if (greeting->epoch != setup->epoch)
         clock_correct(greeting->clock_error_ns);
     if (greeting->epoch != setup->epoch || setup->failure[0]) {

@@ -114,11 +114,14 @@ def test_every_way_in_says_what_became_of_the_vm(vm, tmp_path, named):
             assert named in told
 
 
-def test_a_command_says_that_the_service_restarted(vm):
+def test_a_command_says_that_it_was_lost_while_the_service_was_away(vm):
     with begun(vm, "exec", "vm") as command:
-        vm.restart_daemon()
+        worker = vm.show("vm")["worker"]["pid"]
+        vm.stop_daemon()
+        os.kill(worker, signal.SIGKILL)
+        vm.start_daemon()
         code, message = ending(command)
-    assert code == 125 and "service was stopped or restarted" in message
+    assert code == 125 and "VM vm" in message
 
 
 def test_a_full_host_disk_ends_every_wait(vm, tmp_path):
