@@ -24,7 +24,7 @@ static json_t *settings_derive(struct vm *parent, json_t *source, json_t *reques
     if (settings_need_stopped(changes))
         error_set(
             error, ERR_INVALID_FIELD,
-            "a fork keeps the machine that it comes from; only ports, shares, volumes, labels, "
+            "a copy keeps the machine that it comes from; only ports, shares, volumes, labels, "
             "autostart and the time to live can differ");
     else
         settings = settings_change(inherited, changes, error);
@@ -64,7 +64,8 @@ static bool can_share(json_t *source, json_t *request, struct error *error)
                      "taken while the VM ran with a GPU");
 }
 
-static struct vm *child_derive(struct vm *parent, json_t *request, struct error *error)
+static struct vm *child_derive(struct vm *parent, const char *verb, json_t *request,
+                               struct error *error)
 {
     const char *name = text_member(request, "snapshot", NULL);
     json_t *source =
@@ -78,7 +79,7 @@ static struct vm *child_derive(struct vm *parent, json_t *request, struct error 
     struct vm *child =
         checkpoint ? child_create(parent, checkpoint, settings, request, error) : NULL;
     if (!child)
-        error_prefix(error, "cannot fork VM %s", parent->name);
+        error_prefix(error, "cannot %s VM %s", verb, parent->name);
     json_decref(checkpoint);
     json_decref(settings);
     if (!name)
@@ -120,11 +121,11 @@ static bool child_await_identity(struct vm *child, struct caller *caller, struct
     return false;
 }
 
-static struct vm *child_make(struct vm *vm, json_t *request, struct error *error)
+static struct vm *child_make(struct vm *vm, const char *verb, json_t *request, struct error *error)
 {
-    if (!request_check(vm->service, request, error) || !vm_lock(vm, VM_USABLE, "fork", error))
+    if (!request_check(vm->service, request, error) || !vm_lock(vm, VM_USABLE, verb, error))
         return NULL;
-    struct vm *child = child_derive(vm, request, error);
+    struct vm *child = child_derive(vm, verb, request, error);
     vm_unlock(vm);
     return child;
 }
@@ -135,7 +136,7 @@ struct vm *vm_clone(struct vm *vm, json_t *request, struct error *error)
         error_set(error, ERR_UNKNOWN_FIELD, "share_gpu_memory is for a fork, which starts at once");
         return NULL;
     }
-    struct vm *child = child_make(vm, request, error);
+    struct vm *child = child_make(vm, "clone", request, error);
     if (!child)
         return NULL;
     json_t *draft = vm_draft(child);
@@ -151,7 +152,7 @@ struct vm *vm_clone(struct vm *vm, json_t *request, struct error *error)
 
 struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct error *error)
 {
-    struct vm *child = child_make(vm, request, error);
+    struct vm *child = child_make(vm, "fork", request, error);
     if (!child)
         return NULL;
     child->shares_gpu_memory = member_is_on(request, "share_gpu_memory");

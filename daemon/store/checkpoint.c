@@ -210,5 +210,6 @@ bool record_fork(json_t *record, const char *folder, const struct fork_origin *o
     json_decref(settings);
     record_set_needs_identity(record, true);
     record_set_flag(record, RECORD_INCOMPLETE, true);
+    record_set_flag(record, RECORD_NEW_COPY, true);
     return ok;
 }

@@ -18,9 +18,8 @@ static const char *const phase_names[] = {
 };
 
 static const char *const flag_keys[] = {
-    [RECORD_DISKS_STALE] = "restack",
-    [RECORD_INCOMPLETE] = "is_unborn",
-    [RECORD_WARMING] = "is_warming",
+    [RECORD_DISKS_STALE] = "restack",  [RECORD_INCOMPLETE] = "is_unborn",
+    [RECORD_NEW_COPY] = "is_new_copy", [RECORD_WARMING] = "is_warming",
     [RECORD_UNUSED] = "is_unused",
 };
 
@@ -140,6 +139,7 @@ static void note_stop(json_t *record)
 static void note_start(json_t *record)
 {
     record_set_flag(record, RECORD_INCOMPLETE, false);
+    record_set_flag(record, RECORD_NEW_COPY, false);
     record_set_flag(record, RECORD_UNUSED, false);
     /* By now the firmware has made its variables, and a boot its seed, under their usual names. */
     if (!*text_member(record, "variables", ""))

@@ -16,6 +16,7 @@ enum vm_phase { PHASE_STOPPED, PHASE_STARTED, PHASE_SAVED, PHASE_REMOVING, PHASE
 enum record_flag {
     RECORD_DISKS_STALE, /* the worker may have other layers open than the record names */
     RECORD_INCOMPLETE,  /* a fork that has not run yet; the next daemon would remove it */
+    RECORD_NEW_COPY,    /* a fork or clone that has not run yet; its state has another's ports */
     RECORD_WARMING,     /* it boots for the warm cache, without its ports and shares */
     RECORD_UNUSED,      /* its boot disk is exactly as it was created */
 };

@@ -194,8 +194,7 @@ static bool machine_load(struct launch *launch, struct error *error)
 {
     struct vm *vm = launch->vm;
     struct machine_backends *backends = &launch->config.backends;
-    unsigned deferred =
-        record_has_flag(vm->record, RECORD_INCOMPLETE) ? backends->forward_count : 0;
+    unsigned deferred = record_has_flag(vm->record, RECORD_NEW_COPY) ? backends->forward_count : 0;
     backends->forward_count -= deferred;
     bool ok =
         supervisor_take_reply(vm, worker_start(vm->socket.text, &launch->config, error), error);

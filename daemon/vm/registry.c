@@ -113,23 +113,41 @@ struct vm *vm_install(struct service *service, const char *name, const char *fol
     return NULL;
 }
 
+/* Returns the new VM locked, or NULL. A record does not hold its VM's name, so moving the folder is
+ * the only change on disk, and a crash leaves the whole VM under one name or the other. */
+static struct vm *successor_make(struct vm *vm, const char *name, struct error *error)
+{
+    struct vm *renamed = vm_register(vm->service, name, vm->record, error);
+    if (!renamed || file_rename(vm->folder.text, renamed->folder.text, error))
+        return renamed;
+    vm_unregister(renamed);
+    vm_unlock(renamed);
+    vm_release(renamed);
+    return NULL;
+}
+
 /* Others read a VM's name and paths without a lock, so a new VM takes the folder over. */
 struct vm *vm_rename(struct vm *vm, const char *name, struct error *error)
 {
+    if (strcasecmp(vm->name, name) == 0) {
+        error_set(error, ERR_VM_EXISTS,
+                  "the new name of VM %s must differ by more than letter case", vm->name);
+        return NULL;
+    }
     if (!vm_lock(vm, VM_STOPPED | VM_SAVED, "rename", error))
         return NULL;
-    struct vm *renamed = vm_register(vm->service, name, vm->record, error);
-    bool ok = renamed && file_rename(vm->folder.text, renamed->folder.text, error);
-    if (ok)
-        renamed->has_identity = vm->has_identity;
+    struct vm *renamed = successor_make(vm, name, error);
     if (renamed) {
-        vm_unregister(ok ? vm : renamed);
+        service_lock(vm->service);
+        renamed->has_identity = vm->has_identity;
+        renamed->identity.is_boot_due = vm->identity.is_boot_due;
+        vm_schedule_compaction(renamed);
+        service_unlock(vm->service);
+        vm_unregister(vm);
         vm_unlock(renamed);
     }
     vm_unlock(vm);
-    if (renamed && !ok)
-        vm_release(renamed);
-    return ok ? renamed : NULL;
+    return renamed;
 }
 
 struct vm *vm_find(struct service *service, const char *name, struct error *error)

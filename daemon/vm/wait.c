@@ -169,21 +169,27 @@ static bool reboot_await(struct vm *vm, int64_t timeout_s, struct caller *caller
     for (; vm_current_boot(vm).reboots == before.reboots; vm_poll_delay(vm)) {
         if (!vm_check_live(vm, error))
             return false;
-        if (caller->is_gone(caller) || deadline_has_passed(deadline))
-            return error_set(error, ERR_TIMED_OUT, "the guest in VM %s did not reboot within %d s",
-                             vm->name, (int)timeout_s);
+        if (caller->is_gone(caller) || deadline_has_passed(deadline)) {
+            error_set(error, ERR_TIMED_OUT, "the guest in VM %s did not reboot within %d s",
+                      vm->name, (int)timeout_s);
+            return vm_explain_timeout(vm, error);
+        }
     }
-    boot_note(vm);
-    return vm_check_live(vm, error);
+    uint64_t now = uv_hrtime();
+    int64_t left_s = deadline > now ? (int64_t)((deadline - now) / NS_PER_S) : 0;
+    uv_file stream = agent_await(vm, deadline ? left_s + 1 : 0, caller, error);
+    file_close(stream);
+    if (stream >= 0)
+        boot_note(vm);
+    return stream >= 0;
 }
 
 bool vm_wait(struct vm *vm, const struct vm_condition *condition, struct caller *caller,
              struct error *error)
 {
-    bool wants_reboot = strcmp(condition->until, "reboot") == 0;
-    if (wants_reboot && !reboot_await(vm, condition->timeout_s, caller, error))
-        return false;
-    if (wants_reboot || strcmp(condition->until, "ready") == 0) {
+    if (strcmp(condition->until, "reboot") == 0)
+        return reboot_await(vm, condition->timeout_s, caller, error);
+    if (strcmp(condition->until, "ready") == 0) {
         uv_file stream = agent_await_unless_paused(vm, condition->timeout_s, caller, error);
         file_close(stream);
         return stream >= 0;
