@@ -24,28 +24,29 @@ bool command_has_flag(const struct command *command, const struct flag *flag)
 
 bool command_lists_machine_flag(const struct command *command, const struct flag *flag)
 {
+    if (!strcmp(flag->name, "image") && !strncmp(command->operands, "IMAGE", strlen("IMAGE")))
+        return false;
     return command->machine_flags && (flag->time ?: WHILE_STOPPED) >= command->machine_flags;
 }
 
-bool flag_is_spelled(const struct flag *flag, const char *word)
+static bool flag_is_spelled(const struct flag *flag, const char *word)
 {
     if (word[1] != '-')
         return flag->letters && strchr(flag->letters, word[1]);
     return !strcmp(word + 2, flag->name) || (flag->synonym && !strcmp(word + 2, flag->synonym));
 }
 
-static const struct flag *flag_find(struct invocation *invocation, const char *argument,
-                                    json_t **target)
+const struct flag *command_find_flag(const struct command *command, const char *word,
+                                     bool *is_setting)
 {
-    const struct command *command = invocation->command;
-    *target = invocation->options;
+    *is_setting = false;
     for (const struct flag *flag = command_flags; flag->name; flag++) {
-        if (flag_is_spelled(flag, argument) && command_has_flag(command, flag))
+        if (flag_is_spelled(flag, word) && command_has_flag(command, flag))
             return flag;
     }
-    *target = invocation->settings;
+    *is_setting = true;
     for (const struct flag *flag = machine_flags; flag->name; flag++) {
-        if (flag_is_spelled(flag, argument) && command->machine_flags)
+        if (flag_is_spelled(flag, word) && command->machine_flags)
             return flag;
     }
     return NULL;
@@ -73,8 +74,9 @@ static bool flag_store(const struct flag *flag, const char *text, json_t *target
 static bool flag_take(struct invocation *invocation, const char *word, const char *text, char ***at,
                       struct error *error)
 {
-    json_t *target;
-    const struct flag *flag = flag_find(invocation, word, &target);
+    bool is_setting;
+    const struct flag *flag = command_find_flag(invocation->command, word, &is_setting);
+    json_t *target = is_setting ? invocation->settings : invocation->options;
     if (!flag) {
         USAGE(error, "`berth %s` has no flag %s", invocation->command->name, word);
         return habit_advise_flag(invocation->command, word, error);
@@ -84,7 +86,7 @@ static bool flag_take(struct invocation *invocation, const char *word, const cha
         return USAGE(error, "--%s takes no value", flag->name);
     if (flag->value && !text && !(text = *++*at))
         return USAGE(error, "--%s needs a value: %s", flag->name, flag->value);
-    if (text && !*text && target == invocation->settings)
+    if (text && !*text && is_setting)
         return json_object_set_new(target, flag->field, json_null()) == 0;
     return flag_store(flag, text, target, error);
 }
@@ -99,12 +101,14 @@ static bool flags_take(struct invocation *invocation, char ***at, struct error *
         snprintf(word, sizeof word, "%.*s", (int)strcspn(argument, "="), argument);
         return flag_take(invocation, word, equals ? equals + 1 : NULL, at, error);
     }
+    /* Or -user would be -u with the value "ser". */
+    snprintf(word, sizeof word, "-%.*s", (int)strcspn(argument, "="), argument);
+    if (command_find_flag(invocation->command, word, &(bool){0}))
+        return USAGE(error, "`berth %s` has no flag %s; did you mean %s?",
+                     invocation->command->name, word + 1, word);
     for (const char *letter = argument + 1; *letter; letter++) {
         snprintf(word, sizeof word, "-%c", *letter);
-        const struct flag *flag = flag_find(invocation, word, &(json_t *){0});
-        if (!flag && strlen(argument) > 3 && letter == argument + 1)
-            return USAGE(error, "`berth %s` has no flag %s; a long one starts with --",
-                         invocation->command->name, argument);
+        const struct flag *flag = command_find_flag(invocation->command, word, &(bool){0});
         if (flag && flag->value && letter[1])
             return flag_take(invocation, word, letter + 1 + (letter[1] == '='), at, error);
         if (!flag_take(invocation, word, NULL, at, error))
@@ -137,24 +141,35 @@ static bool is_help(const char *argument)
     return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
 }
 
-/* Returns what follows the command's words, or NULL. */
-static char **command_find(struct invocation *invocation, char **arguments, struct error *error)
+const struct command *command_find(char **words, unsigned *count)
 {
-    bool is_group = false;
-    for (const struct command *command = commands; command->name; command++) {
-        size_t length = strlen(arguments[0]);
-        if (!command_starts_with(command, arguments[0]))
-            continue;
-        is_group = command->name[length];
-        if (!is_group || (arguments[1] && strcmp(command->name + length + 1, arguments[1]) == 0)) {
-            invocation->command = command;
-            return arguments + 1 + is_group;
-        }
+    for (const struct command *command = commands; *words && command->name; command++) {
+        const char *second = strchr(command->name, ' ');
+        *count = second ? 2 : 1;
+        if (command_starts_with(command, words[0]) &&
+            (!second || (words[1] && !strcmp(second + 1, words[1]))))
+            return command;
     }
+    return *words ? habit_find_command(words, count) : NULL;
+}
+
+static bool is_group(const char *word)
+{
+    for (const struct command *command = commands; command->name; command++)
+        if (command_starts_with(command, word))
+            return strchr(command->name, ' ');
+    return false;
+}
+
+/* Returns what follows the command's words, or NULL. */
+static char **command_take(struct invocation *invocation, char **arguments, struct error *error)
+{
     unsigned count;
-    if ((invocation->command = habit_find_command(arguments, &count)))
+    invocation->command = command_find(arguments, &count);
+    if (invocation->command)
         return arguments + count;
-    if (is_group && (!arguments[1] || is_help(arguments[1]))) {
+    bool has_group = is_group(arguments[0]);
+    if (has_group && (!arguments[1] || is_help(arguments[1]))) {
         invocation->group = arguments[0];
         invocation->wants_help |= arguments[1] != NULL;
         USAGE(error, "`berth %s` needs one of these after it:", arguments[0]);
@@ -163,11 +178,9 @@ static char **command_find(struct invocation *invocation, char **arguments, stru
                 error_append(error, "%s", strchr(command->name, ' '));
         return NULL;
     }
-    char typed[128];
-    snprintf(typed, sizeof typed, "%s%s%s", arguments[0], is_group ? " " : "",
-             is_group ? arguments[1] : "");
-    USAGE(error, "there is no command \"%s\"", typed);
-    habit_advise_command(typed, error);
+    USAGE(error, "there is no command \"%.100s%s%.100s\"", arguments[0], has_group ? " " : "",
+          has_group ? arguments[1] : "");
+    habit_advise_command(arguments, error);
     return NULL;
 }
 
@@ -200,8 +213,10 @@ static bool operands_and_flags_take(struct invocation *invocation, char **at, st
         } else if (has_flags && is_help(*at)) {
             invocation->wants_help = true;
         } else if (has_flags && (*at)[0] == '-' && (*at)[1]) {
-            if (!flags_take(invocation, &at, error))
-                return false;
+            if (flags_take(invocation, &at, error))
+                continue;
+            return rule.takes_rest && count == rule.most &&
+                   error_append(error, " (if it is meant for the guest, put -- before it)");
         } else if (rule.repeats && **at) {
             json_array_append_new(invocation->names, text_from(*at));
             count++;
@@ -216,9 +231,10 @@ static bool operands_and_flags_take(struct invocation *invocation, char **at, st
     }
     bool lacks_rest =
         strstr(command->operands, "-- CMD") && !(invocation->rest && *invocation->rest);
-    return invocation->wants_help || (count >= rule.least && !lacks_rest) ||
-           USAGE(error, "an argument is missing; usage: berth %s %s", command->name,
-                 command->operands);
+    if (invocation->wants_help || (count >= rule.least && !lacks_rest))
+        return true;
+    USAGE(error, "an argument is missing; usage: berth %s %s", command->name, command->operands);
+    return count >= rule.least && error_append(error, "; `berth shell` gives a prompt");
 }
 
 bool invocation_parse(struct invocation *invocation, char **arguments, struct error *error)
@@ -232,9 +248,9 @@ bool invocation_parse(struct invocation *invocation, char **arguments, struct er
         if (!*++arguments)
             return true;
     }
-    char **rest = command_find(invocation, arguments, error);
+    char **rest = command_take(invocation, arguments, error);
     if (!rest)
-        return invocation->wants_help;
+        return invocation->wants_help && invocation->group;
     if (!operands_and_flags_take(invocation, rest, error))
         return false;
     volumes_sort(invocation->settings);

@@ -57,8 +57,14 @@ void fallbacks_warn(json_t *vm);
 void firewall_warn(const struct invocation *invocation);
 
 bool command_starts_with(const struct command *command, const char *word);
-bool flag_is_spelled(const struct flag *flag, const char *word); /* "-x" or "--name" */
 bool command_has_flag(const struct command *command, const struct flag *flag);
+
+/* The command's flag for "-x" or "--name", or NULL. `*is_setting` is set for a machine flag. */
+const struct flag *command_find_flag(const struct command *command, const char *word,
+                                     bool *is_setting);
+
+/* The command that `words` begin with, or NULL. `*count` is how many words name it. */
+const struct command *command_find(char **words, unsigned *count);
 
 /* For help and completion. The parser takes the other machine flags too, as the service explains
  * best why it refuses them. */
@@ -158,7 +164,7 @@ typedef bool command_runner(struct invocation *invocation, struct error *error);
 command_runner run_create, run_run, run_set, run_action, run_wait, run_remove, run_list, run_show;
 command_runner run_snapshot_take, run_snapshot_restore, run_snapshot_list, run_snapshot_remove;
 command_runner run_save, run_fork, run_export, run_import, run_verify;
-command_runner run_exec, run_copy, run_restart, run_rename, run_version;
+command_runner run_exec, run_copy, run_list_live, run_restart, run_rename, run_version;
 command_runner run_job_list, run_job_logs, run_job_attach, run_job_wait, run_job_kill;
 command_runner run_space, run_prune, run_volume_list, run_volume_remove;
 command_runner run_logs, run_console, run_keys, run_screenshot, run_stats, run_doctor, run_selftest;

@@ -76,26 +76,14 @@ static void values_offer(const struct flag *flag, struct operands operands, cons
     }
 }
 
-/* Returns true if the word is a flag's value. */
-static bool flags_offer(const struct command *command, struct operands operands, const char *before,
-                        const char *typed)
+static void flags_offer(const struct command *command, const char *typed)
 {
-    const struct flag *tables[] = {command_flags, machine_flags};
-    for (unsigned i = 0; i < 2; i++) {
-        for (const struct flag *flag = tables[i]; flag->name; flag++) {
-            if (i == 0 ? !command_has_flag(command, flag)
-                       : !command_lists_machine_flag(command, flag))
-                continue;
-            if (flag->value && !flag->implied && !strncmp(before, "--", 2) &&
-                !strcmp(before + 2, flag->name)) {
-                values_offer(flag, operands, typed);
-                return true;
-            }
-            if (*typed == '-')
-                offer(typed, "--", flag->name, strlen(flag->name));
-        }
-    }
-    return false;
+    for (const struct flag *flag = command_flags; flag->name; flag++)
+        if (command_has_flag(command, flag))
+            offer(typed, "--", flag->name, strlen(flag->name));
+    for (const struct flag *flag = machine_flags; flag->name; flag++)
+        if (command_lists_machine_flag(command, flag))
+            offer(typed, "--", flag->name, strlen(flag->name));
 }
 
 static const char *collection_of(const struct command *command)
@@ -126,56 +114,55 @@ static void operands_offer(const struct command *command, struct operands operan
     if (operands.count == 1 && strstr(command->operands, "SNAP") && !strstr(command->name, "take"))
         snapshots_offer(operands, typed);
     /* With nothing typed, the shell's own list of files is the likelier help. */
-    if (!strcmp(command->name, "cp") && *typed)
+    if (!strcmp(command->name, "cp") && *typed && !strchr(typed, ':'))
         names_offer(path_of("/v1/vms"), ":", typed);
 }
 
-static bool flag_has_value(const char *word)
+/* The flag in `word` whose value is the next word, or NULL. */
+static const struct flag *flag_awaiting_value(const struct command *command, const char *word)
 {
-    const struct flag *tables[] = {command_flags, machine_flags};
-    for (unsigned i = 0; i < 2; i++)
-        for (const struct flag *flag = tables[i]; flag->name; flag++)
-            if (flag_is_spelled(flag, word))
-                return flag->value && !flag->implied;
-    return false;
+    const struct flag *flag = NULL;
+    if (word[1] == '-')
+        flag = command_find_flag(command, word, &(bool){0});
+    for (const char *letter = word + 1; word[1] != '-' && *letter; letter++) {
+        if (flag && flag->value)
+            return NULL;
+        flag = command_find_flag(command, (char[]){'-', *letter, '\0'}, &(bool){0});
+    }
+    return flag && flag->value && !flag->implied ? flag : NULL;
 }
 
-static struct operands operands_find(const struct command *command, char **words, int count)
+/* `words` follow the command's name, and the last is being typed. */
+static void arguments_offer(const struct command *command, char **words)
 {
     struct operands operands = {0};
-    for (int i = strchr(command->name, ' ') ? 2 : 1; i < count - 1; i++) {
-        if (*words[i] == '-' && words[i][1])
-            i += flag_has_value(words[i]);
+    const struct flag *awaiting = NULL;
+    for (; words[1]; words++) {
+        if (awaiting)
+            awaiting = NULL;
+        else if (!strcmp(*words, "--"))
+            return;
+        else if (**words == '-' && (*words)[1])
+            awaiting = flag_awaiting_value(command, *words);
         else if (operands.count++ == 0)
-            operands.first = words[i];
+            operands.first = *words;
+        else if (strstr(command->operands, "CMD"))
+            return; /* the rest is the guest's command */
     }
-    return operands;
-}
-
-static const struct command *command_of(char **words)
-{
-    for (const struct command *command = commands; command->name; command++) {
-        const char *second = strchr(command->name, ' ');
-        if (command_starts_with(command, words[0]) &&
-            (!second || (words[2] && !strcmp(second + 1, words[1]))))
-            return command;
-    }
-    return NULL;
+    if (awaiting)
+        values_offer(awaiting, operands, *words);
+    else if (**words == '-')
+        flags_offer(command, *words);
+    else
+        operands_offer(command, operands, *words);
 }
 
 void completions_print(char **words, int count)
 {
-    const char *typed = count ? words[count - 1] : "";
-    const struct command *command = count > 1 ? command_of(words) : NULL;
-    if (!command && count <= 2)
-        commands_offer(count == 2 ? words[0] : NULL, typed);
-    for (int i = 0; command && i < count - 1; i++) {
-        if (strcmp(words[i], "--") == 0)
-            return;
-    }
-    if (!command)
-        return;
-    struct operands operands = operands_find(command, words, count);
-    if (!flags_offer(command, operands, words[count - 2], typed) && *typed != '-')
-        operands_offer(command, operands, typed);
+    unsigned length;
+    const struct command *command = command_find(words, &length);
+    if (command && (int)length < count)
+        arguments_offer(command, words + length);
+    else if (count <= 2)
+        commands_offer(count == 2 ? words[0] : NULL, count ? words[count - 1] : "");
 }

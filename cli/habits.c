@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/text.h"
+
 enum { WORD_LIMIT = 32 };
 
 struct habit {
@@ -9,15 +11,19 @@ struct habit {
 };
 
 static const struct habit synonyms[] = {
-    {"ps", "ls"},
     {"list", "ls"},
     {"inspect", "show"},
     {"images", "image ls"},
     {"pull", "image pull"},
     {"rmi", "image rm"},
     {"jobs", "job ls"},
+    {"container ls", "ps"},
+    {"container inspect", "show"},
     {"image list", "image ls"},
     {"image inspect", "image show"},
+    {"snapshots", "snapshot ls"},
+    {"volumes", "volume ls"},
+    {"image remove", "image rm"},
     {"job list", "job ls"},
     {"snapshot list", "snapshot ls"},
     {"token list", "token ls"},
@@ -27,11 +33,15 @@ static const struct habit synonyms[] = {
 };
 
 static const struct habit command_advice[] = {
+    {"-v", "that is `berth version`"},
     {"attach", "`berth job attach` joins a job, and `berth console` the serial port"},
     {"build", "`berth image build` adds packages or a script to an image"},
     {"commit", "that is `berth image commit`"},
     {"delete", "that is `berth rm`"},
     {"destroy", "that is `berth rm`"},
+    {"image load", "that is `berth image import`"},
+    {"image prune", "that is `berth prune --images`"},
+    {"image save", "that is `berth image export`"},
     {"info", "that is `berth doctor`"},
     {"load", "that is `berth image import`"},
     {"login", "Berth uses the credentials of `docker login`"},
@@ -39,15 +49,19 @@ static const struct habit command_advice[] = {
     {"reboot", "that is `berth restart`"},
     {"remove", "that is `berth rm`"},
     {"ssh", "`berth shell` gives a prompt"},
+    {"top", "`berth exec NAME ps` lists the guest's processes"},
     {"unpause", "that is `berth resume`"},
     {"volume create", "a volume is made when --volume first names it"},
+    {"volume prune", "that is `berth prune --volumes`"},
 };
 
-static const struct habit flag_advice[] = {
-    {"-a", "every VM is listed, running or not"},
-    {"--all", "every VM is listed, running or not"},
+/* For the commands that make or change a VM. */
+static const struct habit machine_flag_advice[] = {
+    {"-P", "-p GUESTPORT publishes a port on a free one of the host"},
+    {"--cap-add", "root can do everything inside a VM anyway"},
+    {"--expose", "-p GUESTPORT publishes a port on a free one of the host"},
     {"--gpus", "that is --gpu"},
-    {"--hostname", "the guest is named after its VM, which --name names"},
+    {"--hostname", "the guest is named after its VM"},
     {"--init", "a VM has a first process of its own"},
     {"--mount", "that is -v DIR:GUESTDIR, or -v NAME:GUESTDIR"},
     {"--net", "that is --network"},
@@ -55,6 +69,27 @@ static const struct habit flag_advice[] = {
     {"--privileged", "root can do everything inside a VM anyway"},
     {"--pull", "`berth image pull` brings an image up to date"},
     {"--restart", "--autostart on starts a VM with the host"},
+    {"--security-opt", "root can do everything inside a VM anyway"},
+};
+
+static const struct habit flag_advice[] = {
+    {"create --name", "the name is the operand: berth create NAME --image IMAGE"},
+    {"image rm --force", "it needs none, as an image's VMs keep working"},
+    {"image rm -f", "it needs none, as an image's VMs keep working"},
+    {"kill --signal", "`berth job kill --signal` sends one to a job"},
+    {"kill -s", "`berth job kill --signal` sends one to a job"},
+    {"ls --all", "it lists every VM anyway"},
+    {"ls -a", "it lists every VM anyway"},
+    {"prune --all", "--images and --volumes make it delete more"},
+    {"prune --force", "it asks no question anyway"},
+    {"prune -a", "--images and --volumes make it delete more"},
+    {"prune -f", "it asks no question anyway"},
+    {"ps --filter", "`berth ls` takes --label and --state"},
+    {"ps --format", "--json is for programs"},
+    {"restart -t", "that is --timeout"},
+    {"show --format", "--json is for programs"},
+    {"show -f", "--json is for programs"},
+    {"stop -t", "that is --timeout"},
 };
 
 static const char *meaning_of(const struct habit *habits, size_t count, const char *typed)
@@ -77,7 +112,11 @@ const struct command *habit_find_command(char **words, unsigned *count)
     for (const struct command *command = commands; name && command->name; command++)
         if (strcmp(command->name, name) == 0)
             return command;
-    return NULL;
+    if (strcmp(words[0], "container") != 0)
+        return NULL;
+    const struct command *command = command_find(words + 1, count);
+    ++*count;
+    return command;
 }
 
 static unsigned least_of(unsigned one, unsigned other)
@@ -105,25 +144,29 @@ static unsigned edit_distance(const char *one, const char *other)
 }
 
 struct guess {
-    const char *typed, *best;
+    const char *best;
     unsigned distance;
 };
 
-static void guess_try(struct guess *guess, const char *word)
+static void guess_try(struct guess *guess, const char *typed, const char *word)
 {
-    unsigned distance = edit_distance(guess->typed, word), allowed = strlen(word) > 4 ? 2 : 1;
+    unsigned distance = edit_distance(typed, word), allowed = strlen(word) > 4 ? 2 : 1;
     if (distance <= allowed && (!guess->best || distance < guess->distance))
-        *guess = (struct guess){guess->typed, word, distance};
+        *guess = (struct guess){word, distance};
 }
 
-bool habit_advise_command(const char *typed, struct error *error)
+bool habit_advise_command(char **words, struct error *error)
 {
-    const char *advice = MEANING_OF(command_advice, typed);
-    struct guess guess = {.typed = typed};
-    for (const struct command *command = commands; command->name; command++)
-        guess_try(&guess, command->name);
+    char both[2 * WORD_LIMIT];
+    snprintf(both, sizeof both, "%s %s", words[0], words[1] ?: "");
+    const char *advice = MEANING_OF(command_advice, both) ?: MEANING_OF(command_advice, words[0]);
     if (advice)
         return error_append(error, "; %s", advice);
+    if (*words[0] == '-')
+        return error_append(error, "; flags follow the command");
+    struct guess guess = {0};
+    for (const struct command *command = commands; command->name; command++)
+        guess_try(&guess, strchr(command->name, ' ') ? both : words[0], command->name);
     if (guess.best)
         return error_append(error, "; did you mean `berth %s`?", guess.best);
     return error_append(error, "; see `berth --help`");
@@ -131,17 +174,49 @@ bool habit_advise_command(const char *typed, struct error *error)
 
 bool habit_advise_flag(const struct command *command, const char *typed, struct error *error)
 {
-    const char *advice = MEANING_OF(flag_advice, typed);
-    struct guess guess = {.typed = typed + strspn(typed, "-")};
+    char both[3 * WORD_LIMIT];
+    snprintf(both, sizeof both, "%s %s", command->name, typed);
+    const char *advice = MEANING_OF(flag_advice, both), *name = typed + strspn(typed, "-");
+    if (!advice && command->machine_flags)
+        advice = MEANING_OF(machine_flag_advice, typed);
+    if (advice)
+        return error_append(error, "; %s", advice);
+    struct guess guess = {0};
     for (const struct flag *flag = command_flags; flag->name; flag++)
         if (command_has_flag(command, flag))
-            guess_try(&guess, flag->name);
+            guess_try(&guess, name, flag->name);
     for (const struct flag *flag = machine_flags; flag->name; flag++)
         if (command_lists_machine_flag(command, flag))
-            guess_try(&guess, flag->name);
-    if (advice && (command->machine_flags || !strcmp(command->name, "ls")))
-        return error_append(error, "; %s", advice);
-    if (guess.best && strlen(guess.typed) > 1)
+            guess_try(&guess, name, flag->name);
+    if (guess.best && strlen(name) > 1)
         return error_append(error, "; did you mean --%s?", guess.best);
     return error_append(error, "; see `berth %s --help`", command->name);
+}
+
+static bool shares_a_file(json_t *settings)
+{
+    json_t *shares = json_object_get(settings, "shares");
+    for (size_t i = 0; i < json_array_size(shares); i++) {
+        const char *path = text_member(json_array_get(shares, i), "folder", "");
+        uv_stat_t status;
+        if (file_stat(path, &status, &(struct error){0}) && (status.st_mode & S_IFMT) == S_IFREG)
+            return true;
+    }
+    return false;
+}
+
+void habit_advise_failure(const struct invocation *invocation, struct error *error)
+{
+    const char *operand = invocation->operands[0] ?: "", *slash = strchr(operand, '/');
+    /* To Docker's users, a VM and its job are one thing. */
+    if (error->code == ERR_INVALID_NAME && slash && agent_job_id_is_valid(slash + 1))
+        error_set(error, ERR_INVALID_NAME,
+                  "%.200s is a job, which `berth job logs`, `attach`, `wait` and `kill` take; its "
+                  "VM is %.*s",
+                  operand, (int)(slash - operand), operand);
+    if (error->code == ERR_FILE_UNAVAILABLE && shares_a_file(invocation->settings))
+        error_append(error, "; share the folder that it is in, or use `berth run --copy-in`");
+    if (error->code == ERR_FILE_NOT_FOUND && invocation->command->run == run_run && slash &&
+        slash != operand && !strpbrk(operand, ".:") && !file_exists(operand))
+        error_append(error, "; a container image needs its tag, as in %s:latest", operand);
 }

@@ -1,7 +1,7 @@
 /* berth: a client of the public API and nothing more. */
 #include <string.h>
 
-#include "cli/command.h"
+#include "cli/habits.h"
 #include "host/terminal.h"
 
 static void error_print(const struct error *error)
@@ -18,6 +18,7 @@ static void run_for_each_name(struct invocation *invocation)
         struct error error;
         invocation->operands[0] = json_string_value(json_array_get(invocation->names, i));
         if (!invocation->command->run(invocation, &error)) {
+            habit_advise_failure(invocation, &error);
             error_print(&error);
             invocation->exit_code = 1;
         }
@@ -38,6 +39,8 @@ static bool invocation_run(struct invocation *invocation, struct error *error)
     bool ok = json_array_size(invocation->names) || invocation->command->run(invocation, error);
     if (ok)
         firewall_warn(invocation);
+    else
+        habit_advise_failure(invocation, error);
     client_close(&client);
     invocation->client = NULL;
     return ok;

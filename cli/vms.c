@@ -31,16 +31,33 @@ bool run_action(struct invocation *invocation, struct error *error)
     return invocation_finish(invocation, vm);
 }
 
+static bool vm_act(struct invocation *invocation, const char *action, json_t *body,
+                   struct error *error)
+{
+    json_t *vm = invocation_call_vm(invocation, "POST", action, NULL, body, error);
+    json_decref(vm);
+    return vm;
+}
+
+/* A paused or saved guest has to run in order to shut down. */
+static bool vm_shut_down(struct invocation *invocation, const char *state, struct error *error)
+{
+    if (!strcmp(state, "stopped"))
+        return true;
+    if (!strcmp(state, "paused") && !vm_act(invocation, "resume", NULL, error))
+        return false;
+    if (!strcmp(state, "saved") && !vm_act(invocation, "restore", NULL, error))
+        return false;
+    return vm_act(invocation, "stop", invocation->options, error);
+}
+
 bool run_restart(struct invocation *invocation, struct error *error)
 {
     json_t *vm = invocation_call_vm(invocation, "GET", NULL, NULL, NULL, error);
-    if (vm && strcmp(text_member(vm, "state", ""), "stopped") != 0) {
-        json_decref(vm);
-        vm = invocation_call_vm(invocation, "POST", "stop", NULL, invocation->options, error);
-    }
-    if (!vm)
-        return false;
+    bool is_off = vm && vm_shut_down(invocation, text_member(vm, "state", ""), error);
     json_decref(vm);
+    if (!is_off)
+        return false;
     vm = invocation_call_vm(invocation, "POST", "start", NULL, NULL, error);
     fallbacks_warn(vm);
     return invocation_finish(invocation, vm);
@@ -76,21 +93,27 @@ bool run_remove(struct invocation *invocation, struct error *error)
     return invocation_finish(invocation, reply);
 }
 
+/* As --publish takes it. */
+static json_t *forward_text(json_t *forward)
+{
+    const char *address = text_member(forward, "host_address", "");
+    int host_port = (int)member_number(forward, "host_port");
+    char host[96] = "";
+    if (strcmp(address, "127.0.0.1") != 0)
+        snprintf(host, sizeof host, "%.64s:%d:", address, host_port);
+    else if (host_port)
+        snprintf(host, sizeof host, "%d:", host_port);
+    return json_sprintf("%s%d%s", host, (int)member_number(forward, "guest_port"),
+                        strcmp(text_member(forward, "protocol", ""), "udp") ? "" : "/udp");
+}
+
 /* A VM that runs shows the ports that it has got, and any other those that it will ask for. */
 static void ports_cell_add(json_t *vm)
 {
     json_t *forwards = json_object_get(vm, "ports") ?: json_object_get(vm, "publish");
-    for (size_t i = 0; i < json_array_size(forwards); i++) {
-        json_t *forward = json_array_get(forwards, i);
-        const char *address = text_member(forward, "host_address", "");
-        bool is_usual = !strcmp(address, "127.0.0.1");
-        json_array_append_new(
-            member_array(vm, "shown_ports"),
-            json_sprintf("%s%s%d:%d%s", is_usual ? "" : address, is_usual ? "" : ":",
-                         (int)member_number(forward, "host_port"),
-                         (int)member_number(forward, "guest_port"),
-                         strcmp(text_member(forward, "protocol", ""), "udp") ? "" : "/udp"));
-    }
+    for (size_t i = 0; i < json_array_size(forwards); i++)
+        json_array_append_new(member_array(vm, "shown_ports"),
+                              forward_text(json_array_get(forwards, i)));
 }
 
 bool run_list(struct invocation *invocation, struct error *error)
@@ -101,6 +124,15 @@ bool run_list(struct invocation *invocation, struct error *error)
         {"IMAGE", "image", NULL},   {"PORTS", "shown_ports", NULL}, {0},
     };
     return invocation_list(invocation, "vms", columns, ports_cell_add, error);
+}
+
+/* It is no synonym of `ls`, or `berth kill $(berth ps -q)` would drop saved guests. */
+bool run_list_live(struct invocation *invocation, struct error *error)
+{
+    if (json_object_del(invocation->options, "all") != 0)
+        json_object_set_new(invocation->options, "state",
+                            json_pack("[ssss]", "starting", "running", "paused", "saving"));
+    return run_list(invocation, error);
 }
 
 bool run_show(struct invocation *invocation, struct error *error)

@@ -124,6 +124,7 @@ def test_the_man_pages_are_well_formed_and_list_every_command_and_flag(root):
         ("berth create new --kernel ", ""),
         ("berth set vm --publish ", ""),
         ("berth exec vm -- ls -", ""),
+        ("berth cp file vm", "vm:"),
     ],
 )
 def test_completion_in_bash(root, shared_berth, line, offers):

@@ -24,6 +24,7 @@ REASONS = {
         "test_crashes.py*",
         "test_environment.py*",
         "test_gpu_choice.py::test_doctor_says_what_keeps_*",
+        "test_habits.py::test_a_terminal_*",
         "test_manual.py*",
         "test_package.py*",
         "test_runners.py*",
@@ -35,6 +36,7 @@ REASONS = {
         "test_trial_kvm.py*",
     ],
     "it runs a recipe, which needs Linux": [
+        "test_habits.py::test_completion_offers_recipes",
         "test_images.py::test_a_script_and_packages_*",
         "test_images.py::test_a_build_that_fails_*",
         "test_images.py::test_a_built_image_boots_*",
