@@ -107,8 +107,10 @@ static const struct user *heir; /* nftw() passes no context */
 
 static int entry_hand_over(const char *path, const struct stat *status, int type, struct FTW *place)
 {
-    (void)status, (void)type, (void)place;
-    return lchown(path, heir->uid, heir->gid);
+    (void)type, (void)place;
+    /* Even a change to the same owner would clear a program's set-ID bits. */
+    bool is_owned = status->st_uid == heir->uid && status->st_gid == heir->gid;
+    return is_owned ? 0 : lchown(path, heir->uid, heir->gid);
 }
 
 static bool user_become(const struct request *request, const struct user *user,
