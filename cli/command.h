@@ -115,9 +115,17 @@ bool exec_in_vm(struct invocation *invocation, const char *name, enum agent_prog
 /* A stream to a VM's agent, by the route "exec" or "copy"; or -1. */
 uv_file agent_open(struct client *client, const char *name, const char *route, struct error *error);
 
+struct copy_order {
+    const char *vm, *source, *destination;
+    bool is_to_guest;
+    const char *new_name; /* what the source is called in the guest's folder; NULL keeps its name */
+};
+
 /* As `berth cp` does. */
-bool copy_files(struct client *client, const char *vm, const char *source, const char *destination,
-                bool is_to_guest, struct error *error);
+bool copy_files(struct client *service, const struct copy_order *order, struct error *error);
+
+/* Spells a path of this host with "/", and expands ~, which Windows' shells leave as it is. */
+struct path copy_local_path(const char *operand);
 
 /* The service ends such a stream with a frame that says why, so one that merely breaks has lost
  * the service. This makes the error say so, and returns false. */

@@ -21,8 +21,7 @@ static const char *guest_path(const char *operand, struct path *name)
     return operand[length + 1] ? operand + length + 1 : ".";
 }
 
-/* Spells a path of this host with "/", and expands ~, which Windows' shells leave as it is. */
-static struct path local_path(const char *operand)
+struct path copy_local_path(const char *operand)
 {
     struct path path = path_of(operand), home;
     size_t size = sizeof home.text;
@@ -37,11 +36,13 @@ static struct path local_path(const char *operand)
     return path;
 }
 
-static bool copy_to_guest(struct copy_client *client, const char *source, const char *destination,
-                          struct error *error)
+static bool copy_to_guest(struct copy_client *client, const char *source,
+                          const struct copy_order *order, struct error *error)
 {
-    return copy_client_request(client, COPY_PUT, destination, error) &&
-           copy_send(&client->writer, source, file_exists(source), error);
+    if (!copy_client_request(client, COPY_PUT, order->destination, error))
+        return false;
+    return order->new_name ? copy_send_as(&client->writer, source, order->new_name, error)
+                           : copy_send(&client->writer, source, file_exists(source), error);
 }
 
 /* The name comes from the user's words, so that a guest cannot choose what it overwrites. */
@@ -69,14 +70,16 @@ bool run_copy(struct invocation *invocation, struct error *error)
     if (!from_guest == !to_guest)
         return error_set(error, ERR_USAGE,
                          "exactly one side must be NAME:PATH; write ./a:b for a local a:b");
-    return copy_files(invocation->client, name.text, from_guest ?: source, to_guest ?: destination,
-                      to_guest != NULL, error);
+    struct copy_order order = {name.text, from_guest ?: source, to_guest ?: destination,
+                               .is_to_guest = to_guest != NULL};
+    return copy_files(invocation->client, &order, error);
 }
 
-bool copy_files(struct client *service, const char *vm, const char *source, const char *destination,
-                bool is_to_guest, struct error *error)
+bool copy_files(struct client *service, const struct copy_order *order, struct error *error)
 {
-    struct path local = local_path(is_to_guest ? source : destination);
+    const char *vm = order->vm, *source = order->source;
+    bool is_to_guest = order->is_to_guest;
+    struct path local = copy_local_path(is_to_guest ? source : order->destination);
     if (!*local.text)
         return error_set(error, ERR_USAGE, "the local path is empty or too long");
     struct agent_client agent = {.stream = agent_open(service, vm, "copy", error)};
@@ -86,7 +89,7 @@ bool copy_files(struct client *service, const char *vm, const char *source, cons
         return false;
     host_process_prepare();
     struct copy_client *client = copy_client_create(&agent, error);
-    bool ok = client && (is_to_guest ? copy_to_guest(client, local.text, destination, error)
+    bool ok = client && (is_to_guest ? copy_to_guest(client, local.text, order, error)
                                      : copy_from_guest(client, source, local.text, error));
     ok = ok && copy_client_finish(client, error);
     file_close(agent.stream);

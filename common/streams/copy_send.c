@@ -14,6 +14,7 @@ struct sender {
     struct copy_ids linked;
     uint32_t last_number;
     struct copy_split source;
+    const char *new_name; /* for the top entry, until that has been sent; or NULL */
     char target[TREE_TARGET_LIMIT];
     struct copy_path path;
 };
@@ -51,8 +52,9 @@ static bool header_send(struct sender *sender, const struct source *source, enum
 {
     struct copy_entry entry = {.attributes = source->status.attributes,
                                .number = source->status.has_other_names ? ++sender->last_number : 0,
-                               .name = source->name,
+                               .name = sender->new_name ? sender->new_name : source->name,
                                .target = kind == TREE_SYMLINK ? sender->target : NULL};
+    sender->new_name = NULL;
     return copy_write_entry(sender->writer, COPY_FILE + kind, &entry, sender->error);
 }
 
@@ -259,14 +261,15 @@ static enum outcome root_send(struct sender *sender, struct source *source)
     return entry_send(sender, source);
 }
 
-static bool path_send(struct copy_writer *writer, const char *path, bool follow, bool is_contents,
-                      struct error *error)
+static bool path_send(struct copy_writer *writer, const char *path, const char *name, bool follow,
+                      bool is_contents, struct error *error)
 {
     struct sender *sender = calloc(1, sizeof *sender);
     if (!sender)
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     sender->writer = writer;
     sender->error = error;
+    sender->new_name = name;
     copy_path_add(&sender->path, path);
     struct source source = {.follow = follow};
     enum outcome outcome = outcome_of(sender, source_find(&sender->source, path, &source));
@@ -284,10 +287,16 @@ static bool path_send(struct copy_writer *writer, const char *path, bool follow,
 
 bool copy_send(struct copy_writer *writer, const char *path, bool follow, struct error *error)
 {
-    return path_send(writer, path, follow, false, error);
+    return path_send(writer, path, NULL, follow, false, error);
+}
+
+bool copy_send_as(struct copy_writer *writer, const char *path, const char *name,
+                  struct error *error)
+{
+    return path_send(writer, path, name, true, false, error);
 }
 
 bool copy_send_contents(struct copy_writer *writer, const char *path, struct error *error)
 {
-    return path_send(writer, path, true, true, error);
+    return path_send(writer, path, NULL, true, true, error);
 }
