@@ -1172,6 +1172,11 @@ components:
         host_address: {type: string, format: ipv4, maxLength: 64, default: 127.0.0.1}
         host_port: {type: integer, minimum: 0, maximum: 65535, default: 0, description: 0 is any.}
         guest_port: {$ref: "#/components/schemas/Port"}
+        granted:
+          description: >-
+            Forks and clones leave this forward out. The service sets it for a token that was
+            granted the port.
+          type: boolean
 
     Share:
       type: object

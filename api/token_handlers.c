@@ -26,7 +26,7 @@ bool handle_token_create(struct request *request, struct error *error)
     json_t *body = request->body;
     struct principal principal = {.role = role_named(text_member(body, "role", ""))};
     snprintf(principal.name, sizeof principal.name, "%s", text_member(body, "name", ""));
-    if (!grants_parse(&principal.grants, body, true, error))
+    if (!grants_parse(&principal.grants, body, request->service->folder.text, error))
         return false;
     if ((*principal.grants.folders || principal.grants.first_port) &&
         principal.role != ROLE_OPERATOR)

@@ -128,7 +128,7 @@ bool tokens_open(struct tokens *tokens, const char *state_folder, const char *bo
     for (size_t i = 0; ok && i < json_array_size(list); i++) {
         struct token token = token_read(json_array_get(list, i), is_same_boot);
         is_outdated |= token.expires && (!is_same_boot || expiry_date(&token) != token.expires);
-        ok = grants_parse(&token.principal.grants, json_array_get(list, i), false, error) &&
+        ok = grants_parse(&token.principal.grants, json_array_get(list, i), NULL, error) &&
              token_add(tokens, &token, error);
     }
     json_decref(record);

@@ -15,6 +15,7 @@ const struct field publish_fields[] = {
     {"host_address", FIELD_TEXT, .max = 64, .fallback = "\"127.0.0.1\""},
     {"host_port", FIELD_INTEGER, .max = 65535, .fallback = "0"},
     {"guest_port", FIELD_INTEGER, .min = 1, .max = 65535, .required = true},
+    {"granted", FIELD_BOOLEAN, .traits = 0},
     {0},
 };
 
@@ -53,10 +54,12 @@ static uv_file share_open(json_t *given, struct error *error)
     const char *path = text_member(given, "folder", ""),
                *limit = text_member(given, "within", NULL);
     uv_file folder = host_folder_open(path, error);
-    if (folder < 0 || !limit || path_is_within(host_folder_locate(folder).text, limit))
+    if (!limit || (folder >= 0 && path_is_within(host_folder_locate(folder).text, limit)))
         return folder;
     file_close(folder);
-    error_set(error, ERR_FORBIDDEN, "the shared folder %s leads out of %s", path, limit);
+    /* One message for every cause, so that a link cannot find out what exists elsewhere. */
+    error_set(error, ERR_FORBIDDEN, "cannot share %s: it is not a readable folder within %s", path,
+              limit);
     return -1;
 }
 

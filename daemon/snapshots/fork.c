@@ -8,6 +8,17 @@
 #include "daemon/store/shader_cache.h"
 #include "daemon/vm/identity.h"
 
+/* The host would choose a port outside a token's range, so a granted one is left out. */
+static void ports_inherit(json_t *ports)
+{
+    for (size_t i = json_array_size(ports); i-- > 0;) {
+        if (member_is_on(json_array_get(ports, i), "granted"))
+            json_array_remove(ports, i);
+        else
+            json_object_set_new(json_array_get(ports, i), "host_port", json_integer(0));
+    }
+}
+
 /* The parent's settings, with ports that the host chooses, and then the caller's changes. */
 static json_t *settings_derive(struct vm *parent, json_t *source, json_t *request,
                                struct error *error)
@@ -17,9 +28,7 @@ static json_t *settings_derive(struct vm *parent, json_t *source, json_t *reques
     json_object_del(changes, "snapshot");
     json_object_del(changes, "share_gpu_memory");
     json_t *inherited = settings_revert(record_settings(parent->record), record_settings(source));
-    json_t *ports = json_object_get(inherited, "publish");
-    for (size_t i = 0; i < json_array_size(ports); i++)
-        json_object_set_new(json_array_get(ports, i), "host_port", json_integer(0));
+    ports_inherit(json_object_get(inherited, "publish"));
     json_t *settings = NULL;
     if (settings_need_stopped(changes))
         error_set(

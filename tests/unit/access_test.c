@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include <cmocka.h>
 
@@ -11,7 +12,7 @@
 #include "api/http/request_head.h"
 #include "daemon/boot/settings.h"
 
-static const struct principal caller = {ROLE_OPERATOR, "operator", NULL};
+static const struct principal caller = {ROLE_OPERATOR, .name = "operator"};
 
 static json_t *random_value(const struct field *field, unsigned *seed, bool may_repeat);
 
@@ -71,6 +72,39 @@ static void no_settings_of_an_operator_hold_a_host_path_or_port(void **state)
     assert_true(accepted > 500 && refused > 500);
 }
 
+/* The tests run at the top of the source tree, so its folders serve as the host's. */
+static void a_grant_covers_just_the_paths_that_stay_inside_it(void **state)
+{
+    (void)state;
+    static const char *const steps[] = {".", "..", "api", "api/http", "http", "cli", ""};
+    struct error error;
+    struct path top;
+    struct stat api, http, found;
+    assert_true(path_resolve(".", &top, &error));
+    assert_int_equal(stat("api", &api) | stat("api/http", &http), 0);
+    struct principal granted = caller;
+    json_t *grants = json_pack("{s[s]}", "folders", path_join(top.text, "api").text);
+    assert_true(grants_parse(&granted.grants, grants, "cli", &error));
+    json_decref(grants);
+
+    unsigned accepted = 0, refused = 0;
+    for (unsigned round = 0; round < 2000; round++) {
+        unsigned seed = round;
+        struct path path = path_join(top.text, "api");
+        for (int count = rand_r(&seed) % 5; count > 0; count--)
+            path = path_join(path.text, steps[rand_r(&seed) % (sizeof steps / sizeof *steps)]);
+        bool is_inside = stat(path.text, &found) == 0 && found.st_dev == api.st_dev &&
+                         (found.st_ino == api.st_ino || found.st_ino == http.st_ino);
+        json_t *given =
+            json_pack("{s[{ss ss}]}", "shares", "folder", path.text, "mount_point", "/m");
+        assert_int_equal(access_check_fields(&granted, settings_fields, given, &error), is_inside);
+        accepted += is_inside;
+        refused += !is_inside;
+        json_decref(given);
+    }
+    assert_true(accepted > 200 && refused > 200);
+}
+
 static void what_a_route_leaves_unsaid_is_for_admins(void **state)
 {
     (void)state;
@@ -115,6 +149,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_settings_of_an_operator_hold_a_host_path_or_port),
+        cmocka_unit_test(a_grant_covers_just_the_paths_that_stay_inside_it),
         cmocka_unit_test(what_a_route_leaves_unsaid_is_for_admins),
         cmocka_unit_test(a_request_head_reads_the_same_in_any_pieces),
     };
