@@ -12,32 +12,66 @@
 #include "daemon/vm/internal.h"
 #include "host/lock.h"
 
-/* VMs, images and cached boots share files by hard links. */
+/* A guest chooses how deep a volume's folders go. */
+enum { MEASURED_DEPTH = 48 };
+
+/* VMs, images and cached boots share files by hard links, and a volume may have some inside. */
 struct census {
     json_t *items;
-    json_t *seen; /* a set of inodes */
+    json_t *seen;  /* the set of the inodes that have several names */
+    json_t *names; /* how many names each of those has in the present item */
     const char *kind;
+    unsigned depth;
     uint64_t total, used, own;
 };
 
+static struct census census_begin(void)
+{
+    return (struct census){json_array(), json_object(), json_object(), .kind = "volume"};
+}
+
+/* Returns the items. */
+static json_t *census_end(struct census *census)
+{
+    json_decref(census->seen);
+    json_decref(census->names);
+    return census->items;
+}
+
+static void linked_file_count(struct census *census, const uv_stat_t *status, uint64_t space)
+{
+    char key[32];
+    snprintf(key, sizeof key, "%llx", (unsigned long long)status->st_ino);
+    int64_t names = member_number(census->names, key) + 1;
+    census->used += names == 1 ? space : 0;
+    census->own += (uint64_t)names == status->st_nlink ? space : 0;
+    census->total += json_object_get(census->seen, key) ? 0 : space;
+    json_object_set_new(census->names, key, json_integer(names));
+    json_object_set_new(census->seen, key, json_true());
+}
+
+/* Follows no link. What cannot be read, or goes meanwhile, is not counted. */
 static bool file_count(void *context, const char *folder, const char *name, struct error *error)
 {
     struct census *census = context;
     struct path path = path_join(folder, name);
     uv_stat_t status;
-    char key[32];
-    if (!file_stat(path.text, &status, error))
-        return true; /* it has gone meanwhile */
-    if ((status.st_mode & S_IFMT) == S_IFDIR) {
-        folder_visit(path.text, file_count, census, error);
+    if (!file_stat_link(path.text, &status, error))
+        return true;
+    uint64_t space = status.st_blocks * 512;
+    bool is_folder = (status.st_mode & S_IFMT) == S_IFDIR;
+    if (!is_folder && status.st_nlink > 1) {
+        linked_file_count(census, &status, space);
         return true;
     }
-    uint64_t space = status.st_blocks * 512;
-    snprintf(key, sizeof key, "%llx", (unsigned long long)status.st_ino);
     census->used += space;
-    census->own += status.st_nlink == 1 ? space : 0;
-    census->total += json_object_get(census->seen, key) ? 0 : space;
-    json_object_set_new(census->seen, key, json_true());
+    census->own += space;
+    census->total += space;
+    if (is_folder && census->depth < MEASURED_DEPTH) {
+        census->depth++;
+        folder_visit(path.text, file_count, census, error);
+        census->depth--;
+    }
     return true;
 }
 
@@ -48,6 +82,7 @@ static void item_add(struct census *census, const char *name)
                                     name ? text_from(name) : NULL, "used", (json_int_t)census->used,
                                     "own", (json_int_t)census->own));
     census->used = census->own = 0;
+    json_object_clear(census->names);
 }
 
 static bool item_count(void *census, const char *folder, const char *name, struct error *error)
@@ -84,16 +119,26 @@ static json_t *users_find(struct service *service, bool (*has)(json_t *settings,
     return users;
 }
 
+static void volumes_count(struct service *service, json_t *names, struct census *census)
+{
+    struct error unreadable;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        item_count(census, volume_path(service, "").text, item_text(names, i), &unreadable);
+}
+
 json_t *volumes_describe(struct service *service, struct error *error)
 {
     json_t *volumes = volumes_list(service, error);
+    struct census census = census_begin();
+    volumes_count(service, volumes, &census);
     for (size_t i = 0; i < json_array_size(volumes); i++) {
         const char *name = item_text(volumes, i);
+        json_t *used = json_object_get(json_array_get(census.items, i), "used");
         json_array_set_new(volumes, i,
-                           json_pack("{ss sI so}", "name", name, "used",
-                                     (json_int_t)volume_space(service, name), "vms",
+                           json_pack("{ss sO so}", "name", name, "used", used, "vms",
                                      users_find(service, settings_name_volume, name)));
     }
+    json_decref(census_end(&census));
     return volumes;
 }
 
@@ -111,11 +156,8 @@ json_t *space_describe(struct service *service, struct error *error)
     json_t *volumes = volumes_list(service, error);
     if (!volumes)
         return NULL;
-    struct census census = {json_array(), json_object(), .kind = "volume"};
-    for (size_t i = 0; i < json_array_size(volumes); i++) {
-        census.total += census.used = census.own = volume_space(service, item_text(volumes, i));
-        item_add(&census, item_text(volumes, i));
-    }
+    struct census census = census_begin();
+    volumes_count(service, volumes, &census);
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
         struct path folder = path_join(service->folder.text, parts[i].folder);
         struct error absent; /* a folder that has never been needed */
@@ -124,10 +166,9 @@ json_t *space_describe(struct service *service, struct error *error)
         if (!parts[i].has_names)
             item_add(&census, NULL);
     }
-    json_decref(census.seen);
     json_decref(volumes);
-    return json_pack("{so sI sI}", "items", census.items, "used", (json_int_t)census.total, "free",
-                     (json_int_t)service_free_space(service));
+    return json_pack("{so sI sI}", "items", census_end(&census), "used", (json_int_t)census.total,
+                     "free", (json_int_t)service_free_space(service));
 }
 
 static bool volume_is_in_use(struct service *service, const char *name, struct error *error)
@@ -147,41 +188,71 @@ bool volume_remove_unused(struct service *service, const char *name, struct erro
     return volume_remove(service, name, volume_is_in_use, error);
 }
 
-/* A pull that is under way has claimed its folder's name, or locked its part. */
-static bool download_drop(void *context, const char *folder, const char *name, struct error *error)
+/* A pull from a URL locks its part, and keeps the file's version beside that. */
+static bool part_drop(const char *path, struct error *error)
 {
-    struct service *service = context;
+    struct path version;
+    snprintf(version.text, sizeof version.text, "%.*s.version", (int)(strrchr(path, '.') - path),
+             path);
+    uv_file file = file_open(path, UV_FS_O_RDWR, error);
+    if (file < 0)
+        return error->code == ERR_FILE_NOT_FOUND;
+    bool ok = true;
+    if (host_file_lock(file, true))
+        ok = file_remove(version.text, error) && file_remove(path, error);
+    file_close(file);
+    return ok;
+}
+
+/* A pull from a registry has claimed the name of its folder. */
+static bool download_drop(void *service, const char *folder, const char *name, struct error *error)
+{
     struct path path = path_join(folder, name);
     uv_stat_t status;
     if (!file_stat(path.text, &status, error))
+        return error->code == ERR_FILE_NOT_FOUND;
+    if ((status.st_mode & S_IFMT) != S_IFDIR)
+        return strcmp(strrchr(name, '.') ?: "", ".part") != 0 || part_drop(path.text, error);
+    if (!image_try_claim_name(service, name))
         return true;
-    if ((status.st_mode & S_IFMT) == S_IFDIR) {
-        if (!image_try_claim_name(service, name))
-            return true;
-        bool ok = file_remove(path.text, error);
-        image_release_name(service, name);
-        return ok;
-    }
-    uv_file file = file_open(path.text, UV_FS_O_RDWR, error);
-    bool ok = file < 0 || !host_file_lock(file, true) || file_remove(path.text, error);
-    file_close(file);
+    bool ok = file_remove(path.text, error);
+    image_release_name(service, name);
     return ok;
+}
+
+static bool image_is_spare(struct service *service, const char *name)
+{
+    struct error unreadable; /* such an image is kept */
+    json_t *image = image_describe(service, name, &unreadable);
+    json_t *users = users_find(service, settings_name_image, name);
+    bool is_spare =
+        !json_array_size(users) && image_source_repeats(json_object_get(image, "source"));
+    json_decref(users);
+    json_decref(image);
+    return is_spare;
+}
+
+/* The claim keeps prune away from an image that is being pulled again. */
+static bool image_prune(struct service *service, const char *name, json_t *removed,
+                        struct error *error)
+{
+    if (!image_try_claim_name(service, name))
+        return true;
+    bool is_spare = image_is_spare(service, name);
+    bool is_removed = is_spare && image_remove(service, name, error);
+    image_release_name(service, name);
+    if (is_removed)
+        json_array_append_new(removed, json_string(name));
+    return !is_spare || is_removed || error->code == ERR_IMAGE_NOT_FOUND;
 }
 
 static bool images_prune(struct service *service, json_t *removed, struct error *error)
 {
     json_t *images = images_describe(service, error);
     bool ok = images;
-    for (size_t i = 0; ok && i < json_array_size(images); i++) {
-        json_t *image = json_array_get(images, i);
-        const char *name = text_member(image, "name", "");
-        json_t *users = users_find(service, settings_name_image, name);
-        if (!json_array_size(users) && image_source_repeats(json_object_get(image, "source"))) {
-            ok = image_remove(service, name, error) || error->code == ERR_IMAGE_NOT_FOUND;
-            json_array_append_new(removed, json_string(name));
-        }
-        json_decref(users);
-    }
+    for (size_t i = 0; ok && i < json_array_size(images); i++)
+        ok = image_prune(service, text_member(json_array_get(images, i), "name", ""), removed,
+                         error);
     json_decref(images);
     return ok;
 }
@@ -217,6 +288,7 @@ json_t *space_prune(struct service *service, bool has_images, bool has_volumes, 
     warm_cache_clear(service);
     bool ok =
         !file_exists(downloads.text) || folder_visit(downloads.text, download_drop, service, error);
+    ok = ok && volumes_empty_trash(service, error);
     ok = ok && (!has_images || images_prune(service, images, error));
     ok = ok && (!has_volumes || volumes_prune(service, volumes, error));
     if (!ok) {

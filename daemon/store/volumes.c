@@ -7,25 +7,25 @@
 #include "daemon/service/fields.h"
 #include "host/folder.h"
 
-/* A guest chooses how deep its folders go. */
-enum { MEASURED_DEPTH = 48 };
-
 /* Volumes that are being deleted lie here, under a name that no volume can have. */
 #define TRASH ".removed"
 
-static struct path volume_path(const struct service *service, const char *name)
+struct path volume_path(const struct service *service, const char *name)
 {
     return path_join(path_join(service->folder.text, "volumes").text, name);
 }
 
-/* Not every file system tells names apart by their letter case. */
+/* Windows takes names that differ in letter case, or by a last dot, for the same. */
 static bool volume_name_check(const char *name, struct error *error)
 {
     for (const char *at = name; *at; at++)
         if (isupper((unsigned char)*at))
             return error_set(error, ERR_INVALID_NAME, "the volume name %s must be in lower case",
                              name);
-    return name_check("volume name", name, error);
+    if (!name_check("volume name", name, error))
+        return false;
+    return name[strlen(name) - 1] != '.' ||
+           error_set(error, ERR_INVALID_NAME, "the volume name %s must not end in a dot", name);
 }
 
 uv_file volume_open(struct service *service, const char *name, struct error *error)
@@ -61,41 +61,6 @@ json_t *volumes_list(struct service *service, struct error *error)
     return NULL;
 }
 
-static bool is_folder(const uv_stat_t *status)
-{
-    return (status->st_mode & S_IFMT) == S_IFDIR;
-}
-
-struct measure {
-    uint64_t space;
-    unsigned depth;
-};
-
-/* What cannot be read, or goes meanwhile, is not counted. */
-static bool entry_measure(void *context, const char *folder, const char *name, struct error *error)
-{
-    struct measure *measure = context;
-    struct path path = path_join(folder, name);
-    uv_stat_t status;
-    if (!file_stat_link(path.text, &status, error))
-        return true;
-    measure->space += status.st_blocks * 512 / (is_folder(&status) ? 1 : status.st_nlink ?: 1);
-    if (is_folder(&status) && measure->depth < MEASURED_DEPTH) {
-        measure->depth++;
-        folder_visit(path.text, entry_measure, measure, error);
-        measure->depth--;
-    }
-    return true;
-}
-
-uint64_t volume_space(const struct service *service, const char *name)
-{
-    struct measure measure = {0};
-    struct error unreadable;
-    entry_measure(&measure, volume_path(service, "").text, name, &unreadable);
-    return measure.space;
-}
-
 struct trash {
     struct path folder;
     uint64_t count; /* of what has been moved there */
@@ -109,7 +74,7 @@ static bool entry_discard(void *context, const char *folder, const char *name, s
     uv_stat_t status;
     if (!file_stat_link(path.text, &status, error))
         return false;
-    if (!is_folder(&status))
+    if ((status.st_mode & S_IFMT) != S_IFDIR)
         return file_remove(path.text, error);
     char place[48];
     snprintf(place, sizeof place, "%llx-%llx", (unsigned long long)uv_hrtime(),
@@ -125,15 +90,30 @@ static bool folder_discard(void *trash, const char *parent, const char *name, st
     return folder_visit(path.text, entry_discard, trash, error) && file_remove(path.text, error);
 }
 
-/* Also finishes what an earlier daemon began. */
-static bool trash_empty(struct trash *trash, struct error *error)
+bool volumes_empty_trash(struct service *service, struct error *error)
 {
-    for (uint64_t before = 0; before != trash->count;) {
-        before = trash->count;
-        if (!folder_visit(trash->folder.text, folder_discard, trash, error))
-            return false;
+    struct trash trash = {volume_path(service, TRASH), 0};
+    uv_mutex_lock(&service->trash_lock);
+    bool ok = true;
+    for (bool has_more = file_exists(trash.folder.text); ok && has_more;) {
+        uint64_t before = trash.count;
+        ok = folder_visit(trash.folder.text, folder_discard, &trash, error);
+        has_more = trash.count != before;
     }
-    return true;
+    uv_mutex_unlock(&service->trash_lock);
+    return ok;
+}
+
+static bool volume_discard(struct service *service, const char *name, volume_user_finder *is_in_use,
+                           struct error *error)
+{
+    struct trash trash = {volume_path(service, TRASH), 0};
+    if (!file_exists(volume_path(service, name).text))
+        return error_set(error, ERR_VOLUME_NOT_FOUND,
+                         "there is no volume named %s; `berth volume ls` lists them", name);
+    if (is_in_use(service, name, error) || !folder_create(trash.folder.text, error))
+        return false;
+    return entry_discard(&trash, volume_path(service, "").text, name, error);
 }
 
 bool volume_remove(struct service *service, const char *name, volume_user_finder *is_in_use,
@@ -141,16 +121,8 @@ bool volume_remove(struct service *service, const char *name, volume_user_finder
 {
     if (!volume_name_check(name, error))
         return false;
-    struct trash trash = {volume_path(service, TRASH), 0};
-    uv_mutex_lock(&service->trash_lock);
     uv_mutex_lock(&service->images_lock);
-    bool ok = file_exists(volume_path(service, name).text) ||
-              error_set(error, ERR_VOLUME_NOT_FOUND,
-                        "there is no volume named %s; `berth volume ls` lists them", name);
-    ok = ok && !is_in_use(service, name, error) && folder_create(trash.folder.text, error);
-    ok = ok && entry_discard(&trash, volume_path(service, "").text, name, error);
+    bool ok = volume_discard(service, name, is_in_use, error);
     uv_mutex_unlock(&service->images_lock);
-    ok = ok && trash_empty(&trash, error);
-    uv_mutex_unlock(&service->trash_lock);
-    return ok;
+    return ok && volumes_empty_trash(service, error);
 }
