@@ -7,7 +7,7 @@ struct vm_boot vm_current_boot(struct vm *vm);
 bool vm_boot_is_current(struct vm *vm, struct vm_boot boot);
 
 /* Fails with ERR_WRONG_STATE and "VM NAME is STATE, as REASON", with the console's last lines if
- * it has stopped. */
+ * it has stopped, and a remedy if they show that it could not mount its root. */
 bool vm_explain_state(struct vm *vm, struct error *error);
 
 /* Fails in that way if the VM is paused for a failure on the host, such as a full disk. Unlike a

@@ -9,6 +9,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from containers import KIT
 from harness import PATIENCE, eventually
 
 MACHINE = ["--memory", "256M", "--network", "none"]
@@ -255,3 +256,15 @@ def test_a_run_survives_a_pause_while_it_boots(service):
             job.wait(1)
         service("resume", name)
         assert job.communicate(timeout=PATIENCE)[0] == b"done\n" and job.returncode == 0
+
+
+@pytest.mark.parametrize("controller", ["nvme", "scsi"])
+def test_a_guest_that_cannot_mount_its_root_is_offered_another_controller(
+    berth, tmp_path, controller
+):
+    (tmp_path / "disk").write_bytes(bytes(1 << 20))
+    flags = ["--kernel", KIT / "kernel", "--append", "console=ttyS0 quiet panic=-1 root=/dev/sda"]
+    flags += ["--memory", "256M", "--on-reboot", "stop", "--controller", controller]
+    complaint = berth.fails("run", tmp_path / "disk", *flags, "--", "true")
+    assert "last lines" in complaint
+    assert ("try --controller scsi" in complaint) == (controller == "nvme"), complaint
