@@ -1,23 +1,33 @@
 """The CI scripts with real VMs. The tests stand in for GitLab Runner and for GitHub."""
 
+import contextlib
 import json
 import os
 import subprocess
+import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+from containers import add_file
 from harness import BIN, PATIENCE
+from registry import Registry, make_image
 
 RUNNERS = Path(__file__).parents[2] / "packaging/runners"
 SMALL = ["--memory", "256M", "--network", "none"]
 
 
 @pytest.fixture(scope="module")
-def service(shared_berth):
-    shared_berth("image", "build", "busybox")
-    return shared_berth
+def registry(tmp_path_factory):
+    with contextlib.closing(Registry(tmp_path_factory.mktemp("registry"))) as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def service(tiny, registry):
+    registry.stand_in_for_hub(tiny)
+    return tiny
 
 
 def call(service, script, *arguments, **variables):
@@ -43,29 +53,151 @@ def stage(service, tmp_path):
     return lambda *words, **more: call(service, "gitlab-executor", *words, **variables, **more)
 
 
-def test_a_gitlab_job(service, stage, tmp_path):
-    def run(script):
+@pytest.fixture
+def run(stage, tmp_path):
+    def run(script, name="build_script"):
         (tmp_path / "script").write_text(script)
-        return stage("run", tmp_path / "script", "step_script")
+        return stage("run", tmp_path / "script", name)
 
-    assert stage("prepare", "busybox", *SMALL).returncode == 0
-    assert run("cat\necho carried >/over\n").returncode == 0
+    return run
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_a_gitlab_job(service, stage, run, tmp_path):
+    prepared = stage("prepare", "tiny", *SMALL)
+    assert prepared.returncode == 0 and "has no git." in prepared.stderr
+    succeeded(run("cat\necho carried >/over\n", "get_sources"))
     result = run("cat /over; exit 125")
     assert (result.returncode, result.stdout) == (11, "carried\n")
     assert (tmp_path / "code").read_text() == "125\n"
     service("kill", service("ls", "-q").strip())
     assert run("true").returncode == 22
+
+    # The runner prepares again after a system failure. That VM is a fresh one, from the cache.
+    succeeded(stage("prepare", "tiny", *SMALL))
+    record = json.loads(
+        (service.state / "vms" / service("ls", "-q").strip() / "vm.json").read_text()
+    )
+    assert record["warm"]
+    succeeded(run("! test -e /over"))
     for _ in range(2):
-        assert stage("cleanup").returncode == 0
+        succeeded(stage("cleanup"))
     assert service("ls", "-q") == ""
 
 
-def test_a_gitlab_job_cannot_name_a_file_as_its_image(service, stage, tmp_path):
-    (tmp_path / "private").write_bytes(bytes(1 << 20))
-    for image in (str(tmp_path / "private"), f"busybox\n{tmp_path}/private", "absent"):
-        result = stage("prepare", "busybox", CUSTOM_ENV_CI_JOB_IMAGE=image)
-        assert result.returncode == 11 and "one of: busybox" in result.stderr
-    assert service("ls", "-q") == ""
+def test_a_gitlab_job_in_a_container_image_with_a_helper(
+    service, registry, stage, run, root_tarball, tmp_path
+):
+    with tarfile.open(tmp_path / "top.tar", "w") as tar:
+        add_file(tar, "version", b"first\n", mode=0o644)
+    layers = [root_tarball, tmp_path / "top.tar"]
+    image = make_image(
+        tmp_path / "oci", layers, user="builder", env=["OF=app"], entrypoint=["false"]
+    )
+    registry.push(image, "team/app:latest")
+    words = ["prepare", "tiny", "--allow", "team/*", *SMALL]
+    helper = ["--helper", "tiny", *SMALL, "--volume", "gitlab-cache:/cache"]
+    succeeded(stage(*words, *helper, CUSTOM_ENV_CI_JOB_IMAGE="team/app"))
+
+    succeeded(
+        run("! test -e /version && mkdir /builds/p && echo code >/builds/p/source", "get_sources")
+    )
+    script = "cd /builds/p && cat source /version >built && echo $OF $(id -un) >>source"
+    succeeded(run(script))
+    succeeded(run("cp /builds/p/built /cache", "archive_cache"))
+    assert succeeded(run("cat /builds/p/source /cache/built", "upload_artifacts_on_success")) == (
+        "code\napp builder\ncode\nfirst\n"
+    )
+    succeeded(stage("cleanup"))
+    assert (service("ls", "-q"), service("volume", "ls", "-q")) == ("", "gitlab-cache\n")
+
+    # The image is stored now, but neither its name nor its reference is open to other runners.
+    [name] = set(service("image", "ls", "-q").split()) - {"tiny"}
+    for closed, flags in ((name, []), (name, ["--allow", "*"]), ("team/app:latest", [])):
+        result = stage("prepare", "tiny", *flags, CUSTOM_ENV_CI_JOB_IMAGE=closed)
+        assert result.returncode == 11 and "must be tiny" in result.stderr
+
+    # A tag that has moved is followed.
+    registry.push(make_image(tmp_path / "next", [root_tarball], user="builder"), "team/app:latest")
+    succeeded(stage(*words, CUSTOM_ENV_CI_JOB_IMAGE="team/app"))
+    succeeded(run("! test -e /version && mkdir /builds/p /cache/p"))
+    succeeded(stage("cleanup"))
+
+
+@pytest.fixture
+def choose(stage, tmp_path):
+    """Asks only the driver's policy: this `berth` has two images, and notes what it is to pull or
+    create instead of doing it."""
+    (tmp_path / "berth").write_text(f"""#!/bin/sh
+        env >{tmp_path}/environment
+        case "$*" in
+        "image ls"*) printf 'ci\\nother\\n' ;;
+        "image pull"* | create*) for last; do :; done; echo "$last" >{tmp_path}/chosen; exit 1 ;;
+        esac""")
+    (tmp_path / "berth").chmod(0o755)
+
+    def choose(image, *patterns, **variables):
+        chosen = tmp_path / "chosen"
+        chosen.unlink(missing_ok=True)
+        flags = [word for pattern in patterns for word in ("--allow", pattern)]
+        variables |= {"CUSTOM_ENV_CI_JOB_IMAGE": image, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+        result = stage("prepare", "ci", *flags, **variables)
+        if chosen.exists():
+            return chosen.read_text().strip()
+        assert result.returncode == 11 and "must be ci, or" in result.stderr, result.stderr
+        return None
+
+    return choose
+
+
+@pytest.mark.parametrize(
+    ("image", "patterns", "chosen"),
+    [
+        ("", [], "ci"),
+        ("other", [], "other"),
+        ("python:3.13", [], None),
+        ("absent", [], None),
+        ("ci", ["python:*"], "ci"),
+        ("other", ["python:*"], None),
+        ("other", ["python:*", "other"], "other"),
+        ("python:3.13", ["python:*"], "python:3.13"),
+        ("python", ["python:*"], "python:latest"),
+        ("python:5000/app:1", ["python:*"], None),
+        ("mypython:3", ["python:*"], None),
+        ("python:3.13-slim", ["python:3.13"], None),
+        ("python:3x13", ["python:3.13"], None),
+        ("a.test:5000/b/c", ["a.test:5000/*"], None),
+        ("a.test:5000/b/c", ["a.test:5000/**"], "a.test:5000/b/c:latest"),
+        ("a.test/b/../c:1", ["a.test/b/**"], None),
+    ],
+)
+def test_the_owner_decides_which_images_a_gitlab_job_may_name(choose, image, patterns, chosen):
+    assert choose(image, *patterns) == chosen
+
+
+def test_a_gitlab_job_cannot_name_a_file_a_url_or_a_flag_as_its_image(choose, tmp_path):
+    for image in (
+        str(tmp_path),
+        "./a",
+        "a/../../b",
+        "ci\n/a",
+        "-v",
+        "file:///a",
+        "a b",
+        "$(a)",
+        "*",
+    ):
+        assert choose(image, "**") is None, image
+
+
+def test_the_variables_of_a_gitlab_job_do_not_reach_berth(choose, tmp_path):
+    choose("", **{"CUSTOM_ENV_A": "secret", "CUSTOM_ENV_b.c-d": "two\nsecret", "OWN": "kept"})
+    seen = (tmp_path / "environment").read_text()
+    assert "OWN=kept" in seen and "secret" not in seen and "TMPDIR=" not in seen
 
 
 class GitHub(BaseHTTPRequestHandler):
@@ -95,12 +227,12 @@ def test_a_github_job(service, github, tmp_path):
     (tmp_path / "run.sh").chmod(0o755)
     flags = [*SMALL, "--user", "0", "--share", f"{tmp_path}:/runner:ro", "--dir", "/runner"]
 
-    def run(token):
-        variables = {"GITHUB_TOKEN": token, "RUNNER_LABELS": 'a,b "c"', "no_proxy": "*"}
+    def run(token, **variables):
+        variables |= {"GITHUB_TOKEN": token, "no_proxy": "127.0.0.1"}
         variables["GITHUB_API_URL"] = f"http://127.0.0.1:{github.server_port}"
-        return call(service, "github-runner", "repos/o/r", "busybox", *flags, **variables)
+        return call(service, "github-runner", "repos/o/r", "tiny", *flags, **variables)
 
-    result = run("secret")
+    result = run("secret", RUNNER_LABELS='a,b "c"')
     assert result.returncode == 4, result.stderr
     assert "ACTIONS_RUNNER_INPUT_JITCONFIG=c2V0dGluZ3M=\n" in result.stdout
     assert "secret" not in result.stdout
@@ -109,4 +241,5 @@ def test_a_github_job(service, github, tmp_path):
     assert (registration[2]["labels"], registration[2]["runner_group_id"]) == (["a", 'b "c"'], 1)
     assert removal == ("DELETE", "/repos/o/r/actions/runners/23", None)
     assert "Bad token" in run("wrong").stderr
+    assert github.calls[-1][2]["labels"] == ["self-hosted", "linux", "x64", "berth"]
     assert service("ls", "-q") == ""
