@@ -48,7 +48,7 @@ def host(*outer):
 
 def test_the_remote_page_from_another_host(root, small_disk, tmp_path):
     """Here the package is only unpacked, and a function stands in for systemd."""
-    install, export, with_berth, with_curl = blocks_of("docs/remote.md")
+    install, export, with_berth, with_curl = blocks_of("docs/remote.md")[:4]
     unit = (root / "lib/systemd/system/berthd.service").read_text()
     start, wait = (
         re.search(f"^{key}=(.*)", unit, re.M)[1] for key in ("ExecStart", "ExecStartPost")
