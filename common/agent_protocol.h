@@ -75,11 +75,12 @@ enum agent_frame_type {
     AGENT_CLOCK = 32,   /* Unix seconds (high, low), nanoseconds */
     AGENT_NETWORK = 33, /* empty: the machine has a card */
     AGENT_SHARE = 34,   /* read-only or 0, then the share's name, a NUL and the mount point */
-    AGENT_EPOCH = 35,   /* the worker's random number, and one that counts news; the last frame */
+    AGENT_EPOCH = 35,   /* 8 bytes that change whenever the greeting needs acting on; its end */
     AGENT_READY = 36,   /* the agent's answer: its version, then the text of what failed, if any */
     AGENT_ENTROPY =
         37, /* in a copy's greeting: AGENT_ENTROPY_SIZE bytes to reseed the kernel with */
     AGENT_WAITER = 38, /* a request (high, low) that waits for a lock on a share, and its thread */
+    AGENT_WORKER = 39, /* 8 bytes that are new after each restore or fork */
 };
 
 /* What a guest that came from a container image makes of the arguments. Other guests run them. */

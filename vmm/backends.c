@@ -87,6 +87,7 @@ static void greeting_write(struct greeting *greeting, struct backends *backends)
     if (backends->is_copy)
         uv_random(NULL, NULL, greeting_add(greeting, AGENT_ENTROPY, AGENT_ENTROPY_SIZE),
                   AGENT_ENTROPY_SIZE, 0, NULL);
+    agent_wide_store(greeting_add(greeting, AGENT_WORKER, 8), backends->worker_id);
     agent_wide_store(greeting_add(greeting, AGENT_EPOCH, 8), backends->epoch);
 }
 
@@ -154,7 +155,6 @@ void backends_refresh_guest(struct backends *backends)
 {
     /* Random, as a restored guest remembers the epoch of another process. */
     uv_random(NULL, NULL, &backends->epoch, sizeof backends->epoch, 0, NULL);
-    backends->epoch <<= 32;
     agent_greet(backends, -1);
 }
 
@@ -209,6 +209,7 @@ bool backends_change(struct backends *backends, const struct machine_backends *c
 bool backends_open(struct backends *backends, const struct machine_backends *config,
                    struct error *error)
 {
+    uv_random(NULL, NULL, &backends->worker_id, sizeof backends->worker_id, 0, NULL);
     if (config->network && !(backends->nat = nat_create(&dns_host_resolver, error)))
         return false;
     return backends_change(backends, config, error);

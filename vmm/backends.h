@@ -11,7 +11,7 @@ struct backends {
     struct machine_backends config;
     struct nat *nat;           /* NULL without a card */
     struct device *vsock, *fs; /* the current board's, or NULL */
-    uint64_t epoch;
+    uint64_t epoch, worker_id;
     int64_t clock_offset_ms;
     uint64_t renewals, waiters_told_at; /* of the shares, as the agent was last told */
     struct held_connection *held;       /* until the guest sees the host's changes to its shares */

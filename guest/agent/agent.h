@@ -50,8 +50,8 @@ struct share {
 
 /* What the host has asked of this guest so far. */
 struct setup {
-    uint64_t epoch;
-    bool network_awaited;
+    uint64_t epoch, worker_id;
+    bool is_greeted;
     struct share mounted[SHARES_MAX];
     unsigned mounted_count;
     char failure[1024];

@@ -216,7 +216,7 @@ static void job_serve(struct job *job, int stream)
     job->is_forgotten = !client_add(
         job, stream,
         &(struct join){.flags = request->mode == AGENT_JOB_OWNED ? AGENT_JOIN_AS_OWNER : 0});
-    while (!job->is_forgotten)
+    while (!job->is_forgotten && !job->process.is_shutting_down)
         job_turn(job);
     if (job->listener >= 0) {
         job_table_remove(request->job);

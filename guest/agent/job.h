@@ -33,8 +33,9 @@ size_t job_log_read(const struct job_log *log, uint64_t position, uint8_t *frame
 
 struct job_process {
     struct command command;
-    int children; /* a signalfd */
+    int signals; /* a signalfd */
     bool has_terminal;
+    bool is_shutting_down; /* SIGTERM has come, and the command has had its own */
 
     uint8_t *input; /* a ring of what the command has yet to read */
     size_t input_start, input_size;
@@ -76,7 +77,7 @@ void job_process_drop_input(struct job_process *process);
 /* The three numbers of AGENT_EXIT. */
 void job_process_outcome(const struct job_process *process, uint32_t *numbers);
 
-/* Kills the command if it runs, and returns once nothing can write to its pipes any more. */
+/* Kills the command, except in a shutdown, and returns once nothing can write to its pipes. */
 void job_process_abandon(struct job_process *process);
 
 /* job_client.c: one stream. Writing never blocks, so that a slow client holds up no other. */

@@ -13,13 +13,14 @@
 #define STRAGGLER_PATIENCE_MS 1000
 #define END_OF_TERMINAL_INPUT 4
 
-enum { POLL_OUTPUT, POLL_ERRORS, POLL_INPUT, POLL_CHILDREN };
+enum { POLL_OUTPUT, POLL_ERRORS, POLL_INPUT, POLL_SIGNALS };
 
-static int children_watch(void)
+static int signals_watch(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
+    sigaddset(&signals, SIGTERM);
     (void)signal(SIGCHLD, SIG_DFL);
     (void)signal(SIGPIPE, SIG_IGN);
     sigprocmask(SIG_BLOCK, &signals, NULL);
@@ -31,7 +32,7 @@ bool job_process_start(struct job_process *process, const struct request *reques
 {
     static uint8_t input[JOB_INPUT_CAPACITY];
     struct command *command = &process->command;
-    *process = (struct job_process){.children = children_watch(),
+    *process = (struct job_process){.signals = signals_watch(),
                                     .has_terminal = request->terminal,
                                     .input = input,
                                     .input_ended = request->mode == AGENT_JOB_DETACHED};
@@ -114,8 +115,7 @@ void job_process_prepare(struct job_process *process, bool wants_output, struct 
     }
     polls[POLL_INPUT] =
         (struct pollfd){.fd = process->input_size ? command->input : -1, .events = POLLOUT};
-    polls[POLL_CHILDREN] = (struct pollfd){
-        .fd = process->stage == PROCESS_RUNNING ? process->children : -1, .events = POLLIN};
+    polls[POLL_SIGNALS] = (struct pollfd){.fd = process->signals, .events = POLLIN};
 }
 
 static void input_pass_on(struct job_process *process)
@@ -147,11 +147,13 @@ static void output_take(struct job_process *process, unsigned index, struct job_
         (size_t)size < process->owed[index] ? (size_t)size : process->owed[index];
 }
 
-static void command_reap(struct job_process *process)
+static void signal_take(struct job_process *process)
 {
-    struct signalfd_siginfo news;
-    (void)!read(process->children, &news, sizeof news);
-    if (waitpid(process->command.pid, &process->status, WNOHANG) > 0) {
+    struct signalfd_siginfo news = {0};
+    (void)!read(process->signals, &news, sizeof news);
+    process->is_shutting_down |= news.ssi_signo == SIGTERM;
+    if (process->stage == PROCESS_RUNNING &&
+        waitpid(process->command.pid, &process->status, WNOHANG) > 0) {
         process->stage = PROCESS_EXITED;
         process->deadline_ms = clock_monotonic_ms() + STRAGGLER_PATIENCE_MS;
     }
@@ -166,8 +168,8 @@ void job_process_serve(struct job_process *process, const struct pollfd *polls, 
         if (polls[i].revents)
             output_take(process, i, process->stage == PROCESS_ENDED ? NULL : log, scratch->payload,
                         AGENT_PAYLOAD_MAX);
-    if (polls[POLL_CHILDREN].revents)
-        command_reap(process);
+    if (polls[POLL_SIGNALS].revents)
+        signal_take(process);
     stage_advance(process);
 }
 
@@ -220,11 +222,12 @@ void job_process_abandon(struct job_process *process)
 {
     struct command *command = &process->command;
     uint8_t dropped[4096];
-    job_process_signal(process, SIGKILL);
+    if (!process->is_shutting_down)
+        job_process_signal(process, SIGKILL);
     if (command->input >= 0)
         descriptor_close(&command->input);
-    if (process->stage == PROCESS_RUNNING)
-        waitpid(command->pid, NULL, 0);
+    (void)signal(SIGCHLD, SIG_IGN); /* so that the command leaves no zombie meanwhile */
+    waitpid(command->pid, NULL, WNOHANG);
     while (command->output >= 0 || command->errors >= 0) {
         struct pollfd polls[] = {{.fd = command->output, .events = POLLIN},
                                  {.fd = command->errors, .events = POLLIN}};

@@ -22,7 +22,7 @@ struct greeting {
     uint8_t entropy[AGENT_ENTROPY_SIZE];
     struct share shares[SHARES_MAX];
     unsigned share_count;
-    uint64_t epoch;
+    uint64_t epoch, worker_id;
 };
 
 static void clock_correct(int64_t error_ns)
@@ -100,6 +100,7 @@ static bool greeting_read(struct greeting *greeting, int stream, struct frame *f
             greeting->has_entropy = frame->size == sizeof greeting->entropy;
             memcpy(greeting->entropy, frame->payload, sizeof greeting->entropy);
             break;
+        case AGENT_WORKER: greeting->worker_id = frame_wide_number(frame, 0); break;
         case AGENT_EPOCH: greeting->epoch = frame_wide_number(frame, 0); return true;
         default: break;
         }
@@ -116,8 +117,8 @@ static int shares_compare(const void *one, const void *other)
 
 static void greeting_apply(const struct greeting *greeting, struct setup *setup)
 {
-    /* A restore or a fork brings another worker, and the commands' clients stay behind. */
-    if (setup->epoch && greeting->epoch >> 32 != setup->epoch >> 32)
+    /* After a restore or fork, the commands' clients stay behind. A new agent cannot tell. */
+    if (setup->is_greeted && greeting->worker_id != setup->worker_id)
         job_table_disown();
     if (greeting->epoch != setup->epoch)
         clock_correct(greeting->clock_error_ns);
@@ -126,9 +127,10 @@ static void greeting_apply(const struct greeting *greeting, struct setup *setup)
         if (greeting->has_entropy)
             random_reseed(greeting->entropy, setup);
     }
-    if (greeting->network && !setup->network_awaited)
+    if (greeting->network && !setup->is_greeted)
         network_await();
-    setup->network_awaited = true;
+    setup->is_greeted = true;
+    setup->worker_id = greeting->worker_id;
     setup->epoch = greeting->epoch;
 }
 

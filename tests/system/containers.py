@@ -16,6 +16,12 @@ def busybox_program() -> bytes:
         return subprocess.check_output(command, stdin=initrd)
 
 
+def debian_root(*packages: str) -> Path:
+    """Debian 13 as a root tarball, from the cache. Never write to it."""
+    builder = Path(__file__).parents[1] / "tools/debian-root"
+    return Path(subprocess.check_output([builder, *packages], text=True).strip())
+
+
 def add_file(tar: tarfile.TarFile, name: str, data: bytes = b"", **fields: object) -> None:
     member = tarfile.TarInfo(name)
     member.size = len(data)

@@ -69,25 +69,29 @@ def test_a_signal_overtakes_input_that_is_not_read():
     assert session.finish()[2] == (143, 15, 0)
 
 
-@pytest.mark.parametrize("how", ["timeout", "hang-up"])
-def test_the_whole_process_group_is_killed(how):
-    frames = [(TIMEOUT, struct.pack(">I", 2000))] if how == "timeout" else []
-    session = Session("sleep 100 & echo $!; wait", *frames)
+@pytest.mark.parametrize(
+    ("trap", "ending"), [("", signal.SIGTERM), ("trap '' TERM;", signal.SIGKILL), ("", None)]
+)
+def test_a_timeout_or_a_hang_up_ends_the_whole_process_group(trap, ending):
+    frames = [(TIMEOUT, struct.pack(">I", 2000))] if ending else []
+    session = Session(f"{trap} sleep 100 & echo $!; wait", *frames)
     child = int(session.receive()[1])
-    if how == "timeout":
-        assert session.finish()[2] == (124, 9, 1)
+    if ending:
+        assert session.finish()[2] == (124, ending, 1)
     else:
         session.close()
     eventually(lambda: not is_alive(child))
 
 
 def test_a_background_process_neither_delays_the_exit_nor_dies():
-    output, _, last = Session("sleep 300 & echo $!").finish()
+    session = Session("sleep 300 & echo $!")
+    child = int(session.receive()[1])
     try:
-        assert last == (0, 0, 0) and is_alive(int(output))
+        assert session.receive() == (EXIT, bytes(12)) and is_alive(child)
     finally:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(int(output), signal.SIGKILL)
+            os.kill(child, signal.SIGKILL)
+    session.close()
 
 
 def test_a_terminal_has_the_size_that_was_asked_for():

@@ -9,6 +9,7 @@ import threading
 
 import pytest
 from harness import eventually
+from release import initrd_with_released_agent
 from seed import seed
 
 MIB = 1 << 20
@@ -203,3 +204,16 @@ def test_a_detached_run_keeps_its_vm(vm):
     assert outcome(vm.run("job", "attach", job.strip())) == (6, b"hi\n", b"")
     assert "ttl" not in vm.show("build")
     vm("rm", "--force", "build")
+
+
+def test_the_last_releases_agent_runs_commands_but_keeps_no_job(berth, busybox, tmp_path):
+    initrd = initrd_with_released_agent(busybox.initrd, tmp_path)
+    berth.boot("old", *busybox.flags, "--initrd", initrd, "--memory", "192M")
+    assert berth("exec", "old", "--", "cat", input=b"text") == "text"
+    assert "too old" in berth.fails("exec", "old", "--detach", "--", "touch", "/ran")
+    assert berth.run("exec", "old", "--", "ls", "/ran").returncode == 1
+    with berth.popen("exec", "old", "--", "sh", "-c", "echo; sleep 1000", **PIPES) as client:
+        client.stdout.readline()
+        berth.restart_daemon()
+        assert b"service was stopped or restarted" in client.stderr.read()
+    assert client.returncode == 125
