@@ -13,7 +13,7 @@ struct progress {
     bool is_terminal, is_line_open;
     json_t *last;
     size_t used;
-    char line[32768];
+    char line[320 << 10]; /* the result may hold a container image's environment */
 
     uv_mutex_t lock; /* for the rest, which the logging thread reads */
     uv_cond_t ended;
