@@ -5,6 +5,14 @@
 #include "cli/transfer.h"
 #include "common/members.h"
 #include "common/text.h"
+#include "host/disk.h"
+
+static bool file_complete(const struct transfer *archive, struct error *error)
+{
+    int result = host_disk_resize(archive->file, (uint64_t)archive->done);
+    return file_check(result < 0 ? result : file_sync(archive->file), "write to", archive->name,
+                      error);
+}
 
 /* A file is written beside its place, so that a failure leaves an earlier export whole. */
 static bool export_receive(struct invocation *invocation, struct call call, struct error *error)
@@ -25,8 +33,10 @@ static bool export_receive(struct invocation *invocation, struct call call, stru
                       : file_open(draft, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_TRUNC, error);
     call.receive = transfer_write;
     call.context = &archive;
-    bool ok = archive.file >= 0 && client_call(invocation->client, &call, error) &&
-              (is_stream || file_check(file_sync(archive.file), "write to", target, error));
+    archive.has_holes = !is_stream;
+    bool ok = archive.file >= 0 && client_call(invocation->client, &call, error);
+    if (ok && !is_stream)
+        ok = file_complete(&archive, error);
     transfer_end(&archive);
     if (!is_output)
         file_close(archive.file);

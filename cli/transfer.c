@@ -1,6 +1,9 @@
 #include "cli/transfer.h"
 
+#include <string.h>
+
 #include "cli/output.h"
+#include "host/descriptor.h"
 
 enum { PROGRESS_STEP = 16 << 20 };
 
@@ -21,8 +24,13 @@ void transfer_end(const struct transfer *transfer)
 bool transfer_write(void *context, const char *data, size_t size, struct error *error)
 {
     struct transfer *transfer = context;
+    uint64_t offset = (uint64_t)transfer->done;
     progress_add(transfer, (int64_t)size);
-    return file_check(file_write(transfer->file, data, size), "write to", transfer->name, error);
+    if (!transfer->has_holes)
+        return file_check(file_write(transfer->file, data, size), "write to", transfer->name,
+                          error);
+    bool is_zero = !size || (!*data && memcmp(data, data + 1, size - 1) == 0);
+    return is_zero || descriptor_write(transfer->file, data, size, offset, transfer->name, error);
 }
 
 int64_t transfer_read(void *context, char *data, size_t size, struct error *error)

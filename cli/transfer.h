@@ -6,6 +6,7 @@
 struct transfer {
     const char *name, *verb;
     uv_file file;
+    bool has_holes; /* zeros are not written, and the owner sets the size at the end */
     int64_t done, shown;
 };
 
