@@ -14,7 +14,6 @@ enum { CONFIGURATION_LIMIT = 4 << 20, REPLY_LIMIT = 64 << 10 };
 
 struct helper {
     uv_process_t process;
-    uv_pipe_t input, output;
     int64_t status;
     size_t size;
     char reply[REPLY_LIMIT];
@@ -26,55 +25,49 @@ static void on_ended(uv_process_t *process, int64_t status, int signal)
     uv_close((uv_handle_t *)process, NULL);
 }
 
-static void on_allocate(uv_handle_t *pipe, size_t suggested, uv_buf_t *buffer)
+/* The pipe is filled first, so a program that does not read it cannot cause a SIGPIPE. */
+static uv_file input_make(const char *text, struct error *error)
 {
-    (void)suggested;
-    struct helper *helper = pipe->data;
-    *buffer = uv_buf_init(helper->reply + helper->size, (unsigned)(REPLY_LIMIT - 1 - helper->size));
-}
-
-static void on_read(uv_stream_t *pipe, ssize_t size, const uv_buf_t *buffer)
-{
-    (void)buffer;
-    if (size < 0)
-        uv_close((uv_handle_t *)pipe, NULL);
-    else
-        ((struct helper *)pipe->data)->size += (size_t)size;
-}
-
-static void on_written(uv_write_t *write, int status)
-{
-    (void)status; /* the program's own status tells */
-    uv_close((uv_handle_t *)write->handle, NULL);
+    uv_file ends[2];
+    if (!file_check(uv_pipe(ends, 0, 0), "make", "a pipe", error))
+        return -1;
+    bool ok = file_check(file_write(ends[1], text, strlen(text)), "write to", "a pipe", error);
+    file_close(ends[1]);
+    if (!ok)
+        file_close(ends[0]);
+    return ok ? ends[0] : -1;
 }
 
 /* Windows would also look for the program in the working folder, which may be a stranger's. */
-static bool helper_run(struct helper *helper, char *program, const char *server, const char *folder,
+static bool helper_run(struct helper *helper, char *program, uv_file input, const char *folder,
                        struct error *error)
 {
     uv_loop_t loop;
+    uv_file output[2];
     if (!file_check(uv_loop_init(&loop), "run", program, error))
         return false;
-    uv_pipe_init(&loop, &helper->input, false);
-    uv_pipe_init(&loop, &helper->output, false);
-    helper->process.data = helper->output.data = helper;
-    uv_stdio_container_t streams[] = {
-        {UV_CREATE_PIPE | UV_READABLE_PIPE, {(uv_stream_t *)&helper->input}},
-        {UV_CREATE_PIPE | UV_WRITABLE_PIPE, {(uv_stream_t *)&helper->output}},
-        {UV_INHERIT_FD, .data.fd = 2},
-    };
+    if (!file_check(uv_pipe(output, 0, 0), "make", "a pipe", error)) {
+        uv_loop_close(&loop);
+        return false;
+    }
+    helper->process.data = helper;
+    uv_stdio_container_t streams[] = {{UV_INHERIT_FD, .data.fd = input},
+                                      {UV_INHERIT_FD, .data.fd = output[1]},
+                                      {UV_INHERIT_FD, .data.fd = 2}};
     uv_process_options_t options = {
         on_ended,      program,          (char *[]){program, "get", NULL},
         .cwd = folder, .stdio_count = 3, .stdio = streams};
     bool ok = file_check(uv_spawn(&loop, &helper->process, &options), "run", program, error);
-    uv_write_t write;
-    uv_buf_t line = uv_buf_init((char *)server, (unsigned)strlen(server));
-    if (!ok || uv_write(&write, (uv_stream_t *)&helper->input, &line, 1, on_written) != 0)
-        uv_close((uv_handle_t *)&helper->input, NULL);
-    if (!ok || uv_read_start((uv_stream_t *)&helper->output, on_allocate, on_read) != 0)
-        uv_close((uv_handle_t *)&helper->output, NULL);
     if (!ok)
         uv_close((uv_handle_t *)&helper->process, NULL);
+    file_close(output[1]);
+    for (int64_t count; helper->size < REPLY_LIMIT - 1; helper->size += (size_t)count) {
+        count =
+            file_read(output[0], helper->reply + helper->size, REPLY_LIMIT - 1 - helper->size, -1);
+        if (count <= 0)
+            break;
+    }
+    file_close(output[0]);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);
     return ok;
@@ -88,7 +81,10 @@ static json_t *helper_ask(const char *name, const char *server, const char *fold
     struct helper helper = {0};
     char program[128];
     snprintf(program, sizeof program, "docker-credential-%s", name);
-    if (!helper_run(&helper, program, server, folder, error))
+    uv_file input = input_make(server, error);
+    bool has_run = input >= 0 && helper_run(&helper, program, input, folder, error);
+    file_close(input);
+    if (!has_run)
         return NULL;
     if (helper.status && strstr(helper.reply, "credentials not found"))
         return json_null();
@@ -130,10 +126,17 @@ static json_t *entry_read(json_t *entry, struct error *error)
     return credentials;
 }
 
-/* A key may be a URL, as Docker Hub's is. */
+static const char *server_name(const char *registry)
+{
+    return strcmp(registry, REFERENCE_DEFAULT_REGISTRY) ? registry : DOCKER_HUB_SERVER;
+}
+
+/* The exact key comes first. Others may be URLs, as Docker Hub's is. */
 static json_t *entry_find(json_t *entries, const char *registry)
 {
     bool is_hub = !strcmp(registry, REFERENCE_DEFAULT_REGISTRY);
+    if (json_object_get(entries, server_name(registry)))
+        return json_object_get(entries, server_name(registry));
     for (void *at = json_object_iter(entries); at; at = json_object_iter_next(entries, at)) {
         const char *key = json_object_iter_key(at), *scheme = strstr(key, "://");
         struct path host = path_of(scheme ? scheme + 3 : key);
@@ -150,7 +153,8 @@ static json_t *credentials_read(const char *path, const char *registry, struct e
     if (!text)
         return NULL;
     json_error_t fault;
-    json_t *configuration = *text ? json_loads(text, 0, &fault) : json_object();
+    json_t *configuration =
+        text[strspn(text, " \t\r\n")] ? json_loads(text, 0, &fault) : json_object();
     free(text);
     if (!configuration) {
         error_set(error, ERR_MALFORMED_JSON, "line %d is not JSON", fault.line);
@@ -159,10 +163,9 @@ static json_t *credentials_read(const char *path, const char *registry, struct e
     const char *helper =
         json_string_value(entry_find(json_object_get(configuration, "credHelpers"), registry))
             ?: text_member(configuration, "credsStore", "");
-    const char *server =
-        strcmp(registry, REFERENCE_DEFAULT_REGISTRY) ? registry : DOCKER_HUB_SERVER;
-    json_t *found =
-        *helper ? helper_ask(helper, server, path_parent(path).text, error) : json_null();
+    json_t *found = *helper
+                        ? helper_ask(helper, server_name(registry), path_parent(path).text, error)
+                        : json_null();
     if (json_is_null(found))
         found = entry_read(entry_find(json_object_get(configuration, "auths"), registry), error);
     json_decref(configuration);
