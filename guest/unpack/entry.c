@@ -94,6 +94,15 @@ static bool metadata_set(struct archive_entry *entry, int folder, const char *na
            0;
 }
 
+/* GNU tar stores a file that it is given twice as a hard link to itself. */
+static bool is_link_to(struct archive_entry *entry, const struct stat *file)
+{
+    char target[PATH_MAX];
+    struct stat status;
+    return archive_entry_hardlink(entry) && path_clean(archive_entry_hardlink(entry), target) &&
+           lstat(target, &status) == 0 && status.st_ino == file->st_ino;
+}
+
 /* A folder over a folder replaces its attributes. Anything else is made anew. */
 static bool node_replace(struct archive *archive, struct archive_entry *entry, int folder,
                          const char *name)
@@ -103,16 +112,20 @@ static bool node_replace(struct archive *archive, struct archive_entry *entry, i
         return false;
     if (S_ISDIR(status.st_mode) && archive_entry_filetype(entry) == AE_IFDIR)
         return fchdir(folder) == 0 && attributes_clear(name);
+    if (is_link_to(entry, &status))
+        return true;
     return entry_remove(folder, name) && node_create(archive, entry, folder, name);
 }
 
 bool entry_create(struct archive *archive, struct archive_entry *entry, int folder,
-                  const char *name)
+                  const char *name, bool inherits_acl)
 {
     if (!node_create(archive, entry, folder, name) &&
         (errno != EEXIST || !node_replace(archive, entry, folder, name)))
         return false;
-    if (!archive_entry_hardlink(entry) && !metadata_set(entry, folder, name))
+    if (archive_entry_hardlink(entry))
+        return entry_note_new(folder, name);
+    if (inherits_acl && (fchdir(folder) != 0 || !attributes_clear(name)))
         return false;
-    return entry_note_new(folder, name);
+    return metadata_set(entry, folder, name) && entry_note_new(folder, name);
 }

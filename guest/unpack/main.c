@@ -10,6 +10,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 
 #include "common/container.h"
 #include "guest/agent/ext4.h"
@@ -29,6 +30,7 @@ struct parent {
     char path[PATH_MAX];
     int folder;
     struct stat status;
+    bool has_default_acl;
 };
 
 static bool fail(const char *action, const char *subject)
@@ -76,7 +78,10 @@ static bool parent_enter(struct parent *parent, const char *path)
     parent_leave(parent);
     (void)snprintf(parent->path, sizeof parent->path, "%s", path);
     parent->folder = folder_provide(path);
-    return parent->folder >= 0 && fstat(parent->folder, &parent->status) == 0;
+    if (parent->folder < 0)
+        return false;
+    parent->has_default_acl = fgetxattr(parent->folder, "system.posix_acl_default", NULL, 0) > 0;
+    return fstat(parent->folder, &parent->status) == 0;
 }
 
 static bool whiteout_apply(struct parent *parent, const char *folder, const char *name)
@@ -107,12 +112,16 @@ static bool entry_apply(struct archive *archive, struct archive_entry *entry, st
     if (!parent_enter(parent, folder))
         return false;
     if (*name)
-        return entry_create(archive, entry, parent->folder, name);
+        return entry_create(archive, entry, parent->folder, name, parent->has_default_acl);
     /* The entry is the root itself. */
+    parent_leave(parent);
     errno = ENOTDIR;
-    return archive_entry_filetype(entry) == AE_IFDIR &&
-           entry_create(archive, entry, parent->folder, ".") &&
-           fstat(parent->folder, &parent->status) == 0;
+    if (archive_entry_filetype(entry) != AE_IFDIR)
+        return false;
+    int root = folder_provide("/");
+    bool ok = entry_create(archive, entry, root, ".", false);
+    close(root);
+    return ok;
 }
 
 static bool archive_fail(struct archive *archive)

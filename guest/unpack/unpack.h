@@ -24,5 +24,6 @@ bool folder_remove_old(int folder);
 
 /* entry.c */
 
+/* `inherits_acl` says that the folder has a default ACL, which the entry is not to get. */
 bool entry_create(struct archive *archive, struct archive_entry *entry, int folder,
-                  const char *name);
+                  const char *name, bool inherits_acl);
