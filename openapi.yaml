@@ -1773,6 +1773,12 @@ components:
         has_kernel: {type: boolean, description: It boots directly.}
         append: {type: string}
         digest: {type: string, description: Of the manifest or index that a registry gave.}
+        private_to:
+          description: >-
+            The users and tokens that have pulled it with credentials. If it is there, only they and
+            admins may show it, export it or make a VM of it, and others' lists lack `container`.
+          type: array
+          items: {type: string}
         container:
           description: What a container image says of its commands.
           type: object

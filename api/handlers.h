@@ -45,3 +45,6 @@ extern const struct field image_export_query[];
 
 route_handler handle_space, handle_prune, handle_volume_list, handle_volume_remove;
 extern const struct field prune_body[];
+
+/* Fails if the stored image is private to other users. */
+bool image_check_access(const struct request *request, const char *name, struct error *error);

@@ -51,9 +51,34 @@ bool handle_host_bundle(struct request *request, struct error *error)
     return reply_json(request, 200, host_report_bundle(request->service));
 }
 
+static bool may_use(const struct request *request, json_t *image)
+{
+    return request->principal.role == ROLE_ADMIN ||
+           image_is_open_to(image, request->principal.name);
+}
+
+bool image_check_access(const struct request *request, const char *name, struct error *error)
+{
+    if (request->principal.role == ROLE_ADMIN)
+        return true;
+    json_t *image = image_describe(request->service, name, error);
+    if (!image)
+        return false;
+    bool ok = may_use(request, image) ||
+              error_set(error, ERR_FORBIDDEN,
+                        "the image %s was pulled with another user's credentials; `berth image "
+                        "pull %s` with your own opens it to you",
+                        name, text_member(json_object_get(image, "source"), "reference", ""));
+    json_decref(image);
+    return ok;
+}
+
 bool handle_image_list(struct request *request, struct error *error)
 {
     json_t *images = images_describe(request->service, error);
+    for (size_t i = 0; i < json_array_size(images); i++)
+        if (!may_use(request, json_array_get(images, i)))
+            json_object_del(json_array_get(images, i), "container");
     return images && reply_json(request, 200, json_pack("{so}", "images", images));
 }
 
@@ -71,8 +96,8 @@ bool handle_image_create(struct request *request, struct error *error)
     bool wants_progress = lines && (!document || lines < document);
     if (wants_progress)
         reply_begin(request, TYPE_JSON_LINES);
-    json_t *image =
-        image_create(request->service, request->body, image_commit, &request->caller, error);
+    json_t *image = image_create(request->service, request->body, request->principal.name,
+                                 image_commit, &request->caller, error);
     if (image && wants_progress)
         return reply_line(request, json_pack("{so}", "result", image));
     return reply_json(request, 201, image);
@@ -88,7 +113,8 @@ bool handle_image_upload(struct request *request, struct error *error)
 
 bool handle_image_show(struct request *request, struct error *error)
 {
-    return reply_json(request, 200, image_describe(request->service, request->names[0], error));
+    return image_check_access(request, request->names[0], error) &&
+           reply_json(request, 200, image_describe(request->service, request->names[0], error));
 }
 
 bool handle_image_remove(struct request *request, struct error *error)
@@ -98,6 +124,8 @@ bool handle_image_remove(struct request *request, struct error *error)
 
 bool handle_image_export(struct request *request, struct error *error)
 {
+    if (!image_check_access(request, request->names[0], error))
+        return false;
     if (!request_reserve(request, EXPORT_MEMORY, error))
         return false;
     reply_begin(request, TYPE_BYTES);

@@ -13,6 +13,9 @@ static bool reply_vm(struct request *request)
 
 bool handle_vm_create(struct request *request, struct error *error)
 {
+    const char *image = text_member(request->body, "image", NULL);
+    if (image && !path_is_absolute(image) && !image_check_access(request, image, error))
+        return false;
     request->vm = vm_create(request->service, request->body, error);
     return request->vm && reply_json(request, 201, vm_describe(request->vm));
 }

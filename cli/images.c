@@ -103,7 +103,7 @@ bool image_provide_container(struct invocation *invocation, struct error *error)
     json_t *image = image_get(invocation->client, reference.image_name, error);
     bool ok =
         !strcmp(text_member(json_object_get(image, "source"), "reference", ""), reference.text);
-    if (!ok && (image || error->code == ERR_IMAGE_NOT_FOUND)) {
+    if (!ok && (image || error->code == ERR_IMAGE_NOT_FOUND || error->code == ERR_FORBIDDEN)) {
         struct invocation pull = {
             .client = invocation->client, .operands = {reference.text}, .options = json_object()};
         ok = run_image_pull(&pull, error);
@@ -120,18 +120,21 @@ static bool image_upload(struct invocation *invocation, struct error *error)
         return error_set(error, ERR_USAGE,
                          "an upload is one file: merge its backing files into it");
     const char *path = invocation->operands[0];
-    struct transfer upload = {path, "Sent", .file = file_open(path, UV_FS_O_RDONLY, error)};
+    bool is_input = !strcmp(path, "-");
+    struct transfer upload = {path, "Sent",
+                              .file = is_input ? 0 : file_open(path, UV_FS_O_RDONLY, error)};
     struct call call = {"PUT", client_path("images", invocation->operands[1], NULL),
                         invocation->options, .send = transfer_read, .context = &upload};
     json_t *image = upload.file < 0 ? NULL : client_call(invocation->client, &call, error);
     transfer_end(&upload);
-    file_close(upload.file);
+    if (!is_input)
+        file_close(upload.file);
     return invocation_finish(invocation, image);
 }
 
 bool run_image_import(struct invocation *invocation, struct error *error)
 {
-    if (client_is_remote(invocation->client))
+    if (client_is_remote(invocation->client) || !strcmp(invocation->operands[0], "-"))
         return image_upload(invocation, error);
     return image_create(invocation, invocation->operands[1], "file",
                         parse_path(invocation->operands[0], error), error);

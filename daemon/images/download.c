@@ -108,6 +108,16 @@ static long response_code(const struct transfer *transfer)
     return code;
 }
 
+/* A registry on the loopback is reached directly, but may redirect to a host that is not. */
+static void proxy_exceptions_set(CURL *curl, const struct download_options *options)
+{
+    const char *given = options->no_proxy ?: getenv("no_proxy") ?: getenv("NO_PROXY") ?: "";
+    bool adds_loopback = options->may_use_loopback && strcmp(given, "*") != 0;
+    json_t *list = json_sprintf("%s%s", adds_loopback ? "localhost,127.0.0.0/8,::1," : "", given);
+    curl_easy_setopt(curl, CURLOPT_NOPROXY, json_string_value(list));
+    json_decref(list);
+}
+
 static bool transfer_open(struct transfer *transfer, const char *url, curl_write_callback write)
 {
     const struct download_options *options = transfer->options;
@@ -121,7 +131,7 @@ static bool transfer_open(struct transfer *transfer, const char *url, curl_write
     curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_SSL_OPTIONS,
                      (long)CURLSSLOPT_NATIVE_CA); /* Windows' store too */
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, (long)!options->form);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
     curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, on_request);
     curl_easy_setopt(curl, CURLOPT_PREREQDATA, transfer);
@@ -129,7 +139,7 @@ static bool transfer_open(struct transfer *transfer, const char *url, curl_write
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "berth/" BERTH_VERSION);
     curl_easy_setopt(curl, CURLOPT_PROXY, options->proxy);
-    curl_easy_setopt(curl, CURLOPT_NOPROXY, options->may_use_loopback ? "*" : options->no_proxy);
+    proxy_exceptions_set(curl, options);
     if (options->form)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, options->form);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)TIMEOUT_S);

@@ -23,7 +23,7 @@ struct download_options {
     const char *message; /* for the progress */
     const char *authorization,
         *accept;      /* whole header lines; the first is for the URL's host only */
-    const char *form; /* makes it a POST */
+    const char *form; /* makes it a POST, which follows no redirect */
     uint64_t limit;   /* in bytes */
     bool needs_https, may_use_loopback; /* the second lets plain HTTP pass there */
     struct download_reply *reply;

@@ -31,6 +31,7 @@ const struct field image_request_fields[] = {
 struct source {
     const char *field;
     image_filler *fill;
+    const char *user;
 };
 
 /* Syncs a file of the draft, and records its checksum. */
@@ -73,7 +74,9 @@ static bool draft_complete(struct image_draft *draft, const char *name, image_fi
     if (!fill(draft, error))
         return false;
     if (draft->is_current)
-        return true;
+        return image_update_users(draft, error);
+    if (draft->is_private)
+        json_object_set_new(draft->record, "private_to", json_pack("[o]", text_from(draft->user)));
     if (!draft_describe(draft, error))
         return false;
     json_object_set_new(draft->record, "checksums", json_object());
@@ -85,7 +88,7 @@ static bool draft_complete(struct image_draft *draft, const char *name, image_fi
 static json_t *image_make(struct service *service, json_t *request, struct source source,
                           struct caller *caller, struct error *error)
 {
-    struct image_draft draft = {.service = service, .caller = caller, .request = request};
+    struct image_draft draft = {service, caller, source.user, .request = request};
     if (!service_scratch(service, &draft.folder, error))
         return NULL;
     const char *name = text_member(request, "name", "");
@@ -118,11 +121,11 @@ static json_t *image_make_from_registry(struct service *service, json_t *request
 static bool source_choose(json_t *request, image_filler *from_vm, struct source *chosen,
                           struct error *error)
 {
-    const struct source sources[] = {{"recipe", image_build},
-                                     {"file", image_import},
-                                     {"url", image_pull},
-                                     {"reference", container_pull},
-                                     {"vm", from_vm}};
+    const struct source sources[] = {{"recipe", .fill = image_build},
+                                     {"file", .fill = image_import},
+                                     {"url", .fill = image_pull},
+                                     {"reference", .fill = container_pull},
+                                     {"vm", .fill = from_vm}};
     unsigned count = 0;
     for (size_t i = 0; i < sizeof sources / sizeof *sources; i++) {
         if (json_object_get(request, sources[i].field)) {
@@ -140,12 +143,14 @@ static bool source_choose(json_t *request, image_filler *from_vm, struct source 
     return true;
 }
 
-json_t *image_create(struct service *service, json_t *given, image_filler *from_vm,
-                     struct caller *caller, struct error *error)
+json_t *image_create(struct service *service, json_t *given, const char *user,
+                     image_filler *from_vm, struct caller *caller, struct error *error)
 {
     json_t *request = fields_apply(image_request_fields, NULL, given, error), *image = NULL;
     struct source source = {0};
-    if (request && source_choose(request, from_vm, &source, error))
+    bool ok = request && source_choose(request, from_vm, &source, error);
+    source.user = user;
+    if (ok)
         image = (source.fill == container_pull ? image_make_from_registry : image_make)(
             service, request, source, caller, error);
     json_decref(request);
@@ -156,8 +161,8 @@ json_t *image_upload(struct service *service, const char *name, const char *form
                      struct caller *caller, struct error *error)
 {
     json_t *request = json_pack("{ss ss* ss}", "name", name, "format", format, "upload", name);
-    json_t *image =
-        image_make(service, request, (struct source){"upload", image_receive}, caller, error);
+    json_t *image = image_make(service, request, (struct source){"upload", .fill = image_receive},
+                               caller, error);
     json_decref(request);
     return image;
 }

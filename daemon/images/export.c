@@ -3,7 +3,7 @@
 
 #include "common/members.h"
 #include "common/text.h"
-#include "daemon/images/image.h"
+#include "daemon/images/container/container.h"
 #include "daemon/store/archive.h"
 #include "daemon/store/chain.h"
 #include "daemon/store/folders.h"
@@ -17,6 +17,7 @@ static bool archive_send(json_t *image, const char *folder, struct caller *calle
     json_t *manifest = json_object(), *files = member_array(manifest, "files");
     member_copy(member_object(manifest, "image"), image, "format");
     member_copy(member_object(manifest, "image"), image, "append");
+    member_copy(member_object(manifest, "image"), image, "container");
     for (size_t i = 0; i < FILE_COUNT; i++)
         if (file_exists(path_join(folder, file_names[i]).text))
             json_array_append_new(files, json_string(file_names[i]));
@@ -109,7 +110,11 @@ static bool manifest_take(struct image_draft *draft, json_t *manifest, struct er
         is_whole = !strcmp(item_text(files, i), file_names[i]);
     json_object_update_new(draft->record,
                            json_pack("{ss ss*}", "format", format, "append", append));
-    return is_whole || archive_damaged("its manifest describes no image", error);
+    if (!is_whole)
+        return archive_damaged("its manifest describes no image", error);
+    json_t *settings = json_object_get(image, "container");
+    return !settings || json_object_set_new(draft->record, "container",
+                                            container_settings_check(settings, error)) == 0;
 }
 
 bool image_take_export(struct image_draft *draft, const char *path, struct error *error)

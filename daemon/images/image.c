@@ -1,6 +1,9 @@
 /* The image store: a folder for each image. */
 #include "daemon/images/image.h"
 
+#include <string.h>
+
+#include "common/members.h"
 #include "common/text.h"
 #include "daemon/service/json_file.h"
 #include "daemon/store/base.h"
@@ -13,6 +16,8 @@
 /* No host swaps two folders in one step. So an image that is being replaced waits in this folder
  * until its successor is in place, and goes back if that never happens. */
 #define REPLACED_FOLDER "replaced-images"
+
+#define PULLED_DISK_SIZE (INT64_C(10) << 30)
 
 enum { CLAIM_POLL_MS = 50 };
 
@@ -161,12 +166,16 @@ json_t *image_link_files(struct service *service, const char *name, const char *
     return ok ? image : NULL;
 }
 
-json_t *image_link(struct service *service, const char *name, const char *folder,
+json_t *image_link(struct service *service, const char *name, const char *folder, json_t *settings,
                    struct error *error)
 {
     json_t *image = image_link_files(service, name, folder, error);
     if (!image)
         return NULL;
+    /* Publishers leave next to no room in a cloud image, whose guest grows into what it gets. */
+    if (json_object_get(json_object_get(image, "source"), "url") &&
+        member_number(image, "size") < PULLED_DISK_SIZE && !member_number(settings, "disk_size"))
+        json_object_set_new(settings, "disk_size", json_integer(PULLED_DISK_SIZE));
     json_t *base =
         base_of_image(folder, text_member(image, "format", ""), json_object_get(image, "append"),
                       json_object_get(image, "checksums"));
@@ -219,6 +228,36 @@ bool image_is_current(const struct image_draft *draft)
         json_equal(json_object_get(present, "kit"), json_object_get(draft->record, "kit"));
     json_decref(present);
     return is_current;
+}
+
+bool image_is_open_to(json_t *description, const char *user)
+{
+    json_t *users = json_object_get(description, "private_to");
+    for (size_t i = 0; i < json_array_size(users); i++)
+        if (!strcmp(item_text(users, i), user))
+            return true;
+    return !users;
+}
+
+/* An image that anybody has got without credentials is no secret. */
+bool image_update_users(const struct image_draft *draft, struct error *error)
+{
+    const char *name = text_member(draft->request, "name", "");
+    images_lock(draft->service);
+    json_t *record = image_read(draft->service, name, error);
+    json_t *users = json_object_get(record, "private_to");
+    bool ok = record;
+    if (users && (!draft->is_private || !image_is_open_to(record, draft->user))) {
+        if (draft->is_private)
+            json_array_append_new(users, text_from(draft->user));
+        else
+            json_object_del(record, "private_to");
+        struct path path = path_join(image_folder(draft->service, name).text, IMAGE_RECORD);
+        ok = json_file_write(path.text, record, error);
+    }
+    images_unlock(draft->service);
+    json_decref(record);
+    return ok;
 }
 
 bool image_try_claim_name(struct service *service, const char *name)

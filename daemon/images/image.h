@@ -13,9 +13,11 @@ extern const struct field image_request_fields[];
 struct image_draft {
     struct service *service;
     struct caller *caller;
+    const char *user; /* the caller's name */
     json_t *request, *record;
     struct path folder;
     bool is_current; /* the source has found that the stored image is what it would make */
+    bool is_private; /* the source has used the caller's credentials */
 };
 
 typedef bool image_filler(struct image_draft *draft, struct error *error);
@@ -24,9 +26,13 @@ typedef bool image_filler(struct image_draft *draft, struct error *error);
 json_t *images_describe(struct service *service, struct error *error);
 json_t *image_describe(struct service *service, const char *name, struct error *error);
 
-/* The caller passes the source that copies a VM, since this folder knows no VMs. */
-json_t *image_create(struct service *service, json_t *given, image_filler *from_vm,
-                     struct caller *caller, struct error *error);
+/* Whether the image with this description needs no credentials, or `user` has pulled it. */
+bool image_is_open_to(json_t *description, const char *user);
+
+/* The caller passes the source that copies a VM, since this folder knows no VMs. `user` is
+ * the caller's name. */
+json_t *image_create(struct service *service, json_t *given, const char *user,
+                     image_filler *from_vm, struct caller *caller, struct error *error);
 
 /* Makes an image of the disk file that the caller sends. */
 json_t *image_upload(struct service *service, const char *name, const char *format,
@@ -34,8 +40,9 @@ json_t *image_upload(struct service *service, const char *name, const char *form
 
 bool image_remove(struct service *service, const char *name, struct error *error);
 
-/* Links the files into a new VM's folder, and returns the `base` of its record. */
-json_t *image_link(struct service *service, const char *name, const char *folder,
+/* Links the files into a new VM's folder, and returns the `base` of its record. It may add a
+ * default to the VM's settings. */
+json_t *image_link(struct service *service, const char *name, const char *folder, json_t *settings,
                    struct error *error);
 
 /* The same, but it returns the image's record. */
@@ -57,6 +64,9 @@ bool image_check_name(struct service *service, const char *name, json_t *record,
 
 /* Whether the stored image has the "digest" and the "kit" of the draft's record. */
 bool image_is_current(const struct image_draft *draft);
+
+/* Notes in the stored image that the draft's user could pull it too. */
+bool image_update_users(const struct image_draft *draft, struct error *error);
 
 /* Waits until no other call has the name, so that jobs which need one image pull it once. */
 bool image_claim_name(struct service *service, const char *name, struct caller *caller,

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/container.h"
 #include "common/text.h"
 #include "host/files.h"
 
@@ -21,6 +22,8 @@ static const struct field fields[] = {
     {"warm_limit", FIELD_SIZE, .max = INT64_C(1) << 50, .fallback = "4294967296"},
     {"registry_mirrors", FIELD_TEXT, .max = 4096},
     {"operator_registries", FIELD_TEXT, .max = 4096, .fallback = "\"docker.io\""},
+    {"container_limit", FIELD_SIZE, .min = 1 << 20, .max = CONTAINER_DISK_MAX,
+     .fallback = "137438953472"},
     {"log_size", FIELD_SIZE, .min = 4 << 10, .max = 1 << 30, .fallback = "8388608"},
     {"relax_confinement", FIELD_CHOICE, .choices = "none, desktop, token, both",
      .fallback = "\"none\""},

@@ -134,7 +134,7 @@ static json_t *base_create(struct service *service, const char *folder, json_t *
     if (!image)
         return json_object();
     if (!path_is_absolute(image))
-        return image_link(service, image, folder, error);
+        return image_link(service, image, folder, settings, error);
     struct chain chain = {0};
     struct chain_source source = {.path = image,
                                   .allow_backing = text_member(settings, "allow_backing", NULL)};

@@ -39,6 +39,9 @@ bool manifest_resolve(json_t *document, document_getter *get, void *context,
 /* Takes the settings, and makes room for the layers that the configuration lists. */
 bool configuration_take(json_t *configuration, struct container_image *image, struct error *error);
 
+/* Takes settings as an image's record has them. Returns a new object, or NULL. */
+json_t *container_settings_check(json_t *given, struct error *error);
+
 void container_image_free(struct container_image *image);
 
 /* pull.c */
@@ -50,21 +53,18 @@ bool container_is_open_to_operators(const struct service *service, const char *r
 
 /* import.c */
 
+image_unpacker container_import;
+
+/* tar.c */
+
 /* Whether the file is a tar archive, perhaps compressed, that holds neither a disk nor a VM. */
 bool container_is_archive(const char *path);
-bool container_import(struct image_draft *draft, const char *path, struct error *error);
 
-/* decompress.c: reads a part of a file through gzip, xz or zstd, as its first bytes call for. */
+/* Adds a plain archive's first members by name: [offset, size], or a link's target. */
+bool tar_list(const char *path, json_t *members, struct error *error);
 
-struct archive;
-
-/* Returns NULL on failure. `is_tar` reads entries; otherwise all is the data of one entry. */
-struct archive *decompressor_open(const char *path, uint64_t offset, uint64_t size, bool is_tar,
-                                  struct error *error);
-bool decompressor_fail(struct archive *archive, struct error *error); /* returns false */
-
-/* Returns a count, 0 at the end, or -1. */
-int64_t decompressor_read(struct archive *archive, void *data, size_t size, struct error *error);
+/* Drops a leading "/", "./" or "../". NULL gives "". */
+const char *tar_name_clean(const char *name);
 
 /* initramfs.c */
 
@@ -74,6 +74,11 @@ bool initramfs_write(struct image_draft *draft, json_t *settings, struct error *
 /* Text that changes with whatever Berth adds to an image. NULL on failure. */
 json_t *initramfs_version(const struct service *service, struct error *error);
 
-/* unpack.c: fills the draft. */
+/* unpack.c */
+
+/* Fills the draft. */
 bool container_unpack(struct image_draft *draft, const struct container_image *image,
                       struct error *error);
+
+/* Fails if an image's layers may not have that many bytes together. */
+bool container_check_size(const struct service *service, uint64_t size, struct error *error);

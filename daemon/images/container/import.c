@@ -1,16 +1,14 @@
 /* Archives from `docker save`, OCI archives, and tarballs of a root file system. */
-#include <archive.h>
-#include <archive_entry.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/images/container/container.h"
+#include "daemon/images/container/decompress.h"
 #include "host/descriptor.h"
 
-/* An archive with more members than this holds a root file system. */
-enum { MEMBERS_MAX = 16384, LINKS_MAX = 8, SNIFFED_MEMBERS = 4, CHUNK = 256 << 10 };
+enum { LINKS_MAX = 8, CHUNK = 256 << 10, REPORT_INTERVAL = 16 << 20 };
 
 struct import {
     struct image_draft *draft;
@@ -19,61 +17,25 @@ struct import {
     struct container_image image;
 };
 
-static bool header_next(struct archive *archive, struct archive_entry **entry, int *result)
-{
-    *result = archive_read_next_header(archive, entry);
-    return *result == ARCHIVE_OK || *result == ARCHIVE_WARN;
-}
-
-static const char *name_plain(const char *name)
-{
-    while (name && (!strncmp(name, "./", 2) || !strncmp(name, "../", 3) || *name == '/'))
-        name = strchr(name, '/') + 1;
-    return name ?: "";
-}
-
-static bool is_part_of_vm(const char *name)
-{
-    static const char *const endings[] = {".ovf",  ".vbox", ".img", ".raw", ".qcow2",
-                                          ".vmdk", ".vdi",  ".vhd", ".vhdx"};
-    const char *ending = strchr(name, '/') ? NULL : strrchr(name, '.');
-    bool is_part = !strcmp(name, "Vagrantfile");
-    for (size_t i = 0; ending && i < sizeof endings / sizeof *endings; i++)
-        is_part |= strcasecmp(ending, endings[i]) == 0;
-    return is_part;
-}
-
-bool container_is_archive(const char *path)
-{
-    struct error unreadable; /* reading it as a disk then says why */
-    struct archive *archive = decompressor_open(path, 0, UINT64_MAX, true, &unreadable);
-    struct archive_entry *entry;
-    unsigned count = 0;
-    bool is_vm = false;
-    for (int result;
-         archive && !is_vm && count < SNIFFED_MEMBERS && header_next(archive, &entry, &result);
-         count++)
-        is_vm = archive_entry_filetype(entry) == AE_IFREG &&
-                is_part_of_vm(name_plain(archive_entry_pathname(entry)));
-    archive_read_free(archive);
-    return count && !is_vm;
-}
-
-static bool contents_copy(struct import *import, struct archive *archive, uv_file file,
+static bool contents_copy(struct import *import, struct decompressor *source, uv_file file,
                           struct error *error)
 {
     struct caller *caller = import->draft->caller;
     char chunk[CHUNK];
     int64_t count;
-    for (uint64_t size = 0; (count = decompressor_read(archive, chunk, sizeof chunk, error)) > 0;
+    for (uint64_t size = 0, report_size = 0;
+         (count = decompressor_read(source, chunk, sizeof chunk, error)) > 0;
          size += (uint64_t)count) {
-        if (size > CONTAINER_DISK_MAX)
-            return error_set(error, ERR_TOO_LARGE, "it holds over %llu GiB",
-                             CONTAINER_DISK_MAX >> 30);
+        if (!container_check_size(import->draft->service, size, error))
+            return false;
         if (caller->is_gone(caller))
             return error_set(error, ERR_TIMED_OUT, "the caller has gone");
         if (!descriptor_write(file, chunk, (size_t)count, size, "its contents", error))
             return false;
+        if (size >= report_size) {
+            caller->progress(caller, decompressor_progress(source, "Decompressing the archive"));
+            report_size += REPORT_INTERVAL;
+        }
     }
     return count == 0;
 }
@@ -81,40 +43,15 @@ static bool contents_copy(struct import *import, struct archive *archive, uv_fil
 /* Members are read in another order than they are stored in. */
 static bool archive_decompress(struct import *import, const char *scratch, struct error *error)
 {
-    struct archive *archive = decompressor_open(import->path.text, 0, UINT64_MAX, false, error);
-    bool ok = archive;
-    if (ok && archive_filter_code(archive, 0) != ARCHIVE_FILTER_NONE) {
-        struct caller *caller = import->draft->caller;
-        caller->progress(caller, json_pack("{ss}", "message", "Decompressing the archive"));
+    struct decompressor *source = decompressor_open(import->path.text, 0, UINT64_MAX, error);
+    bool ok = source;
+    if (ok && decompressor_is_needed(source)) {
         import->path = path_of(scratch);
         uv_file file = file_open(scratch, UV_FS_O_WRONLY | UV_FS_O_CREAT, error);
-        ok = file >= 0 && contents_copy(import, archive, file, error);
+        ok = file >= 0 && contents_copy(import, source, file, error);
         file_close(file);
     }
-    archive_read_free(archive);
-    return ok;
-}
-
-static bool members_list(struct import *import, struct error *error)
-{
-    struct archive *archive = decompressor_open(import->path.text, 0, UINT64_MAX, true, error);
-    if (!archive)
-        return false;
-    struct archive_entry *entry;
-    int result = ARCHIVE_EOF;
-    while (json_object_size(import->members) < MEMBERS_MAX &&
-           header_next(archive, &entry, &result)) {
-        const char *name = name_plain(archive_entry_pathname(entry));
-        const char *target = archive_entry_symlink(entry) ?: archive_entry_hardlink(entry);
-        if (strlen(name) < PATH_LIMIT && (!target || strlen(target) < PATH_LIMIT))
-            json_object_set_new(import->members, name,
-                                target ? json_string(name_plain(target))
-                                       : json_pack("[II]",
-                                                   (json_int_t)archive_filter_bytes(archive, 0),
-                                                   (json_int_t)archive_entry_size(entry)));
-    }
-    bool ok = result >= ARCHIVE_WARN || decompressor_fail(archive, error);
-    archive_read_free(archive);
+    decompressor_close(source);
     return ok;
 }
 
@@ -122,7 +59,7 @@ static bool members_list(struct import *import, struct error *error)
 static bool member_find(const struct import *import, const char *name,
                         struct container_layer *place, struct error *error)
 {
-    json_t *member = json_object_get(import->members, name_plain(name));
+    json_t *member = json_object_get(import->members, tar_name_clean(name));
     for (unsigned i = 0; i < LINKS_MAX && json_is_string(member); i++)
         member = json_object_get(import->members, json_string_value(member));
     if (!json_is_array(member))
@@ -252,6 +189,9 @@ static bool archive_read(struct import *import, struct error *error)
         ok = saved_read(import, saved, error);
     else if (json_object_get(import->members, "oci-layout"))
         ok = layout_read(import, error);
+    else if (json_is_array(json_object_get(import->members, "repositories")))
+        ok = error_set(error, ERR_DAMAGED_IMAGE,
+                       "it seems to be from `docker save`, but has no usable manifest.json");
     else
         ok = tarball_read(import, error);
     json_decref(saved);
@@ -262,7 +202,8 @@ bool container_import(struct image_draft *draft, const char *path, struct error 
 {
     struct import import = {.draft = draft, .path = path_of(path), .members = json_object()};
     struct path scratch = path_join(draft->folder.text, "archive.tar");
-    bool ok = archive_decompress(&import, scratch.text, error) && members_list(&import, error);
+    bool ok = archive_decompress(&import, scratch.text, error);
+    ok = ok && tar_list(import.path.text, import.members, error);
     ok = ok && archive_read(&import, error);
     ok = ok && container_unpack(draft, &import.image, error);
     container_image_free(&import.image);

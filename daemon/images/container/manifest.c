@@ -1,11 +1,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/json_cost.h"
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/images/container/container.h"
 
 enum { INDEX_DEPTH_MAX = 4, WORDS_MAX = 4096, WORD_LIMIT = 128 << 10 };
+enum { SETTINGS_LIMIT = 256 << 10, NODES_LIMIT = 16 << 20 };
 
 #define DAMAGED(error, ...) error_set(error, ERR_DAMAGED_IMAGE, __VA_ARGS__)
 #define UNSUPPORTED(error, ...) error_set(error, ERR_UNSUPPORTED_IMAGE, __VA_ARGS__)
@@ -19,6 +21,10 @@ json_t *document_parse(const char *bytes, size_t size, const char *expected, str
         hasher_add(&hasher, bytes, size);
         if (!hasher_finish(&hasher, error))
             return NULL;
+    }
+    if (json_cost_of(bytes, size).nodes > NODES_LIMIT) {
+        DAMAGED(error, "it has too many values");
+        return NULL;
     }
     json_error_t fault;
     json_t *document = json_loadb(bytes, size, JSON_ALLOW_NUL, &fault);
@@ -51,7 +57,7 @@ static bool words_check(json_t *words, const char *key, struct error *error)
     return true;
 }
 
-static bool settings_take(json_t *given, json_t *settings, struct error *error)
+static bool settings_take(json_t *given, bool is_from_record, json_t *settings, struct error *error)
 {
     static const struct {
         const char *key, *name;
@@ -64,17 +70,28 @@ static bool settings_take(json_t *given, json_t *settings, struct error *error)
         {"WorkingDir", "directory", false},
     };
     for (size_t i = 0; i < sizeof members / sizeof *members; i++) {
-        json_t *value = json_object_get(given, members[i].key);
+        const char *key = is_from_record ? members[i].name : members[i].key;
+        json_t *value = json_object_get(given, key);
         if (!value || json_is_null(value))
             continue;
-        if (!(members[i].is_list ? words_check : word_check)(value, members[i].key, error))
+        if (!(members[i].is_list ? words_check : word_check)(value, key, error))
             return false;
         /* ENTRYPOINT [""] is how an image drops the one that it inherits. */
         bool is_reset = json_array_size(value) == 1 && !*item_text(value, 0);
         if (!is_reset && (json_array_size(value) || json_string_length(value)))
             json_object_set(settings, members[i].name, value);
     }
-    return true;
+    return json_dumpb(settings, NULL, 0, JSON_COMPACT) <= SETTINGS_LIMIT ||
+           UNSUPPORTED(error, "its command and environment have over %d KiB", SETTINGS_LIMIT >> 10);
+}
+
+json_t *container_settings_check(json_t *given, struct error *error)
+{
+    json_t *settings = json_object();
+    if (settings_take(given, true, settings, error))
+        return settings;
+    json_decref(settings);
+    return NULL;
 }
 
 static bool is_ours(json_t *platform)
@@ -86,6 +103,8 @@ static bool is_ours(json_t *platform)
 bool configuration_take(json_t *configuration, struct container_image *image, struct error *error)
 {
     json_t *sums = json_object_get(json_object_get(configuration, "rootfs"), "diff_ids");
+    if (!json_is_object(json_object_get(configuration, "rootfs")))
+        return DAMAGED(error, "its configuration lacks \"rootfs\"");
     if (!is_ours(configuration))
         return UNSUPPORTED(error, "it is for %.30s/%.30s, and Berth runs linux/amd64",
                            text_member(configuration, "os", "linux"),
@@ -100,7 +119,7 @@ bool configuration_take(json_t *configuration, struct container_image *image, st
     for (size_t i = 0; i < image->layer_count; i++)
         if (!digest_take(item_text(sums, i), &image->layers[i].contents, error))
             return false;
-    return settings_take(json_object_get(configuration, "config"), image->settings, error);
+    return settings_take(json_object_get(configuration, "config"), false, image->settings, error);
 }
 
 void container_image_free(struct container_image *image)
@@ -148,9 +167,9 @@ static bool layers_take(json_t *descriptors, struct container_image *image, stru
         const char *type = text_member(descriptor, "mediaType", "tar");
         if (!strstr(type, "tar") || strstr(type, "encrypted"))
             return UNSUPPORTED(error, "it has a layer of the type %.200s", type);
-        if (member_number(descriptor, "size") < 0 ||
-            member_number(descriptor, "size") > (int64_t)CONTAINER_DISK_MAX)
-            return UNSUPPORTED(error, "it has a layer of over %llu GiB", CONTAINER_DISK_MAX >> 30);
+        if (!json_is_integer(json_object_get(descriptor, "size")) ||
+            member_number(descriptor, "size") < 0)
+            return DAMAGED(error, "its manifest lacks a layer's size");
         image->layers[i].size = (uint64_t)member_number(descriptor, "size");
         if (!digest_take(text_member(descriptor, "digest", ""), &image->layers[i].digest, error))
             return false;

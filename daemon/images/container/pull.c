@@ -28,6 +28,19 @@ static bool list_next(const char **list, struct path *item)
     return length;
 }
 
+/* A setting may spell a registry in any way that a reference may, or as a URL. */
+static bool names_registry(const char *item, const struct reference *reference)
+{
+    const char *host = strstr(item, "://") ? strstr(item, "://") + strlen("://") : item;
+    char text[REFERENCE_LIMIT];
+    struct reference named;
+    snprintf(text, sizeof text, "%.*s/any", (int)strcspn(host, "/"), host);
+    const char *rest = host + strcspn(host, "/");
+    return (!*rest || !rest[1]) && reference_is_explicit(text) &&
+           reference_parse(text, &named, &(struct error){0}) &&
+           !strcmp(named.registry, reference->registry);
+}
+
 bool container_is_open_to_operators(const struct service *service, const char *text)
 {
     struct reference reference;
@@ -36,7 +49,7 @@ bool container_is_open_to_operators(const struct service *service, const char *t
         return true; /* the pull then says what is wrong */
     const char *list = text_member(service->configuration, "operator_registries", "");
     for (struct path item; list_next(&list, &item);)
-        if (strcasecmp(item.text, reference.registry) == 0)
+        if (names_registry(item.text, &reference))
             return true;
     return false;
 }
@@ -71,16 +84,14 @@ static json_t *manifest_get(struct pull *pull, struct error *error)
     return manifest;
 }
 
-static bool blob_complete(struct pull *pull, size_t index, uv_file file, struct error *error)
+static bool blob_fetch(struct pull *pull, size_t index, uv_file file, uint64_t present,
+                       struct error *error)
 {
     const struct container_layer *layer = &pull->image.layers[index];
-    char message[64];
+    char message[80];
     snprintf(message, sizeof message, "Downloading layer %zu of %zu", index + 1,
              pull->image.layer_count);
-    uint64_t size;
-    if (!descriptor_size(file, &size, "the download", error))
-        return false;
-    if (size < layer->size &&
+    if (present < layer->size &&
         !registry_get_blob(&pull->registry, checksum_digest(&layer->digest).text, layer->size, file,
                            message, error))
         return false;
@@ -90,13 +101,40 @@ static bool blob_complete(struct pull *pull, size_t index, uv_file file, struct 
     return false;
 }
 
+/* The part that an earlier pull or a mirror has left may be what is wrong. */
+static bool blob_complete(struct pull *pull, size_t index, uv_file file, struct error *error)
+{
+    uint64_t present;
+    if (!descriptor_size(file, &present, "the download", error))
+        return false;
+    if (blob_fetch(pull, index, file, present, error))
+        return true;
+    return present && error->code == ERR_CHECKSUM_MISMATCH &&
+           blob_fetch(pull, index, file, 0, error);
+}
+
+/* A blob is found again only through its own reference. Otherwise knowing its digest would be
+ * enough to get what another caller's credentials have fetched. */
+static struct path blob_path(const struct pull *pull, const struct container_layer *layer)
+{
+    char key[sizeof pull->reference.text + sizeof layer->digest.text];
+    snprintf(key, sizeof key, "%s %s", pull->reference.text, layer->digest.text);
+    return path_join(pull->folder.text, checksum_of(key, strlen(key)).text);
+}
+
 static bool blobs_get(struct pull *pull, struct error *error)
 {
+    uint64_t total = 0;
+    for (size_t i = 0; i < pull->image.layer_count; i++) {
+        total += pull->image.layers[i].size;
+        if (!container_check_size(pull->draft->service, total, error))
+            return false;
+    }
     if (!folder_create(pull->folder.text, error))
         return false;
     for (size_t i = 0; i < pull->image.layer_count; i++) {
         struct container_layer *layer = &pull->image.layers[i];
-        layer->file = path_join(pull->folder.text, layer->digest.text);
+        layer->file = blob_path(pull, layer);
         uv_file file = file_open(layer->file.text, UV_FS_O_RDWR | UV_FS_O_CREAT, error);
         bool ok = file >= 0 && blob_complete(pull, i, file, error);
         file_close(file);
@@ -123,6 +161,7 @@ static bool source_try(struct pull *pull, const char *mirror, struct error *erro
 {
     bool ok = registry_open(&pull->registry, &pull->reference, mirror, pull->draft, error) &&
               registry_pull(pull, error);
+    pull->draft->is_private = pull->registry.credentials && pull->registry.authorization;
     registry_close(&pull->registry);
     return ok;
 }
@@ -133,7 +172,7 @@ static const char *mirror_for(const struct reference *reference, char *item)
     char *equals = strchr(item, '=');
     if (equals)
         *equals = '\0';
-    if (strcasecmp(equals ? item : REFERENCE_DEFAULT_REGISTRY, reference->registry) != 0)
+    if (!names_registry(equals ? item : REFERENCE_DEFAULT_REGISTRY, reference))
         return NULL;
     return equals ? equals + 1 : item;
 }
@@ -149,14 +188,32 @@ static bool sources_try(struct pull *pull, struct error *error)
             continue;
         if (source_try(pull, mirror, &of_mirror))
             return true;
-        error_log(&of_mirror, "cannot pull %s from a mirror", pull->reference.text);
         if (caller->is_gone(caller))
             return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+        error_log(&of_mirror, "cannot pull %s from a mirror", pull->reference.text);
     }
     if (source_try(pull, NULL, error))
         return true;
-    return *of_mirror.message ? error_append(error, "; and its mirror: %s", of_mirror.message)
-                              : false;
+    if (*of_mirror.message)
+        error_append(error, "; and its mirror: %s", of_mirror.message);
+    return false;
+}
+
+static bool is_empty(void *context, const char *folder, const char *name, struct error *error)
+{
+    (void)context;
+    uv_stat_t status;
+    return file_stat(path_join(folder, name).text, &status, error) && !status.st_size;
+}
+
+/* The blobs stay for the next pull, unless the image itself is at fault. */
+static bool is_resumable(const struct pull *pull, const struct error *error)
+{
+    bool is_image_bad = error->code == ERR_DAMAGED_IMAGE || error->code == ERR_UNSUPPORTED_IMAGE ||
+                        error->code == ERR_CHECKSUM_MISMATCH || error->code == ERR_TOO_LARGE;
+    if (is_image_bad || error->code == ERR_NO_SPACE || !file_exists(pull->folder.text))
+        return false;
+    return !folder_visit(pull->folder.text, is_empty, NULL, &(struct error){0});
 }
 
 static bool pull_run(struct pull *pull, struct error *error)
@@ -164,11 +221,13 @@ static bool pull_run(struct pull *pull, struct error *error)
     struct image_draft *draft = pull->draft;
     if (json_object_set_new(draft->record, "kit", initramfs_version(draft->service, error)) != 0)
         return false;
-    if (!sources_try(pull, error))
-        return false;
-    bool ok = draft->is_current || container_unpack(draft, &pull->image, error);
+    bool ok = sources_try(pull, error);
+    if (ok && !draft->is_current)
+        ok = container_unpack(draft, &pull->image, error);
+    if (!ok && is_resumable(pull, error))
+        return error_append(error, "; pull again to resume");
     struct error failure;
-    if (!draft->caller->is_gone(draft->caller) && !file_remove(pull->folder.text, &failure))
+    if (!file_remove(pull->folder.text, &failure))
         error_log(&failure, "cannot remove a download");
     return ok;
 }

@@ -200,14 +200,18 @@ static bool fetch_attempt(struct registry *registry, struct fetch *fetch,
     return (fetch->bytes = download_bytes(url, &options, &fetch->size, error));
 }
 
-static bool failure_explain(const struct registry *registry, const struct fetch *fetch, long status,
-                            struct error *error)
+static bool failure_explain(const struct registry *registry, const struct fetch *fetch,
+                            const struct download_reply *reply, struct error *error)
 {
+    long status = reply->status;
+    if (reply->was_redirected)
+        return error_prefix(error, "after a redirect");
     if (status == HTTP_UNAUTHORIZED || status == HTTP_FORBIDDEN)
         return denial_explain(registry, error);
     if (status == HTTP_NOT_FOUND)
-        return error_set(error, ERR_UNKNOWN_IMAGE, "the registry has no %s in %s", fetch->name,
-                         registry->reference->repository);
+        return error_set(error, ERR_UNKNOWN_IMAGE, "the registry has no %s%c%s",
+                         registry->reference->repository, strchr(fetch->name, ':') ? '@' : ':',
+                         fetch->name);
     if (status == HTTP_TOO_MANY)
         return error_set(error, ERR_DOWNLOAD_FAILED,
                          "the registry limits pulls: wait, log in with `docker login`, or set "
@@ -234,7 +238,7 @@ static bool fetch_run(struct registry *registry, struct fetch *fetch, struct err
         ok = fetch_attempt(registry, fetch, &reply, error);
         is_due = reply.has_advanced;
     }
-    return ok || failure_explain(registry, fetch, reply.status, error);
+    return ok || failure_explain(registry, fetch, &reply, error);
 }
 
 char *registry_get_document(struct registry *registry, const char *name, bool is_manifest,

@@ -1,12 +1,13 @@
 /* Unpacks layers in a VM that has the draft's disk and nothing else of the host's. The VM has no
  * record, and ends with the daemon. */
-#include <archive.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/members.h"
 #include "common/streams/agent_client.h"
 #include "common/text.h"
 #include "daemon/images/container/container.h"
+#include "daemon/images/container/decompress.h"
 #include "daemon/service/worker_process.h"
 #include "daemon/store/chain.h"
 #include "daemon/trial/engines.h"
@@ -18,7 +19,7 @@
 
 enum { MEMORY = 768 << 20, CHUNK = 256 << 10, OUTPUT_LIMIT = 400 };
 enum { STALL_LIMIT_MS = 10 * 60 * 1000, BOOT_POLL_MS = 10, KILL_WAIT_MS = 5000 };
-enum { REPORT_INTERVAL_MS = 200 };
+enum { REPORT_INTERVAL_MS = 200, VMS_MAX = 4, QUEUE_POLL_MS = 50 };
 
 struct unpacker {
     struct agent_client agent; /* first, for its callbacks */
@@ -26,10 +27,20 @@ struct unpacker {
     struct path folder, socket; /* the worker's */
     struct worker_process process;
     uv_file disk, tether;
+    uint64_t size; /* of the layers so far */
     unsigned stalled_ms;
     char output[OUTPUT_LIMIT]; /* of the latest command, on one line */
     char chunk[CHUNK];
 };
+
+bool container_check_size(const struct service *service, uint64_t size, struct error *error)
+{
+    uint64_t limit = (uint64_t)member_number(service->configuration, "container_limit");
+    return size <= limit ||
+           error_set(error, ERR_TOO_LARGE,
+                     "the image holds over %llu MiB, which is the service's container_limit",
+                     (unsigned long long)limit >> 20);
+}
 
 static bool disk_create(struct unpacker *unpacker, struct error *error)
 {
@@ -187,16 +198,16 @@ static bool command_finish(struct unpacker *unpacker, struct error *error)
 }
 
 /* The guest stops reading at the archive's last entry, but the checksum covers the padding too. */
-static bool layer_send(struct unpacker *unpacker, struct archive *archive, struct hasher *hasher,
-                       const char *message, struct error *error)
+static bool layer_send(struct unpacker *unpacker, struct decompressor *source,
+                       struct hasher *hasher, const char *message, struct error *error)
 {
     struct caller *caller = unpacker->draft->caller;
-    uint64_t size = 0, report_time = 0;
+    uint64_t report_time = 0;
     int64_t count;
-    while ((count = decompressor_read(archive, unpacker->chunk, CHUNK, error)) > 0) {
-        if ((size += (uint64_t)count) > CONTAINER_DISK_MAX)
-            return error_set(error, ERR_TOO_LARGE, "it holds over %llu GiB",
-                             CONTAINER_DISK_MAX >> 30);
+    while ((count = decompressor_read(source, unpacker->chunk, CHUNK, error)) > 0) {
+        unpacker->size += (uint64_t)count;
+        if (!container_check_size(unpacker->draft->service, unpacker->size, error))
+            return false;
         hasher_add(hasher, unpacker->chunk, (size_t)count);
         unpacker->stalled_ms = 0;
         if (!agent_write(&unpacker->agent, unpacker->chunk, (size_t)count, error))
@@ -206,8 +217,7 @@ static bool layer_send(struct unpacker *unpacker, struct archive *archive, struc
         if (uv_hrtime() < report_time)
             continue;
         report_time = uv_hrtime() + REPORT_INTERVAL_MS * NS_PER_MS;
-        caller->progress(caller,
-                         json_pack("{ss sI}", "message", message, "done", (json_int_t)size));
+        caller->progress(caller, decompressor_progress(source, message));
         if (caller->is_gone(caller))
             return error_set(error, ERR_TIMED_OUT, "the caller has gone");
     }
@@ -217,19 +227,19 @@ static bool layer_send(struct unpacker *unpacker, struct archive *archive, struc
 static bool layer_unpack(struct unpacker *unpacker, const struct container_layer *layer,
                          const char *message, struct error *error)
 {
-    struct archive *archive =
-        decompressor_open(layer->file.text, layer->offset, layer->size, false, error);
-    if (!archive)
+    struct decompressor *source =
+        decompressor_open(layer->file.text, layer->offset, layer->size, error);
+    if (!source)
         return false;
     struct hasher hasher;
     struct error mismatch;
     hasher_begin(&hasher, &layer->contents);
     bool ok = command_start(unpacker, "layer", error) &&
-              layer_send(unpacker, archive, &hasher, message, error);
-    archive_read_free(archive);
+              layer_send(unpacker, source, &hasher, message, error);
+    decompressor_close(source);
     if (!hasher_finish(&hasher, &mismatch) && ok) {
         *error = mismatch;
-        return false;
+        return error_prefix(error, "after decompression");
     }
     return ok && command_finish(unpacker, error);
 }
@@ -255,8 +265,8 @@ static bool disk_trim(struct unpacker *unpacker, struct error *error)
     return file_check(host_disk_resize(unpacker->disk, size), "trim", "the image's disk", error);
 }
 
-bool container_unpack(struct image_draft *draft, const struct container_image *image,
-                      struct error *error)
+static bool draft_fill(struct image_draft *draft, const struct container_image *image,
+                       struct error *error)
 {
     struct unpacker *unpacker = calloc(1, sizeof *unpacker);
     if (!unpacker)
@@ -273,4 +283,25 @@ bool container_unpack(struct image_draft *draft, const struct container_image *i
     json_object_set_new(draft->record, "append", json_string(KERNEL_OPTIONS));
     json_object_set(draft->record, "container", image->settings);
     return ok && initramfs_write(draft, image->settings, error);
+}
+
+/* These VMs do not count towards memory_limit, so only a few run at once. Each claims a name that
+ * no image can have. */
+bool container_unpack(struct image_draft *draft, const struct container_image *image,
+                      struct error *error)
+{
+    struct caller *caller = draft->caller;
+    for (unsigned attempt = 0; !caller->is_gone(caller); attempt++) {
+        char name[] = {'#', (char)('0' + attempt % VMS_MAX), '\0'};
+        if (image_try_claim_name(draft->service, name)) {
+            bool ok = draft_fill(draft, image, error);
+            image_release_name(draft->service, name);
+            return ok;
+        }
+        if (attempt == VMS_MAX)
+            caller->progress(caller, json_pack("{ss}", "message", "Waiting for other images"));
+        if (attempt >= VMS_MAX)
+            uv_sleep(QUEUE_POLL_MS);
+    }
+    return error_set(error, ERR_TIMED_OUT, "the caller has gone");
 }
