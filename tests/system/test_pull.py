@@ -163,6 +163,20 @@ def test_the_commands_own_proxy_settings_apply(berth, site):
     assert [target for target, _ in site.requests] == [f"{site.url}/disk.img", "/disk.img"]
 
 
+def test_a_pulled_images_vm_gets_room_unless_it_asks_for_a_size(berth, site, tmp_path):
+    berth("image", "pull", f"{site.url}/disk.img")
+    (tmp_path / "own").write_bytes(DISK)
+    berth("image", "import", tmp_path / "own", "own")
+    for name, flags, size in [
+        ("roomy", ["--image", "disk"], 10 << 30),
+        ("chosen", ["--image", "disk", "--disk-size", "1G"], 1 << 30),
+        ("imported", ["--image", "own"], len(DISK)),
+    ]:
+        berth("create", name, *flags)
+        (overlay,) = (berth.state / "vms" / name).glob("*.qcow2")
+        assert int.from_bytes(overlay.read_bytes()[24:32], "big") == size
+
+
 def test_progress_counts_bytes(berth, site):
     request = {"name": "a", "url": f"{site.url}/disk.img"}
     reply = berth.request("POST", "/v1/images", request, {"Accept": "application/x-ndjson"})
