@@ -86,11 +86,11 @@ paths:
               properties:
                 images:
                   description: Also the images from a recipe, URL or registry that no VM has.
-                  type: boolean
+                  type: [boolean, "null"]
                   default: false
                 volumes:
                   description: Also the volumes that no VM has, with their files.
-                  type: boolean
+                  type: [boolean, "null"]
                   default: false
       responses:
         "200":
@@ -157,12 +157,12 @@ paths:
                 ttl: {$ref: "#/components/schemas/Duration"}
                 folders:
                   description: An operator may share these folders, and those in them.
-                  type: array
+                  type: [array, "null"]
                   maxItems: 16
                   items: {$ref: "#/components/schemas/Path"}
                 ports:
                   description: An operator may publish on these ports of the host, such as 8000-8099.
-                  type: string
+                  type: [string, "null"]
                   minLength: 1
                   maxLength: 11
       responses:

@@ -86,7 +86,7 @@ def test_a_proxy_in_the_environment_is_not_used(berth):
         (["image"], "image"),
         (["image", "frobnicate"], "image frobnicate"),
         (["start"], "berth start NAME"),
-        (["start", "a", "b"], '"b"'),
+        (["show", "a", "b"], '"b"'),
         (["start", "a", "--cpus", "2"], "--cpus"),
         (["create", "a", "--cpus"], "needs a value"),
         (["create", "a", "--cpus", "two"], "two"),
@@ -136,7 +136,7 @@ def test_listings_and_set(berth):
 def test_several_names_carry_on_past_a_failure(berth):
     for name in "abc":
         berth("create", name, "--kernel", KERNEL)
-    assert "no VM named absent" in berth.fails("rm", "a", "absent", "--force", "c")
+    assert "no VM named absent" in berth.fails("rm", "a", "absent", "c")
     assert berth("ls", "-q") == "b\n"
 
 

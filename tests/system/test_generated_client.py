@@ -97,6 +97,10 @@ def image_calls(api, disk):
     assert api("uploadImage", "sent", body=api.file(disk.read_bytes())).size == disk.stat().st_size
     assert api("createImage", body=m.ImageRequest(name="copied", file=str(disk))).name == "copied"
     assert api("getImage", "sent").format_ == m.Format.RAW
+    assert (
+        api("exportImage", "sent", format_=m.ExportImageFormat.RAW).payload.read()
+        == disk.read_bytes()
+    )
     api("removeImage", "copied")
     assert [image.name for image in api("listImages").images] == ["sent"]
 
@@ -115,6 +119,28 @@ def guest_calls(api, name):
     assert api("getStats", name).counters.additional_keys
 
 
+def job_calls(api, name):
+    m = api.models
+    job = api("startJob", name, body=m.JobRequest(["sh", "-c", "echo out; exit 3"]))
+    assert api("waitForJob", name, job.id).exit_code == 3
+    assert api("getJobLog", name, job.id).payload.read() == b"out\n"
+    endless = api("startJob", name, body=m.JobRequest(["cat"], interactive=True))
+    assert api("getJob", name, endless.id).state == m.JobState.RUNNING
+    assert api("killJob", name, endless.id).signal == 9
+    assert [one.id for one in api("listJobs", name).jobs] == [job.id, endless.id]
+
+
+def space_calls(api, name):
+    m = api.models
+    api("changeVm", name, body=m.Settings(volumes=[m.VolumeMount(v, f"/{v}") for v in "ab"]))
+    api("flushVm", name)
+    assert [volume.vms for volume in api("listVolumes").volumes] == [[name], [name]]
+    assert ("vm", name) in [(item.kind, item.name) for item in api("getSpace").items]
+    api("changeVm", name, body=m.Settings(volumes=None))
+    api("removeVolume", "a")
+    assert api("prune", body=m.PruneBody(volumes=True)).volumes == ["b"]
+
+
 def snapshot_calls(api, name):
     m = api.models
     assert api("takeSnapshot", name, body=m.TakeSnapshotBody("s")).has_memory
@@ -122,6 +148,9 @@ def snapshot_calls(api, name):
     assert [snapshot.name for snapshot in api("listSnapshots", name).snapshots] == ["s"]
     assert api("restoreSnapshot", name, "s").snapshot == "s"
     assert api("forkVm", name, body=m.ForkRequest("fork", snapshot="s")).forked_from.vm == name
+    assert api("cloneVm", name, body=m.CloneRequest("clone", snapshot="s")).state == m.State.SAVED
+    assert api("renameVm", "clone", body=m.RenameVmBody("renamed")).name == "renamed"
+    api("removeVm", "renamed", force=True)
     api("removeSnapshot", name, "s")
     assert api("verifyVm", name).damage == []
     copy = api("importVm", name="copy", body=api("exportVm", name))
@@ -143,6 +172,8 @@ def test_every_call(api, busybox, tmp_path):
     assert api("changeVm", "vm", body=m.Settings(autostart=False)).autostart is False
     assert api("startVm", "vm").worker.pid
     guest_calls(api, "vm")
+    job_calls(api, "vm")
+    space_calls(api, "vm")
     snapshot_calls(api, "vm")
     for operation, state in [
         ("pauseVm", "paused"),

@@ -39,7 +39,8 @@ def test_every_command_and_flag_in_the_manual_exists(tmp_path):
     commands = [(page, words) for page in PAGES for words in commands_of(page)]
     assert len(commands) > 60
     for page, words in commands:
-        result = Berth(tmp_path).run(*words, "--help", cwd=tmp_path)
+        # A --help at the end would belong to the guest's command, which would then be run.
+        result = Berth(tmp_path).run("help", *words, cwd=tmp_path)
         assert result.returncode == 0 or b"no such file" in result.stderr, (page, result.stderr)
 
 
@@ -94,6 +95,8 @@ def home(prefix, small_disk, tmp_path_factory):
 def test_a_pages_commands_succeed(home, page):
     blocks = blocks_of(page)[RUN[page]]
     assert blocks
+    downloads = r"\bpull\b|(?:\brun\b.*?|--image|\bbuild) [a-z][\w./-]*[:@]\w"
+    assert not re.search(downloads, "".join(blocks)), "a test must not reach a public registry"
     try:
         home("".join(blocks))
     finally:

@@ -159,6 +159,33 @@ def test_each_vm_is_in_its_old_state_or_its_new_one(shared_berth, plan, tmp_path
             trial(fault, step)
 
 
+@pytest.mark.parametrize("verb", ["rename", "clone"])
+def test_a_saved_vm_is_whole_under_each_name_that_is_left(shared_berth, plan, tmp_path, verb):
+    berth = shared_berth
+    after = ["b"] if verb == "rename" else ["a", "b"]
+
+    def trial(fault, step):
+        prepare(berth, tmp_path, ["one"])
+        berth("save", "a")
+        worked, steps = strike(berth, plan, fault, step, ["POST", f"a/{verb}", {"name": "b"}])
+        print(f"{verb}: {fault} at step {step}, worked: {worked}")
+        eventually(lambda: "removing" not in states(berth).values())
+        names = list(states(berth))
+        assert names in ([after] if worked else [after, ["a"]])
+        assert_whole(berth)
+        assert snapshots(berth, names[0]) == {"one": None}
+        for name in names:
+            check_contents(berth, name, [PRESENT], False)
+        berth("rm", "--force", *names)
+        return steps
+
+    steps = trial(None, 0)
+    count = min(steps, int(os.environ.get("BERTH_ROUNDS", 2)))
+    assert count
+    for step in random.Random(f"{verb} {seed()}").sample(range(1, steps + 1), count):
+        trial("daemon", step)
+
+
 def test_a_snapshot_can_be_removed_from_a_full_disk(shared_berth, plan, tmp_path):
     prepare(shared_berth, tmp_path, ["one", "two"])
     plan[FILLS], plan[IS_STRUCK] = UNTIL_RESERVE_GOES, True

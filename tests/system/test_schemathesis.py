@@ -1,8 +1,8 @@
 """Generated requests find no 5xx and no departure from openapi.yaml.
 
 The daemon sits in namespaces of its own, with no network and only its own folder to write to, and
-the requests come with an operator's token, which can name no path, port or URL. A last run has an
-admin's, for the routes that take none of those."""
+the requests come with an operator's token, which can name no path, port, URL or registry. A last
+run has an admin's, for the routes that take none of those."""
 
 import os
 import shutil
@@ -31,7 +31,7 @@ EXAMPLES = 100 if "BERTH_LONG_TESTS" in os.environ else 25  # for each operation
 # ENDLESS routes wait by design, and are left out. WAITING ones wait, or stop speaking HTTP, unless
 # the VM is off.
 ENDLESS = "/(events|start)$"
-WAITING = "/(wait|console|exec|copy|files|stop|logs|keys)$"
+WAITING = "/(wait|console|exec|copy|files|stop|logs|keys|flush|jobs.*)$"
 SLOW = "^/v1/host/(selftest|bundle)"
 ADMINS = "^/v1/(tokens|host/save)"
 
@@ -49,7 +49,7 @@ def served(tmp_path_factory):
     berth.wrapper = [*island.enter, "unshare", "--mount", "sh", "-c", only_own, str(folder)]
     berth.environment["BERTH_MEMORY_LIMIT"] = "1000T"
     try:
-        yield Remote(berth), island, folder
+        yield Remote(berth, operator_registries="none"), island, folder
         assert island.attempts_to_leave() == 0
     finally:
         berth.close()
@@ -79,7 +79,7 @@ def test_generated_requests(served, vm, role, selection):
         f'parameters = {{ "path.name" = "{vm}{"-spare" * ends_it}" }}\n'
         for method, path in operations()
         if path.startswith("/v1/vms/") and method != "DELETE"
-        for ends_it in [method == "PATCH" or path.endswith(("kill", "save", "pause"))]
+        for ends_it in [method == "PATCH" or path.endswith(("{name}/kill", "save", "pause"))]
     ]
     (folder / "schemathesis.toml").write_text(REFUSALS + "".join(choices))
     command = [*island.enter, Path(sys.executable).with_name("st"), "run", SPECIFICATION_PATH]
