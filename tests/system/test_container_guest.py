@@ -7,6 +7,7 @@ import threading
 import pytest
 from containers import KIT, debian_root
 from harness import eventually, kernel_warnings
+from python_project import check_pytest_runs, python_registry
 
 
 @pytest.fixture
@@ -32,6 +33,14 @@ def site():
         threading.Thread(target=server.serve_forever).start()
         yield server.server_port
         server.shutdown()
+
+
+def test_a_project_is_tested_in_an_image_from_docker_hubs_mirror(berth, tmp_path):
+    with python_registry(tmp_path) as registry:
+        registry.stand_in_for_hub(berth)
+        check_pytest_runs(berth, "python:3.13", tmp_path / "project")
+    assert berth("run", "python:3.13", input=b"print(6 * 7)") == "42\n"
+    assert berth("ls", "--quiet") == ""
 
 
 def test_programs_find_what_a_container_has(service, site):

@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import threading
+import time
 
 import pytest
 from harness import eventually
@@ -217,3 +218,20 @@ def test_the_last_releases_agent_runs_commands_but_keeps_no_job(berth, busybox, 
         berth.restart_daemon()
         assert b"service was stopped or restarted" in client.stderr.read()
     assert client.returncode == 125
+
+
+def test_a_run_survives_the_services_death_at_any_moment(vm, tmp_path):
+    generator = random.Random(seed())
+    script = "echo once >>/host/log; cat; exit 9"
+    flags = ["tiny", "--memory", "256M", "--volume", f"{tmp_path}:/host", "--", "sh", "-c", script]
+    for turn, start in enumerate([["--cold"], [], []]):
+        with vm.popen("run", *start, *flags, **PIPES) as client:
+            client.stdin.write(b"text")
+            client.stdin.close()
+            eventually(lambda: len(vm("ls", "--quiet").split()) > 1 or client.poll() is not None)
+            for _ in range(5):
+                time.sleep(generator.uniform(0, 0.3))
+                vm.restart_daemon(signal.SIGKILL)
+            assert (client.stdout.read(), client.stderr.read(), client.wait()) == (b"text", b"", 9)
+        assert (tmp_path / "log").read_text() == "once\n" * (turn + 1)
+        assert vm("ls", "--quiet") == "vm\n"

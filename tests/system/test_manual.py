@@ -22,6 +22,7 @@ RUN = {
     "docs/api.md": slice(None),
     "docs/cli.md": slice(None),
     "docs/images.md": slice(1, 2),
+    "docs/jobs.md": slice(None),
     "docs/vboxmanage.md": slice(None),
 }
 

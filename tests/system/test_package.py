@@ -91,6 +91,15 @@ def test_the_remote_page_from_another_host(root, small_disk, tmp_path):
         shell(client, export + with_curl.partition("\napi ")[0] + there_and_back)
 
 
+def test_the_package_runs_a_container_image(root, root_tarball, tmp_path):
+    program, user = root / "usr/bin/berth", Berth(tmp_path / "state")
+    script = f"""cd {tmp_path}; {program} image import {root_tarball} tiny
+        {program} run -v .:/src -w /src tiny -- touch made"""
+    with host("unshare", "--map-root-user") as enter, contextlib.closing(user):
+        output_of(*enter, "sh", "-ec", script, env=user.environment, stdin=subprocess.DEVNULL)
+    assert (tmp_path / "made").exists()
+
+
 def test_the_units_are_sound_and_hardened(root, tmp_path):
     for unit in (root / "lib/systemd/system").iterdir():
         (tmp_path / unit.name).write_text(unit.read_text().replace("/usr/bin", f"{root}/usr/bin"))
@@ -143,9 +152,11 @@ def fetch_dependencies(deb, status, folder):
 
 
 @pytest.mark.skipif("BERTH_LONG_TESTS" not in os.environ, reason="takes minutes; see building.md")
-def test_installing_upgrading_and_rebooting_under_systemd(berth, linux_guest, deb, tmp_path):
+def test_installing_upgrading_and_rebooting_under_systemd(
+    berth, linux_guest, deb, root_tarball, tmp_path
+):
     debian = linux_guest("debian")
-    flags = ["--network", "none", "--share", f"{tmp_path}:/given:ro", "--on-reboot", "stop"]
+    flags = ["--memory", "2G", "--network", "none", "--share", f"{tmp_path}:/given:ro", "--on-reboot", "stop"]
     berth.boot("host", *debian.flags, "--image", debian.disk, *flags)
 
     def shell(script):
@@ -155,7 +166,7 @@ def test_installing_upgrading_and_rebooting_under_systemd(berth, linux_guest, de
     berth("wait", "host")
     berth("cp", "host:/var/lib/dpkg/status", tmp_path / "status")
     fetch_dependencies(deb, tmp_path / "status", tmp_path)
-    for file in deb, GUESTS / "echo.elf":
+    for file in deb, root_tarball, GUESTS / "echo.elf":
         (tmp_path / file.name).write_bytes(Path(file).read_bytes())
     shell("apt-get install -y --no-install-recommends ./*.deb >&2; mkdir /srv/shared")
     shell("cp echo.elf /srv; truncate -s 1M /srv/disk; chown berth /srv/*")
@@ -167,6 +178,10 @@ def test_installing_upgrading_and_rebooting_under_systemd(berth, linux_guest, de
     assert shell(f"stat -c %U /proc/{worker}") == "berth"
     assert shell(f"ls -l /proc/{worker}/fd | grep -c io_uring") == "1"  # the disk's; not libuv's
     assert "may not build" in shell("berth image build debian 2>&1 || true")
+
+    shell("berth image import root.tar tiny")
+    job = "berth run -m 256M -v .:/src -w /src tiny -- touch made"
+    assert shell(f"cd /srv/shared; {job}; ls") == "made"
 
     # No NVIDIA driver was loaded when the service started. Only nvidia-uvm has no fixed number.
     shell("mknod -m 666 /dev/nvidiactl c 195 255")

@@ -17,6 +17,7 @@ import pytest
 from gpu_rig import CARD, GpuRig
 from harness import GUESTS, eventually
 from installers import installer_of
+from python_project import check_pytest_runs, python_registry
 from windows import LinuxBerth, ServiceBerth
 from windows_host import ENGINE, FAILED, IS_WINE, InstallerError
 
@@ -144,6 +145,21 @@ def test_trees_with_odd_names_are_copied_both_ways(service, debian, tmp_path):
     debian("cmp /run/kept '/root/hin/ü/虚拟 机'")
     service("cp", "vm:/root/hin", tmp_path / "zurück")
     assert (tmp_path / "zurück/ü/虚拟 机").read_bytes() == DATA
+
+
+@under_wine
+def test_a_project_is_tested_in_a_container_image(service, tmp_path):
+    with python_registry(tmp_path) as registry:
+        check_pytest_runs(service, f"{registry.host}/library/python:3.13", tmp_path / "mein Übung")
+
+
+def test_an_attached_command_outlasts_a_restart(service, debian):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with service.popen("exec", "vm", "--", "sh", "-c", "echo; cat; exit 7", **pipes) as command:
+        command.stdout.readline()
+        service.control("stop")
+        service.control("start")
+        assert (command.communicate(DATA)[0], command.returncode) == (DATA, 7)
 
 
 def test_a_vm_is_saved_and_restored_across_a_restart(service, debian):
