@@ -125,6 +125,7 @@ static bool boot_directly(struct board *board, struct error *error)
                         .high_ram = board->memory.size - board->memory.low_size,
                         .kernel = config->kernel,
                         .initrd = config->initrd,
+                        .extra_initrd = config->extra_initrd,
                         .append = config->append,
                         .wrote = boot_wrote,
                         .context = board};

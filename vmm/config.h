@@ -122,6 +122,7 @@ struct machine_config {
     struct smbios_names smbios;
 
     uv_file kernel, initrd; /* a restored machine needs them too, to reboot */
+    uv_file extra_initrd;   /* is loaded as the initrd's end; may be MACHINE_NO_FILE */
     char append[MACHINE_MAX_APPEND];
     struct machine_firmware firmware;
 

@@ -75,6 +75,7 @@ static void try_as_kernel(uv_file file)
                         .low_ram = RAM_SIZE,
                         .kernel = file,
                         .initrd = file,
+                        .extra_initrd = -1,
                         .append = "quiet"};
 
     require(model.cpus || x86_model_init(&model, 1, NULL, 0, &error), error.message);

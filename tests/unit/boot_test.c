@@ -80,9 +80,11 @@ static bool load(struct boot *boot, struct file kernel, const char *append, stru
     *boot = (struct boot){.ram = ram, .low_ram = RAM, .append = append};
     boot->kernel = temporary_file(kernel.bytes, kernel.size);
     boot->initrd = temporary_file("initrd", 7);
+    boot->extra_initrd = temporary_file("extra", 6);
     bool loaded = boot_load(boot, error);
     descriptor_close(boot->kernel);
     descriptor_close(boot->initrd);
+    descriptor_close(boot->extra_initrd);
     return loaded;
 }
 
@@ -104,7 +106,8 @@ static void linux_is_unpacked_and_relocated_at_random(void **state)
         assert_int_equal(peek(&boot, start + 8, 4), round % 2 ? (uint32_t)-shift : 0);
         assert_int_equal(peek(&boot, start + 12, 4), (uint32_t)(KERNEL_ADDRESS + shift));
         assert_true(start + (1 << 20) <= peek(&boot, info + 0x218, 4));
-        assert_string_equal((char *)boot.ram + peek(&boot, info + 0x218, 4), "initrd");
+        assert_int_equal(peek(&boot, info + 0x21c, 4), 14);
+        assert_memory_equal(boot.ram + peek(&boot, info + 0x218, 4), "initrd\0\0extra", 14);
         assert_string_equal((char *)boot.ram + peek(&boot, info + 0x228, 4), "quiet");
         assert_true(peek(&boot, info + 0x211, 1) & 2);
         places |= start ^ LINK;

@@ -10,6 +10,7 @@
 
 enum {
     MAX_KERNEL = 1 << 30,
+    ARCHIVE_ALIGNMENT = 4, /* of each archive in an initramfs */
     E820_RAM = 1,
     E820_RESERVED = 2,
     CODE_SELECTOR = 0x10, /* as Linux's boot protocol has them */
@@ -74,16 +75,25 @@ bool boot_load_initrd(struct boot *boot, uint64_t start, uint64_t end, struct bo
     *initrd = (struct boot_range){0};
     if (boot->initrd < 0)
         return true;
-    if (!descriptor_size(boot->initrd, &initrd->size, "the initrd", error))
+    uint64_t size, extra_size = 0;
+    if (!descriptor_size(boot->initrd, &size, "the initrd", error))
         return false;
+    if (boot->extra_initrd >= 0 &&
+        !descriptor_size(boot->extra_initrd, &extra_size, "the extra initrd", error))
+        return false;
+    uint64_t extra_offset = size + -size % ARCHIVE_ALIGNMENT;
+    initrd->size = extra_size ? extra_offset + extra_size : size;
     end = end < boot->low_ram ? end : boot->low_ram;
     if (start + initrd->size + X86_PAGE_SIZE > end)
         return error_set(error, ERR_MEMORY_TOO_SMALL,
                          "the kernel and the initrd need %llu MiB of memory below 2 GiB",
                          (unsigned long long)((start + initrd->size + X86_PAGE_SIZE) >> 20) + 1);
     initrd->address = (end - initrd->size) & -(uint64_t)X86_PAGE_SIZE;
-    return descriptor_read(boot->initrd, boot_claim(boot, initrd->address, initrd->size),
-                           initrd->size, 0, "the initrd", error);
+    uint8_t *bytes = boot_claim(boot, initrd->address, initrd->size);
+    if (!descriptor_read(boot->initrd, bytes, size, 0, "the initrd", error))
+        return false;
+    return !extra_size || descriptor_read(boot->extra_initrd, bytes + extra_offset, extra_size, 0,
+                                          "the extra initrd", error);
 }
 
 static struct x86_segment flat_segment(struct boot *boot, uint16_t selector, uint16_t attributes)

@@ -11,6 +11,7 @@ struct boot {
     uint8_t *ram; /* the low RAM, zeroed */
     uint64_t low_ram, high_ram;
     uv_file kernel, initrd; /* the initrd may be negative */
+    uv_file extra_initrd;   /* another archive, to follow the initrd; may be negative */
     const char *append;
     struct x86_cpu_state cpu;                                      /* comes in the power-on state */
     void (*wrote)(void *context, uint64_t address, uint64_t size); /* may be NULL */
