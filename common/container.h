@@ -5,8 +5,6 @@
 #define CONTAINER_KIT "run/berth/kit"
 #define CONTAINER_SETTINGS CONTAINER_KIT "/settings"
 #define CONTAINER_UNPACKER CONTAINER_KIT "/unpack"
-#define CONTAINER_LAYER CONTAINER_KIT "/gpu/berth-layer.so"
-#define CONTAINER_LAYER_MANIFEST CONTAINER_KIT "/gpu/berth-layer.json"
 
 /* The settings are frames: the command as AGENT_ARGUMENT, AGENT_VARIABLE, AGENT_USER,
  * AGENT_DIRECTORY, and this for each word of the entrypoint. */

@@ -7,6 +7,7 @@
 #include "daemon/boot/profile.h"
 #include "daemon/boot/seed.h"
 #include "daemon/boot/settings.h"
+#include "daemon/images/container/container.h"
 #include "daemon/store/base.h"
 #include "daemon/store/drives.h"
 #include "daemon/store/states.h"
@@ -102,6 +103,19 @@ static bool boot_add(struct launch *launch, struct error *error)
     snprintf(config->append, sizeof config->append, "%s", boot.append);
     return file_add(launch, boot.kernel.text, &config->kernel, error) &&
            (!*boot.initrd.text || file_add(launch, boot.initrd.text, &config->initrd, error));
+}
+
+/* The driver is added at each start, so that only a guest with a GPU holds it. */
+static bool gpu_driver_add(struct launch *launch, struct error *error)
+{
+    struct machine_config *config = &launch->config;
+    if (!config->gpu.enabled || config->initrd == MACHINE_NO_FILE ||
+        !initramfs_is_of_container(config->initrd))
+        return true;
+    config->extra_initrd = initramfs_open_gpu_driver(launch->vm->service, error);
+    if (config->extra_initrd >= 0)
+        launch->files.files[launch->files.count++] = config->extra_initrd;
+    return config->extra_initrd >= 0;
 }
 
 /* The seed is a CD-ROM, as one more disk could take the boot disk's name in the guest. A restored
@@ -207,8 +221,8 @@ static bool machine_load(struct launch *launch, struct error *error)
 bool vm_launch(struct vm *vm, json_t *draft, struct error *error)
 {
     static bool (*const steps[])(struct launch *, struct error *) = {
-        backends_add, disks_add, boot_add,       seed_add,   state_add,
-        engine_add,   log_add,   gpu_shares_add, worker_add, machine_load,
+        backends_add, disks_add, boot_add,       gpu_driver_add, seed_add,     state_add,
+        engine_add,   log_add,   gpu_shares_add, worker_add,     machine_load,
     };
     vm_assert_locked(vm);
     struct launch launch = {.vm = vm,

@@ -177,6 +177,8 @@ static void child_execute(const struct request *request, struct command_failure 
         closefrom(STDERR_FILENO + 1); /* as an exec would */
         _exit(copy_serve());
     }
+    if (container)
+        gpu_set_environment(request);
     execvp(request->arguments[0], request->arguments);
     fail(failure, errno == ENOENT ? NOT_FOUND : CANNOT_EXECUTE, "run", request->arguments[0],
          strerror(errno));

@@ -128,5 +128,4 @@ void container_set_environment(const struct request *request)
     setenv("HOSTNAME", name, 1);
     for (char **variable = container->variables; *variable; variable++)
         putenv(*variable);
-    gpu_set_environment();
 }

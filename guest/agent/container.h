@@ -46,4 +46,4 @@ void network_configure(void);
 
 /* init_gpu.c: offers the kit's Vulkan driver to the image's programs, if the machine has a GPU. */
 void gpu_offer(void);
-void gpu_set_environment(void);
+void gpu_set_environment(const struct request *request); /* after all other variables */

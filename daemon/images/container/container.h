@@ -74,6 +74,12 @@ bool initramfs_write(struct image_draft *draft, json_t *settings, struct error *
 /* Text that changes with whatever Berth adds to an image. NULL on failure. */
 json_t *initramfs_version(const struct service *service, struct error *error);
 
+/* Whether initramfs_write() made the file. */
+bool initramfs_is_of_container(uv_file file);
+
+/* The archive that follows such an initramfs in a VM with a GPU. Negative on failure. */
+uv_file initramfs_open_gpu_driver(const struct service *service, struct error *error);
+
 /* unpack.c */
 
 /* Fills the draft. */

@@ -12,27 +12,31 @@
 
 #define KIT_KERNEL "container/kernel"
 #define KIT_INITRD "container/initrd"
+#define KIT_UNPACKER "container/berth-unpack"
+#define KIT_GPU_DRIVER "container/gpu/initrd"
+#define AGENT "debian/usr/local/sbin/berth-agent"
+
+/* The first member is an empty file of this name. */
+#define MARK "berth-container"
 
 enum { PROGRAM_LIMIT = 128 << 20, CPIO_HEADER_SIZE = 110, CPIO_ALIGNMENT = 4 };
 enum { PROGRAM_MODE = 0100755, SETTINGS_MODE = 0100600 };
 
-static const struct addition {
-    const char *source, *name;
-} additions[] = {
-    {"debian/usr/local/sbin/berth-agent", "init"},
-    {"debian/usr/local/lib/berth-layer.so", CONTAINER_LAYER},
-    {"debian/usr/local/share/vulkan/implicit_layer.d/berth-layer.json", CONTAINER_LAYER_MANIFEST},
-};
-static const struct addition unpacker = {"container/berth-unpack", CONTAINER_UNPACKER};
+static bool data_find(const struct service *service, const char *name, struct path *path,
+                      struct error *error)
+{
+    *path = service_data_path(service, name);
+    return file_exists(path->text) ||
+           error_set(error, ERR_NOT_INSTALLED, "%s is missing; install Berth again", path->text);
+}
 
 static char *data_load(const struct service *service, const char *name, size_t *size,
                        struct error *error)
 {
-    struct path path = service_data_path(service, name);
-    if (file_exists(path.text))
-        return file_load(path.text, PROGRAM_LIMIT, size, error);
-    error_set(error, ERR_NOT_INSTALLED, "%s is missing; install Berth again", path.text);
-    return NULL;
+    struct path path;
+    if (!data_find(service, name, &path, error))
+        return NULL;
+    return file_load(path.text, PROGRAM_LIMIT, size, error);
 }
 
 static bool hash_add(const struct service *service, const char *name, uint64_t *hash,
@@ -49,12 +53,12 @@ static bool hash_add(const struct service *service, const char *name, uint64_t *
 
 json_t *initramfs_version(const struct service *service, struct error *error)
 {
+    static const char *const names[] = {KIT_KERNEL, KIT_INITRD, AGENT};
     uint64_t hash = 0;
-    bool ok =
-        hash_add(service, KIT_KERNEL, &hash, error) && hash_add(service, KIT_INITRD, &hash, error);
-    for (size_t i = 0; ok && i < sizeof additions / sizeof *additions; i++)
-        ok = hash_add(service, additions[i].source, &hash, error);
-    return ok ? json_sprintf("%016" PRIx64, hash) : NULL;
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (!hash_add(service, names[i], &hash, error))
+            return NULL;
+    return json_sprintf("%016" PRIx64, hash);
 }
 
 static bool padded_write(uv_file file, const void *bytes, size_t size, struct error *error)
@@ -77,12 +81,12 @@ static bool member_write(uv_file file, const char *name, unsigned mode, const vo
            padded_write(file, bytes, size, error);
 }
 
-static bool addition_write(const struct service *service, uv_file file,
-                           const struct addition *addition, struct error *error)
+static bool program_write(const struct service *service, const char *source, uv_file file,
+                          const char *name, struct error *error)
 {
     size_t size;
-    char *bytes = data_load(service, addition->source, &size, error);
-    bool ok = bytes && member_write(file, addition->name, PROGRAM_MODE, bytes, size, error);
+    char *bytes = data_load(service, source, &size, error);
+    bool ok = bytes && member_write(file, name, PROGRAM_MODE, bytes, size, error);
     free(bytes);
     return ok;
 }
@@ -141,13 +145,14 @@ static bool copy_write(const struct service *service, const char *name, uv_file 
 static bool initrd_fill(const struct service *service, uv_file file, json_t *settings,
                         struct error *error)
 {
+    if (!member_write(file, MARK, SETTINGS_MODE, "", 0, error))
+        return false;
     if (!copy_write(service, KIT_INITRD, file, error))
         return false;
-    for (size_t i = 0; i < sizeof additions / sizeof *additions; i++)
-        if (!addition_write(service, file, &additions[i], error))
-            return false;
+    if (!program_write(service, AGENT, file, "init", error))
+        return false;
     if (settings ? !settings_write(file, settings, error)
-                 : !addition_write(service, file, &unpacker, error))
+                 : !program_write(service, KIT_UNPACKER, file, CONTAINER_UNPACKER, error))
         return false;
     return member_write(file, "TRAILER!!!", 0, "", 0, error);
 }
@@ -162,4 +167,19 @@ bool initramfs_write(struct image_draft *draft, json_t *settings, struct error *
     return ok &&
            (file_exists(kernel.text) ||
             file_copy(service_data_path(draft->service, KIT_KERNEL).text, kernel.text, error));
+}
+
+bool initramfs_is_of_container(uv_file file)
+{
+    char name[sizeof MARK];
+    return file_read(file, name, sizeof name, CPIO_HEADER_SIZE) == sizeof name &&
+           memcmp(name, MARK, sizeof name) == 0;
+}
+
+uv_file initramfs_open_gpu_driver(const struct service *service, struct error *error)
+{
+    struct path path;
+    if (!data_find(service, KIT_GPU_DRIVER, &path, error))
+        return -1;
+    return file_open(path.text, UV_FS_O_RDONLY, error);
 }
