@@ -307,6 +307,17 @@ def test_a_failure_that_comes_of_a_habit_says_what_to_do(web, tmp_path):
     assert "team/app:latest" in web.fails("run", "team/app", cwd=tmp_path)
 
 
+def test_any_one_slip_in_a_long_word_is_corrected(client):
+    choose = random.Random(seed())
+    flags = re.findall(r"^  (?:-\w, )*--([\w-]{9,})", client("run", "--help"), re.M)
+    for flag in choose.sample(flags, 10):
+        at = choose.randrange(1, len(flag) - 1)
+        start, one, other, end = flag[:at], flag[at], flag[at + 1], flag[at + 2 :]
+        middle = choose.choice([other, f"Q{other}", f"{one}Q{other}", f"{other}{one}"])
+        if (slip := start + middle + end) != flag:
+            assert f"did you mean --{flag}?" in client.fails("help", "run", f"--{slip}")
+
+
 def test_a_groups_help_lists_its_commands(client):
     listed = re.findall(r"^  (\w+) (\w+)", client("image", "--help"), re.M)
     assert {group for group, _ in listed} == {"image"} and ("image", "export") in listed
