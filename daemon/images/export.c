@@ -7,6 +7,8 @@
 #include "daemon/store/archive.h"
 #include "daemon/store/chain.h"
 #include "daemon/store/folders.h"
+#include "host/descriptor.h"
+#include "host/disk.h"
 
 static const char *const file_names[] = {IMAGE_DISK, IMAGE_KERNEL, IMAGE_INITRD};
 enum { FILE_COUNT = sizeof file_names / sizeof *file_names };
@@ -31,15 +33,23 @@ static bool archive_send(json_t *image, const char *folder, struct caller *calle
     return ok;
 }
 
+/* Holes are not read, as that would fill the host's cache with zeros. */
 static bool file_send(uv_file file, struct caller *caller, struct error *error)
 {
+    static const char what[] = "the image's disk", zeros[CALLER_PIECE_SIZE];
     char piece[CALLER_PIECE_SIZE];
-    int64_t count;
-    for (int64_t offset = 0; (count = file_read(file, piece, sizeof piece, offset)) > 0;
-         offset += count)
-        if (!caller->write(caller, piece, (size_t)count))
+    uint64_t size;
+    if (!descriptor_size(file, &size, what, error))
+        return false;
+    for (uint64_t offset = 0; offset < size; offset += sizeof piece) {
+        size_t count = size - offset < sizeof piece ? (size_t)(size - offset) : sizeof piece;
+        bool is_hole = host_disk_hole_size(file, offset) >= count;
+        if (!is_hole && !descriptor_read(file, piece, count, offset, what, error))
+            return false;
+        if (!caller->write(caller, is_hole ? zeros : piece, count))
             return error_set(error, ERR_TIMED_OUT, "the caller has gone");
-    return file_check(count, "read", "the image's disk", error);
+    }
+    return true;
 }
 
 static bool disk_send(json_t *image, const char *folder, enum block_format format,
