@@ -133,14 +133,16 @@ def test_the_man_pages_are_well_formed_and_list_every_command_and_flag(root):
         ("berth create new --kernel ", ""),
         ("berth set vm --publish ", ""),
         ("berth exec vm -- ls -", ""),
-        ("berth cp file vm", "vm:"),
+        ("berth cp file vm", "vm: vm.txt"),
     ],
 )
-def test_completion_in_bash(root, shared_berth, line, offers):
+def test_completion_in_bash(root, shared_berth, tmp_path, line, offers):
+    (tmp_path / "vm.txt").touch()
     shared_berth.run("create", "vm", "--kernel", GUESTS / "echo.elf")
     script = f"""PATH={root}/usr/bin; . {root}/usr/share/bash-completion/completions/berth
         COMP_LINE=$0 COMP_POINT=${{#0}}; _berth; echo "${{COMPREPLY[*]}}" """
-    assert output_of("bash", "-c", script, line, env=shared_berth.environment) == offers + "\n"
+    told = output_of("bash", "-c", script, line, env=shared_berth.environment, cwd=tmp_path)
+    assert told == offers + "\n"
 
 
 def fetch_dependencies(deb, status, folder):
