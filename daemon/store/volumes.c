@@ -28,17 +28,27 @@ static bool volume_name_check(const char *name, struct error *error)
            error_set(error, ERR_INVALID_NAME, "the volume name %s must not end in a dot", name);
 }
 
+/* Programs expect the mode of an ordinary folder; the one above keeps other users out. A guest may
+ * change that, but must not lock the service, and so every later job, out. */
+static bool volume_prepare(const char *path, struct error *error)
+{
+    enum { ORDINARY = 0755, OWNER_ALL = 0700, ALL_MODES = 07777 };
+    uv_stat_t status;
+    if (!file_exists(path))
+        return folder_create(path, error) && file_set_mode(path, ORDINARY, error);
+    if (!file_stat(path, &status, error))
+        return false;
+    return (status.st_mode & OWNER_ALL) == OWNER_ALL ||
+           file_set_mode(path, (int)(status.st_mode & ALL_MODES) | OWNER_ALL, error);
+}
+
 uv_file volume_open(struct service *service, const char *name, struct error *error)
 {
     if (!volume_name_check(name, error))
         return -1;
     struct path path = volume_path(service, name);
     uv_mutex_lock(&service->images_lock);
-    bool is_new = !file_exists(path.text), ok = folder_create(path.text, error);
-    /* Programs expect the mode of an ordinary folder. The one above keeps other users out. */
-    if (ok && is_new)
-        ok = file_set_mode(path.text, 0755, error);
-    uv_file folder = ok ? host_folder_open(path.text, error) : -1;
+    uv_file folder = volume_prepare(path.text, error) ? host_folder_open(path.text, error) : -1;
     uv_mutex_unlock(&service->images_lock);
     return folder;
 }

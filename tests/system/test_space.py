@@ -1,4 +1,4 @@
-"""`berth df` and `berth prune`."""
+"""`berth df`, `berth prune`, and what becomes of volumes between jobs."""
 
 import json
 import os
@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from harness import GUESTS, PATIENCE, eventually
+from shares import WRAPPERS
 
 MIB = 1 << 20
 DISK = os.urandom(2 * MIB)
@@ -93,3 +94,17 @@ def test_prune_finishes_the_removal_of_a_volume(berth):
     (left / "file").touch()
     berth("prune")
     assert list((berth.state / "volumes/.removed").iterdir()) == []
+
+
+def test_a_service_without_privileges_gets_into_a_volume_that_a_job_has_closed(berth):
+    berth.wrapper = WRAPPERS["user"]
+    berth.restart_daemon()
+    berth("create", "first", *KERNEL, "-v", "cache:/cache")
+    volume = berth.state / "volumes/cache"
+    (volume / "closed/in").mkdir(parents=True)
+    for folder in (volume / "closed/in", volume / "closed", volume):
+        folder.chmod(0)
+    berth("create", "second", *KERNEL, "-v", "cache:/cache")
+    berth("rm", "first", "second")
+    berth("volume", "rm", "cache")
+    assert [path.name for path in volume.parent.rglob("*")] == [".removed"]
