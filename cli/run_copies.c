@@ -30,7 +30,7 @@ static bool ends_find(json_t *options, json_t *copy, struct ends *ends, struct e
 
 static bool input_check(json_t *options, json_t *copy, struct error *error)
 {
-    struct ends ends;
+    struct ends ends = {0};
     uv_stat_t status;
     if (!ends_find(options, copy, &ends, error))
         return false;
@@ -40,7 +40,7 @@ static bool input_check(json_t *options, json_t *copy, struct error *error)
 /* `places` is the set of the host's paths that the artifacts before this one will have. */
 static bool artifact_prepare(json_t *options, json_t *copy, json_t *places, struct error *error)
 {
-    struct ends ends;
+    struct ends ends = {0};
     struct tree_node *folder = NULL;
     struct path real;
     if (!ends_find(options, copy, &ends, error))
@@ -104,7 +104,7 @@ bool run_copy_inputs(struct invocation *invocation, const char *vm, struct error
 {
     json_t *copies = json_object_get(invocation->options, "copy_in");
     for (size_t i = 0; i < json_array_size(copies); i++) {
-        struct ends ends;
+        struct ends ends = {0};
         if (!ends_find(invocation->options, json_array_get(copies, i), &ends, error))
             return false;
         if (!input_copy(invocation, vm, &ends, error))
@@ -116,7 +116,7 @@ bool run_copy_inputs(struct invocation *invocation, const char *vm, struct error
 static bool artifact_copy(struct invocation *invocation, const char *vm, json_t *copy,
                           struct error *error)
 {
-    struct ends ends;
+    struct ends ends = {0};
     if (!ends_find(invocation->options, copy, &ends, error))
         return false;
     struct path folder = path_join(ends.host.text, "");

@@ -68,7 +68,6 @@ def test_no_call_goes_beyond_the_grants(remote, client, vm, root, port):
 
     refused = [
         *({"shares": [share(to)]} for to in ("", "private", "granted-not", "granted/../private")),
-        {"shares": [share("private/../granted")]},
         {"shares": [share("granted"), share("private", mount_point="/n")]},
         {"shares": [share("private", within=str(root))]},
         *({"publish": [forward(other)]} for other in (0, port - 1, port + 1, port + 65536, None)),

@@ -1,4 +1,4 @@
-"""What CI does with an operator's token: it copies files in and out, and keeps caches in volumes."""
+"""CI with an operator's token: files are copied in and out, and caches kept in volumes."""
 
 import contextlib
 import json

@@ -32,6 +32,7 @@ REASONS = {
         "test_shares_*[[-]root]",
         "test_shares_calls.py::test_renames_exchange_*",
         "test_shares_identity.py::test_files_of_different_mounts_*",
+        "test_space.py::test_a_service_without_privileges_*",
         "test_tokens.py::test_setting_the_clock_*",
         "test_trial_kvm.py*",
     ],

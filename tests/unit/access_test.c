@@ -103,6 +103,11 @@ static void a_grant_covers_just_the_paths_that_stay_inside_it(void **state)
         json_decref(given);
     }
     assert_true(accepted > 200 && refused > 200);
+
+    /* Its answer would tell whether a folder outside exists. */
+    json_t *detour = json_pack("[{ss}]", "folder", path_join(top.text, "cli/../api").text);
+    assert_false(grants_cover_shares(&granted.grants, detour));
+    json_decref(detour);
 }
 
 static void what_a_route_leaves_unsaid_is_for_admins(void **state)
