@@ -29,8 +29,8 @@ LAYERS = [
 
 PORTABLE_HEADER = re.compile(
     r"(assert|ctype|errno|float|inttypes|limits|math|setjmp|signal|std\w+|strings?|time|wchar"
-    r"|cpuid|\w+intrin|uv|jansson|microhttpd|zstd\w*|xxhash|zlib|archive\w*|libslirp|venus_protocol"
-    r"|(curl|openssl|slirp|spirv|vulkan|Zydis|Zycore)/\w+)\.h"
+    r"|cpuid|\w+intrin|uv|jansson|microhttpd|zstd\w*|xxhash|zlib|lzma|archive\w*|libslirp"
+    r"|venus_protocol|(curl|openssl|slirp|spirv|vulkan|Zydis|Zycore)/\w+)\.h"
 )
 PLATFORM_MACRO = re.compile(r"\b(_WIN32|_WIN64|__linux__|__unix__|__MINGW\w+)\b")
 # uv.h declares these on Linux, so their use needs no telltale include.

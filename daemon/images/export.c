@@ -116,8 +116,8 @@ static bool manifest_take(struct image_draft *draft, json_t *manifest, struct er
     bool is_whole = json_array_size(files) && json_array_size(files) <= FILE_COUNT &&
                     (!strcmp(format, "raw") || !strcmp(format, "qcow2")) &&
                     (!append || strlen(append) < MACHINE_MAX_APPEND);
-    for (size_t i = 0; is_whole && i < json_array_size(files); i++)
-        is_whole = !strcmp(item_text(files, i), file_names[i]);
+    for (size_t i = 0; is_whole && i < FILE_COUNT; i++)
+        is_whole = i >= json_array_size(files) || !strcmp(item_text(files, i), file_names[i]);
     json_object_update_new(draft->record,
                            json_pack("{ss ss*}", "format", format, "append", append));
     if (!is_whole)

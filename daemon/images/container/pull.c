@@ -34,10 +34,11 @@ static bool names_registry(const char *item, const struct reference *reference)
     const char *host = strstr(item, "://") ? strstr(item, "://") + strlen("://") : item;
     char text[REFERENCE_LIMIT];
     struct reference named;
+    struct error no_registry;
     snprintf(text, sizeof text, "%.*s/any", (int)strcspn(host, "/"), host);
     const char *rest = host + strcspn(host, "/");
     return (!*rest || !rest[1]) && reference_is_explicit(text) &&
-           reference_parse(text, &named, &(struct error){0}) &&
+           reference_parse(text, &named, &no_registry) &&
            !strcmp(named.registry, reference->registry);
 }
 
@@ -213,7 +214,8 @@ static bool is_resumable(const struct pull *pull, const struct error *error)
                         error->code == ERR_CHECKSUM_MISMATCH || error->code == ERR_TOO_LARGE;
     if (is_image_bad || error->code == ERR_NO_SPACE || !file_exists(pull->folder.text))
         return false;
-    return !folder_visit(pull->folder.text, is_empty, NULL, &(struct error){0});
+    struct error has_bytes;
+    return !folder_visit(pull->folder.text, is_empty, NULL, &has_bytes);
 }
 
 static bool pull_run(struct pull *pull, struct error *error)
