@@ -130,7 +130,7 @@ REASONS = {
 
 def reason_to_skip(item: pytest.Item) -> str | None:
     assert isinstance(item, pytest.Function)
-    if "island" in item.function.__code__.co_varnames:
+    if "island" in item.function.__code__.co_varnames + item.function.__code__.co_cellvars:
         return "Wine's server makes all sockets, and is not in the test's network namespace"
     if item.path.name == "test_engines.py" and "berth" not in item.fixturenames:
         return "it runs no service"
