@@ -106,7 +106,8 @@ def compare_run(berth, name, expected):
 
 def assert_nothing_is_left(berth, name):
     assert name not in berth("image", "ls", "--quiet").split()
-    eventually(lambda: not list(berth.state.glob("scratch/*")))
+    # Windows also keeps links there to files that a running VM has open.
+    eventually(lambda: not any(path.is_dir() for path in berth.state.glob("scratch/*")))
 
 
 def test_a_pulled_tree_is_the_one_that_umoci_makes(berth, expected):
