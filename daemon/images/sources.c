@@ -112,13 +112,24 @@ bool image_error_rename(struct error *error, const char *path, const char *name)
     return false;
 }
 
+/* A fixed VHD starts with whatever its guest wrote, which may be a tar archive. */
+static bool has_disk_format(const char *path)
+{
+    struct error no_disk;
+    struct chain chain = {0};
+    bool has_format = chain_open(&chain, &(struct chain_source){.path = path}, &no_disk) &&
+                      chain.layers[0].format != BLOCK_RAW;
+    chain_close(&chain);
+    return has_format;
+}
+
 image_unpacker *image_choose_unpacker(const struct image_draft *draft, const char *path)
 {
     if (json_object_get(draft->request, "format"))
         return NULL;
     if (image_is_export(path))
         return image_take_export;
-    return container_is_archive(path) ? container_import : NULL;
+    return container_is_archive(path) && !has_disk_format(path) ? container_import : NULL;
 }
 
 bool image_import(struct image_draft *draft, struct error *error)

@@ -247,6 +247,7 @@ CONFIGURATION = json.dumps({"rootfs": {"diff_ids": [f"sha256:{'0' * 64}"]}}).enc
 @pytest.mark.parametrize(
     ("contents", "named"),
     [
+        (PLAIN, "no root file system"),
         (PLAIN[:100000], "cut short"),
         (STORED[:-4], "cut short"),
         (STORED[:200000] + b"flip" + STORED[200004:], "incorrect data check"),

@@ -29,10 +29,10 @@ def make(folder, how):
 
 
 OTHERS = {
-    "ova": ("tar --format=ustar -cf given noise", "OVA"),
-    "box": ("tar -cf given noise", "Vagrant box"),
-    "old tar": ("tar --format=v7 -cf given noise", "tar archive"),
-    "packed box": ("tar -czf given noise", "gzip"),
+    "ova": ("mv noise vm.ovf; tar --format=ustar -cf given vm.ovf", "OVA"),
+    "box": ("mv noise box.img; tar -cf given box.img", "Vagrant box"),
+    "old tar": ("mv noise disk.raw; tar --format=v7 -cf given disk.raw", "tar archive"),
+    "packed box": ("mv noise box.img; tar -czf given ./box.img", "gzip"),
     "zstd": ("zstd -o given noise", "zstd"),
     "parallel zstd": ("pzstd -o given noise", "zstd"),
     "lzma": ("xz -F lzma <noise >given", "lzma"),

@@ -167,9 +167,22 @@ static bool saved_read(struct import *import, json_t *entries, struct error *err
     return ok;
 }
 
+static bool has_folder(json_t *members)
+{
+    for (void *at = json_object_iter(members); at; at = json_object_iter_next(members, at))
+        if (strchr(json_object_iter_key(at), '/'))
+            return true;
+    return false;
+}
+
 static bool tarball_read(struct import *import, struct error *error)
 {
     struct container_image *image = &import->image;
+    if (!has_folder(import->members))
+        return error_set(
+            error, ERR_UNSUPPORTED_IMAGE,
+            "this tar archive has no folder, so it is no root file system; if it holds "
+            "a disk, unpack it first");
     image->layers = calloc(1, sizeof *image->layers);
     if (!image->layers)
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
