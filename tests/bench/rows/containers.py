@@ -1,4 +1,4 @@
-"""`berth run` of a container image: Debian 13 with Python, as a root tarball of 160 MB."""
+"""`berth run` of a container image: Debian 13 with Python, as a root tarball of 141 MB."""
 
 import time
 from pathlib import Path
@@ -35,7 +35,7 @@ def run_row(name: str, title: str, goal: str, *flags: str) -> Row:
 
 
 ROWS = [
-    Row("container-import", "Unpacking it", "s", import_image, systems=("berth",)),
-    run_row("container-cold", "A cold `berth run`, to its end", "1.5", "--cold"),
+    Row("container-import", "Importing a container image", "s", import_image, systems=("berth",)),
+    run_row("container-cold", "A cold `berth run` of it", "1.5", "--cold"),
     run_row("container-warm", "A warm one", ""),
 ]
