@@ -41,7 +41,8 @@ def outcome(result):
 
 
 def test_a_job_keeps_its_streams_and_exit_code(vm):
-    job = detach(vm, f'echo "$WORD"; cat; echo bad >&2; {UNTIL_GO}; echo last; exit 7', "-eWORD=a b")
+    script = f'echo "$WORD"; cat; echo bad >&2; {UNTIL_GO}; echo last; exit 7'
+    job = detach(vm, script, "--env", "WORD=a b")
     eventually(lambda: outcome(vm.run("job", "logs", job)) == (0, b"a b\n", b"bad\n"))
     assert jobs_of(vm)[job]["state"] == "running"
     assert job in vm("job", "ls", "--quiet").split()

@@ -158,8 +158,8 @@ def test_installing_upgrading_and_rebooting_under_systemd(
     berth, linux_guest, deb, root_tarball, tmp_path
 ):
     debian = linux_guest("debian")
-    flags = ["--memory", "2G", "--network", "none", "--share", f"{tmp_path}:/given:ro", "--on-reboot", "stop"]
-    berth.boot("host", *debian.flags, "--image", debian.disk, *flags)
+    flags = ["--network", "none", "--share", f"{tmp_path}:/given:ro", "--on-reboot", "stop"]
+    berth.boot("host", *debian.flags, "--image", debian.disk, "--memory", "2G", *flags)
 
     def shell(script):
         prefix = "export BERTH_STATE=/var/lib/berth DEBIAN_FRONTEND=noninteractive; cd /given; "

@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 
 from ..row import Row
-
 from ..systems import ROOT, Berth, System, output_of
 
 RUN = ("run", "python", "--engine", "soft")
