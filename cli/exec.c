@@ -58,9 +58,10 @@ static bool request_make(struct invocation *invocation, enum agent_program progr
     const char *timeout = text_member(options, "timeout", NULL);
     const char *entrypoint = text_member(options, "entrypoint", NULL);
     int64_t timeout_s = 0;
-    if (timeout && (!duration_parse(timeout, &timeout_s) || timeout_s < 1 || timeout_s > A_WEEK))
-        return error_set(error, ERR_USAGE, "--timeout must be a time from 1s to 7d, not \"%s\"",
-                         timeout);
+    if (timeout && (!duration_parse(timeout, &timeout_s) || timeout_s < 1 || timeout_s > A_WEEK)) {
+        error_set(error, ERR_USAGE, "--timeout must be a time from 1s to 7d, not \"%s\"", timeout);
+        return false;
+    }
     json_t *first = member_array(options, "first_words");
     if (entrypoint && *entrypoint)
         json_array_append_new(first, json_string(entrypoint));
@@ -73,8 +74,10 @@ static bool request_make(struct invocation *invocation, enum agent_program progr
         .timeout_s = (uint32_t)timeout_s,
         .handed_over = texts_of(json_object_get(options, "hand_over"), NULL),
     };
-    if (!request->arguments || !request->variables || !request->handed_over)
-        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    if (!request->arguments || !request->variables || !request->handed_over) {
+        error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+        return false;
+    }
     if (program == AGENT_PROGRAM_ENTRYPOINT && !entrypoint)
         agent_request_use_entrypoint(request);
     else if (!*request->arguments)
