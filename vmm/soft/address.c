@@ -2,15 +2,16 @@
 #include "vmm/soft/tlb.h"
 #include "vmm/soft/translation.h"
 
+/* The last ones have the shortest displacements. */
 static struct operand group_pointer(unsigned group)
 {
-    return at(HOST_CONTEXT, CONTEXT_OFFSET(group_pointers) + 8 * (int32_t)group);
+    return at(HOST_CONTEXT, CONTEXT_OFFSET(group_pointers[SOFT_GROUPS - 1]) - 8 * (int32_t)group);
 }
 
 void free_address_register(struct translation *t)
 {
     if (t->group_in_address != NO_GROUP && !t->pointer_stored)
-        emit_op(&t->cache->hot, 8, OP_STORE, HOST_ADDRESS, group_pointer(t->group_in_address));
+        emit_op(t->out, 8, OP_STORE, HOST_ADDRESS, group_pointer(t->group_in_address));
     t->group_in_address = NO_GROUP;
 }
 
@@ -41,19 +42,21 @@ static void emit_sum(struct emitter *out, unsigned size, unsigned reg, struct op
         emit_op(out, 4, OP_MOVZX_WORD, reg, in(reg));
 }
 
-void emit_page_address(struct emitter *out, unsigned size, unsigned reg, int64_t offset)
+void emit_rip(struct translation *t, struct emitter *out, unsigned size, unsigned reg,
+              int64_t place)
 {
-    emit_op(out, 8, OP_LOAD, reg, CONTEXT(code_page));
-    emit_sum(out, size, reg, at(reg, 0), offset);
+    emit_op(out, 8, OP_LOAD, reg, base_of(t->pages));
+    emit_sum(out, size, reg, at(reg, 0), place - SOFT_BASE_BIAS);
 }
 
 /* The offset in the segment, cut to `size`. */
-static void emit_offset(struct emitter *out, unsigned size, unsigned reg,
+static void emit_offset(struct translation *t, unsigned size, unsigned reg,
                         const struct access *access)
 {
+    struct emitter *out = t->out;
     int64_t displacement = access->displacement - access->position;
     if (access->base == X86_BASE_RIP) {
-        emit_page_address(out, size, reg, displacement);
+        emit_rip(t, out, size, reg, displacement);
     } else if (access->base == X86_NO_REGISTER && access->index == X86_NO_REGISTER) {
         emit_load_constant(out, reg, x86_truncate(displacement, size));
     } else {
@@ -70,14 +73,14 @@ static void emit_offset(struct emitter *out, unsigned size, unsigned reg,
 
 void emit_lea(struct translation *t, const struct step *step)
 {
-    struct emitter *out = &t->cache->hot;
+    struct emitter *out = t->out;
     const struct access *access = &step->operand;
     unsigned size = step->insn.form.operand_size;
     struct operand to = guest_gpr(step->insn.reg);
     bool direct = !to.memory && size != 2;
     if (access->base < X86_BASE_RIP && host_register(access->base) == HOST_NONE)
         free_address_register(t);
-    emit_offset(out, size < access->address_size ? size : access->address_size,
+    emit_offset(t, size < access->address_size ? size : access->address_size,
                 direct ? to.base : HOST_SCRATCH, access);
     if (!direct)
         emit_op(out, size == 2 ? 2 : 8, OP_STORE, HOST_SCRATCH, to);
@@ -96,9 +99,9 @@ static void emit_bit_offset(struct emitter *out, const struct x86_insn *insn)
 
 static void emit_linear(struct translation *t, const struct step *step, const struct access *access)
 {
-    struct emitter *out = &t->cache->hot;
+    struct emitter *out = t->out;
     bool flat = t->mode & SOFT_MODE_FLAT && access->segment != X86_CS;
-    emit_offset(out, access->address_size, HOST_ADDRESS, access);
+    emit_offset(t, access->address_size, HOST_ADDRESS, access);
     if (step->form.bit_index)
         emit_bit_offset(out, &step->insn);
     if (!flat || access->segment >= X86_FS)
@@ -107,12 +110,12 @@ static void emit_linear(struct translation *t, const struct step *step, const st
                                      access->segment * (int32_t)sizeof(struct x86_segment)));
 }
 
-void emit_helper_call(struct translation *t, struct emitter *out, const uint8_t *thunk,
+void emit_helper_call(struct emitter *out, const uint8_t *thunk, enum x86_privilege privilege,
                       uint32_t request)
 {
     enum { PUSH_CONSTANT = 0x68 };
     emit_bytes(out, PUSH_CONSTANT, 1);
-    emit_bytes(out, request | soft_mode_privilege(t->mode) << SOFT_LOOKUP_PRIVILEGE_SHIFT, 4);
+    emit_bytes(out, request | privilege << SOFT_LOOKUP_PRIVILEGE_SHIFT, 4);
     emit_jump(out, AS_CALL, thunk);
 }
 
@@ -145,23 +148,38 @@ static bool is_unaligned_vector_store(const struct step *step)
 }
 
 /* One compare checks both the page and that the access stays inside it. */
+uint8_t *emit_probe(struct emitter *out, enum x86_privilege privilege, unsigned copy, bool write,
+                    unsigned size)
+{
+    emit_page_number(out, HOST_SCRATCH, copy);
+    emit_op(out, 8, OP_SUB, HOST_ADDRESS,
+            write ? LOOKUP(privilege, write_tags) : LOOKUP(privilege, read_tags));
+    emit_op_constant(out, 8, DO_CMP, in(HOST_ADDRESS), X86_PAGE_SIZE - (int32_t)size);
+    uint8_t *missed = emit_jump(out, IF_ABOVE, out->at);
+    emit_op(out, 8, OP_ADD, HOST_ADDRESS, LOOKUP(privilege, hosts));
+    return missed;
+}
+
 static void emit_lookup(struct translation *t, const struct step *step, const struct access *access)
 {
-    struct emitter *out = &t->cache->hot, *cold = &t->cache->cold;
+    struct emitter *out = t->out, *cold = t->stubs;
     const struct soft_thunks *thunks = &t->cache->thunks;
     bool shared = access->group != NO_GROUP;
-
-    emit_page_number(out, HOST_SCRATCH, address_register(t, step, access));
-    emit_op(out, 8, OP_SUB, HOST_ADDRESS,
-            access->write ? LOOKUP(t->mode, write_tags) : LOOKUP(t->mode, read_tags));
-    emit_op_constant(out, 8, DO_CMP, in(HOST_ADDRESS), X86_PAGE_SIZE - access->size);
-    emit_jump(out, IF_ABOVE, cold->at);
-    emit_op(out, 8, OP_ADD, HOST_ADDRESS, LOOKUP(t->mode, hosts));
+    unsigned shift = __builtin_ctz(access->size);
+    if (!t->head && access->size == 1 << shift && shift < SOFT_LOOKUP_THUNKS &&
+        !soft_may_lock_bus(&step->insn)) {
+        note_site(t, step);
+        emit_jump(out, AS_CALL, thunks->by_privilege[t->privilege].lookups[access->write][shift]);
+        return;
+    }
+    emit_retarget(emit_probe(out, t->privilege, address_register(t, step, access), access->write,
+                             access->size),
+                  cold->at);
 
     bool staged = !shared && is_unaligned_vector_store(step);
     if (staged)
         emit_copy(cold, &step->insn, &step->form, step->insn.reg, 0, CONTEXT(bounce), false);
-    emit_helper_call(t, cold, shared ? thunks->group_lookup : thunks->lookup,
+    emit_helper_call(cold, shared ? thunks->group_lookup : thunks->lookup, t->privilege,
                      access->size | access->write * SOFT_LOOKUP_WRITE | shared * SOFT_LOOKUP_GROUP |
                          staged * SOFT_LOOKUP_STAGED);
     emit_jump(cold, IF_NOT_ZERO, out->at);
@@ -171,18 +189,18 @@ static void emit_lookup(struct translation *t, const struct step *step, const st
         emit_bytes(out, access->size - 1, 4);
         emit_jump(out, IF_NOT_ZERO, cold->at);
     }
-    if (shared && step->next <= X86_PAGE_SIZE)
-        emit_link(t, cold, ALWAYS, step->offset, ordinary_mode(t) | SOFT_MODE_PLAIN);
+    if (shared)
+        emit_plain_link(t, step);
     else
-        emit_exit(t, cold, SOFT_EXIT_STEP, step->offset);
+        emit_exit(t, cold, SOFT_EXIT_STEP, step->page, step->place);
 }
 
 struct operand emit_access(struct translation *t, const struct step *step,
                            const struct access *access)
 {
-    struct emitter *out = &t->cache->hot;
+    struct emitter *out = t->out;
     if (t->mode & SOFT_MODE_STEP) {
-        emit_op(out, 8, OP_LOAD, HOST_ADDRESS, group_pointer(0));
+        emit_op(out, 8, OP_LOAD, HOST_ADDRESS, CONTEXT(scratch));
     } else if (access->leads) {
         free_address_register(t);
         clobber_flags(t, step->live_before);

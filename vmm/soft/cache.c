@@ -8,22 +8,28 @@
 #include "vmm/soft/tlb.h"
 
 enum {
-    HOT_SIZE = 128 << 20,
-    COLD_SIZE = 96 << 20,
     RECORDS_SIZE = 96 << 20,
-    THUNKS_SIZE = 4096,
-    BLOCK_ROOM = 64 << 10, /* more than any block takes of each */
+    THUNKS_SIZE = 8192,
+    BLOCK_ROOM = 64 << 10, /* more than any block or trace takes of each */
     IDS_ROOM = 4,
     /* A guest that stays below this, as an idle fork does, is spared the size of huge pages. */
-    HUGE_FROM = 24 << 20,
-    MAX_BLOCKS = RECORDS_SIZE / sizeof(struct soft_block),
+    HUGE_FROM = 16 << 20,
+    ORDER_SIZE = SOFT_MAX_BLOCKS * sizeof(void *),
 };
+
+static const size_t region_sizes[SOFT_REGIONS] = {[SOFT_TRACES] = 56 << 20,
+                                                  [SOFT_SIDE_EXITS] = 8 << 20,
+                                                  [SOFT_BLOCKS] = 80 << 20,
+                                                  [SOFT_STUBS] = 80 << 20};
 
 static void start_empty(struct soft_cache *cache)
 {
-    cache->hot.at = cache->code.writable + THUNKS_SIZE;
-    cache->cold.at = cache->code.writable + HOT_SIZE;
-    cache->records_used = cache->block_count = 0;
+    for (unsigned i = 0; i < SOFT_REGIONS; i++) {
+        struct soft_region *region = &cache->regions[i];
+        region->out.at = cache->code.writable + (region->start ? region->start : THUNKS_SIZE);
+        region->count = 0;
+    }
+    cache->records_used = 0;
     cache->ids_used = 1;
     cache->suspects = NULL;
 }
@@ -33,13 +39,20 @@ bool soft_cache_init(struct soft_cache *cache, const struct x86_model *model, st
     uv_mutex_init(&cache->lock);
     uv_mutex_init(&cache->emptying_lock);
     cache->forms.model = model;
+    cache->heat_per_run = 1;
+    size_t size = 0;
+    for (unsigned i = 0; i < SOFT_REGIONS; i++) {
+        cache->regions[i].start = cache->regions[i].prepared = size;
+        cache->regions[i].end = size += region_sizes[i];
+    }
+    struct soft_region *traces = &cache->regions[SOFT_TRACES], *blocks = &cache->regions[SOFT_BLOCKS];
     cache->records = host_pages_allocate(RECORDS_SIZE);
-    cache->in_order = host_pages_allocate(MAX_BLOCKS * sizeof(void *));
-    if (!cache->records || !cache->in_order)
+    traces->in_order = host_pages_allocate(ORDER_SIZE);
+    blocks->in_order = host_pages_allocate(ORDER_SIZE);
+    if (!cache->records || !traces->in_order || !blocks->in_order)
         return error_set(error, ERR_OUT_OF_MEMORY, "no memory for the soft engine's code cache");
-    if (!host_code_create(&cache->code, HOT_SIZE + COLD_SIZE, error))
+    if (!host_code_create(&cache->code, size, error))
         return false;
-    cache->cold_prepared = HOT_SIZE;
     soft_emit_thunks(&cache->thunks, &(struct emitter){cache->code.writable});
     start_empty(cache);
     return true;
@@ -51,8 +64,9 @@ void soft_cache_destroy(struct soft_cache *cache)
         host_code_destroy(&cache->code);
     if (cache->records)
         host_pages_free(cache->records, RECORDS_SIZE);
-    if (cache->in_order)
-        host_pages_free(cache->in_order, MAX_BLOCKS * sizeof(void *));
+    for (unsigned i = 0; i < SOFT_REGIONS; i++)
+        if (cache->regions[i].in_order)
+            host_pages_free(cache->regions[i].in_order, ORDER_SIZE);
     uv_mutex_destroy(&cache->lock);
     uv_mutex_destroy(&cache->emptying_lock);
 }
@@ -77,7 +91,6 @@ void soft_cache_enter(struct soft_cpu *cpu)
     if (cpu->cache_generation != cache->generation) {
         cpu->cache_generation = cache->generation;
         soft_tlb_flush(&cpu->x86, true); /* data too, as soft_settle() may not have waited */
-        soft_forget_returns(cpu);
     }
 }
 
@@ -104,7 +117,8 @@ static void empty(struct soft_cpu *cpu)
         memset(cache->pages, 0, sizeof cache->pages);
         memset(cache->retired, 0, sizeof cache->retired);
         for (unsigned i = 0; i < cpu->soft->cpu_count; i++)
-            soft_jumps_clear(cpu->soft->cpus[i]);
+            memset(cpu->soft->cpus[i]->heat, 0,
+                   cache->regions[SOFT_BLOCKS].count * sizeof(struct soft_heat));
         start_empty(cache);
         cache->generation++;
         uv_mutex_unlock(&cache->lock);
@@ -114,18 +128,25 @@ static void empty(struct soft_cpu *cpu)
     soft_cache_enter(cpu);
 }
 
+static size_t used_up_to(const struct soft_cache *cache, const struct soft_region *region)
+{
+    return region->out.at - cache->code.writable;
+}
+
 static bool has_room(const struct soft_cache *cache)
 {
-    return cache->hot.at - cache->code.writable < HOT_SIZE - BLOCK_ROOM &&
-           cache->cold.at - cache->code.writable < HOT_SIZE + COLD_SIZE - BLOCK_ROOM &&
-           cache->records_used < RECORDS_SIZE - BLOCK_ROOM &&
+    for (const struct soft_region *r = cache->regions; r < cache->regions + SOFT_REGIONS; r++)
+        if (used_up_to(cache, r) >= r->end - BLOCK_ROOM || r->count == SOFT_MAX_BLOCKS)
+            return false;
+    return cache->records_used < RECORDS_SIZE - BLOCK_ROOM &&
            cache->ids_used < SOFT_PAGE_IDS - IDS_ROOM;
 }
 
-static void prepare_room(struct soft_cache *cache, const struct emitter *out, size_t *prepared)
+static void prepare_room(struct soft_cache *cache, struct soft_region *region)
 {
-    for (; out->at + BLOCK_ROOM > cache->code.writable + *prepared; *prepared += HOST_HUGE_PAGE)
-        host_code_prefer_huge(&cache->code, *prepared);
+    for (; used_up_to(cache, region) + BLOCK_ROOM > region->prepared;
+         region->prepared += HOST_HUGE_PAGE)
+        host_code_prefer_huge(&cache->code, region->prepared);
 }
 
 static void go_huge(struct soft *soft)
@@ -151,16 +172,16 @@ void soft_cache_lock_for_block(struct soft_cpu *cpu)
     }
     if (!cache->is_huge && soft_cache_size(cache) >= HUGE_FROM)
         go_huge(cpu->soft);
-    if (cache->is_huge) {
-        prepare_room(cache, &cache->hot, &cache->hot_prepared);
-        prepare_room(cache, &cache->cold, &cache->cold_prepared);
-    }
+    for (unsigned i = 0; cache->is_huge && i < SOFT_REGIONS; i++)
+        prepare_room(cache, &cache->regions[i]);
 }
 
 size_t soft_cache_size(const struct soft_cache *cache)
 {
-    return (cache->hot.at - cache->code.writable) +
-           (cache->cold.at - cache->code.writable - HOT_SIZE) + cache->records_used;
+    size_t size = cache->records_used;
+    for (unsigned i = 0; i < SOFT_REGIONS; i++)
+        size += used_up_to(cache, &cache->regions[i]) - cache->regions[i].start;
+    return size;
 }
 
 void *soft_cache_record(struct soft_cache *cache, size_t size)
@@ -185,25 +206,37 @@ struct soft_block *soft_cache_find(struct soft_cache *cache, uint32_t key, unsig
     return block;
 }
 
-const struct soft_block *soft_cache_find_by_code(struct soft_cache *cache, const uint8_t *code)
+const struct soft_site *soft_cache_find_site(struct soft_cache *cache, uintptr_t address)
 {
-    size_t low = 0, high = __atomic_load_n(&cache->block_count, __ATOMIC_ACQUIRE);
+    size_t offset = address - (uintptr_t)cache->code.executable;
+    const uint8_t *code = cache->code.writable + offset;
+    const struct soft_region *region =
+        &cache->regions[offset < cache->regions[SOFT_TRACES].end ? SOFT_TRACES : SOFT_BLOCKS];
+    size_t low = 0, high = __atomic_load_n(&region->count, __ATOMIC_ACQUIRE);
     while (high - low > 1) {
         size_t middle = (low + high) / 2;
-        if (cache->in_order[middle]->code <= code)
+        if (region->in_order[middle]->code <= code)
             low = middle;
         else
             high = middle;
     }
-    return cache->in_order[low];
+    const struct soft_block *block = region->in_order[low];
+    const struct soft_site *site = block->sites + block->site_count - 1;
+    while (site->host_offset > code - block->code)
+        site--;
+    return site;
 }
 
 void soft_cache_add(struct soft_cache *cache, struct soft_block *block)
 {
-    cache->in_order[cache->block_count] = block;
-    __atomic_store_n(&cache->block_count, cache->block_count + 1, __ATOMIC_RELEASE);
+    struct soft_region *region = &cache->regions[block->is_trace ? SOFT_TRACES : SOFT_BLOCKS];
+    region->in_order[region->count] = block;
+    __atomic_store_n(&region->count, region->count + 1, __ATOMIC_RELEASE);
+    if (block->is_trace) {
+        cache->traces_translated++;
+        return;
+    }
     cache->blocks_translated++;
-
     struct soft_block **first = bucket(cache, block->key);
     block->next = *first;
     __atomic_store_n(first, block, __ATOMIC_RELEASE);

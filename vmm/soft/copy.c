@@ -47,7 +47,7 @@ static bool is_taken(const struct field *fields, unsigned host)
  * one of the guest's, and returns it. */
 static unsigned borrow_registers(struct translation *t, struct field *fields, bool has_memory)
 {
-    struct emitter *out = &t->cache->hot;
+    struct emitter *out = t->out;
     unsigned spilled = HOST_NONE;
     for (unsigned i = 0; i < FIELDS; i++) {
         struct field *field = &fields[i];
@@ -95,30 +95,34 @@ static void emit_with_high_byte(struct emitter *out, const struct step *step, un
         emit_op(out, 8, OP_XCHG, X86_RSI, in(hidden));
 }
 
-static void note_site(struct translation *t, const struct step *step)
+/* A block's lookup and its instruction share a site, unless the flags have moved in between. */
+void note_site(struct translation *t, const struct step *step)
 {
-    t->sites[t->block->site_count++] = (struct soft_site){
-        .host_offset = t->cache->hot.at - t->block->code,
-        .guest_offset = step->offset,
-        .flags_in_host = t->flags_in_host,
-    };
+    struct soft_site *site = &t->sites[t->block->site_count];
+    unsigned offset = step->place - step->page->place;
+    if (!t->head && t->block->site_count && site[-1].guest_offset == offset &&
+        site[-1].flags_in_host == t->flags.in_host)
+        return;
+    *site = (struct soft_site){t->out->at - t->block->code, step->page->id, offset,
+                               t->flags.in_host};
+    t->block->site_count++;
 }
 
 /* User code always finds the vector registers loaded. Kernels seldom need them, so they ask. */
 static void check_fpu(struct translation *t, const struct step *step)
 {
-    if (t->fpu_checked || soft_mode_privilege(t->mode) == X86_USER || t->mode & SOFT_MODE_STEP)
+    if (t->fpu_checked || t->privilege == X86_USER || t->mode & SOFT_MODE_STEP)
         return;
     t->fpu_checked = true;
     clobber_flags(t, step->live_before);
-    emit_op_constant(&t->cache->hot, 1, DO_CMP, CONTEXT(fpu_live), 0);
-    emit_jump(&t->cache->hot, IF_ZERO, t->cache->cold.at);
-    emit_exit(t, &t->cache->cold, SOFT_EXIT_FPU, step->offset);
+    emit_op_constant(t->out, 1, DO_CMP, CONTEXT(fpu_live), 0);
+    emit_jump(t->out, IF_ZERO, t->stubs->at);
+    emit_exit(t, t->stubs, SOFT_EXIT_FPU, step->page, step->place);
 }
 
 void emit_copied(struct translation *t, const struct step *step)
 {
-    struct emitter *out = &t->cache->hot;
+    struct emitter *out = t->out;
     const struct x86_insn *insn = &step->insn;
     const struct soft_form *form = &step->form;
     struct field fields[FIELDS] = {{form->reg_use, insn->reg, insn->reg, false},
@@ -135,11 +139,15 @@ void emit_copied(struct translation *t, const struct step *step)
         }
     }
 
+    /* A fault on the host finds the flags in the host's or in the context. */
+    if ((form->units || insn->form.mnemonic == ZYDIS_MNEMONIC_CMPXCHG16B) &&
+        (insn->has_memory || !t->flags.in_host || t->privilege != X86_USER))
+        keep_flags(t, step->live_before);
     if (form->units)
         check_fpu(t, step);
     struct operand rm = insn->has_memory ? emit_access(t, step, &step->operand) : in(0);
     if (form->flags_read || (form->flags_written && step->live_after & ~flags_killed(step)))
-        need_flags(t, true);
+        need_flags(t);
     if (form->bit_index) {
         emit_pext(out, HOST_SCRATCH, emit_gpr_value(out, insn->reg, HOST_SCRATCH),
                   at(HOST_CONTEXT, CONTEXT_OFFSET(bit_masks) + insn->form.operand_size / 4 * 4));

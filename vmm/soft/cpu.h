@@ -7,17 +7,23 @@
 #include "vmm/x86/platform.h"
 
 enum {
-    SOFT_JUMP_BITS = 16,
-    SOFT_JUMP_SLOTS = 1 << SOFT_JUMP_BITS,
+    SOFT_MAX_BLOCKS = 1 << 20,
     SOFT_FILTER_SIZE = 1 << 16,
     SOFT_MAX_SLOTS = 64,
-    SOFT_GROUPS = 8,
+    SOFT_GROUPS = 16,
     SOFT_RETURNS = 1024,
     SOFT_PAUSES_PER_YIELD = 1024,
     SOFT_XSAVE_ROOM = 4096,
 };
 
-#define SOFT_JUMP_HASH 0x9e3779b1u
+/* Added to a page's RIP in `bases`, so that zero is no page's. Outside 64-bit mode a page may start
+ * at any RIP from -4095 on. */
+enum { SOFT_BASE_BIAS = 2 * X86_PAGE_SIZE + 1 };
+
+/* How often a block has run, and has gone on past its branch. */
+struct soft_heat {
+    uint8_t entered, fallen;
+};
 
 struct soft_slot {
     struct engine_slot range;
@@ -51,11 +57,11 @@ enum { SOFT_ASK_STOP = 1, SOFT_ASK_FLUSH = 2, SOFT_ASK_FORGET_CODE = 4, SOFT_ASK
 struct soft_cpu {
     /* Translated code reaches these, and the guest's registers, with one-byte displacements. */
     uint64_t group_pointers[SOFT_GROUPS];
-    uint64_t code_page; /* RIP at the start of the running block's page */
+    uint64_t flag_operands[2];
     uint64_t scratch;
     uint64_t return_limit; /* any thread sets SOFT_ATTENTION, to bring the vCPU to its run loop */
     uint32_t flags;        /* the arithmetic flags, as LAHF and SETO leave them in AX */
-    uint32_t pauses_left;
+    uint32_t jump_mask;
     bool interrupt_waiting; /* for IF */
     bool fpu_live;          /* the host's vector registers hold the guest's */
     bool fpu_wanted;
@@ -67,6 +73,10 @@ struct soft_cpu {
     /* Guest calls and returns are the host's, so that returns are predicted. Their stack is only a
      * hint: each place that it leads to checks that the guest really returned there. */
     const uint8_t **returns, **returns_top;
+    const uint8_t **user_returns; /* while the kernel's lie below them, or else NULL */
+    bool returns_stale[X86_PRIVILEGES];
+    uint32_t pauses_left;
+    struct soft_block *stale_trace; /* whose guard has found another page */
     uint64_t host_rsp, host_rbp, host_rip; /* where the run loop goes on */
     uint32_t bit_masks[3];                 /* 15, 31 and 63 */
     struct soft *soft;
@@ -90,16 +100,17 @@ struct soft_cpu {
     /* Tells INVLPG when one page's entries may not be enough. */
     uint8_t large_regions[SOFT_FILTER_SIZE];
 
-    const uint8_t *jumps[SOFT_JUMP_SLOTS]; /* by the hash of a key; the same in every vCPU */
+    uint64_t bases[SOFT_PAGE_IDS]; /* by id: the RIP that the page is bound at, or zero */
     struct soft_code_tlb code_tlbs[X86_PRIVILEGES];
     struct soft_tlb tlbs[X86_PRIVILEGES];
     uint16_t writers[X86_PRIVILEGES][SOFT_WRITERS];
+    struct soft_heat heat[SOFT_MAX_BLOCKS];
 };
 
 /* Translated code holds the address of this byte of the vCPU, which is also its count for shifts
  * by a page. Each privilege's struct soft_lookup follows the vCPU. */
 enum {
-    SOFT_CONTEXT_BYTE = 96 + 12,
+    SOFT_CONTEXT_BYTE = 160 + 12,
     SOFT_LOOKUPS_OFFSET = HOST_IN_HUGE_PAGES(sizeof(struct soft_cpu)),
 };
 
@@ -122,8 +133,7 @@ enum {
 
     SOFT_MODE_PLAIN = 1 << 14, /* this block shares no TLB lookups */
     SOFT_MODE_STEP = 1 << 15,  /* this block is one instruction, for soft_step() */
-    SOFT_MODE_HOST_FLAGS = 1,  /* this block finds the flags in the host's, and does not poll */
-    SOFT_MODE_VARIANT = SOFT_MODE_PLAIN | SOFT_MODE_STEP | SOFT_MODE_HOST_FLAGS,
+    SOFT_MODE_VARIANT = SOFT_MODE_PLAIN | SOFT_MODE_STEP,
 };
 
 static inline enum x86_privilege soft_mode_privilege(unsigned mode)
@@ -131,18 +141,32 @@ static inline enum x86_privilege soft_mode_privilege(unsigned mode)
     return (mode & SOFT_MODE_PRIVILEGE) >> SOFT_MODE_PRIVILEGE_SHIFT;
 }
 
-/* Why translated code returned. The bits above the low eight are RIP's distance from code_page. */
+static inline unsigned soft_mode_with_privilege(unsigned mode, enum x86_privilege privilege)
+{
+    return (mode & ~SOFT_MODE_PRIVILEGE) | privilege << SOFT_MODE_PRIVILEGE_SHIFT;
+}
+
+/* Why translated code returned, in the low bits of HOST_SCRATCH. */
 enum soft_exit {
+    /* The other bits hold a page's id, and RIP's distance from that page. */
     SOFT_EXIT_RESUME,
-    SOFT_EXIT_JUMP,    /* the code TLB or the jump table lacks this RIP */
-    SOFT_EXIT_LINK,    /* the data is where a struct soft_link lies in the records */
-    SOFT_EXIT_EMULATE, /* the same for a struct soft_decoded */
+    SOFT_EXIT_EMULATE, /* HOST_ADDRESS names the record of a struct soft_decoded */
     SOFT_EXIT_STEP,
     SOFT_EXIT_SHADOW, /* STI found an interrupt waiting */
     SOFT_EXIT_FPU,    /* the next instruction needs the vector registers */
     SOFT_EXIT_SPIN,   /* the guest keeps pausing */
+
+    /* They name a record. */
+    SOFT_EXIT_LINK,
+    SOFT_EXIT_BLOCK, /* at its start, because it is hot or found the vCPU wanted */
+
+    /* They are zero. */
+    SOFT_EXIT_JUMP,   /* no block is within reach for the RIP in HOST_ADDRESS */
+    SOFT_EXIT_LOOKUP, /* which failed, and would have returned to HOST_ADDRESS */
     SOFT_EXIT_FAULT,  /* see host_fault */
 };
+
+enum { SOFT_EXIT_BITS = 4, SOFT_EXIT_OFFSET_BITS = 13 };
 
 struct soft_decoded {
     struct x86_insn insn;
@@ -167,10 +191,7 @@ extern const struct x86_platform_ops soft_platform_ops;
 enum engine_stop soft_run(struct soft_cpu *cpu);
 
 /* Runs a block for SOFT_MODE_STEP, or raises its fault. */
-void soft_run_step_block(struct soft_cpu *cpu, const uint8_t *code);
-
-/* Empties the stack of returns. */
-void soft_forget_returns(struct soft_cpu *cpu);
+void soft_run_step_block(struct soft_cpu *cpu, const struct soft_block *block);
 
 /* Runs one instruction of any kind, with every check. */
 void soft_step(struct soft_cpu *cpu, unsigned mode);

@@ -56,7 +56,7 @@ void emit_op_constant(struct emitter *out, unsigned size, unsigned operation, st
 {
     bool small = constant == (int8_t)constant;
     emit_op(out, size, size == 1 ? 0x80 : small ? 0x83 : 0x81, operation, rm);
-    emit_bytes(out, constant, small ? 1 : 4);
+    emit_bytes(out, constant, small || size == 1 ? 1 : size == 2 ? 2 : 4);
 }
 
 void emit_shift(struct emitter *out, unsigned size, unsigned operation, unsigned reg,
@@ -95,6 +95,13 @@ static unsigned vex_tail(bool w, unsigned vvvv, bool size_prefix, unsigned repea
 static void emit_vex(struct emitter *out, unsigned extension, unsigned map, unsigned tail)
 {
     emit_bytes(out, 0xc4 | ((~extension & 7) << 5 | map) << 8 | tail << 16, 3);
+}
+
+void emit_andn(struct emitter *out, unsigned to, unsigned inverted, struct operand other)
+{
+    emit_vex(out, extension_bits(to, other), 2, vex_tail(false, inverted, false, 0));
+    emit_bytes(out, 0xf2, 1);
+    emit_modrm(out, to, other, false);
 }
 
 /* SHRX takes its count from the low five bits of the context's address. */

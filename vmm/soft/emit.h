@@ -71,6 +71,7 @@ enum { DO_ADD = 0, DO_OR = 1, DO_AND = 4, DO_SUB = 5, DO_CMP = 7 };
 enum { DO_SHL = 4, DO_SHR = 5, DO_SAR = 7 };
 
 enum {
+    IF_CARRY = 2,
     IF_ABOVE_OR_EQUAL = 3,
     IF_ZERO = 4,
     IF_NOT_ZERO = 5,
@@ -96,6 +97,9 @@ void emit_op_constant(struct emitter *out, unsigned size, unsigned operation, st
 void emit_shift(struct emitter *out, unsigned size, unsigned operation, unsigned reg,
                 unsigned count);
 void emit_load_constant(struct emitter *out, unsigned reg, uint64_t constant);
+
+/* to = ~inverted & other, in 32 bits */
+void emit_andn(struct emitter *out, unsigned to, unsigned inverted, struct operand other);
 
 /* These two leave the flags alone. */
 void emit_page_number(struct emitter *out, unsigned to, unsigned from); /* of 32 bits */

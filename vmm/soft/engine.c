@@ -86,7 +86,6 @@ static bool add_cpu(struct soft *soft)
     for (unsigned i = 0; i < 3; i++)
         cpu->bit_masks[i] = (16 << i) - 1;
     soft_tlb_init(cpu);
-    soft_jumps_clear(cpu);
     soft->cpus[soft->cpu_count++] = cpu;
     soft->platform.vcpus[soft->platform.count++] = &cpu->vcpu;
     return true;
@@ -179,9 +178,11 @@ static void counters(struct engine *engine, engine_counter_visitor *visit, void 
     x86_platform_counters(&soft->platform, visit, context);
     uv_mutex_lock(&soft->cache.lock);
     uint64_t blocks = soft->cache.blocks_translated, pages = soft->cache.pages_invalidated;
+    uint64_t traces = soft->cache.traces_translated;
     uint64_t emptied = soft->cache.generation, bytes = soft_cache_size(&soft->cache);
     uv_mutex_unlock(&soft->cache.lock);
     visit(context, "blocks_translated", blocks);
+    visit(context, "traces_translated", traces);
     visit(context, "code_pages_invalidated", pages);
     visit(context, "code_cache_emptied", emptied);
     visit(context, "code_cache_bytes", bytes);

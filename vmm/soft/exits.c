@@ -1,156 +1,159 @@
-/* The ways out of a block: to the run loop, to a block of the same page, or by key to any. */
+/* The ways out of a block or trace: to the run loop, by a link to a page that is known to be bound,
+ * or by RIP to any. */
 #include "vmm/soft/translation.h"
-#include "vmm/soft/watch.h"
 
-void emit_exit(struct translation *t, struct emitter *out, enum soft_exit reason, int32_t offset)
+static void emit_leave(struct translation *t, struct emitter *out, enum soft_exit reason,
+                       uint32_t detail)
 {
-    emit_load_constant(out, HOST_SCRATCH, offset << 8 | reason);
+    emit_load_constant(out, HOST_SCRATCH, detail << SOFT_EXIT_BITS | reason);
     emit_jump(out, ALWAYS, t->cache->thunks.leave);
 }
 
-static const struct soft_block *find_neighbour(struct translation *t, int32_t offset, unsigned mode)
+void emit_exit(struct translation *t, struct emitter *out, enum soft_exit reason,
+               const struct code_page *page, int64_t place)
 {
-    uint32_t key = soft_page_id(t->page, mode) * X86_PAGE_SIZE + offset;
-    if (key == t->block->key && mode == t->mode)
-        return t->block;
-    if (!(t->page->starts[offset / 64] >> offset % 64 & 1))
-        return NULL;
-    return soft_cache_find(t->cache, key, mode & SOFT_MODE_VARIANT);
+    store_flags(t, out);
+    emit_leave(t, out, reason, page->id << SOFT_EXIT_OFFSET_BITS | (uint32_t)(place - page->place));
 }
 
-/* A call counts as coming from the end of the page, so that it polls: returns do not, and forward
- * calls alone can run for ever in all but name. */
-static uint32_t link_source(const struct translation *t, unsigned condition)
+void emit_exit_with_record(struct translation *t, enum soft_exit reason, const void *record)
 {
-    return t->block->key | (condition == AS_CALL ? X86_PAGE_OFFSET : 0);
+    emit_leave(t, t->stubs, reason, soft_record_number(t->cache, record));
 }
 
-/* Until it is linked, the jump leads to an exit for `offset`. */
-static void emit_unlinked(struct translation *t, struct emitter *out, unsigned condition,
-                          int32_t offset, unsigned mode, bool leaves_page)
+/* Every loop has a link whose key does not rise, and that one polls. So does a call: returns do
+ * not, and calls to rising keys alone can run for ever in all but name. */
+static void emit_link(struct translation *t, struct emitter *out, unsigned condition,
+                      const struct code_page *page, int64_t place, unsigned variant)
 {
-    struct emitter *cold = &t->cache->cold;
+    uint32_t key = page->id * X86_PAGE_SIZE + (uint32_t)(place - page->place);
     struct soft_link *link = soft_cache_record(t->cache, sizeof *link);
     uint8_t *distance = emit_live_jump(out, condition, out->at);
-    *link = (struct soft_link){NULL, distance,    cold->at, link_source(t, condition),
-                               mode, leaves_page, false};
-    emit_retarget(distance, link->stub);
-    if (mode & SOFT_MODE_HOST_FLAGS)
-        emit_save_flags(cold);
-    emit_load_constant(cold, HOST_ADDRESS, (uint8_t *)link - t->cache->records);
-    emit_exit(t, cold, SOFT_EXIT_LINK, offset);
-}
-
-void emit_link(struct translation *t, struct emitter *out, unsigned condition, int32_t target,
-               unsigned mode)
-{
-    const struct soft_block *neighbour = find_neighbour(t, target, mode);
-    if (neighbour && !neighbour->second_id)
-        emit_jump(out, condition, soft_link_entry(link_source(t, condition), neighbour));
-    else
-        emit_unlinked(t, out, condition, target, mode, false);
-}
-
-static void emit_code_lookup(struct emitter *out, unsigned mode)
-{
-    emit_page_number(out, HOST_SCRATCH, HOST_ADDRESS);
-    emit_op(out, 8, OP_SUB, HOST_ADDRESS, LOOKUP(mode, code_deltas));
-}
-
-void emit_key(struct translation *t, struct emitter *out, unsigned mode, bool entering)
-{
-    if (t->code_size != 8)
-        emit_op(out, 4, OP_ADD, HOST_ADDRESS, CONTEXT(x86.r.segment[X86_CS].base));
-    if (entering) {
-        emit_op(out, 8, OP_LOAD, HOST_SCRATCH, in(HOST_ADDRESS));
-        emit_op_constant(out, 8, DO_AND, in(HOST_SCRATCH), -X86_PAGE_SIZE);
-        if (t->code_size != 8)
-            emit_op(out, 8, OP_SUB, HOST_SCRATCH, CONTEXT(x86.r.segment[X86_CS].base));
-        emit_op(out, 8, OP_STORE, HOST_SCRATCH, CONTEXT(code_page));
+    *link = (struct soft_link){.distance = distance - t->cache->code.writable,
+                               .key = key,
+                               .plain = variant != 0,
+                               .polls = condition == AS_CALL || key <= t->block->key};
+    unsigned offset = key % X86_PAGE_SIZE;
+    bool may_exist = variant || page->watched->starts[offset / 64] >> offset % 64 & 1;
+    struct soft_block *target = may_exist ? soft_cache_find(t->cache, key, variant) : NULL;
+    if (target) {
+        soft_attach_link(t->cache, link, target);
+    } else {
+        emit_retarget(distance, t->stubs->at);
+        emit_exit_with_record(t, SOFT_EXIT_LINK, link);
     }
-    emit_code_lookup(out, mode);
 }
 
-void emit_key_hash(struct emitter *out)
+void emit_plain_link(struct translation *t, const struct step *step)
 {
-    emit_op(out, 4, OP_IMUL_CONSTANT, HOST_SCRATCH, in(HOST_ADDRESS));
-    emit_bytes(out, SOFT_JUMP_HASH, 4);
-    emit_shift(out, 4, DO_SHR, HOST_SCRATCH, 32 - SOFT_JUMP_BITS);
+    store_flags(t, t->stubs);
+    emit_link(t, t->stubs, ALWAYS, step->page, step->place, SOFT_MODE_PLAIN);
 }
 
-void emit_dispatch(struct emitter *out, unsigned condition)
+void emit_guard(struct translation *t, const struct code_page *page, int64_t place)
 {
-    emit_key_hash(out);
-    emit_jump_to(out, condition, at_index(HOST_CONTEXT, HOST_SCRATCH, 3, CONTEXT_OFFSET(jumps)));
+    struct emitter *out = t->out, *stubs = t->stubs;
+    free_address_register(t);
+    clobber_flags(t, X86_ARITHMETIC_FLAGS);
+    emit_rip(t, out, 8, HOST_ADDRESS, page->place + SOFT_BASE_BIAS);
+    emit_op(out, 8, OP_CMP, HOST_ADDRESS, base_of(page));
+    emit_jump(out, IF_NOT_ZERO, stubs->at);
+
+    emit_load_constant(stubs, HOST_SCRATCH, soft_record_number(t->cache, t->block));
+    emit_helper_call(stubs, t->cache->thunks.guard, t->privilege, page->id);
+    emit_jump(stubs, IF_NOT_ZERO, out->at);
+    store_flags(t, stubs);
+    emit_rip(t, stubs, 8, HOST_ADDRESS, place);
+    emit_leave(t, stubs, SOFT_EXIT_JUMP, 0);
+}
+
+void emit_jump_slot(struct emitter *out)
+{
+    emit_andn(out, HOST_SCRATCH, HOST_ADDRESS, CONTEXT(jump_mask));
+}
+
+void emit_indirect(struct translation *t, unsigned condition, enum x86_privilege privilege)
+{
+    struct emitter *out = t->out, *stubs = t->stubs;
+    const uint8_t *dispatch = t->cache->thunks.by_privilege[privilege].dispatch;
+    if (!t->head || out == stubs) {
+        keep_flags(t, X86_ARITHMETIC_FLAGS);
+        emit_jump(out, condition, dispatch);
+        return;
+    }
+    clobber_flags(t, X86_ARITHMETIC_FLAGS);
+    emit_jump_slot(out);
+    emit_op(out, 8, OP_CMP, HOST_ADDRESS, JUMP(privilege, 0, rip));
+    bool needs_stub = condition == AS_CALL || !t->flags.in_context;
+    emit_jump(out, IF_NOT_ZERO, needs_stub ? stubs->at : dispatch);
+    emit_jump_to(out, condition, JUMP(privilege, 0, code));
+    if (needs_stub) {
+        store_flags(t, stubs);
+        emit_jump(stubs, condition, dispatch);
+    }
+    if (condition == AS_CALL)
+        emit_jump(stubs, ALWAYS, out->at);
+}
+
+void emit_way(struct translation *t, const struct way *way, unsigned condition)
+{
+    if (!way->page) {
+        emit_rip(t, t->out, t->code_size, HOST_ADDRESS, way->target);
+        emit_indirect(t, condition, t->privilege);
+        return;
+    }
+    if (way->needs_guard)
+        emit_guard(t, way->page, way->target);
+    keep_flags(t, way->live);
+    emit_link(t, t->out, condition, way->page, way->target, 0);
 }
 
 void emit_landing(struct translation *t, const struct step *step)
 {
-    struct emitter *out = &t->cache->hot;
-    if (step->next < X86_PAGE_SIZE) {
-        emit_op_constant(out, 8, DO_CMP, in(HOST_ADDRESS),
-                         (int32_t)(t->block->key & ~X86_PAGE_OFFSET) + step->next);
-        emit_jump(out, IF_NOT_ZERO, t->cache->thunks.dispatch);
-    } else {
-        emit_jump(out, ALWAYS, t->cache->thunks.dispatch);
-    }
-    start_flags(t, false);
+    if (!uses_returns(t))
+        return;
+    emit_op(t->out, 8, OP_LEA, HOST_SCRATCH,
+            at(HOST_ADDRESS, (int32_t)(SOFT_BASE_BIAS - step->next)));
+    emit_op(t->out, 8, OP_CMP, HOST_SCRATCH, base_of(t->pages));
+    emit_jump(t->out, IF_NOT_ZERO, t->cache->thunks.by_privilege[t->privilege].dispatch);
+    start_flags(t);
     t->fpu_checked = false;
 }
 
-static void emit_jump_onward(struct translation *t, struct emitter *out, const struct step *step,
-                             unsigned condition, int64_t target, unsigned mode)
+static void emit_side_exit(struct translation *t, const struct way *way, unsigned condition)
 {
-    int32_t offset = (int32_t)(target & X86_PAGE_OFFSET);
-    if (can_link(t, step, target)) {
-        emit_link(t, out, condition, offset, mode);
-    } else if (t->code_size == 8) {
-        emit_page_address(out, 8, HOST_ADDRESS, target - offset);
-        emit_op(out, 8, OP_STORE, HOST_ADDRESS, CONTEXT(code_page));
-        emit_code_lookup(out, mode);
-        emit_op_constant(out, 8, DO_ADD, in(HOST_ADDRESS), offset);
-        emit_unlinked(t, out, condition, offset, mode, true);
-    } else {
-        emit_page_address(out, t->code_size, HOST_ADDRESS, target);
-        emit_key(t, out, mode, true);
-        emit_dispatch(out, condition);
+    if (way->page && !way->needs_guard && (!way->live || t->flags.in_context)) {
+        emit_link(t, t->out, condition, way->page, way->target, 0);
+        return;
     }
-}
-
-/* A jump that need not poll can leave the flags where they are, for a block that expects that. */
-static bool can_pass_flags(struct translation *t, const struct step *step, int64_t target)
-{
-    return target > t->steps[0].offset && can_link(t, step, target);
-}
-
-void emit_goto(struct translation *t, const struct step *step, unsigned condition, int64_t target,
-               unsigned live, unsigned mode)
-{
-    if (live && step->action == SOFT_JUMP && !t->flags_in_context &&
-        can_pass_flags(t, step, target))
-        mode |= SOFT_MODE_HOST_FLAGS;
-    else
-        keep_flags(t, live);
-    emit_jump_onward(t, &t->cache->hot, step, condition, target, mode);
+    struct emitter *out = t->out;
+    struct flags flags = t->flags;
+    uint8_t group = t->group_in_address;
+    t->out = way->likely ? &t->cache->regions[SOFT_SIDE_EXITS].out : t->stubs;
+    t->group_in_address = NO_GROUP;
+    emit_jump(out, condition, t->out->at);
+    emit_way(t, way, ALWAYS);
+    t->out = out;
+    t->flags = flags;
+    t->group_in_address = group;
 }
 
 void emit_branch(struct translation *t, const struct step *step)
 {
-    struct emitter *out = &t->cache->hot, *cold = &t->cache->cold;
-    int64_t target = step->next + step->insn.immediate;
-    unsigned condition = step->insn.opcode & 15, mode = ordinary_mode(t);
-    need_flags(t, true);
-    bool unsaved = step->live_at_target && !t->flags_in_context;
-    if (unsaved && can_pass_flags(t, step, target)) {
-        emit_link(t, out, condition, (int32_t)target, mode | SOFT_MODE_HOST_FLAGS);
-    } else if (can_link(t, step, target)) {
-        keep_flags(t, step->live_at_target);
-        emit_link(t, out, condition, (int32_t)target, mode);
+    unsigned leaves_if = (step->insn.opcode & 15) ^ step->follows_branch;
+    need_flags(t);
+    if (t->loops && step == &t->steps[t->count - 1] && !t->end.live) {
+        emit_jump(t->out, leaves_if ^ 1, t->loop_code);
+        emit_way(t, &step->exit, ALWAYS);
+        t->runs_on = false;
+    } else if (t->head) {
+        emit_side_exit(t, &step->exit, leaves_if);
+        t->flags.are_zero |= leaves_if == IF_NOT_ZERO && t->flags.tell_zero;
     } else {
-        emit_jump(out, condition, cold->at);
-        if (unsaved)
-            emit_save_flags(cold);
-        emit_jump_onward(t, cold, step, ALWAYS, target, mode);
+        keep_flags(t, X86_ARITHMETIC_FLAGS);
+        emit_side_exit(t, &step->exit, leaves_if);
+        clobber_flags(t, X86_ARITHMETIC_FLAGS);
+        emit_op_constant(t->out, 1, DO_ADD, heat_of(t, offsetof(struct soft_heat, fallen)),
+                         (int8_t)t->cache->heat_per_run);
     }
-    t->flags_are_zero |= condition == IF_NOT_ZERO && t->flags_tell_zero;
 }

@@ -2,7 +2,7 @@
 #include "vmm/soft/translation.h"
 
 /* A group that crosses a page falls back to plain lookups, so wider ones fail more often. */
-enum { WIDEST_GROUP = 256, MOST_MEMBERS = 2 * MAX_BLOCK_INSNS };
+enum { WIDEST_GROUP = 256, MOST_MEMBERS = 2 * MAX_STEPS };
 
 /* A register holds some unknown value, which `version` names, plus a known amount. */
 struct value {
@@ -18,10 +18,13 @@ struct group {
     unsigned members;
 };
 
+/* The versions of what never changes. */
+enum { NO_VERSION, RIP_VERSION, FIRST_VERSION };
+
 struct planner {
     struct value values[X86_NO_REGISTER + 1];
     struct group groups[MOST_MEMBERS];
-    unsigned first_open, group_count, shared_count, member_count;
+    unsigned versions, first_open, group_count, shared_count, member_count;
     struct member {
         struct access *access;
         struct group *group;
@@ -75,19 +78,28 @@ static unsigned segment_with_base(const struct access *access)
     return access->segment >= X86_FS ? access->segment : X86_DS;
 }
 
+/* Where an access that counts from RIP lies in its page is known. */
+static bool is_near(const struct group *group, const struct access *access, int64_t place)
+{
+    int64_t low = place < group->low ? place : group->low;
+    int64_t high = place + access->size > group->high ? place + access->size : group->high;
+    if (group->base_version == RIP_VERSION && group->index_version == NO_VERSION &&
+        access->segment < X86_FS)
+        return (uint64_t)(low ^ (high - 1)) < X86_PAGE_SIZE;
+    return high - low <= WIDEST_GROUP;
+}
+
 static bool can_join(const struct planner *planner, const struct group *group,
                      const struct access *access, int64_t place)
 {
     const struct access *leader = group->leader;
     /* Asking to write for code that may not run could fail every time. Stacks are writable. */
     bool speculates = access->write && !leader->write && group->before_branch;
-    return leader->base == access->base && leader->index == access->index &&
+    return group->base_version == planner->values[access->base].version &&
+           group->index_version == planner->values[access->index].version &&
            leader->shift == access->shift &&
            segment_with_base(leader) == segment_with_base(access) &&
-           group->base_version == planner->values[access->base].version &&
-           group->index_version == planner->values[access->index].version &&
-           place + access->size - group->low <= WIDEST_GROUP &&
-           group->high - place <= WIDEST_GROUP && (!speculates || access->base == X86_RSP) &&
+           is_near(group, access, place) && (!speculates || access->base == X86_RSP) &&
            (group->members > 1 || planner->shared_count < SOFT_GROUPS);
 }
 
@@ -118,48 +130,74 @@ static void place_access(struct planner *planner, struct access *access)
     planner->members[planner->member_count++] = (struct member){access, group, place};
 }
 
-static void track_copy(struct value *values, const struct step *step)
+static void forget_values(struct planner *planner, unsigned registers)
+{
+    for (; registers; registers &= registers - 1)
+        planner->values[__builtin_ctz(registers)] = (struct value){planner->versions++, 0};
+}
+
+static void copy_value(struct planner *planner, unsigned to, unsigned from, int64_t added)
+{
+    planner->values[to] = planner->values[from];
+    planner->values[to].added += added;
+}
+
+static void track_copy(struct planner *planner, const struct step *step)
 {
     const struct x86_insn *insn = &step->insn;
     const struct soft_form *form = &step->form;
-    bool adds = insn->form.mnemonic == ZYDIS_MNEMONIC_ADD;
-    if ((adds || insn->form.mnemonic == ZYDIS_MNEMONIC_SUB) && form->rm_use & SOFT_WHOLE &&
-        insn->form.immediate_size[0]) {
-        values[insn->rm].added += adds ? insn->immediate : -insn->immediate;
-        return;
-    }
-    const uint8_t uses[] = {form->reg_use, form->rm_use, form->vvvv_use};
-    const uint8_t numbers[] = {insn->reg, insn->rm, insn->vvvv};
-    for (unsigned i = 0; i < sizeof uses; i++)
-        if (uses[i] & SOFT_WRITES)
-            values[numbers[i] & (uses[i] & SOFT_BYTE && !insn->rex ? 3 : 15)].version++;
-    for (unsigned number = X86_RAX; number <= X86_RBX; number++)
-        values[number].version += form->implied_writes >> number & 1;
+    ZydisMnemonic mnemonic = insn->form.mnemonic;
+    bool whole = form->rm_use & SOFT_WHOLE, by_constant = insn->form.immediate_size[0];
+    if (whole && by_constant && mnemonic == ZYDIS_MNEMONIC_ADD)
+        copy_value(planner, insn->rm, insn->rm, insn->immediate);
+    else if (whole && by_constant && mnemonic == ZYDIS_MNEMONIC_SUB)
+        copy_value(planner, insn->rm, insn->rm, -insn->immediate);
+    else if (whole && form->reg_use & SOFT_WRITES && mnemonic == ZYDIS_MNEMONIC_MOV)
+        copy_value(planner, insn->reg, insn->rm, 0);
+    else if (whole && form->reg_use && mnemonic == ZYDIS_MNEMONIC_MOV)
+        copy_value(planner, insn->rm, insn->reg, 0);
+    else
+        forget_values(planner, registers_written(step));
+}
+
+bool ends_groups(const struct step *step)
+{
+    return is_opaque(step) || step->action == SOFT_CALL || step->action == SOFT_SWAPGS ||
+           step->action == SOFT_RDTSC || step->action == SOFT_STRING;
 }
 
 static void track(struct planner *planner, const struct step *step)
 {
     const struct x86_insn *insn = &step->insn;
-    struct value *values = planner->values;
     switch (step->action) {
-    case SOFT_COPY: track_copy(values, step); break;
-    case SOFT_LEA: values[insn->reg].version++; break;
+    case SOFT_COPY: track_copy(planner, step); break;
+    case SOFT_LEA:
+        if (insn->index == X86_NO_REGISTER && insn->address_size == 8 &&
+            insn->form.operand_size == 8)
+            copy_value(planner, insn->reg, insn->base, step->operand.displacement);
+        else
+            forget_values(planner, 1 << insn->reg);
+        break;
     case SOFT_PUSH:
-    case SOFT_PUSH_FLAGS: values[X86_RSP].added -= 8; break;
+    case SOFT_PUSH_FLAGS: copy_value(planner, X86_RSP, X86_RSP, -8); break;
     case SOFT_POP:
-        values[X86_RSP].added += 8;
-        values[insn->rm].version++;
+        copy_value(planner, X86_RSP, X86_RSP, 8);
+        forget_values(planner, 1 << insn->rm);
+        break;
+    case SOFT_LEAVE:
+        copy_value(planner, X86_RSP, X86_RBP, 8);
+        forget_values(planner, 1 << X86_RBP);
         break;
     case SOFT_BRANCH:
-        for (unsigned i = 0; i < planner->group_count; i++)
+        for (unsigned i = planner->first_open; i < planner->group_count; i++)
             planner->groups[i].before_branch = true;
         break;
-    case SOFT_NOP:
-    case SOFT_CLI:
-    case SOFT_STI:
-    case SOFT_PAUSE:
-    case SOFT_CLD: break;
-    default: planner->first_open = planner->group_count, planner->shared_count = 0;
+    default: break;
+    }
+    if (ends_groups(step)) {
+        planner->first_open = planner->group_count;
+        planner->shared_count = 0;
+        forget_values(planner, UINT16_MAX);
     }
 }
 
@@ -167,19 +205,26 @@ void plan_accesses(struct translation *t)
 {
     for (unsigned i = 0; i < t->count; i++)
         list_accesses(&t->steps[i]);
-    if (t->code_size != 8 || t->mode & (SOFT_MODE_PLAIN | SOFT_MODE_STEP))
+    if (!t->head || t->code_size != 8 || t->mode & SOFT_MODE_PLAIN)
         return;
 
     struct planner planner;
     planner.first_open = planner.group_count = planner.shared_count = planner.member_count = 0;
-    for (unsigned i = 0; i <= X86_NO_REGISTER; i++)
-        planner.values[i] = (struct value){0};
+    planner.versions = FIRST_VERSION;
+    planner.values[X86_NO_REGISTER] = (struct value){NO_VERSION, 0};
+    planner.values[X86_BASE_RIP] = (struct value){RIP_VERSION, 0};
+    forget_values(&planner, UINT16_MAX);
+    unsigned written = 0;
     for (unsigned i = 0; i < t->count; i++) {
         struct step *step = &t->steps[i];
+        /* Later rounds of a loop share the first one's lookups through what it never changes. */
+        if (i == t->loop_start)
+            forget_values(&planner, written);
         if (!step->form.bit_index && !soft_may_lock_bus(&step->insn))
             place_access(&planner, &step->operand);
         place_access(&planner, &step->stack);
         track(&planner, step);
+        written |= registers_written(step);
     }
     for (unsigned i = 0; i < planner.member_count; i++) {
         const struct member *member = &planner.members[i];

@@ -1,4 +1,4 @@
-/* From RIP to a block, and making the way there quick: by the jump table, or by a link. */
+/* From RIP to a block, and binding the pages that it runs in. */
 #include "vmm/soft/fpu.h"
 #include "vmm/soft/tlb.h"
 #include "vmm/soft/watch.h"
@@ -23,6 +23,14 @@ static struct soft_block *find(struct soft_cache *cache, const struct soft_sourc
     return stale ? NULL : block;
 }
 
+static struct soft_block *older_than(const struct soft_block *block)
+{
+    struct soft_block *old = block->next;
+    while (old && (old->key != block->key || old->variant != block->variant))
+        old = old->next;
+    return old;
+}
+
 static struct soft_block *find_or_translate(struct soft_cpu *cpu, const struct soft_source *source,
                                             unsigned mode)
 {
@@ -32,8 +40,13 @@ static struct soft_block *find_or_translate(struct soft_cpu *cpu, const struct s
         return block;
     soft_cache_lock_for_block(cpu);
     block = find(cache, source, mode);
-    if (!block)
-        block = soft_translate(cpu->soft, source, mode);
+    if (!block) {
+        block = soft_translate_block(cpu, source, mode);
+        /* An older one crosses into another page. */
+        struct soft_block *old = block && block->second_id ? older_than(block) : NULL;
+        if (old)
+            soft_move_links(cache, old, block);
+    }
     uv_mutex_unlock(&cache->lock);
     return block;
 }
@@ -64,117 +77,87 @@ static struct soft_block *block_at_rip(struct soft_cpu *cpu, unsigned mode,
 
 struct soft_block *soft_block_at_rip(struct soft_cpu *cpu, unsigned mode)
 {
+    struct soft_cache *cache = &cpu->soft->cache;
     const struct soft_code_tlb *tlb = &cpu->code_tlbs[soft_mode_privilege(mode)];
-    uint64_t key = soft_code_key(tlb, soft_code_address(cpu, mode, cpu->x86.r.rip));
-    bool known = tlb->mode == (mode & ~(SOFT_MODE_PRIVILEGE | SOFT_MODE_VARIANT)) &&
-                 key / X86_PAGE_SIZE < SOFT_PAGE_IDS &&
-                 !__atomic_load_n(&cpu->soft->cache.retired[key / X86_PAGE_SIZE], __ATOMIC_RELAXED);
-    struct soft_block *block =
-        known ? soft_cache_find(&cpu->soft->cache, key, mode & SOFT_MODE_VARIANT) : NULL;
+    uint64_t linear = soft_code_address(cpu, mode, cpu->x86.r.rip);
+    unsigned id = tlb->mode == (mode & ~SOFT_MODE_VARIANT) ? soft_code_tlb_find(tlb, linear) : 0;
+    struct soft_block *block = NULL;
+    if (id && !__atomic_load_n(&cache->retired[id], __ATOMIC_RELAXED))
+        block = soft_cache_find(cache, id * X86_PAGE_SIZE + linear % X86_PAGE_SIZE,
+                                mode & SOFT_MODE_VARIANT);
     struct soft_source source;
     return block && !block->second_id ? block : block_at_rip(cpu, mode, &source);
 }
 
-void soft_jumps_clear(struct soft_cpu *cpu)
-{
-    const struct soft_cache *cache = &cpu->soft->cache;
-    for (unsigned slot = 0; slot < SOFT_JUMP_SLOTS; slot++)
-        cpu->jumps[slot] = soft_executable(cache, cache->thunks.not_here);
-}
-
-/* Blocks that share a slot form a chain: each passes on the keys that are not its own. */
-static void add_to_jumps(struct soft_cpu *cpu, struct soft_block *block)
-{
-    struct soft *soft = cpu->soft;
-    struct soft_cache *cache = &soft->cache;
-    unsigned slot = block->key * SOFT_JUMP_HASH >> (32 - SOFT_JUMP_BITS);
-    soft_fpu_release(cpu);
-    uv_mutex_lock(&cache->lock);
-    if (!block->in_jumps) {
-        emit_retarget(block->code + block->polling_entry - 4,
-                      cache->code.writable + (cpu->jumps[slot] - cache->code.executable));
-        for (unsigned i = 0; i < soft->cpu_count; i++)
-            __atomic_store_n(&soft->cpus[i]->jumps[slot], soft_executable(cache, block->code),
-                             __ATOMIC_RELEASE);
-        __atomic_store_n(&block->in_jumps, true, __ATOMIC_RELEASE);
-    }
-    uv_mutex_unlock(&cache->lock);
-}
-
-/* A page with a breakpoint stays out of the code TLB, so that every way into it ends up here. */
+/* A page with a breakpoint is never bound, so that every way into it ends up in the run loop. */
 static bool has_breakpoint(const struct soft_cpu *cpu, uint64_t page)
 {
     return x86_debug_armed(&cpu->x86) && x86_debug_code_hits(&cpu->x86, page, X86_PAGE_SIZE);
 }
 
-static bool make_reachable(struct soft_cpu *cpu, unsigned mode, struct soft_block *block,
-                           const struct soft_source *source)
+static bool bind_pages(struct soft_cpu *cpu, unsigned mode, const struct soft_block *block,
+                       const struct soft_source *source)
 {
-    for (unsigned i = 0; i < source->page_count; i++)
-        if (has_breakpoint(cpu, page_address(cpu, mode, i)))
-            return false;
-    soft_code_tlb_fill(cpu, mode, page_address(cpu, mode, 0), block->key / X86_PAGE_SIZE,
-                       source->pages[0].global);
-    if (block->second_id)
-        soft_code_tlb_fill(cpu, mode, page_address(cpu, mode, 1), block->second_id,
-                           source->pages[1].global);
-    if (!__atomic_load_n(&block->in_jumps, __ATOMIC_ACQUIRE))
-        add_to_jumps(cpu, block);
-    return true;
+    uint64_t base = cpu->x86.r.rip - source->offset;
+    return soft_code_tlb_bind(cpu, mode, base, block->key / X86_PAGE_SIZE,
+                              source->pages[0].global) &&
+           (!block->second_id || soft_code_tlb_bind(cpu, mode, base + X86_PAGE_SIZE,
+                                                    block->second_id, source->pages[1].global));
 }
 
-/* After a flush, usually the code TLB alone is lacking. Returns whether it learnt something. */
-static bool refill_code_tlb(struct soft_cpu *cpu, unsigned mode, uint64_t linear)
-{
-    uint64_t id = soft_code_key(&cpu->code_tlbs[soft_mode_privilege(mode)], linear) / X86_PAGE_SIZE;
-    if (id && id < SOFT_PAGE_IDS)
-        return false;
-    struct soft_source_page page = soft_tlb_fetch(cpu, linear);
-    id = id_of(&cpu->soft->cache, &page, mode);
-    if (id)
-        soft_code_tlb_fill(cpu, mode, linear, id, page.global);
-    return id;
-}
-
-bool soft_prepare_jump(struct soft_cpu *cpu, unsigned mode)
+struct soft_block *soft_bind_block_at_rip(struct soft_cpu *cpu, unsigned mode)
 {
     struct soft_source source;
-    cpu->counters.code_misses++;
-    return !has_breakpoint(cpu, page_address(cpu, mode, 0)) &&
-           (refill_code_tlb(cpu, mode, soft_code_address(cpu, mode, cpu->x86.r.rip)) ||
-            make_reachable(cpu, mode, block_at_rip(cpu, mode, &source), &source));
-}
-
-const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link)
-{
-    struct soft_cache *cache = &cpu->soft->cache;
-    struct soft_source source;
-    unsigned generation = cpu->cache_generation, mode = link->mode;
     if (has_breakpoint(cpu, page_address(cpu, mode, 0)))
         return NULL;
-    const struct soft_block *target = block_at_rip(cpu, mode, &source);
-    if (generation != cpu->cache_generation)
+    struct soft_block *block = block_at_rip(cpu, mode, &source);
+    if (block->second_id && has_breakpoint(cpu, page_address(cpu, mode, 1)))
         return NULL;
+    if (bind_pages(cpu, mode, block, &source))
+        return block;
+    /* Even so, one frame that is mapped twice in a row cannot be bound at both places. */
+    soft_code_tlb_empty(cpu, soft_mode_privilege(mode));
+    return bind_pages(cpu, mode, block, &source) ? block : NULL;
+}
 
-    soft_fpu_release(cpu);
-    uv_mutex_lock(&cache->lock);
-    struct soft_page *page = soft_watched(cache, source.pages[0].frame);
-    bool alive = !cache->retired[target->key / X86_PAGE_SIZE];
-    if (alive && link->leaves_page && !link->linked) {
-        /* A block that crosses pages may be replaced while its own page lives on. */
-        emit_retarget(link->distance, target->second_id ? cache->thunks.dispatch : target->code);
-        link->linked = true;
-        link->next = page->backends;
-        page->backends = link;
-    } else if (alive && !link->leaves_page && !target->second_id &&
-               soft_page_has_id(page, link->source / X86_PAGE_SIZE)) {
-        /* The last check fails if the guest has mapped another page at this address. */
-        emit_retarget(link->distance, soft_link_entry(link->source, target));
-    }
-    uv_mutex_unlock(&cache->lock);
-    if (target->second_id)
-        return NULL;
-    soft_code_tlb_fill(cpu, mode, page_address(cpu, mode, 0), target->key / X86_PAGE_SIZE,
-                       source.pages[0].global);
-    return target->code + (mode & SOFT_MODE_HOST_FLAGS ? 0 : target->direct_entry);
+unsigned soft_reach_page(struct soft_cpu *cpu, unsigned mode, uint64_t base)
+{
+    enum x86_privilege privilege = soft_mode_privilege(mode);
+    uint64_t linear = soft_code_address(cpu, mode, base);
+    unsigned id = soft_code_tlb_find(&cpu->code_tlbs[privilege], linear);
+    if (id)
+        return soft_page_base(cpu, id) == base ? id : 0;
+    struct soft_source_page page;
+    cpu->counters.code_misses++;
+    if (cpu->monitor || has_breakpoint(cpu, linear) ||
+        !soft_tlb_try_fetch(cpu, linear, privilege, &page))
+        return 0;
+    id = id_of(&cpu->soft->cache, &page, mode);
+    return id && soft_code_tlb_bind(cpu, mode, base, id, page.global) ? id : 0;
+}
+
+__attribute__((sysv_abi)) const uint8_t *soft_jump_miss(struct x86_cpu *x86, uint32_t request,
+                                                        uint64_t rip)
+{
+    struct soft_cpu *cpu = soft_cpu_of(x86);
+    unsigned mode = cpu->code_tlbs[request >> SOFT_LOOKUP_PRIVILEGE_SHIFT].mode;
+    unsigned offset = soft_code_address(cpu, mode, rip) % X86_PAGE_SIZE;
+    unsigned id = soft_reach_page(cpu, mode, rip - offset);
+    const struct soft_block *block =
+        id ? soft_cache_find(&cpu->soft->cache, id * X86_PAGE_SIZE + offset, 0) : NULL;
+    return block ? soft_code_tlb_add_jump(cpu, mode, rip, block) : NULL;
+}
+
+__attribute__((sysv_abi)) uintptr_t soft_guard_miss(struct x86_cpu *x86, uint32_t request,
+                                                    uint64_t biased_base, uint32_t block)
+{
+    struct soft_cpu *cpu = soft_cpu_of(x86);
+    unsigned mode = cpu->code_tlbs[request >> SOFT_LOOKUP_PRIVILEGE_SHIFT].mode;
+    unsigned id = soft_reach_page(cpu, mode, biased_base - SOFT_BASE_BIAS);
+    if (id == request % SOFT_PAGE_IDS)
+        return true;
+    struct soft_block *guarded = soft_record_at(&cpu->soft->cache, block);
+    if (id && guarded->is_trace)
+        cpu->stale_trace = guarded;
+    return false;
 }

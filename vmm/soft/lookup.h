@@ -9,6 +9,9 @@ enum {
     SOFT_LOOKUP_PAGES = 1 << 20,
     SOFT_PAGE_IDS = 1 << 15,
     SOFT_WRITERS = 1 << 20,
+    SOFT_JUMP_SLOTS = 1 << 15,
+    SOFT_JUMP_MASK = (SOFT_JUMP_SLOTS - 1) * 4,
+    SOFT_BINDING_BUCKETS = 1 << 12,
 };
 
 /* Translated code indexes these by the page number of an address's low 32 bits, which takes one
@@ -18,11 +21,6 @@ struct soft_lookup {
     uint64_t read_tags[SOFT_LOOKUP_PAGES];
     uint64_t write_tags[SOFT_LOOKUP_PAGES]; /* any thread may withdraw one */
     uint8_t *hosts[SOFT_LOOKUP_PAGES];
-
-    /* Subtracting this turns the address of code into its key: the page's id times 4096, plus the
-     * offset. There are more slots than ids, so another page's delta gives a number that is no key.
-     * So does an empty slot's, or else it gives the id 0, which no page has. */
-    uint64_t code_deltas[SOFT_LOOKUP_PAGES];
 };
 
 /* The slots that were filled since the last flush, so that a flush costs no more than they did. */
@@ -74,8 +72,25 @@ struct soft_tlb {
     struct soft_logs logs;
 };
 
+struct soft_jump {
+    uint64_t rip;
+    const uint8_t *code;
+};
+
+/* Binds pages of code to their ids. Nothing leaves it but by a flush of it all, so whatever was
+ * found through it holds until then. */
 struct soft_code_tlb {
-    struct soft_lookup *lookup;
-    unsigned mode; /* that the ids are for */
-    struct soft_logs logs;
+    /* A block that reads no flags may be in its RIP's slot, and any block in the next one. */
+    struct soft_jump jumps[SOFT_JUMP_SLOTS + 1];
+
+    unsigned mode;         /* that the ids are for */
+    uint64_t segment_base; /* the same for CS's */
+    bool has_local;        /* a page that is not global */
+    unsigned binding_count, filled_count;
+    uint16_t buckets[SOFT_BINDING_BUCKETS]; /* these and `next` count bindings from one */
+    uint16_t filled[SOFT_JUMP_SLOTS + 1];
+    struct soft_binding {
+        uint64_t linear;
+        uint16_t id, next;
+    } bindings[SOFT_PAGE_IDS];
 };

@@ -7,7 +7,7 @@ enum { LFENCE = 0xe8ae0f, RDTSC = 0x310f, PAUSE = 0x90f3, RET = 0xc3 };
 
 static void move_stack(struct translation *t, int32_t bytes)
 {
-    emit_op(&t->cache->hot, t->code_size, OP_LEA, HOST_STACK,
+    emit_op(t->out, t->code_size, OP_LEA, HOST_STACK,
             at(HOST_STACK, bytes + t->stack_owed));
     t->stack_owed = 0;
 }
@@ -17,7 +17,8 @@ static void move_stack_soon(struct translation *t, const struct step *step, int3
 {
     const struct step *next = step + 1;
     bool can_wait =
-        next < t->steps + t->count && !next->stack.leads &&
+        next < t->steps + t->count && !next->stack.leads && !next->guard &&
+ next != t->steps + t->loop_start &&
         (next->action == SOFT_RETURN || ((next->action == SOFT_PUSH || next->action == SOFT_POP) &&
                                          !next->insn.has_memory && next->insn.rm != X86_RSP));
     if (can_wait)
@@ -31,15 +32,15 @@ static struct operand hold_operand(struct translation *t, const struct step *ste
 {
     if (!step->insn.has_memory)
         return guest_gpr(step->insn.rm);
-    emit_op(&t->cache->hot, t->code_size, OP_LOAD, HOST_SCRATCH,
+    emit_op(t->out, t->code_size, OP_LOAD, HOST_SCRATCH,
             emit_access(t, step, &step->operand));
-    emit_op(&t->cache->hot, 8, OP_STORE, HOST_SCRATCH, CONTEXT(scratch));
+    emit_op(t->out, 8, OP_STORE, HOST_SCRATCH, CONTEXT(scratch));
     return CONTEXT(scratch);
 }
 
 static void push(struct translation *t, const struct step *step)
 {
-    struct emitter *out = &t->cache->hot;
+    struct emitter *out = t->out;
     if (step->insn.form.immediate_size[0]) {
         emit_op(out, t->code_size, OP_STORE_CONSTANT, 0, emit_access(t, step, &step->stack));
         emit_bytes(out, step->insn.immediate, 4);
@@ -54,8 +55,9 @@ static void push(struct translation *t, const struct step *step)
 
 static void push_flags(struct translation *t, const struct step *step)
 {
-    struct emitter *out = &t->cache->hot;
+    struct emitter *out = t->out;
     struct operand top = emit_access(t, step, &step->stack);
+    keep_flags(t, X86_ARITHMETIC_FLAGS);
     clobber_flags(t, X86_ARITHMETIC_FLAGS);
     emit_op(out, 4, OP_MOVZX_BYTE, HOST_SCRATCH, CONTEXT(flags));
     emit_shift(out, 4, DO_SHL, HOST_SCRATCH, __builtin_ctz(X86_OF));
@@ -69,61 +71,70 @@ static void pop(struct translation *t, const struct step *step)
 {
     struct operand top = emit_access(t, step, &step->stack), to = guest_gpr(step->insn.rm);
     move_stack_soon(t, step, (int32_t)t->code_size);
-    emit_op(&t->cache->hot, t->code_size, OP_LOAD, to.memory ? HOST_SCRATCH : to.base, top);
+    emit_op(t->out, t->code_size, OP_LOAD, to.memory ? HOST_SCRATCH : to.base, top);
     if (to.memory)
-        emit_op(&t->cache->hot, 8, OP_STORE, HOST_SCRATCH, to);
+        emit_op(t->out, 8, OP_STORE, HOST_SCRATCH, to);
 }
 
 static void leave(struct translation *t, const struct step *step)
 {
     struct operand top = emit_access(t, step, &step->stack);
-    emit_op(&t->cache->hot, t->code_size, OP_LEA, HOST_STACK, at(X86_RBP, (int32_t)t->code_size));
-    emit_op(&t->cache->hot, t->code_size, OP_LOAD, X86_RBP, top);
+    emit_op(t->out, t->code_size, OP_LEA, HOST_STACK, at(X86_RBP, (int32_t)t->code_size));
+    emit_op(t->out, t->code_size, OP_LOAD, X86_RBP, top);
 }
 
 static void store_return_address(struct translation *t, const struct step *step)
 {
     struct operand top = emit_access(t, step, &step->stack);
-    emit_page_address(&t->cache->hot, t->code_size, HOST_SCRATCH, step->next);
-    emit_op(&t->cache->hot, t->code_size, OP_STORE, HOST_SCRATCH, top);
+    emit_rip(t, t->out, t->code_size, HOST_SCRATCH, step->next);
+    emit_op(t->out, t->code_size, OP_STORE, HOST_SCRATCH, top);
 }
 
-/* Leaves the target's key in HOST_ADDRESS. */
+/* Leaves the target in HOST_ADDRESS. */
 static void aim_at(struct translation *t, struct operand target, int32_t stack_change)
 {
-    emit_op(&t->cache->hot, t->code_size, OP_LOAD, HOST_ADDRESS, target);
+    emit_op(t->out, t->code_size, OP_LOAD, HOST_ADDRESS, target);
     if (stack_change)
         move_stack(t, stack_change);
-    keep_flags(t, X86_ARITHMETIC_FLAGS);
-    emit_key(t, &t->cache->hot, t->mode, true);
+}
+
+static void go_back(struct translation *t, const struct step *step)
+{
+    aim_at(t, emit_access(t, step, &step->stack),
+           (int32_t)t->code_size + (uint16_t)step->insn.immediate);
+    if (uses_returns(t)) {
+        keep_flags(t, X86_ARITHMETIC_FLAGS);
+        emit_bytes(t->out, RET, 1);
+    } else {
+        emit_indirect(t, ALWAYS, t->privilege);
+    }
 }
 
 static void change_flag(struct translation *t, const struct step *step, int32_t flag, bool on)
 {
     clobber_flags(t, step->live_before);
-    emit_op_constant(&t->cache->hot, 8, on ? DO_OR : DO_AND, CONTEXT(x86.r.rflags),
+    emit_op_constant(t->out, 8, on ? DO_OR : DO_AND, CONTEXT(x86.r.rflags),
                      on ? flag : ~flag);
 }
 
 static void enable_interrupts(struct translation *t, const struct step *step)
 {
     change_flag(t, step, X86_IF, true);
-    emit_op_constant(&t->cache->hot, 1, DO_CMP, CONTEXT(interrupt_waiting), 0);
-    emit_jump(&t->cache->hot, IF_NOT_ZERO, t->cache->cold.at);
-    emit_exit(t, &t->cache->cold, SOFT_EXIT_SHADOW, step->next);
+    emit_op_constant(t->out, 1, DO_CMP, CONTEXT(interrupt_waiting), 0);
+    emit_jump(t->out, IF_NOT_ZERO, t->stubs->at);
+    emit_exit(t, t->stubs, SOFT_EXIT_SHADOW, step->page, step->next);
 }
 
 static void change_user_access(struct translation *t, const struct step *step, bool on)
 {
-    unsigned privilege = on ? X86_KERNEL_AC : X86_KERNEL;
     change_flag(t, step, X86_AC, on);
-    emit_goto(t, step, ALWAYS, step->next, step->live_after,
-              (ordinary_mode(t) & ~SOFT_MODE_PRIVILEGE) | privilege << SOFT_MODE_PRIVILEGE_SHIFT);
+    emit_rip(t, t->out, t->code_size, HOST_ADDRESS, step->next);
+    emit_indirect(t, ALWAYS, on ? X86_KERNEL_AC : X86_KERNEL);
 }
 
 static void swap_gs(struct translation *t)
 {
-    struct emitter *out = &t->cache->hot;
+    struct emitter *out = t->out;
     emit_op(out, 8, OP_LOAD, HOST_SCRATCH, CONTEXT(x86.r.segment[X86_GS].base));
     emit_op(out, 8, OP_LOAD, HOST_ADDRESS, CONTEXT(x86.r.msr.kernel_gs_base));
     emit_op(out, 8, OP_STORE, HOST_SCRATCH, CONTEXT(x86.r.msr.kernel_gs_base));
@@ -134,7 +145,7 @@ static void swap_gs(struct translation *t)
 static void read_tsc(struct translation *t, const struct step *step)
 {
     enum { DO_MUL = 4, OP_SHRD = 0x1ac };
-    struct emitter *out = &t->cache->hot;
+    struct emitter *out = t->out;
     clobber_flags(t, step->live_before);
     if (step->insn.form.mnemonic == ZYDIS_MNEMONIC_RDTSCP) {
         emit_bytes(out, LFENCE, 3);
@@ -155,12 +166,12 @@ static void read_tsc(struct translation *t, const struct step *step)
 /* A guest that spins for long is probably waiting for a vCPU that the host is not running. */
 static void pause_or_yield(struct translation *t, const struct step *step)
 {
-    struct emitter *out = &t->cache->hot;
+    struct emitter *out = t->out;
     clobber_flags(t, step->live_before);
     emit_bytes(out, PAUSE, 2);
     emit_op_constant(out, 4, DO_SUB, CONTEXT(pauses_left), 1);
-    emit_jump(out, IF_ZERO, t->cache->cold.at);
-    emit_exit(t, &t->cache->cold, SOFT_EXIT_SPIN, step->next);
+    emit_jump(out, IF_ZERO, t->stubs->at);
+    emit_exit(t, t->stubs, SOFT_EXIT_SPIN, step->page, step->next);
 }
 
 static void move_or_store_string(struct translation *t, const struct step *step)
@@ -168,18 +179,17 @@ static void move_or_store_string(struct translation *t, const struct step *step)
     const struct x86_insn *insn = &step->insn;
     unsigned shift = insn->opcode & 1 ? __builtin_ctz(insn->form.operand_size) : 0;
     clobber_flags(t, step->live_before);
-    emit_helper_call(t, &t->cache->hot, t->cache->thunks.string,
+    emit_helper_call(t->out, t->cache->thunks.string, t->privilege,
                      shift | (t->code_size == 4 ? SOFT_STRING_32 : 0) |
                          (insn->repeat ? SOFT_STRING_REPEATS : 0) |
                          (insn->opcode <= 0xa5 ? SOFT_STRING_MOVES : 0));
-    emit_jump(&t->cache->hot, IF_ZERO, t->cache->cold.at);
-    emit_exit(t, &t->cache->cold, SOFT_EXIT_STEP, step->offset);
+    emit_jump(t->out, IF_ZERO, t->stubs->at);
+    emit_exit(t, t->stubs, SOFT_EXIT_STEP, step->page, step->place);
 }
 
 void emit_rewritten(struct translation *t, const struct step *step)
 {
     const struct x86_insn *insn = &step->insn;
-    struct emitter *out = &t->cache->hot;
     int32_t word = (int32_t)t->code_size;
     struct operand target;
     switch (step->action) {
@@ -188,29 +198,21 @@ void emit_rewritten(struct translation *t, const struct step *step)
     case SOFT_CALL:
         store_return_address(t, step);
         move_stack(t, -word);
-        emit_goto(t, step, AS_CALL, step->next + insn->immediate, step->live_at_target,
-                  ordinary_mode(t));
+        emit_way(t, &step->exit, uses_returns(t) ? AS_CALL : ALWAYS);
         emit_landing(t, step);
-        break;
-    case SOFT_JUMP:
-        emit_goto(t, step, ALWAYS, step->next + insn->immediate, step->live_at_target,
-                  ordinary_mode(t));
         break;
     case SOFT_CALL_INDIRECT:
         target = hold_operand(t, step);
         store_return_address(t, step);
         aim_at(t, target, -word);
-        emit_dispatch(out, AS_CALL);
+        emit_indirect(t, uses_returns(t) ? AS_CALL : ALWAYS, t->privilege);
         emit_landing(t, step);
         break;
     case SOFT_JUMP_INDIRECT:
         aim_at(t, insn->has_memory ? emit_access(t, step, &step->operand) : guest_gpr(insn->rm), 0);
-        emit_dispatch(out, ALWAYS);
+        emit_indirect(t, ALWAYS, t->privilege);
         break;
-    case SOFT_RETURN:
-        aim_at(t, emit_access(t, step, &step->stack), word + (uint16_t)insn->immediate);
-        emit_bytes(out, RET, 1);
-        break;
+    case SOFT_RETURN: go_back(t, step); break;
     case SOFT_PUSH: push(t, step); break;
     case SOFT_POP: pop(t, step); break;
     case SOFT_LEAVE: leave(t, step); break;

@@ -10,6 +10,7 @@ enum { STACK_SLACK = 8192 };
 
 struct outcome {
     enum soft_exit reason;
+    uint32_t detail;
     uint64_t data;
 };
 
@@ -29,9 +30,21 @@ static unsigned current_mode(const struct x86_cpu *x86)
     return mode | (r->cr4 & X86_CR4_TSD ? 0 : SOFT_MODE_TSC);
 }
 
-static void set_rip(struct soft_cpu *cpu, int32_t offset)
+static void set_rip(struct soft_cpu *cpu, uint64_t rip)
 {
-    cpu->x86.r.rip = x86_truncate(cpu->code_page + offset, x86_code_size(&cpu->x86) == 8 ? 8 : 4);
+    cpu->x86.r.rip = x86_truncate(rip, x86_code_size(&cpu->x86) == 8 ? 8 : 4);
+}
+
+static void set_rip_to_key(struct soft_cpu *cpu, uint32_t key)
+{
+    set_rip(cpu, soft_page_base(cpu, key / X86_PAGE_SIZE) + key % X86_PAGE_SIZE);
+}
+
+static const struct soft_site *set_rip_to_site(struct soft_cpu *cpu, uintptr_t address)
+{
+    const struct soft_site *site = soft_cache_find_site(&cpu->soft->cache, address);
+    set_rip(cpu, soft_page_base(cpu, site->id) + site->guest_offset);
+    return site;
 }
 
 static bool catch_host_fault(void *context, struct host_fault *fault)
@@ -49,16 +62,8 @@ static bool catch_host_fault(void *context, struct host_fault *fault)
     return true;
 }
 
-static _Noreturn void raise_host_fault(struct soft_cpu *cpu)
+static _Noreturn void raise_host_fault(struct soft_cpu *cpu, const struct soft_site *site)
 {
-    struct soft_cache *cache = &cpu->soft->cache;
-    const uint8_t *code =
-        cache->code.writable + (cpu->host_fault.rip - (uintptr_t)cache->code.executable);
-    const struct soft_block *block = soft_cache_find_by_code(cache, code);
-    const struct soft_site *site = block->sites + block->site_count - 1;
-    while (site->host_offset > code - block->code)
-        site--;
-    set_rip(cpu, site->guest_offset);
     if (site->flags_in_host)
         cpu->x86.r.rflags = (cpu->x86.r.rflags & ~(uint64_t)X86_ARITHMETIC_FLAGS) |
                             (cpu->host_fault.rflags & X86_ARITHMETIC_FLAGS);
@@ -69,7 +74,7 @@ static _Noreturn void raise_host_fault(struct soft_cpu *cpu)
 
 /* Inlined, as a return from here would use up the host's prediction of one of the guest's. */
 static inline __attribute__((always_inline)) struct outcome
-execute(struct soft_cpu *cpu, const uint8_t *code, uint64_t key)
+execute(struct soft_cpu *cpu, const uint8_t *code)
 {
     const struct soft_cache *cache = &cpu->soft->cache;
     struct x86_registers *r = &cpu->x86.r;
@@ -79,36 +84,59 @@ execute(struct soft_cpu *cpu, const uint8_t *code, uint64_t key)
     const uint8_t *enter = soft_executable(cache, cache->thunks.enter);
     uintptr_t target = (uintptr_t)soft_executable(cache, code);
     register uint64_t scratch __asm__("r13") = target;
-    register uint64_t address __asm__("r14") = key;
+    register uint64_t address __asm__("r14") = r->rip;
     register char *context __asm__("r15") = (char *)cpu + SOFT_CONTEXT_BYTE;
     __asm__ volatile("lea 1f(%%rip), %%rax; jmp *%%rcx; 1:"
                      : "+r"(scratch), "+r"(address), "+c"(enter)
                      : "r"(context)
                      : "rax", "rdx", "rbx", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "cc",
                        "memory");
-    int32_t result = (int32_t)scratch;
-    struct outcome outcome = {result & 0xff, address};
+    struct outcome outcome = {scratch % (1 << SOFT_EXIT_BITS), (uint32_t)scratch >> SOFT_EXIT_BITS,
+                              address};
 
     r->rflags |= (cpu->flags >> 8 & 0xff) | (cpu->flags & 1) * X86_OF;
 #ifdef __SANITIZE_ADDRESS__
     soft_fpu_release(cpu); /* the sanitizer calls its library where it likes */
 #endif
-    if (outcome.reason == SOFT_EXIT_FAULT)
-        raise_host_fault(cpu);
-    set_rip(cpu, result >> 8);
     return outcome;
 }
 
-void soft_run_step_block(struct soft_cpu *cpu, const uint8_t *code)
+void soft_run_step_block(struct soft_cpu *cpu, const struct soft_block *block)
 {
-    execute(cpu, code, 0);
+    if (execute(cpu, block->code).reason == SOFT_EXIT_FAULT)
+        raise_host_fault(cpu, block->sites);
+    set_rip(cpu, cpu->x86.r.rip + block->decoded->insn.length);
 }
 
-void soft_forget_returns(struct soft_cpu *cpu)
+static const uint8_t *no_caller(const struct soft_cpu *cpu, enum x86_privilege privilege)
 {
     const struct soft_cache *cache = &cpu->soft->cache;
+    return soft_executable(cache, cache->thunks.by_privilege[privilege].no_caller);
+}
+
+static void forget_returns(struct soft_cpu *cpu)
+{
+    cpu->user_returns = NULL;
     cpu->returns = cpu->returns_top;
-    *cpu->returns = soft_executable(cache, cache->thunks.no_caller);
+    *cpu->returns = no_caller(cpu, X86_USER);
+}
+
+/* A return finds only code of its own privilege, whose pages are still bound. */
+static void prepare_returns(struct soft_cpu *cpu, bool user)
+{
+    if (cpu->returns_stale[X86_USER] && cpu->user_returns)
+        cpu->user_returns = cpu->returns_top;
+    if (cpu->returns <= cpu->returns_top - SOFT_RETURNS ||
+        cpu->returns_stale[cpu->user_returns ? X86_KERNEL : X86_USER])
+        forget_returns(cpu);
+    cpu->returns_stale[X86_USER] = cpu->returns_stale[X86_KERNEL] = false;
+    if (user && cpu->user_returns) {
+        cpu->returns = cpu->user_returns;
+        cpu->user_returns = NULL;
+    } else if (!user && !cpu->user_returns) {
+        cpu->user_returns = cpu->returns;
+        *--cpu->returns = no_caller(cpu, X86_KERNEL);
+    }
 }
 
 void soft_deliver(struct soft_cpu *cpu, struct x86_event event)
@@ -152,24 +180,52 @@ static void step_with_debugging(struct soft_cpu *cpu, unsigned mode)
     take_debug_trap(cpu);
 }
 
+static void step(struct soft_cpu *cpu)
+{
+    soft_step(cpu, current_mode(&cpu->x86));
+    take_debug_trap(cpu);
+}
+
+static void jump(struct soft_cpu *cpu, uint64_t rip)
+{
+    unsigned mode = current_mode(&cpu->x86);
+    set_rip(cpu, rip);
+    if (cpu->stale_trace)
+        soft_drop_trace(cpu, cpu->stale_trace, mode);
+    cpu->stale_trace = NULL;
+    const struct soft_block *block = soft_bind_block_at_rip(cpu, mode);
+    if (block)
+        soft_code_tlb_add_jump(cpu, mode, cpu->x86.r.rip, block);
+    else
+        step_with_debugging(cpu, mode);
+}
+
 /* Returns the code to go on with, if that is known. */
 static const uint8_t *handle_exit(struct soft_cpu *cpu, struct outcome outcome)
 {
-    uint8_t *records = cpu->soft->cache.records;
+    const struct soft_cache *cache = &cpu->soft->cache;
+    if (outcome.reason < SOFT_EXIT_LINK)
+        set_rip(cpu, soft_page_base(cpu, outcome.detail >> SOFT_EXIT_OFFSET_BITS) +
+                         outcome.detail % (1 << SOFT_EXIT_OFFSET_BITS));
     switch (outcome.reason) {
-    case SOFT_EXIT_JUMP:
-        if (!soft_prepare_jump(cpu, current_mode(&cpu->x86)))
-            step_with_debugging(cpu, current_mode(&cpu->x86));
-        break;
-    case SOFT_EXIT_LINK: return soft_link(cpu, (struct soft_link *)(records + outcome.data));
+    case SOFT_EXIT_JUMP: jump(cpu, outcome.data); break;
+    case SOFT_EXIT_LINK: {
+        struct soft_link *link = soft_record_at(cache, outcome.detail);
+        set_rip_to_key(cpu, link->key);
+        return soft_link(cpu, link, current_mode(&cpu->x86));
+    }
+    case SOFT_EXIT_BLOCK: {
+        struct soft_block *block = soft_record_at(cache, outcome.detail);
+        set_rip_to_key(cpu, block->key);
+        return soft_trace_if_hot(cpu, block, current_mode(&cpu->x86));
+    }
     case SOFT_EXIT_EMULATE:
-        soft_emulate(cpu, (const struct soft_decoded *)(records + outcome.data));
+        soft_emulate(cpu, soft_record_at(cache, outcome.data));
         take_debug_trap(cpu);
         break;
-    case SOFT_EXIT_STEP:
-        soft_step(cpu, current_mode(&cpu->x86));
-        take_debug_trap(cpu);
-        break;
+    case SOFT_EXIT_FAULT: raise_host_fault(cpu, set_rip_to_site(cpu, cpu->host_fault.rip));
+    case SOFT_EXIT_LOOKUP: set_rip_to_site(cpu, outcome.data - 1); /* fall through */
+    case SOFT_EXIT_STEP: step(cpu); break;
     case SOFT_EXIT_SHADOW: cpu->x86.interrupt_shadow = true; break;
     case SOFT_EXIT_FPU: cpu->fpu_wanted = true; break;
     case SOFT_EXIT_SPIN:
@@ -182,20 +238,17 @@ static const uint8_t *handle_exit(struct soft_cpu *cpu, struct outcome outcome)
     return NULL;
 }
 
-/* Gets ready to run from RIP, and returns its key. */
-static uint64_t prepare_to_enter(struct soft_cpu *cpu, unsigned mode)
+static void prepare_to_enter(struct soft_cpu *cpu, unsigned mode)
 {
     const struct soft_code_tlb *tlb = &cpu->code_tlbs[soft_mode_privilege(mode)];
-    uint64_t linear = soft_code_address(cpu, mode, cpu->x86.r.rip);
-    if (tlb->mode != (mode & ~SOFT_MODE_PRIVILEGE))
-        soft_code_tlb_set_mode(cpu, mode);
-    if (soft_mode_privilege(mode) == X86_USER || cpu->fpu_wanted)
+    uint64_t segment_base = soft_code_address(cpu, mode, 0);
+    bool user = soft_mode_privilege(mode) == X86_USER;
+    if (tlb->mode != mode || tlb->segment_base != segment_base)
+        soft_code_tlb_set_mode(cpu, mode, segment_base);
+    if (user || cpu->fpu_wanted)
         soft_fpu_acquire(cpu);
-    if (cpu->returns <= cpu->returns_top - SOFT_RETURNS)
-        soft_forget_returns(cpu);
     cpu->fpu_wanted = false;
-    cpu->code_page = cpu->x86.r.rip - linear % X86_PAGE_SIZE;
-    return soft_code_key(tlb, linear);
+    prepare_returns(cpu, user);
 }
 
 static bool needs_attention(const struct soft_cpu *cpu)
@@ -218,11 +271,14 @@ static __attribute__((noinline)) void run_until_stopped(struct soft_cpu *cpu)
             x86->r.rflags &= ~(uint64_t)X86_RF;
         unsigned mode = current_mode(x86);
         if (x86->interrupt_shadow || x86->r.rflags & (X86_TF | X86_RF)) {
+            code = NULL;
             step_with_debugging(cpu, mode);
             continue;
         }
-        uint64_t key = prepare_to_enter(cpu, mode);
-        code = handle_exit(cpu, execute(cpu, code ? code : cpu->soft->cache.thunks.dispatch, key));
+        prepare_to_enter(cpu, mode);
+        if (!code)
+            code = cpu->soft->cache.thunks.by_privilege[soft_mode_privilege(mode)].dispatch;
+        code = handle_exit(cpu, execute(cpu, code));
     }
 }
 
@@ -246,7 +302,7 @@ __attribute__((target("sse2"))) enum engine_stop soft_run(struct soft_cpu *cpu)
     /* On this thread's own stack, as Windows insists when it delivers a fault. */
     const uint8_t *stack[STACK_SLACK + SOFT_RETURNS + 1];
     cpu->returns_top = &stack[STACK_SLACK + SOFT_RETURNS];
-    soft_forget_returns(cpu);
+    forget_returns(cpu);
     cpu->triple_faulted = false;
     soft_tell(cpu, 0);
     host_thread_want_precise_timers();

@@ -40,13 +40,37 @@ static inline uint64_t soft_code_address(const struct soft_cpu *cpu, unsigned mo
                                              : (uint32_t)(cpu->x86.r.segment[X86_CS].base + rip);
 }
 
+/* The RIP at the start of a bound page. */
+static inline uint64_t soft_page_base(const struct soft_cpu *cpu, unsigned id)
+{
+    return cpu->bases[id] - SOFT_BASE_BIAS;
+}
+
 /* The block at RIP, translated if need be. These raise the fault if RIP cannot be fetched. */
 struct soft_block *soft_block_at_rip(struct soft_cpu *cpu, unsigned mode);
 
-/* Makes the code TLB and the jump table know RIP. False if it may only be stepped through. */
-bool soft_prepare_jump(struct soft_cpu *cpu, unsigned mode);
-/* Returns the target's code, if it may be entered without checks. */
-const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link);
+/* The same, with its pages bound. NULL if it may only be stepped through. */
+struct soft_block *soft_bind_block_at_rip(struct soft_cpu *cpu, unsigned mode);
+
+/* The id of the page that starts at the RIP `base`, or 0 if it cannot be bound without more ado. */
+unsigned soft_reach_page(struct soft_cpu *cpu, unsigned mode, uint64_t base);
+
+/* Translated code asks these for the code at a RIP, and for the page that a guard expects. They
+ * return zero to have the run loop see to it. */
+__attribute__((sysv_abi)) const uint8_t *soft_jump_miss(struct x86_cpu *x86, uint32_t request,
+                                                        uint64_t rip);
+__attribute__((sysv_abi)) uintptr_t soft_guard_miss(struct x86_cpu *x86, uint32_t request,
+                                                    uint64_t biased_base, uint32_t block);
+
+/* links.c. The first needs the lock. The next two answer exits, and return the code to go on with
+ * or NULL. */
+void soft_attach_link(struct soft_cache *cache, struct soft_link *link, struct soft_block *target);
+const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link, unsigned mode);
+const uint8_t *soft_trace_if_hot(struct soft_cpu *cpu, struct soft_block *block, unsigned mode);
+void soft_drop_trace(struct soft_cpu *cpu, struct soft_block *trace, unsigned mode);
+
+/* With the lock: whatever led to `old` now leads to `block`. */
+void soft_move_links(struct soft_cache *cache, struct soft_block *old, struct soft_block *block);
 
 /* The page that RIP is in, and the next one once it is needed. */
 struct soft_source {
@@ -58,7 +82,9 @@ struct soft_source {
     } pages[2];
 };
 
-/* Needs soft_cache_lock_for_block(). NULL if the first instruction does not end within the source
- * or within the longest length allowed. */
-struct soft_block *soft_translate(struct soft *soft, const struct soft_source *source,
-                                  unsigned mode);
+/* These need soft_cache_lock_for_block(). NULL if the first instruction does not end within the
+ * pages at hand, or within the longest length allowed. */
+struct soft_block *soft_translate_block(struct soft_cpu *cpu, const struct soft_source *source,
+                                        unsigned mode);
+struct soft_block *soft_translate_trace(struct soft_cpu *cpu, struct soft_block *head,
+                                        unsigned mode);

@@ -43,10 +43,9 @@ static uint64_t operand_address(struct x86_cpu *x86, const struct soft_decoded *
 
 static void run_on(struct soft_cpu *cpu, const struct soft_block *block, uint8_t *operand)
 {
-    cpu->group_pointers[0] = (uintptr_t)operand;
-    cpu->code_page = cpu->x86.r.rip - block->key % X86_PAGE_SIZE;
+    cpu->scratch = (uintptr_t)operand;
     soft_fpu_acquire(cpu);
-    soft_run_step_block(cpu, block->code);
+    soft_run_step_block(cpu, block);
 }
 
 /* Moves each run of `bytes` to or from `data`, or with no data only checks that it could. */

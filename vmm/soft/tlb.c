@@ -34,7 +34,7 @@ void soft_tlb_init(struct soft_cpu *cpu)
 {
     struct soft_lookup *lookups = (struct soft_lookup *)((char *)cpu + SOFT_LOOKUPS_OFFSET);
     for (unsigned privilege = 0; privilege < X86_PRIVILEGES; privilege++) {
-        cpu->tlbs[privilege].lookup = cpu->code_tlbs[privilege].lookup = &lookups[privilege];
+        cpu->tlbs[privilege].lookup = &lookups[privilege];
         cpu->tlbs[privilege].writers = cpu->writers[privilege];
         forget(&lookups[privilege], 0);
     }
@@ -73,12 +73,22 @@ bool soft_tlb_forbid_writes(struct soft_cpu *cpu, uint64_t frame)
     return could;
 }
 
+/* A loop may keep a pointer to the page, but other vCPUs can no longer tell that we write there. So
+ * the loop must end. */
+static void lose_writer(struct soft_cpu *cpu, const struct soft_tlb *tlb, unsigned slot)
+{
+    for (unsigned i = 0; i < SOFT_GROUPS; i++)
+        if (cpu->group_pointers[i] - (uintptr_t)tlb->lookup->hosts[slot] < X86_PAGE_SIZE)
+            soft_tell(cpu, 0);
+}
+
 /* Grants first and checks after, as another vCPU may be starting to translate the page. */
 static bool allow_write(struct soft_cpu *cpu, struct soft_tlb *tlb, uint64_t page, uint64_t frame)
 {
     unsigned slot = soft_slot_of(page);
     if (*writer_of(tlb, frame) != slot) {
-        withdraw_writer(tlb, frame);
+        if (withdraw_writer(tlb, frame))
+            lose_writer(cpu, tlb, *writer_of(tlb, frame));
         __atomic_store_n(writer_of(tlb, frame), slot, __ATOMIC_RELAXED);
     }
     __atomic_store_n(&tlb->lookup->write_tags[slot], page, __ATOMIC_SEQ_CST);
@@ -106,6 +116,8 @@ static uint8_t *fill(struct soft_cpu *cpu, enum x86_privilege privilege, uint64_
         return write ? NULL : host;
 
     soft_log_fill(&tlb->logs, slot, translation->global);
+    if (__atomic_load_n(&tlb->lookup->write_tags[slot], __ATOMIC_RELAXED) != empty_tag(slot))
+        lose_writer(cpu, tlb, slot);
     forbid_write(tlb->lookup, slot);
     tlb->lookup->read_tags[slot] = page;
     tlb->lookup->hosts[slot] = host;
@@ -134,18 +146,36 @@ struct x86_span soft_tlb_map(struct x86_cpu *x86, uint64_t linear, bool write,
     return (struct x86_span){host ? host + offset : NULL, translation.frame + offset};
 }
 
+static struct soft_source_page source_page(struct soft_cpu *cpu, uint64_t linear,
+                                           const struct x86_translation *translation)
+{
+    if (translation->large)
+        *region_of(cpu, linear) |= REGION_EXECUTED;
+    return (struct soft_source_page){soft_ram(cpu, translation->frame, false), translation->frame,
+                                     translation->global};
+}
+
 struct soft_source_page soft_tlb_fetch(struct soft_cpu *cpu, uint64_t linear)
 {
     struct x86_translation translation;
     x86_translate(&cpu->x86, linear, X86_FETCH, x86_privilege(&cpu->x86), &translation);
-    if (translation.large)
-        *region_of(cpu, linear) |= REGION_EXECUTED;
+    struct soft_source_page page = source_page(cpu, linear, &translation);
     /* Where there is no memory, a fetch reads FF FF, which is no instruction. */
-    const uint8_t *bytes = soft_ram(cpu, translation.frame, false);
-    x86_require(&cpu->x86, bytes, X86_VECTOR_UD, 0);
+    x86_require(&cpu->x86, page.bytes, X86_VECTOR_UD, 0);
     if (cpu->monitor)
-        cpu->monitor->fetching(cpu, translation.frame, bytes);
-    return (struct soft_source_page){bytes, translation.frame, translation.global};
+        cpu->monitor->fetching(cpu, page.frame, page.bytes);
+    return page;
+}
+
+bool soft_tlb_try_fetch(struct soft_cpu *cpu, uint64_t linear, enum x86_privilege privilege,
+                        struct soft_source_page *page)
+{
+    struct x86_translation translation;
+    if (!x86_is_canonical(linear) ||
+        !x86_walk(&cpu->x86, linear, X86_FETCH, privilege, &translation))
+        return false;
+    *page = source_page(cpu, linear, &translation);
+    return page->bytes;
 }
 
 static uint8_t *resolve(struct soft_cpu *cpu, enum x86_privilege privilege, uint64_t linear,

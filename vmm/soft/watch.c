@@ -89,17 +89,10 @@ unsigned soft_give_page_id(struct soft_cache *cache, struct soft_page *page, uns
     if (!soft_page_id(page, mode)) {
         struct soft_page_id *id = soft_cache_record(cache, sizeof *id);
         *id = (struct soft_page_id){page->ids, mode & ~SOFT_MODE_VARIANT, cache->ids_used++};
+        cache->pages_by_id[id->id] = page;
         __atomic_store_n(&page->ids, id, __ATOMIC_RELEASE);
     }
     return soft_page_id(page, mode);
-}
-
-bool soft_page_has_id(const struct soft_page *page, unsigned wanted)
-{
-    const struct soft_page_id *id = page->ids;
-    while (id && id->id != wanted)
-        id = id->next;
-    return id;
 }
 
 /* The bits of one word of a page's bitmap that lie from `offset` up to `end`. */
@@ -134,11 +127,6 @@ static void invalidate(struct soft *soft, struct soft_page *page)
     for (const struct soft_page_id *id = page->ids; id; id = id->next)
         __atomic_store_n(&soft->cache.retired[id->id], true, __ATOMIC_RELAXED);
     __atomic_store_n(&page->ids, NULL, __ATOMIC_RELEASE);
-    for (struct soft_link *link = page->backends; link; link = link->next) {
-        emit_retarget(link->distance, link->stub);
-        link->linked = false;
-    }
-    page->backends = NULL;
     memset(page->code, 0, sizeof page->code);
     memset(page->starts, 0, sizeof page->starts);
     if (page->writes < page->write_limit)

@@ -10,7 +10,6 @@ void soft_watch_bytes(struct soft_page *page, unsigned offset, unsigned size);
 /* The page's id for a mode, or 0 if it has none; and the same with the lock, which gives it one. */
 unsigned soft_page_id(const struct soft_page *page, unsigned mode);
 unsigned soft_give_page_id(struct soft_cache *cache, struct soft_page *page, unsigned mode);
-bool soft_page_has_id(const struct soft_page *page, unsigned wanted);
 
 /* NULL for a page without code. For vCPUs inside the cache. */
 struct soft_page *soft_watched(struct soft_cache *cache, uint64_t frame);
