@@ -1,7 +1,6 @@
 /* Calls to the service, which is started if none answers. A problem document becomes the error. */
 #pragma once
 
-#include <curl/curl.h>
 #include <jansson.h>
 
 #include "cli/remote.h"
@@ -9,7 +8,7 @@
 struct client {
     struct path folder; /* the state folder; empty with BERTH_URL */
     struct remote remote;
-    CURL *http;
+    CURL *http; /* NULL until a call needs libcurl */
     bool is_patient; /* its calls may be sent twice, so they wait for a service that is restarted */
     bool only_finds; /* it starts no service */
 };

@@ -11,6 +11,7 @@
 #include "daemon/shutdown.h"
 #include "daemon/sleep.h"
 #include "host/confine.h"
+#include "host/libraries.h"
 #include "host/manager.h"
 #include "host/process.h"
 #include "host/spawn.h"
@@ -61,7 +62,7 @@ static int serve(char **flags)
     json_object_seed(0); /* before there are threads */
     host_process_seal_files();
     json_t *configuration = NULL;
-    if (!host_state_folder(&folder, &error) ||
+    if (!host_libraries_load(&error) || !host_state_folder(&folder, &error) ||
         !(configuration = configuration_read(folder.text, flags, &error)) ||
         !service_open(&service, folder.text, configuration, &error) ||
         !reconciler_open(&service, &error) || !server_start(&server, &service, &error)) {

@@ -100,6 +100,12 @@ def test_the_package_runs_a_container_image(root, root_tarball, tmp_path):
     assert (tmp_path / "made").exists()
 
 
+def test_the_package_depends_on_the_libraries_that_are_loaded_late(deb):
+    depends = output_of("dpkg-deb", "--field", deb, "Depends")
+    for package in ["libcurl4", "liblzma5", "libmicrohttpd12", "libssl3"]:
+        assert re.search(rf"\b{package}(t64)? \(>= ", depends), depends
+
+
 def test_the_units_are_sound_and_hardened(root, tmp_path):
     for unit in (root / "lib/systemd/system").iterdir():
         (tmp_path / unit.name).write_text(unit.read_text().replace("/usr/bin", f"{root}/usr/bin"))
