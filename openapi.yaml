@@ -745,6 +745,30 @@ paths:
         "201": {$ref: "#/components/responses/Vm"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/vms/{name}/forks:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: forkVmMany
+      summary: Start several forks at once, all from the same instant
+      description: |
+        Each is as `forkVm` makes it. If one of them cannot be made or started, the call fails with
+        that one's problem and removes the others.
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/ForkManyRequest"}}}
+      responses:
+        "201":
+          description: The new VMs, in the order of `names`.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [vms]
+                properties:
+                  vms: {type: array, items: {$ref: "#/components/schemas/Vm"}}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/vms/{name}/clone:
     parameters: [{$ref: "#/components/parameters/Name"}]
     post:
@@ -1508,6 +1532,20 @@ components:
               description: |
                 Use one copy of the GPU memory that is only read, with the snapshot's other forks
                 that ask for this. Only for guests that trust each other, and not on Windows.
+        - $ref: "#/components/schemas/LiveSettings"
+
+    ForkManyRequest:
+      allOf:
+        - type: object
+          required: [names]
+          properties:
+            names:
+              type: array
+              minItems: 1
+              maxItems: 256
+              items: {$ref: "#/components/schemas/Name"}
+            snapshot: {$ref: "#/components/schemas/Name"}
+            share_gpu_memory: {type: boolean, default: false, description: As in ForkRequest.}
         - $ref: "#/components/schemas/LiveSettings"
 
     CloneRequest:

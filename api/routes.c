@@ -116,6 +116,8 @@ const struct route api_routes[] = {
      .handle = handle_snapshot_restore},
     {"POST", "/v1/vms/{name}/fork", ROLE_OPERATOR, .handle = handle_vm_fork, .is_idempotent = true,
      .body = settings_fields, .checks_body = true},
+    {"POST", "/v1/vms/{name}/forks", ROLE_OPERATOR, .handle = handle_vm_fork_many,
+     .is_idempotent = true, .makes_many = true, .body = settings_fields, .checks_body = true},
     {"POST", "/v1/vms/{name}/clone", ROLE_OPERATOR, .handle = handle_vm_clone,
      .is_idempotent = true, .body = settings_fields, .checks_body = true},
     {"POST", "/v1/vms/{name}/verify", ROLE_OPERATOR, .handle = handle_vm_verify},

@@ -71,6 +71,19 @@ bool handle_vm_fork(struct request *request, struct error *error)
     return reply_copy(request, vm_fork(request->vm, request->body, &request->caller, error));
 }
 
+bool handle_vm_fork_many(struct request *request, struct error *error)
+{
+    struct vm *forks[FORK_LIMIT] = {0};
+    if (!vm_fork_many(request->vm, request->body, &request->caller, forks, error))
+        return false;
+    json_t *descriptions = json_array();
+    for (size_t i = 0; i < FORK_LIMIT && forks[i]; i++) {
+        json_array_append_new(descriptions, vm_describe(forks[i]));
+        vm_release(forks[i]);
+    }
+    return reply_json(request, 201, json_pack("{so}", "vms", descriptions));
+}
+
 bool handle_vm_clone(struct request *request, struct error *error)
 {
     return reply_copy(request, vm_clone(request->vm, request->body, error));

@@ -186,12 +186,13 @@ static char **command_take(struct invocation *invocation, char **arguments, stru
 
 struct operand_rule {
     unsigned least, most;
-    bool takes_rest, repeats;
+    bool takes_rest, repeats, takes_new_names;
 };
 
 static struct operand_rule operand_rule_read(const char *synopsis)
 {
-    struct operand_rule rule = {.repeats = strcmp(synopsis, "NAME...") == 0};
+    struct operand_rule rule = {.repeats = strcmp(synopsis, "NAME...") == 0,
+                                .takes_new_names = strcmp(synopsis, "NAME NEW...") == 0};
     for (const char *at = synopsis; *at && !rule.takes_rest; at += strspn(at, " ")) {
         rule.takes_rest = *at == '-';
         rule.most += !rule.takes_rest;
@@ -220,6 +221,9 @@ static bool operands_and_flags_take(struct invocation *invocation, char **at, st
         } else if (rule.repeats && **at) {
             json_array_append_new(invocation->names, text_from(*at));
             count++;
+        } else if (rule.takes_new_names && count > 0 && **at) {
+            json_array_append_new(invocation->new_names, text_from(*at));
+            count++;
         } else if (count < rule.most && **at) {
             invocation->operands[count++] = *at;
         } else if (count == rule.most && rule.takes_rest) {
@@ -239,8 +243,10 @@ static bool operands_and_flags_take(struct invocation *invocation, char **at, st
 
 bool invocation_parse(struct invocation *invocation, char **arguments, struct error *error)
 {
-    *invocation = (struct invocation){
-        .names = json_array(), .settings = json_object(), .options = json_object()};
+    *invocation = (struct invocation){.names = json_array(),
+                                      .new_names = json_array(),
+                                      .settings = json_object(),
+                                      .options = json_object()};
     if (!*arguments)
         return USAGE(error, "a command is missing; see `berth --help`");
     if (is_help(*arguments) || strcmp(*arguments, "help") == 0) {

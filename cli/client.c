@@ -16,7 +16,7 @@ struct transfer {
     struct client *client;
     const struct call *call;
     struct error *error;
-    bool has_failed; /* `error` is set */
+    bool has_failed;  /* `error` is set */
     const char *loss; /* how the connection was lost, if it was */
     long status;
     char *reply;

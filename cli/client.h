@@ -8,7 +8,7 @@
 struct client {
     struct path folder; /* the state folder; empty with BERTH_URL */
     struct remote remote;
-    CURL *http; /* NULL until a call needs libcurl */
+    CURL *http;      /* NULL until a call needs libcurl */
     bool is_patient; /* its calls may be sent twice, so they wait for a service that is restarted */
     bool only_finds; /* it starts no service */
 };

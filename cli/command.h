@@ -13,6 +13,7 @@ struct invocation {
     const char *operands[MAX_OPERANDS]; /* NULL past the last */
     char **rest;                        /* what follows "--", ending with NULL */
     json_t *names;     /* for "NAME...": the command runs once for each, as its first operand */
+    json_t *new_names; /* for "NEW...": all of them */
     json_t *settings;  /* from the machine flags, as the API takes them */
     json_t *options;   /* from the command's own flags, by their field */
     const char *group; /* the first word, for help on the commands that have it */
@@ -83,7 +84,11 @@ void completions_print(char **words, int count);
 json_t *invocation_call_vm(struct invocation *invocation, const char *method, const char *action,
                            json_t *query, json_t *body, struct error *error);
 
-/* A whole command that may write the VM's memory, and so shows that progress. */
+/* A call that may write the VM's memory, and so shows that progress. */
+json_t *invocation_call_saving(struct invocation *invocation, const char *action, json_t *body,
+                               struct error *error);
+
+/* The same as a whole command. */
 bool invocation_post_saving(struct invocation *invocation, const char *action, json_t *body,
                             struct error *error);
 
@@ -171,7 +176,7 @@ value_parser parse_copy_in, parse_copy_out, parse_signal;
 typedef bool command_runner(struct invocation *invocation, struct error *error);
 command_runner run_create, run_run, run_set, run_action, run_wait, run_remove, run_list, run_show;
 command_runner run_snapshot_take, run_snapshot_restore, run_snapshot_list, run_snapshot_remove;
-command_runner run_save, run_fork, run_export, run_import, run_verify;
+command_runner run_save, run_fork, run_clone, run_export, run_import, run_verify;
 command_runner run_exec, run_copy, run_list_live, run_restart, run_rename, run_version;
 command_runner run_job_list, run_job_logs, run_job_attach, run_job_wait, run_job_kill;
 command_runner run_space, run_prune, run_volume_list, run_volume_remove;

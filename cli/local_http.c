@@ -80,7 +80,8 @@ static const char *line_after(const char *line, const char *prefix)
 
 static bool reply_read(struct reader *reader, struct local_reply *reply)
 {
-    const char *status = line_after(line_read(reader), "HTTP/1.1 "), *line;
+    const char *version = line_after(line_read(reader), "HTTP/1."), *line;
+    const char *status = version ? strchr(version, ' ') : NULL;
     if (!status)
         return false;
     reply->status = strtol(status, NULL, 10);

@@ -62,6 +62,7 @@ int main(int count, char **arguments)
     if (ok && (fflush(stdout) != 0 || ferror(stdout)))
         ok = error_set(&error, ERR_IO_ERROR, "cannot write to standard output");
     json_decref(invocation.names);
+    json_decref(invocation.new_names);
     json_decref(invocation.settings);
     json_decref(invocation.options);
     if (ok)

@@ -43,8 +43,8 @@ static void watch(void *argument)
     client_close(&client);
 }
 
-bool invocation_post_saving(struct invocation *invocation, const char *action, json_t *body,
-                            struct error *error)
+json_t *invocation_call_saving(struct invocation *invocation, const char *action, json_t *body,
+                               struct error *error)
 {
     struct watcher watcher = {.stats = client_path("vms", invocation->operands[0], "stats")};
     uv_thread_t thread;
@@ -61,7 +61,13 @@ bool invocation_post_saving(struct invocation *invocation, const char *action, j
         uv_thread_join(&thread);
     uv_cond_destroy(&watcher.ended);
     uv_mutex_destroy(&watcher.lock);
-    return invocation_finish(invocation, reply);
+    return reply;
+}
+
+bool invocation_post_saving(struct invocation *invocation, const char *action, json_t *body,
+                            struct error *error)
+{
+    return invocation_finish(invocation, invocation_call_saving(invocation, action, body, error));
 }
 
 bool run_save(struct invocation *invocation, struct error *error)

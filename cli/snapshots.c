@@ -77,8 +77,26 @@ bool run_fork(struct invocation *invocation, struct error *error)
 {
     json_t *request = invocation->settings;
     json_object_update(request, invocation->options);
+    json_t *names = invocation->new_names;
+    if (json_array_size(names) > 1) {
+        json_object_set(request, "names", names);
+        json_t *reply = invocation_call_saving(invocation, "forks", request, error);
+        json_t *forks = json_incref(json_object_get(reply, "vms"));
+        if (reply && !forks)
+            client_take_problem(NULL, error);
+        json_decref(reply);
+        return invocation_finish(invocation, forks);
+    }
+    json_object_set(request, "name", json_array_get(names, 0));
+    return invocation_post_saving(invocation, "fork", request, error);
+}
+
+bool run_clone(struct invocation *invocation, struct error *error)
+{
+    json_t *request = invocation->settings;
+    json_object_update(request, invocation->options);
     json_object_set_new(request, "name", text_from(invocation->operands[1]));
-    return invocation_post_saving(invocation, invocation->command->name, request, error);
+    return invocation_post_saving(invocation, "clone", request, error);
 }
 
 static void damage_print(json_t *damage)

@@ -201,7 +201,7 @@ static bool work_do(struct vm *vm, struct error *error)
     if (holds_under_lock(vm, has_expired) && (ok = expire(vm, error)))
         return true;
     if (holds_under_lock(vm, is_due_for_compaction))
-        vm_compact(vm, false);
+        vm_compact_in_background(vm);
     return ok;
 }
 

@@ -6,6 +6,7 @@
 
 /* For this thread, until the next call. NULL is a caller without an account on this host. */
 void host_identity_assume(void *identity);
+void *host_identity_current(void); /* for a thread that helps this one, and ends before its call */
 
 /* For a path that comes from a caller or from a caller's file: fails for one in the state folder,
  * which the service would open as itself. */

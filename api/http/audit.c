@@ -31,11 +31,13 @@ static json_t *change_describe(struct exchange *exchange)
             json_array_append_new(fields, json_string(json_object_iter_key(at)));
     }
     const char *name = text_member(request->body, "name", NULL);
-    return json_pack("{so ss so so* so* si ss*}", "by", text_from(request->principal.name),
+    bool has_made_many = exchange->route->makes_many && !exchange->failure;
+    json_t *names = has_made_many ? json_object_get(request->body, "names") : NULL;
+    return json_pack("{so ss so so* sO* so* si ss*}", "by", text_from(request->principal.name),
                      "method", exchange->route->method, "path",
                      text_from_bytes(exchange->path, strnlen(exchange->path, PATH_SHOWN)), "name",
-                     name ? text_from_bytes(name, strnlen(name, NAME_LIMIT)) : NULL, "fields",
-                     fields, "status", (int)exchange->status, "error", exchange->failure);
+                     name ? text_from_bytes(name, strnlen(name, NAME_LIMIT)) : NULL, "names", names,
+                     "fields", fields, "status", (int)exchange->status, "error", exchange->failure);
 }
 
 static void change_log(struct exchange *exchange, json_t *change)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "api/http/server.h"
+#include "common/members.h"
 #include "common/text.h"
 
 enum { HANG_UP_CHECK_NS = 200 * 1000 * 1000 };
@@ -27,22 +28,55 @@ static bool fingerprint_take(struct request *request, const char *key,
     return true;
 }
 
+/* The descriptions of the VMs, if an earlier call with this fingerprint made them all; or NULL. */
+static json_t *earlier_find(struct service *service, json_t *names, const char *fingerprint)
+{
+    json_t *descriptions = json_array_size(names) ? json_array() : NULL;
+    for (size_t i = 0; descriptions && i < json_array_size(names); i++) {
+        struct error missing;
+        struct vm *vm =
+            vm_find(service, json_string_value(json_array_get(names, i)) ?: "", &missing);
+        if (vm && vm_has_idempotency_key(vm, fingerprint)) {
+            json_array_append_new(descriptions, vm_describe(vm));
+        } else {
+            json_decref(descriptions);
+            descriptions = NULL;
+        }
+        if (vm)
+            vm_release(vm);
+    }
+    return descriptions;
+}
+
+/* If this fails, a retry gets "vm_exists", and still makes no second VM. */
+static void key_note(struct service *service, const char *name, const char *fingerprint)
+{
+    struct error error;
+    struct vm *vm = vm_find(service, name, &error);
+    if (!vm)
+        return;
+    if (!vm_set_idempotency_key(vm, fingerprint, &error))
+        error_log(&error, "cannot note the Idempotency-Key of VM %s", name);
+    vm_release(vm);
+}
+
 static bool serve_once(struct request *request, const struct route *route, const char *fingerprint,
                        struct error *error)
 {
-    const char *name = text_member(request->body, "name", "");
-    struct error missing;
-    struct vm *vm = vm_find(request->service, name, &missing);
-    bool is_retry = vm && vm_has_idempotency_key(vm, fingerprint);
-    bool ok = is_retry ? reply_json(request, 201, vm_describe(vm)) : route->handle(request, error);
-    if (vm)
-        vm_release(vm);
-    /* If this fails, a retry gets "vm_exists", and still makes no second VM. */
-    if (ok && !is_retry && (vm = vm_find(request->service, name, error))) {
-        if (!vm_set_idempotency_key(vm, fingerprint, error))
-            error_log(error, "cannot note the Idempotency-Key of VM %s", name);
-        vm_release(vm);
-    }
+    json_t *names = route->makes_many ? json_incref(json_object_get(request->body, "names"))
+                                      : json_pack("[s]", text_member(request->body, "name", ""));
+    json_t *earlier = earlier_find(request->service, names, fingerprint);
+    bool ok;
+    if (!earlier)
+        ok = route->handle(request, error);
+    else if (route->makes_many)
+        ok = reply_json(request, 201, json_pack("{sO}", "vms", earlier));
+    else
+        ok = reply_json(request, 201, json_incref(json_array_get(earlier, 0)));
+    for (size_t i = 0; ok && !earlier && i < json_array_size(names); i++)
+        key_note(request->service, item_text(names, i), fingerprint);
+    json_decref(earlier);
+    json_decref(names);
     return ok;
 }
 

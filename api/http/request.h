@@ -37,6 +37,7 @@ struct route {
     bool reads_body;           /* the body is not JSON but bytes, for request_read() */
     bool streams;              /* the handler may use reply_begin() */
     bool is_idempotent;        /* it creates a VM, and takes an Idempotency-Key */
+    bool makes_many;           /* one for each of its `names`, and replies with them as `vms` */
 };
 
 const char *request_header(struct request *request, const char *name); /* "" if it is absent */

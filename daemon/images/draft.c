@@ -41,7 +41,7 @@ static bool file_seal(void *checksums, const char *folder, const char *name, str
     uv_file file = file_open(path.text, UV_FS_O_RDWR, error); /* Windows syncs only writable ones */
     bool ok = file >= 0 && file_check(file_sync(file), "write", path.text, error);
     file_close(file);
-    return ok && !json_object_set_new(checksums, name, layer_checksum(folder, name, error));
+    return ok && !json_object_set_new(checksums, name, layer_checksum(folder, name, NULL, error));
 }
 
 static bool draft_describe(struct image_draft *draft, struct error *error)

@@ -55,6 +55,7 @@ struct service {
     uv_mutex_t images_lock; /* held while an image or volume is opened, replaced or removed */
     uv_mutex_t trash_lock;  /* held while volumes are deleted; taken before the images' */
     uv_mutex_t crashes_lock;
+    _Atomic bool is_sealing; /* a VM is reading layers for their checksums, in the background */
 
     uv_loop_t loop;
     uv_async_t wake;

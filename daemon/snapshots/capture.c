@@ -10,6 +10,11 @@
 #include "daemon/store/user_files.h"
 #include "host/disk.h"
 
+struct capture_options {
+    const char *name;
+    bool live, defers_checksums;
+};
+
 static bool overlays_push_all(json_t *draft, const char *folder, struct error *error)
 {
     const char *drive;
@@ -68,7 +73,7 @@ static bool machine_capture(struct vm *vm, json_t *checkpoint, bool live, struct
     return true;
 }
 
-static bool checkpoint_commit(struct vm *vm, json_t *checkpoint, const char *name,
+static bool checkpoint_commit(struct vm *vm, json_t *checkpoint, struct capture_options options,
                               bool are_disks_stale, struct error *error)
 {
     if (!checkpoint_freeze_small_files(checkpoint, vm->folder.text, error))
@@ -76,15 +81,17 @@ static bool checkpoint_commit(struct vm *vm, json_t *checkpoint, const char *nam
     json_t *draft = vm_draft(vm);
     record_build_on(draft, checkpoint);
     record_set_flag(draft, RECORD_DISKS_STALE, are_disks_stale);
-    if (name)
-        tree_add(draft, name, checkpoint, settings_of_machine(record_settings(checkpoint)));
-    if (record_seal(draft, vm->folder.text, error))
+    if (options.name)
+        tree_add(draft, options.name, checkpoint, settings_of_machine(record_settings(checkpoint)));
+    /* Others can write to a user's file, so that is never left for later. */
+    if (options.defers_checksums ? drives_pin_frozen_files(draft, error)
+                                 : record_seal(draft, vm->folder.text, NULL, error))
         return vm_commit(vm, draft, error);
     json_decref(draft);
     return false;
 }
 
-json_t *vm_capture(struct vm *vm, const char *name, bool live, struct error *error)
+static json_t *capture(struct vm *vm, struct capture_options options, struct error *error)
 {
     if (!checkpoint_check_user_files(vm->record, error) || !vm_refresh_disks(vm, error))
         return NULL;
@@ -97,8 +104,8 @@ json_t *vm_capture(struct vm *vm, const char *name, bool live, struct error *err
 
     /* A worker keeps its exclusive lock on a file that it wrote in place until it reopens it. */
     bool are_disks_stale = is_live && record_frozen_count(vm->record) > frozen_before;
-    if ((is_live && !machine_capture(vm, checkpoint, live, error)) ||
-        !checkpoint_commit(vm, checkpoint, name, are_disks_stale, error)) {
+    if ((is_live && !machine_capture(vm, checkpoint, options.live, error)) ||
+        !checkpoint_commit(vm, checkpoint, options, are_disks_stale, error)) {
         json_decref(checkpoint);
         return NULL;
     }
@@ -106,4 +113,14 @@ json_t *vm_capture(struct vm *vm, const char *name, bool live, struct error *err
     if (!vm_refresh_disks(vm, &later))
         error_log(&later, "VM %s cannot reopen its disks yet", vm->name);
     return checkpoint;
+}
+
+json_t *vm_capture(struct vm *vm, const char *name, bool live, struct error *error)
+{
+    return capture(vm, (struct capture_options){name, .live = live}, error);
+}
+
+json_t *vm_capture_unsealed(struct vm *vm, struct error *error)
+{
+    return capture(vm, (struct capture_options){.live = true, .defers_checksums = true}, error);
 }

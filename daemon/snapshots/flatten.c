@@ -7,7 +7,7 @@
 #include "daemon/store/drives.h"
 
 /* The limit for all drives together keeps a VM's files within one message to its worker. */
-enum { DEPTH_LIMIT = 12, DEPTH_LIMIT_OF_ALL = 96 };
+enum { DEPTH_LIMIT = 12, DEPTH_LIMIT_OF_ALL = 96, OVERDUE_DEPTH = 16 };
 
 /* How many layers to copy, starting just under the top one. */
 static size_t run_choose(const char *folder, json_t *names)
@@ -30,24 +30,36 @@ static bool run_copy(struct vm *vm, const char *drive, json_t *names, size_t len
     bool ok =
         drive_open(&chain, vm->record, vm->folder.text, drive, names, 1, DRIVE_READ_ONLY, error);
     for (size_t i = 1; ok && i <= length; i++)
-        ok = record_check_layer(vm->record, vm->folder.text, item_text(names, i), error);
+        ok = record_check_layer(vm->record, vm->folder.text, item_text(names, i), vm->yields_to,
+                                error);
     uv_file file = ok ? layer_create(vm->folder.text, copy, error) : -1;
     for (unsigned i = 0; i < chain.count; i++)
         layers[i + (i >= length)] = chain.layers[i];
     layers[length] = (struct block_layer){file, BLOCK_QCOW2};
     ok = file >= 0 && block_overlay_create(file, chain.size, NULL, BLOCK_RAW, error) &&
-         block_chain_commit(layers, chain.count + 1, (unsigned)length, error);
+         block_chain_commit(layers, chain.count + 1, (unsigned)length, vm->yields_to, error);
     file_close(file);
     chain_close(&chain);
     return ok;
 }
 
-static bool is_too_deep(struct vm *vm, const char *drive, size_t depth)
+static bool is_deeper_than(struct vm *vm, const char *drive, size_t depth, size_t limit)
 {
     return depth >= 3 &&
-           (depth > DEPTH_LIMIT ||
+           (depth > limit ||
             depth * json_object_size(checkpoint_chains(vm->record)) > DEPTH_LIMIT_OF_ALL ||
             depth + json_array_size(drive_base(vm->record, drive)) >= CHAIN_LIMIT - 1);
+}
+
+bool vm_flattening_is_overdue(struct vm *vm)
+{
+    const char *drive;
+    json_t *names;
+    json_object_foreach (checkpoint_chains(vm->record), drive, names) {
+        if (is_deeper_than(vm, drive, json_array_size(names), OVERDUE_DEPTH))
+            return true;
+    }
+    return false;
 }
 
 static bool drive_flatten(struct vm *vm, const char *drive, json_t *names, struct error *error)
@@ -68,7 +80,7 @@ bool vm_flatten_disks(struct vm *vm, struct error *error)
     const char *drive;
     bool ok = true;
     json_object_foreach (chains, drive, names) {
-        if (ok && is_too_deep(vm, drive, json_array_size(names)))
+        if (ok && is_deeper_than(vm, drive, json_array_size(names), DEPTH_LIMIT))
             ok = drive_flatten(vm, drive, names, error);
     }
     json_decref(chains);

@@ -1,12 +1,31 @@
 /* A fork is a VM of its own from the start: its folder has links to all that it shares. */
+#include <stdatomic.h>
+#include <string.h>
+
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/settings.h"
 #include "daemon/snapshots/internal.h"
 #include "daemon/store/checkpoint.h"
+#include "daemon/store/checksums.h"
 #include "daemon/store/folders.h"
 #include "daemon/store/shader_cache.h"
 #include "daemon/vm/identity.h"
+#include "host/identity.h"
+
+/* By then the parent has usually read the layers that they share. */
+enum { CHILD_SEAL_DELAY_S = 3 };
+
+enum copy_kind { COPY_FORK, COPY_CLONE };
+static const char *const copy_verbs[] = {[COPY_FORK] = "fork", [COPY_CLONE] = "clone"};
+
+/* What the copies of one call are made from. */
+struct origin {
+    struct vm *parent;
+    enum copy_kind kind;
+    const char *snapshot; /* NULL for the present */
+    json_t *checkpoint, *settings;
+};
 
 /* The host would choose a port outside a token's range, so a granted one is left out. */
 static void ports_inherit(json_t *ports)
@@ -24,7 +43,6 @@ static json_t *settings_derive(struct vm *parent, json_t *source, json_t *reques
                                struct error *error)
 {
     json_t *changes = json_copy(request);
-    json_object_del(changes, "name");
     json_object_del(changes, "snapshot");
     json_object_del(changes, "share_gpu_memory");
     json_t *inherited = settings_revert(record_settings(parent->record), record_settings(source));
@@ -42,24 +60,31 @@ static json_t *settings_derive(struct vm *parent, json_t *source, json_t *reques
     return settings;
 }
 
-/* Returns the child locked, or NULL. */
-static struct vm *child_create(struct vm *parent, json_t *checkpoint, json_t *settings,
-                               json_t *request, struct error *error)
+/* Returns the child locked, or NULL. It only reads the parent, whose lock another thread may hold
+ * for it. */
+static struct vm *child_create(const struct origin *origin, const char *name, struct error *error)
 {
+    const struct vm *parent = origin->parent;
     struct service *service = parent->service;
     struct path folder;
-    if (!service_scratch(service, &folder, error))
-        return NULL;
-    struct fork_origin origin = {parent->name, text_member(request, "snapshot", NULL),
-                                 parent->folder.text, parent->record, checkpoint};
-    json_t *record = record_create(settings, service->boot_id);
     struct vm *child = NULL;
-    shader_cache_copy(parent->folder.text, folder.text);
-    if (record_fork(record, folder.text, &origin, error))
-        child = vm_install(service, text_member(request, "name", ""), folder.text, record, error);
-    json_decref(record);
+    if (service_scratch(service, &folder, error)) {
+        struct fork_origin source = {parent->name, origin->snapshot, parent->folder.text,
+                                     parent->record, origin->checkpoint};
+        json_t *settings = json_deep_copy(origin->settings);
+        json_t *record = record_create(settings, service->boot_id);
+        shader_cache_copy(parent->folder.text, folder.text);
+        if (record_fork(record, folder.text, &source, error))
+            child = vm_install(service, name, folder.text, record, error);
+        json_decref(record);
+        json_decref(settings);
+        if (!child)
+            store_discard_scratch(folder.text);
+    }
+    if (child && record_lacks_checksums(child->record))
+        vm_compact_after(child, CHILD_SEAL_DELAY_S);
     if (!child)
-        store_discard_scratch(folder.text);
+        error_prefix(error, "cannot %s VM %s", copy_verbs[origin->kind], parent->name);
     return child;
 }
 
@@ -73,41 +98,68 @@ static bool can_share(json_t *source, json_t *request, struct error *error)
                      "taken while the VM ran with a GPU");
 }
 
-static struct vm *child_derive(struct vm *parent, const char *verb, json_t *request,
-                               struct error *error)
-{
-    const char *name = text_member(request, "snapshot", NULL);
-    json_t *source =
-        name ? vm_require_snapshot(parent, parent->record, name, error) : parent->record;
-    if (!source || !can_share(source, request, error))
-        return NULL;
-    json_t *settings = settings_derive(parent, source, request, error);
-    if (!settings)
-        return NULL;
-    json_t *checkpoint = name ? json_incref(source) : vm_capture(parent, NULL, true, error);
-    struct vm *child =
-        checkpoint ? child_create(parent, checkpoint, settings, request, error) : NULL;
-    if (!child)
-        error_prefix(error, "cannot %s VM %s", verb, parent->name);
-    json_decref(checkpoint);
-    json_decref(settings);
-    if (!name)
-        vm_compact(parent, !child);
-    return child;
-}
-
-static bool request_check(struct service *service, json_t *request, struct error *error)
+static bool request_check(json_t *request, struct error *error)
 {
     json_t *snapshot = json_object_get(request, "snapshot");
-    const char *name = text_member(request, "name", NULL);
-    if (!name)
-        return error_set(error, ERR_MISSING_FIELD, "name is required, and must be a string");
     if (snapshot && !json_is_string(snapshot))
         return error_set(error, ERR_INVALID_FIELD, "snapshot must be a string");
     json_t *shares = json_object_get(request, "share_gpu_memory");
-    if (shares && !json_is_boolean(shares))
-        return error_set(error, ERR_INVALID_FIELD, "share_gpu_memory must be true or false");
+    return !shares || json_is_boolean(shares) ||
+           error_set(error, ERR_INVALID_FIELD, "share_gpu_memory must be true or false");
+}
+
+static json_t *present_capture(struct vm *parent, enum copy_kind kind, struct error *error)
+{
+    if (kind == COPY_CLONE)
+        return vm_capture(parent, NULL, true, error);
+    /* Forks that never leave the parent time to merge would make its chains too long to open. */
+    if (vm_flattening_is_overdue(parent))
+        vm_compact(parent, false);
+    return vm_capture_unsealed(parent, error);
+}
+
+/* `request` is without the new names. */
+static bool origin_open(struct origin *origin, struct vm *parent, enum copy_kind kind,
+                        json_t *request, struct error *error)
+{
+    const char *name = text_member(request, "snapshot", NULL);
+    *origin = (struct origin){parent, kind, .snapshot = name};
+    if (!request_check(request, error))
+        return false;
+    json_t *source =
+        name ? vm_require_snapshot(parent, parent->record, name, error) : parent->record;
+    if (!source || !can_share(source, request, error))
+        return false;
+    origin->settings = settings_derive(parent, source, request, error);
+    if (!origin->settings)
+        return false;
+    origin->checkpoint = name ? json_incref(source) : present_capture(parent, kind, error);
+    if (origin->checkpoint)
+        return true;
+    json_decref(origin->settings);
+    vm_compact(parent, true);
+    return error_prefix(error, "cannot %s VM %s", copy_verbs[kind], parent->name);
+}
+
+static void origin_close(struct origin *origin)
+{
+    json_decref(origin->checkpoint);
+    json_decref(origin->settings);
+}
+
+static bool name_check_single(struct service *service, json_t *request, struct error *error)
+{
+    const char *name = text_member(request, "name", NULL);
+    if (!name)
+        return error_set(error, ERR_MISSING_FIELD, "name is required, and must be a string");
     return vm_name_is_free(service, name, error);
+}
+
+static json_t *request_without(json_t *request, const char *key)
+{
+    json_t *rest = json_copy(request);
+    json_object_del(rest, key);
+    return rest;
 }
 
 static void child_remove(struct vm *child)
@@ -117,24 +169,20 @@ static void child_remove(struct vm *child)
         error_log(&error, "a fork that could not start is left over");
 }
 
-/* A fork that may share its parent's secrets is not handed out. */
-static bool child_await_identity(struct vm *child, struct caller *caller, struct error *error)
+static struct vm *clone_make(struct vm *vm, json_t *request, struct error *error)
 {
-    if (vm_await_identity(child, caller, error))
-        return true;
-    struct error removed;
-    if (vm_lock_by_force(child, &removed)) {
-        child_remove(child);
-        vm_unlock(child);
-    }
-    return false;
-}
-
-static struct vm *child_make(struct vm *vm, const char *verb, json_t *request, struct error *error)
-{
-    if (!request_check(vm->service, request, error) || !vm_lock(vm, VM_USABLE, verb, error))
+    if (!name_check_single(vm->service, request, error) || !vm_lock(vm, VM_USABLE, "clone", error))
         return NULL;
-    struct vm *child = child_derive(vm, verb, request, error);
+    struct origin origin;
+    struct vm *child = NULL;
+    json_t *rest = request_without(request, "name");
+    if (origin_open(&origin, vm, COPY_CLONE, rest, error)) {
+        child = child_create(&origin, text_member(request, "name", ""), error);
+        origin_close(&origin);
+        if (!origin.snapshot)
+            vm_compact(vm, !child);
+    }
+    json_decref(rest);
     vm_unlock(vm);
     return child;
 }
@@ -145,7 +193,7 @@ struct vm *vm_clone(struct vm *vm, json_t *request, struct error *error)
         error_set(error, ERR_UNKNOWN_FIELD, "share_gpu_memory is for a fork, which starts at once");
         return NULL;
     }
-    struct vm *child = child_make(vm, "clone", request, error);
+    struct vm *child = clone_make(vm, request, error);
     if (!child)
         return NULL;
     json_t *draft = vm_draft(child);
@@ -159,20 +207,204 @@ struct vm *vm_clone(struct vm *vm, json_t *request, struct error *error)
     return ok ? child : NULL;
 }
 
-struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct error *error)
+/* The forks of one call. Each is made and started on a thread of its own, as most of that is
+ * waiting for the disk, a worker or the guest. */
+struct batch {
+    struct caller proxy; /* stands in for the caller, whom only one thread may ask at a time */
+    struct caller *caller;
+    uv_mutex_t caller_lock;
+    void *identity;
+    struct origin origin; /* valid while the parent is locked */
+    bool shares_gpu_memory;
+    uv_sem_t installed; /* posted by each fork once it needs the origin no more */
+    _Atomic bool has_failed, lacks_child;
+    struct error error; /* the first failure */
+};
+
+struct fork {
+    struct batch *batch;
+    const char *name;
+    uv_thread_t thread;
+    struct vm *child;
+};
+
+static void batch_fail(struct batch *batch, const struct error *error)
 {
-    struct vm *child = child_make(vm, "fork", request, error);
-    if (!child)
-        return NULL;
-    child->shares_gpu_memory = member_is_on(request, "share_gpu_memory");
-    bool ok = vm_run(child, error);
+    if (!atomic_exchange(&batch->has_failed, true))
+        batch->error = *error;
+}
+
+static bool batch_is_abandoned(struct caller *proxy)
+{
+    struct batch *batch = (struct batch *)proxy;
+    uv_mutex_lock(&batch->caller_lock);
+    bool is_gone = batch->has_failed || batch->caller->is_gone(batch->caller);
+    uv_mutex_unlock(&batch->caller_lock);
+    return is_gone;
+}
+
+/* Unlocks the child. */
+static void child_start(struct batch *batch, struct vm *child)
+{
+    struct error error;
+    bool is_wanted = !batch->has_failed;
+    child->shares_gpu_memory = batch->shares_gpu_memory;
+    bool runs = is_wanted && vm_run(child, &error);
     child->shares_gpu_memory = false;
-    if (!ok)
+    if (!runs)
         child_remove(child);
     vm_unlock(child);
-    if (ok && child_await_identity(child, caller, error))
-        return child;
-    error_prefix(error, "cannot start the fork %s", child->name);
+    /* A fork that may share its parent's secrets is not handed out. */
+    if (!is_wanted || (runs && vm_await_identity(child, &batch->proxy, &error)))
+        return;
+    error_prefix(&error, "cannot start the fork %s", child->name);
+    batch_fail(batch, &error);
+}
+
+static void fork_thread(void *argument)
+{
+    struct fork *fork = argument;
+    struct batch *batch = fork->batch;
+    struct error error;
+    host_identity_assume(batch->identity);
+    fork->child = child_create(&batch->origin, fork->name, &error);
+    if (!fork->child) {
+        batch->lacks_child = true;
+        batch_fail(batch, &error);
+    }
+    uv_sem_post(&batch->installed);
+    if (fork->child)
+        child_start(batch, fork->child);
+}
+
+/* Returns how many threads it has started, once none of them needs the origin. */
+static size_t forks_begin(struct batch *batch, struct fork *forks, json_t *names)
+{
+    size_t count = 0;
+    for (; count < json_array_size(names); count++) {
+        forks[count] = (struct fork){batch, .name = item_text(names, count)};
+        if (uv_thread_create(&forks[count].thread, fork_thread, &forks[count]) == 0)
+            continue;
+        struct error error;
+        error_set(&error, ERR_OUT_OF_RESOURCES, "cannot start the fork %s: out of threads",
+                  forks[count].name);
+        batch_fail(batch, &error);
+        break;
+    }
+    for (size_t i = 0; i < count; i++)
+        uv_sem_wait(&batch->installed);
+    return count;
+}
+
+static void fork_discard(struct vm *child)
+{
+    struct error removed;
+    if (vm_lock_by_force(child, &removed)) {
+        child_remove(child);
+        vm_unlock(child);
+    }
     vm_release(child);
-    return NULL;
+}
+
+/* Work in the background that holds the parent's lock stops for this. */
+static bool parent_lock(struct vm *parent, struct error *error)
+{
+    parent->waiting_forks++;
+    bool ok = vm_lock(parent, VM_USABLE, "fork", error);
+    parent->waiting_forks--;
+    return ok;
+}
+
+/* Unlocks the parent, and waits for the forks. */
+static void batch_run(struct batch *batch, json_t *names, struct vm **children)
+{
+    struct fork forks[FORK_LIMIT];
+    struct vm *parent = batch->origin.parent;
+    bool is_of_present = !batch->origin.snapshot;
+    size_t count = forks_begin(batch, forks, names);
+    origin_close(&batch->origin);
+    if (is_of_present && batch->lacks_child)
+        vm_compact(parent, true);
+    vm_unlock(parent);
+    for (size_t i = 0; i < count; i++)
+        uv_thread_join(&forks[i].thread);
+    for (size_t i = 0; i < count; i++) {
+        if (!batch->has_failed)
+            children[i] = forks[i].child;
+        else if (forks[i].child)
+            fork_discard(forks[i].child);
+    }
+    /* Only now, so that the parent's checksums take no processor from the forks' start. */
+    if (is_of_present)
+        vm_compact_after(parent, 0);
+}
+
+static bool forks_make(struct vm *vm, json_t *names, json_t *request, struct caller *caller,
+                       struct vm **children, struct error *error)
+{
+    struct batch batch = {.proxy.is_gone = batch_is_abandoned,
+                          .caller = caller,
+                          .identity = host_identity_current(),
+                          .shares_gpu_memory = member_is_on(request, "share_gpu_memory")};
+    if (!parent_lock(vm, error))
+        return false;
+    if (!origin_open(&batch.origin, vm, COPY_FORK, request, error)) {
+        vm_unlock(vm);
+        return false;
+    }
+    uv_mutex_init(&batch.caller_lock);
+    uv_sem_init(&batch.installed, 0);
+    batch_run(&batch, names, children);
+    uv_sem_destroy(&batch.installed);
+    uv_mutex_destroy(&batch.caller_lock);
+    if (!batch.has_failed)
+        return true;
+    *error = batch.error;
+    return json_array_size(names) > 1 && error_append(error, "; none of the forks is kept");
+}
+
+struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct error *error)
+{
+    if (!name_check_single(vm->service, request, error))
+        return NULL;
+    struct vm *child = NULL;
+    json_t *names = json_pack("[O]", json_object_get(request, "name"));
+    json_t *rest = request_without(request, "name");
+    forks_make(vm, names, rest, caller, &child, error);
+    json_decref(rest);
+    json_decref(names);
+    return child;
+}
+
+static bool names_check(struct service *service, json_t *names, struct error *error)
+{
+    size_t count = json_array_size(names);
+    if (!names)
+        return error_set(error, ERR_MISSING_FIELD, "names is required");
+    if (count == 0 || count > FORK_LIMIT)
+        return error_set(error, ERR_INVALID_FIELD, "names must be a list of 1 to %d names",
+                         FORK_LIMIT);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (!name || strlen(name) != json_string_length(json_array_get(names, i)))
+            return error_set(error, ERR_INVALID_FIELD, "each of the names must be a string");
+        if (!vm_name_is_free(service, name, error))
+            return false;
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (strcasecmp(item_text(names, earlier), name) == 0)
+                return error_set(error, ERR_INVALID_FIELD, "the name %s is given twice", name);
+    }
+    return true;
+}
+
+bool vm_fork_many(struct vm *vm, json_t *request, struct caller *caller,
+                  struct vm *forks[static FORK_LIMIT], struct error *error)
+{
+    json_t *names = json_object_get(request, "names");
+    if (!names_check(vm->service, names, error))
+        return false;
+    json_t *rest = request_without(request, "names");
+    bool ok = forks_make(vm, names, rest, caller, forks, error);
+    json_decref(rest);
+    return ok;
 }

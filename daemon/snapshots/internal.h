@@ -9,6 +9,9 @@
  * snapshot; otherwise its files last until the next compaction. */
 json_t *vm_capture(struct vm *vm, const char *name, bool live, struct error *error);
 
+/* The same, live and without a name, but the layers' checksums are left to the next compaction. */
+json_t *vm_capture_unsealed(struct vm *vm, struct error *error);
+
 /* The record's snapshot, or NULL with ERR_SNAPSHOT_NOT_FOUND. */
 json_t *vm_require_snapshot(struct vm *vm, json_t *record, const char *name, struct error *error);
 
@@ -17,8 +20,18 @@ json_t *vm_require_snapshot(struct vm *vm, json_t *record, const char *name, str
  * paused only to bring a user's file up to date. */
 void vm_compact(struct vm *vm, bool thorough);
 
+/* The same for the reconciler. It stops for a fork that waits, and schedules the rest. */
+void vm_compact_in_background(struct vm *vm);
+
+/* Has the reconciler do that, unless it will sooner. This needs no lock. */
+void vm_compact_after(struct vm *vm, unsigned delay_s);
+
+/* Gives each frozen layer that lacks one a checksum. The worker must have the record's layers. */
+bool vm_seal(struct vm *vm, struct error *error);
+
 bool vm_merge_disks(struct vm *vm, bool thorough, struct error *error);
 bool vm_flatten_disks(struct vm *vm, struct error *error);
+bool vm_flattening_is_overdue(struct vm *vm);
 
 /* The reserve is a file that holds room for one more copy of the record, so that space can be freed
  * on a full disk. Spending it returns whether there was one. */

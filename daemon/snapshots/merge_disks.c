@@ -135,16 +135,16 @@ static bool pair_copy(struct vm *vm, const struct pair *pair, struct chain *chai
     if (!layer_unseal(vm, pair->drive, absorbs ? upper_name(pair) : lower_name(pair), error))
         return false;
     if (absorbs)
-        return block_chain_absorb(chain->layers, chain->count, error);
-    return block_chain_commit(chain->layers, chain->count, 1, error);
+        return block_chain_absorb(chain->layers, chain->count, vm->yields_to, error);
+    return block_chain_commit(chain->layers, chain->count, 1, vm->yields_to, error);
 }
 
 static bool pair_write(struct vm *vm, const struct pair *pair, struct error *error)
 {
     const char *folder = vm->folder.text, *upper = upper_name(pair), *lower = lower_name(pair);
     /* Verify the layers first: the result gets a new checksum, which would hide existing damage. */
-    if (!record_check_layer(vm->record, folder, upper, error) ||
-        (*lower && !record_check_layer(vm->record, folder, lower, error)))
+    if (!record_check_layer(vm->record, folder, upper, vm->yields_to, error) ||
+        (*lower && !record_check_layer(vm->record, folder, lower, vm->yields_to, error)))
         return false;
     /* The smaller layer moves. But a worker caches which clusters a layer has, so under a running
      * guest nothing may move up. */
@@ -220,7 +220,8 @@ bool vm_merge_disks(struct vm *vm, bool thorough, struct error *error)
         struct pair pair = {.drive = drive};
         for (unsigned rounds = 0; ok && pair_find(vm, thorough, &pair);) {
             json_incref(pair.names);
-            ok = pair_merge(vm, &pair, &rounds, error);
+            ok = yield_check(vm->yields_to, UINT64_MAX, error) &&
+                 pair_merge(vm, &pair, &rounds, error);
             json_decref(pair.names);
             vm_delete_unreferenced(vm);
         }

@@ -2,6 +2,7 @@
 #include "daemon/boot/settings.h"
 #include "daemon/snapshots/internal.h"
 #include "daemon/store/checkpoint.h"
+#include "daemon/store/checksums.h"
 #include "daemon/store/states.h"
 #include "daemon/store/tree.h"
 #include "daemon/store/user_files.h"
@@ -135,6 +136,8 @@ json_t *vm_verify(struct vm *vm, struct error *error)
 {
     if (!vm_lock(vm, VM_USABLE, "verify", error))
         return NULL;
+    if (record_lacks_checksums(vm->record))
+        vm_compact(vm, false);
     json_t *report = record_verify(vm->record, vm->folder.text, vm_phase(vm) == PHASE_STARTED);
     vm_unlock(vm);
     return report;

@@ -18,7 +18,13 @@ bool vm_snapshot_remove(struct vm *vm, const char *name, struct error *error);
  * the running fork, to release, or NULL. */
 struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct error *error);
 
-/* The same, but the copy is left stopped, or saved if it has memory. */
+enum { FORK_LIMIT = 256 };
+
+/* The same for each of the request's `names`, from one capture. If one fails, none is kept. */
+bool vm_fork_many(struct vm *vm, json_t *request, struct caller *caller,
+                  struct vm *forks[static FORK_LIMIT], struct error *error);
+
+/* As vm_fork(), but the copy is left stopped, or saved if it has memory. */
 struct vm *vm_clone(struct vm *vm, json_t *request, struct error *error);
 
 /* As vm_start(), but a VM that has never run continues from a cached snapshot of its image and

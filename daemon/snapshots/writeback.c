@@ -30,7 +30,7 @@ static bool overlays_copy_down(struct vm *vm, const char *drive, struct chain *c
     json_t *names = checkpoint_chain(vm->record, drive);
     unsigned count = (unsigned)json_array_size(names);
     for (unsigned i = 0; i < count; i++)
-        if (!record_check_layer(vm->record, vm->folder.text, item_text(names, i), error))
+        if (!record_check_layer(vm->record, vm->folder.text, item_text(names, i), NULL, error))
             return false;
     if (!chain_open_for_write_back(vm, drive, chain, error) ||
         !chain_lock_layer(chain, count, true, error))
@@ -39,7 +39,7 @@ static bool overlays_copy_down(struct vm *vm, const char *drive, struct chain *c
     drive_unpin(draft, drive);
     if (!vm_commit(vm, draft, error))
         return false;
-    return block_chain_commit(chain->layers, chain->count, count, error);
+    return block_chain_commit(chain->layers, chain->count, count, NULL, error);
 }
 
 bool vm_write_back(struct vm *vm, const char *drive, struct error *error)

@@ -138,11 +138,12 @@ static size_t unit_size(size_t at, size_t size)
 }
 
 /* Stops early once it has read `*limit` bytes, which counts down. */
-static bool walk(uv_file file, const char *what, uint64_t *limit, layer_visitor *visit,
-                 void *context, struct error *error)
+static bool walk(uv_file file, const char *what, uint64_t *limit, yield_count *waiters,
+                 layer_visitor *visit, void *context, struct error *error)
 {
     int64_t end = host_disk_size(file);
     char *bytes = malloc(LAYER_PIECE_MAX);
+    uint64_t first_limit = *limit;
     bool ok = file_check(bytes ? end : UV_ENOMEM, "read", what, error);
     for (uint64_t offset = 0; ok && bytes && offset < (uint64_t)end; offset += LAYER_PIECE_MAX) {
         uint64_t hole = host_disk_hole_size(file, offset);
@@ -151,7 +152,8 @@ static bool walk(uv_file file, const char *what, uint64_t *limit, layer_visitor 
         *limit -= LAYER_PIECE_MAX;
         offset += hole - hole % LAYER_PIECE_MAX;
         size_t size = (uint64_t)end - offset < LAYER_PIECE_MAX ? end - offset : LAYER_PIECE_MAX;
-        ok = descriptor_read(file, bytes, size, offset, what, error);
+        ok = yield_check(waiters, first_limit - *limit, error) &&
+             descriptor_read(file, bytes, size, offset, what, error);
         for (size_t start = 0, at = 0; ok && start < size; start = at += UNIT) {
             while (at < size && !bytes_are_zero(bytes + at, unit_size(at, size)))
                 at += unit_size(at, size);
@@ -165,7 +167,7 @@ static bool walk(uv_file file, const char *what, uint64_t *limit, layer_visitor 
 bool layer_walk(uv_file file, const char *what, layer_visitor *visit, void *context,
                 struct error *error)
 {
-    return walk(file, what, &(uint64_t){UINT64_MAX}, visit, context, error);
+    return walk(file, what, &(uint64_t){UINT64_MAX}, NULL, visit, context, error);
 }
 
 static bool piece_hash(void *sum, uint64_t offset, const void *data, size_t size,
@@ -177,42 +179,53 @@ static bool piece_hash(void *sum, uint64_t offset, const void *data, size_t size
     return true;
 }
 
-json_t *layer_sample(uv_file file, const char *what, uint64_t *limit, struct error *error)
+static json_t *file_hash(uv_file file, const char *what, uint64_t *limit, yield_count *waiters,
+                         struct error *error)
 {
     uint64_t sum = 0;
-    if (!walk(file, what, limit, piece_hash, &sum, error))
+    if (!walk(file, what, limit, waiters, piece_hash, &sum, error))
         return NULL;
     char text[17];
     snprintf(text, sizeof text, "%016" PRIx64, sum);
     return json_string(text);
 }
 
+json_t *layer_sample(uv_file file, const char *what, uint64_t *limit, struct error *error)
+{
+    return file_hash(file, what, limit, NULL, error);
+}
+
 /* The file counts as verified afterwards, unless it differs from an `expected` checksum. */
 static json_t *checksum_read(const char *folder, const char *name, json_t *expected,
-                             struct error *error)
+                             yield_count *waiters, struct error *error)
 {
     struct path path = path_join(folder, name);
     uv_file file = layer_open(folder, name, error);
     if (file < 0)
         return NULL;
     verified_begin(path.text);
-    json_t *found = layer_sample(file, name, &(uint64_t){UINT64_MAX}, error);
-    verified_end(path.text, found && (!expected || json_equal(found, expected)));
+    json_t *found = file_hash(file, name, &(uint64_t){UINT64_MAX}, waiters, error);
+    /* A read that gave way has learnt nothing, and the fork would have to repeat it. */
+    bool gave_way = !found && error->code == ERR_TIMED_OUT;
+    if (!gave_way)
+        verified_end(path.text, found && (!expected || json_equal(found, expected)));
     file_close(file);
     return found;
 }
 
-json_t *layer_checksum(const char *folder, const char *name, struct error *error)
+json_t *layer_checksum(const char *folder, const char *name, yield_count *waiters,
+                       struct error *error)
 {
-    return checksum_read(folder, name, NULL, error);
+    return checksum_read(folder, name, NULL, waiters, error);
 }
 
-bool layer_check(const char *folder, const char *name, json_t *checksum, struct error *error)
+bool layer_check(const char *folder, const char *name, json_t *checksum, yield_count *waiters,
+                 struct error *error)
 {
     uv_stat_t status;
     if (!checksum)
         return file_stat(path_join(folder, name).text, &status, error);
-    json_t *found = checksum_read(folder, name, checksum, error);
+    json_t *found = checksum_read(folder, name, checksum, waiters, error);
     if (!found)
         return false;
     bool matches = json_equal(found, checksum);

@@ -5,6 +5,7 @@
 
 #include <jansson.h>
 
+#include "common/yield.h"
 #include "host/files.h"
 
 /* Files in an image's folder, and in the folder of a VM made from it. */
@@ -68,7 +69,9 @@ json_t *layer_sample(uv_file file, const char *what, uint64_t *limit, struct err
 
 /* Reads a frozen file, which then counts as verified. Returns a string of 16 hexadecimal digits, or
  * NULL. */
-json_t *layer_checksum(const char *folder, const char *name, struct error *error);
+json_t *layer_checksum(const char *folder, const char *name, yield_count *waiters,
+                       struct error *error);
 
 /* Fails unless the file is there and, if `checksum` is given, has it. */
-bool layer_check(const char *folder, const char *name, json_t *checksum, struct error *error);
+bool layer_check(const char *folder, const char *name, json_t *checksum, yield_count *waiters,
+                 struct error *error);

@@ -57,8 +57,8 @@ static void plain_check(struct check *check, const char *name)
 {
     struct error error;
     if (name && *name && !was_checked(check, name))
-        verdict_add(check, name, record_check_layer(check->record, check->folder, name, &error),
-                    &error);
+        verdict_add(check, name,
+                    record_check_layer(check->record, check->folder, name, NULL, &error), &error);
 }
 
 /* `identity` is as for chain_reopen(). */
@@ -71,7 +71,7 @@ static void disk_check(struct check *check, json_t *identity, bool is_in_use)
     struct chain chain = {.is_in_use = is_in_use};
     json_t *list = json_pack("[O]", identity);
     bool ok = (path_is_absolute(name) ||
-               record_check_layer(check->record, check->folder, name, &error)) &&
+               record_check_layer(check->record, check->folder, name, NULL, &error)) &&
               chain_reopen(&chain, list, check->folder, false, &error);
     json_decref(list);
     chain_close(&chain);

@@ -2,6 +2,7 @@
  * that change a VM hold its lock; docs/architecture.md has the rules. */
 #pragma once
 
+#include "common/yield.h"
 #include "daemon/service/fields.h"
 #include "daemon/service/service.h"
 #include "daemon/service/worker_process.h"
@@ -43,7 +44,9 @@ struct vm {
     bool is_locked;
     uv_thread_t lock_owner;
     unsigned waiters, urgent_waiters;
-    const char *activity; /* the state to show while the operation lasts, or NULL */
+    _Atomic unsigned waiting_forks;
+    yield_count *yields_to; /* for the holder: whom its merges and checksums stop for, or NULL */
+    const char *activity;   /* the state to show while the operation lasts, or NULL */
 
     /* For the reconciler. The times are uv_hrtime()'s, and 0 is none. */
     bool is_recovering;      /* it is not known whether a worker is there, or what it is doing */

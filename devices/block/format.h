@@ -5,6 +5,7 @@
 #include <uv.h>
 
 #include "common/error.h"
+#include "common/yield.h"
 
 #define BLOCK_SECTOR_SIZE 512
 #define BLOCK_SIZE_MAX (UINT64_C(64) << 40)
@@ -67,8 +68,9 @@ bool block_chain_convert(const struct block_layer *layers, unsigned count,
  * The first copies all that the top `upper` layers hold into the next one, which grows if it must.
  * The second copies what the second layer holds, and the first does not, into the first. */
 bool block_chain_commit(const struct block_layer *layers, unsigned count, unsigned upper,
+                        yield_count *waiters, struct error *error);
+bool block_chain_absorb(const struct block_layer *layers, unsigned count, yield_count *waiters,
                         struct error *error);
-bool block_chain_absorb(const struct block_layer *layers, unsigned count, struct error *error);
 
 /* Reads what a guest would see, such as a partition table. */
 bool block_chain_read(const struct block_layer *layers, unsigned count, uint64_t offset, void *data,

@@ -160,39 +160,46 @@ static bool piece_move(struct block_image *source, struct block_image *target, u
 
 /* Copies what `source` holds and `mask`, if given, does not. */
 static bool merge(struct block_image *source, struct block_image *mask, struct block_image *target,
-                  struct error *error)
+                  yield_count *waiters, struct error *error)
 {
     uint64_t size = source->description.size;
     char *bytes = malloc(COPY_SIZE);
     if (!bytes)
         return block_no_memory(error);
-    bool ok = grow(target, size, error);
-    for (uint64_t offset = 0, step; ok && offset < size; offset += step) {
-        bool is_quiesced, is_masked;
+    bool ok = grow(target, size, error), goes_on = true;
+    for (uint64_t offset = 0, step, moved = 0; ok && goes_on && offset < size; offset += step) {
+        bool is_quiesced = false, is_masked = false;
         step = size - offset;
         ok = holds(source, offset, &step, &is_quiesced, error) &&
              holds(mask, offset, &step, &is_masked, error);
-        for (uint64_t done = 0; ok && is_quiesced && !is_masked && done < step; done += COPY_SIZE)
-            ok = piece_move(source, target, offset + done, bytes, min_u64(step - done, COPY_SIZE),
-                            error);
+        if (!is_quiesced || is_masked)
+            continue;
+        for (uint64_t done = 0; ok && goes_on && done < step; done += COPY_SIZE) {
+            size_t count = min_u64(step - done, COPY_SIZE);
+            moved += count;
+            goes_on = yield_check(waiters, moved, error);
+            ok = !goes_on || piece_move(source, target, offset + done, bytes, count, error);
+        }
     }
     free(bytes);
-    return ok && target->driver->flush(target, error);
+    /* Work that gives way is flushed too, so that it leaves no clusters that no table names. */
+    return ok && target->driver->flush(target, error) && goes_on;
 }
 
 bool block_chain_commit(const struct block_layer *layers, unsigned count, unsigned upper,
-                        struct error *error)
+                        yield_count *waiters, struct error *error)
 {
     struct block_image *source = block_chain_open(layers, upper, false, error);
     struct block_image *target =
         source ? block_chain_open(layers + upper, count - upper, true, error) : NULL;
-    bool ok = target && merge(source, NULL, target, error);
+    bool ok = target && merge(source, NULL, target, waiters, error);
     block_image_close(target);
     block_image_close(source);
     return ok;
 }
 
-bool block_chain_absorb(const struct block_layer *layers, unsigned count, struct error *error)
+bool block_chain_absorb(const struct block_layer *layers, unsigned count, yield_count *waiters,
+                        struct error *error)
 {
     /* Written as it will lie, or zeros that the second layer hides things with would be skipped. */
     struct block_layer after[BLOCK_LAYERS_MAX] = {layers[0]};
@@ -200,7 +207,7 @@ bool block_chain_absorb(const struct block_layer *layers, unsigned count, struct
     struct block_image *source = block_chain_open(layers + 1, 1, false, error);
     struct block_image *mask = source ? block_chain_open(layers, 1, false, error) : NULL;
     struct block_image *target = mask ? block_chain_open(after, count - 1, true, error) : NULL;
-    bool ok = target && merge(source, mask, target, error);
+    bool ok = target && merge(source, mask, target, waiters, error);
     block_image_close(target);
     block_image_close(mask);
     block_image_close(source);

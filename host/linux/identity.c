@@ -6,6 +6,11 @@ void host_identity_assume(void *identity)
     (void)identity;
 }
 
+void *host_identity_current(void)
+{
+    return NULL;
+}
+
 bool host_identity_check_path(const char *path, struct error *error)
 {
     (void)path, (void)error;

@@ -83,6 +83,11 @@ void host_identity_assume(void *identity)
     caller = identity;
 }
 
+void *host_identity_current(void)
+{
+    return caller;
+}
+
 bool identity_enter_caller(void)
 {
     return guard.nobody && (is_acting = SetThreadToken(NULL, caller ? caller : guard.nobody));

@@ -110,14 +110,17 @@ def test_the_specification_has_every_route_with_its_fields(declared, settings):
     assert sorted(declared["routes"]) == sorted(map(" ".join, contract.operations()))
     name = declared["routes"]["POST /v1/tokens"]["body"]["name"]
     copy = {"name": name, "snapshot": {**name, "required": False}, **with_trait(settings, ANY_TIME)}
+    sharing = {**name, "kind": "boolean", "required": False, "default": False}
+    fork = {**copy, "share_gpu_memory": sharing}
     # These handlers take the names out of the body, and refuse some of the settings.
     bodies = {
         "POST /v1/vms": {"name": name, **settings},
         "PATCH /v1/vms/{name}": with_trait(settings, PERMANENT, present=False),
         "POST /v1/vms/{name}/clone": copy,
-        "POST /v1/vms/{name}/fork": {
-            **copy,
-            "share_gpu_memory": {**name, "kind": "boolean", "required": False, "default": False},
+        "POST /v1/vms/{name}/fork": fork,
+        "POST /v1/vms/{name}/forks": {
+            **{key: field for key, field in fork.items() if key != "name"},
+            "names": {**name, "list": 256},
         },
     }
     for call, route in declared["routes"].items():

@@ -148,6 +148,8 @@ def snapshot_calls(api, name):
     assert [snapshot.name for snapshot in api("listSnapshots", name).snapshots] == ["s"]
     assert api("restoreSnapshot", name, "s").snapshot == "s"
     assert api("forkVm", name, body=m.ForkRequest("fork", snapshot="s")).forked_from.vm == name
+    [twin] = api("forkVmMany", name, body=m.ForkManyRequest(["twin"], snapshot="s")).vms
+    api("removeVm", twin.name, force=True)
     assert api("cloneVm", name, body=m.CloneRequest("clone", snapshot="s")).state == m.State.SAVED
     assert api("renameVm", "clone", body=m.RenameVmBody("renamed")).name == "renamed"
     api("removeVm", "renamed", force=True)

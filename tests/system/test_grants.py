@@ -80,6 +80,7 @@ def test_no_call_goes_beyond_the_grants(remote, client, vm, root, port):
         ("POST", "/v1/vms", {"name": "new", "image": "tiny"}),
         ("PATCH", "/v1/vms/vm", {}),
         ("POST", "/v1/vms/vm/fork", {"name": "new"}),
+        ("POST", "/v1/vms/vm/forks", {"names": ["new"]}),
         ("POST", "/v1/vms/vm/clone", {"name": "new"}),
     ]
     token = client.environment["BERTH_TOKEN"]

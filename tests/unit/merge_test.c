@@ -84,7 +84,7 @@ static void committed_layers_are_needless(void **state)
         struct error error;
         struct stack *stack = stack_create(seed);
         unsigned upper = 1 + seed % (LAYERS - 1);
-        assert_done(block_chain_commit(stack->layers, LAYERS, upper, &error), error);
+        assert_done(block_chain_commit(stack->layers, LAYERS, upper, NULL, &error), error);
         stack_check(stack, 0, upper);
     }
 }
@@ -95,9 +95,32 @@ static void an_absorbed_layer_is_needless(void **state)
     for (unsigned seed = 0; seed < ROUNDS; seed++) {
         struct error error;
         struct stack *stack = stack_create(seed);
-        assert_done(block_chain_absorb(stack->layers, LAYERS, &error), error);
+        assert_done(block_chain_absorb(stack->layers, LAYERS, NULL, &error), error);
         stack_check(stack, 1, 1);
     }
+}
+
+static void a_large_merge_gives_way_and_can_be_done_again(void **state)
+{
+    (void)state;
+    enum { SIZE = YIELD_AFTER_SIZE + (4 << 20) };
+    static uint8_t expected[SIZE];
+    memset(expected, 0xee, SIZE);
+    struct error error;
+    struct block_layer layers[] = {{temporary_file(expected, SIZE), BLOCK_RAW},
+                                   {temporary_file("", 0), BLOCK_QCOW2}};
+    assert_done(block_overlay_create(layers[1].file, SIZE, NULL, BLOCK_RAW, &error), error);
+    _Atomic unsigned waiters = 1;
+    assert_false(block_chain_commit(layers, 2, 1, &waiters, &error));
+    assert_int_equal(error.code, ERR_TIMED_OUT);
+    waiters = 0;
+    assert_done(block_chain_commit(layers, 2, 1, &waiters, &error), error);
+    struct block_image *image = block_chain_open(layers + 1, 1, false, &error);
+    assert_done(image, error);
+    images_assert_contents(image, expected, SIZE);
+    block_image_close(image);
+    descriptor_close(layers[0].file);
+    descriptor_close(layers[1].file);
 }
 
 int main(void)
@@ -105,6 +128,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(committed_layers_are_needless),
         cmocka_unit_test(an_absorbed_layer_is_needless),
+        cmocka_unit_test(a_large_merge_gives_way_and_can_be_done_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
