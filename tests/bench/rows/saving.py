@@ -10,6 +10,7 @@ import socket
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -115,6 +116,35 @@ def many_forks(system: Berth) -> Figures:
     finally:
         if forks:
             system.berth("rm", "--force", *forks)
+
+
+def fork_all(system: Berth, names: list[str], *flags: str) -> float:
+    """The time until each has finished an exec. They are removed afterwards."""
+    try:
+        started = time.perf_counter()
+        system.berth("fork", "bench", *names, *flags)
+        with ThreadPoolExecutor(len(names)) as pool:
+            list(pool.map(lambda name: system.berth("exec", name, "--", "true"), names))
+        return (time.perf_counter() - started) * 1000
+    finally:
+        system.berth("rm", "--force", *names)
+
+
+def fork_burst(system: Berth) -> Figures:
+    filled(system, "4G")
+    in_guest(system, f"sleep {IDLE_SECONDS}")
+    system.berth("snapshot", "take", "bench", "idle")
+    system.berth("kill", "bench")
+    names = [f"fork{index}" for index in range(FORKS)]
+    return {"fork-burst": fork_all(system, names, "--snapshot", "idle")}
+
+
+def present_forks(system: Berth) -> Figures:
+    """The first capture writes all memory, as a first save does, so the second one is timed."""
+    filled(system, "4G")
+    fork_all(system, ["first"])
+    in_guest(system, "dd if=/dev/urandom of=/written bs=1M count=256 oflag=direct conv=fsync")
+    return {"fork-present": fork_all(system, ["second"])}
 
 
 def warm_runs(system: Berth) -> Figures:
@@ -226,5 +256,7 @@ ROWS = [
     row(live_snapshot, "live-pause", "Its longest pause", "50"),
     row(many_forks, "fork", "Fork from a snapshot, to a finished exec", "300"),
     row(many_forks, "fork-memory", "Private memory of each of 30 idle forks", "40", unit="MiB"),
+    row(fork_burst, "fork-burst", "30 forks at once, until each has finished an exec", "2,500"),
+    row(present_forks, "fork-present", "Fork of the present after 256 MiB of writes, to an exec"),
     row(warm_runs, "run-warm", "A warm `berth run debian -- true`", "500"),
 ]
