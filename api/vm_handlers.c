@@ -16,7 +16,7 @@ bool handle_vm_create(struct request *request, struct error *error)
     const char *image = text_member(request->body, "image", NULL);
     if (image && !path_is_absolute(image) && !image_check_access(request, image, error))
         return false;
-    request->vm = vm_create(request->service, request->body, error);
+    request->vm = vm_create(request->service, request->body, request->fingerprint, error);
     return request->vm && reply_json(request, 201, vm_describe(request->vm));
 }
 

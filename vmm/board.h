@@ -39,6 +39,7 @@ struct board_setup {
     struct block *disks[MACHINE_MAX_DISKS];
     struct backends *backends;
     struct serial_backend serial;
+    bool leaves_memory; /* board_destroy() leaves the engine and memory to the end of the process */
 
     /* From any thread: the vCPUs are parking and the machine has to act. */
     void (*halted)(void *machine, enum machine_reason reason, const char *detail);

@@ -248,6 +248,8 @@ void board_destroy(struct board *board)
             board->devices[i]->ops->destroy(board->devices[i]);
     timers_stop(&board->timers);
     vcpus_destroy(board->vcpus);
+    if (board->setup->leaves_memory)
+        return;
     if (board->engine)
         board->engine->ops->destroy(board->engine);
     window_close(&board->window);

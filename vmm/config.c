@@ -49,6 +49,7 @@ static const struct field saved_fields[] = {
     FIELD(machine_saved, state, DESCRIPTOR),
     LIST_FIELD(machine_saved, layers, layer_count, bare_file),
     FIELD(machine_saved, new_generation, FLAG),
+    FIELD(machine_saved, check_later_ms, COUNT),
     {0},
 };
 

@@ -44,7 +44,8 @@ struct machine_saved {
     uv_file state;
     unsigned layer_count;
     uv_file layers[MACHINE_MAX_MEMORY_LAYERS]; /* in any order; it may need only some */
-    bool new_generation; /* tell the guest that it may be a copy, so that it reseeds */
+    bool new_generation;     /* tell the guest that it may be a copy, so that it reseeds */
+    unsigned check_later_ms; /* puts off the check of the layers that runs in the background */
 };
 
 /* A state to write. Afterwards the machine is as it was, running or paused, unless it suspends. */

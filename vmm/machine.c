@@ -6,6 +6,7 @@
 #include "devices/input/i8042.h"
 #include "devices/virtio/gpu.h"
 #include "host/descriptor.h"
+#include "host/process.h"
 #include "vmm/disks.h"
 #include "vmm/engines.h"
 
@@ -201,6 +202,12 @@ void machine_kill(struct machine *machine)
         machine_stop(machine, MACHINE_KILLED, "");
 }
 
+void machine_abandon(struct machine *machine)
+{
+    machine->setup.leaves_memory = host_process_may_leave_mappings();
+    machine_kill(machine);
+}
+
 size_t machine_serial_input(struct machine *machine, const uint8_t *bytes, size_t size)
 {
     return machine->board ? serial_input(machine->board->serial, bytes, size) : size;
@@ -226,7 +233,8 @@ static bool machine_build(struct machine *machine, struct error *error)
     machine->board = restoring ? board_restore(setup, error) : board_power_on(setup, error);
     return machine->board &&
            (!restoring ||
-            memory_check_start(&machine->check, &machine->board->memory, &machine->wake, error));
+            memory_check_start(&machine->check, &machine->board->memory,
+                               setup->config->saved.check_later_ms, &machine->wake, error));
 }
 
 struct machine *machine_create(uv_loop_t *loop, const struct machine_config *config,

@@ -54,6 +54,9 @@ json_t *machine_keys(struct machine *machine, json_t *arguments, struct error *e
 /* Stops it at once, as pulling the plug would, and closes its disks. */
 void machine_kill(struct machine *machine);
 
+/* The same in a process that is about to end, which frees memory without anyone waiting for it. */
+void machine_abandon(struct machine *machine);
+
 /* `error` is NULL on success; `pause_ns` is the longest that the guest stood still. */
 typedef void machine_snapshot_done(void *context, uint64_t pause_ns, const struct error *error);
 

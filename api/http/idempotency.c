@@ -48,7 +48,8 @@ static json_t *earlier_find(struct service *service, json_t *names, const char *
     return descriptions;
 }
 
-/* If this fails, a retry gets "vm_exists", and still makes no second VM. */
+/* A handler may have done this already. If it fails, a retry gets "vm_exists", and still makes no
+ * second VM. */
 static void key_note(struct service *service, const char *name, const char *fingerprint)
 {
     struct error error;
@@ -100,7 +101,9 @@ bool idempotency_serve(struct request *request, const struct route *route, struc
     json_object_set_new(idempotency->under_way, fingerprint, json_true());
     uv_mutex_unlock(&idempotency->lock);
 
+    request->fingerprint = fingerprint;
     bool ok = serve_once(request, route, fingerprint, error);
+    request->fingerprint = NULL;
 
     uv_mutex_lock(&idempotency->lock);
     json_object_del(idempotency->under_way, fingerprint);

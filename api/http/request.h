@@ -21,6 +21,7 @@ struct request {
     struct vm *vm;                 /* on routes below /v1/vms/{name} */
     json_t *query;                 /* checked against the route's table, with defaults */
     json_t *body;                  /* an object; likewise, if the route has a table for it */
+    const char *fingerprint;       /* of a call with an Idempotency-Key, or NULL */
     unsigned failure_status;       /* a handler may set it, in place of its error code's own */
 };
 

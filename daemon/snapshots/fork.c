@@ -16,6 +16,11 @@
 /* By then the parent has usually read the layers that they share. */
 enum { CHILD_SEAL_DELAY_S = 3 };
 
+/* Each fork reads its saved memory through in the background, and forks of one call have the same
+ * files. So only the first does that at once, and the others in turn when all have had time to
+ * start. */
+enum { CHECK_TURN_MS = 100 };
+
 enum copy_kind { COPY_FORK, COPY_CLONE };
 static const char *const copy_verbs[] = {[COPY_FORK] = "fork", [COPY_CLONE] = "clone"};
 
@@ -224,6 +229,7 @@ struct batch {
 struct fork {
     struct batch *batch;
     const char *name;
+    unsigned check_later_ms;
     uv_thread_t thread;
     struct vm *child;
 };
@@ -244,13 +250,17 @@ static bool batch_is_abandoned(struct caller *proxy)
 }
 
 /* Unlocks the child. */
-static void child_start(struct batch *batch, struct vm *child)
+static void child_start(const struct fork *fork)
 {
+    struct batch *batch = fork->batch;
+    struct vm *child = fork->child;
     struct error error;
     bool is_wanted = !batch->has_failed;
     child->shares_gpu_memory = batch->shares_gpu_memory;
+    child->check_later_ms = fork->check_later_ms;
     bool runs = is_wanted && vm_run(child, &error);
     child->shares_gpu_memory = false;
+    child->check_later_ms = 0;
     if (!runs)
         child_remove(child);
     vm_unlock(child);
@@ -274,7 +284,7 @@ static void fork_thread(void *argument)
     }
     uv_sem_post(&batch->installed);
     if (fork->child)
-        child_start(batch, fork->child);
+        child_start(fork);
 }
 
 /* Returns how many threads it has started, once none of them needs the origin. */
@@ -282,7 +292,9 @@ static size_t forks_begin(struct batch *batch, struct fork *forks, json_t *names
 {
     size_t count = 0;
     for (; count < json_array_size(names); count++) {
-        forks[count] = (struct fork){batch, .name = item_text(names, count)};
+        unsigned turn = count ? (unsigned)(json_array_size(names) + count) : 0;
+        forks[count] =
+            (struct fork){batch, item_text(names, count), .check_later_ms = turn * CHECK_TURN_MS};
         if (uv_thread_create(&forks[count].thread, fork_thread, &forks[count]) == 0)
             continue;
         struct error error;

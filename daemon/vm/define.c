@@ -160,13 +160,15 @@ static bool folder_fill(struct service *service, const char *folder, json_t *rec
 }
 
 static struct vm *vm_create_with(struct service *service, const char *name, json_t *settings,
-                                 struct error *error)
+                                 const char *idempotency_key, struct error *error)
 {
     struct path folder;
     if (!settings_inspect(service, settings, NULL, error) ||
         !service_scratch(service, &folder, error))
         return NULL;
     json_t *record = record_create(settings, service->boot_id);
+    if (idempotency_key)
+        record_set_idempotency_key(record, idempotency_key);
     struct vm *vm = NULL;
     if (folder_fill(service, folder.text, record, error))
         vm = vm_install(service, name, folder.text, record, error);
@@ -178,7 +180,8 @@ static struct vm *vm_create_with(struct service *service, const char *name, json
     return vm;
 }
 
-struct vm *vm_create(struct service *service, json_t *definition, struct error *error)
+struct vm *vm_create(struct service *service, json_t *definition, const char *idempotency_key,
+                     struct error *error)
 {
     const char *name = text_member(definition, "name", NULL);
     if (!name) {
@@ -190,7 +193,8 @@ struct vm *vm_create(struct service *service, json_t *definition, struct error *
     json_t *given = json_copy(definition);
     json_object_del(given, "name");
     json_t *settings = settings_create(given, error);
-    struct vm *vm = settings ? vm_create_with(service, name, settings, error) : NULL;
+    struct vm *vm =
+        settings ? vm_create_with(service, name, settings, idempotency_key, error) : NULL;
     json_decref(settings);
     json_decref(given);
     return vm;

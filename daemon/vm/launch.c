@@ -181,6 +181,7 @@ static bool backends_add(struct launch *launch, struct error *error)
 static bool state_add(struct launch *launch, struct error *error)
 {
     struct vm *vm = launch->vm;
+    launch->config.saved.check_later_ms = vm->check_later_ms;
     return !launch->restore || state_open(vm->folder.text, checkpoint_state(vm->record),
                                           &launch->config.saved, &launch->files, error);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "daemon/store/drives.h"
 #include "daemon/vm/internal.h"
 #include "vmm/worker/worker.h"
 
@@ -267,7 +268,10 @@ bool supervisor_dismiss(struct vm *vm, struct error *error)
 {
     vm_assert_locked(vm);
     bool was_watched = is_watched(vm);
-    json_t *reply = worker_call(vm->socket.text, "quit", NULL, NULL, error);
+    /* Only a write-back needs the room of a removed VM's files at once. */
+    bool hurries = vm_phase(vm) == PHASE_REMOVING && !record_owns_any_file(vm->record);
+    json_t *arguments = hurries ? json_pack("{sb}", "hurry", true) : NULL;
+    json_t *reply = worker_call(vm->socket.text, "quit", arguments, NULL, error);
     bool has_quit = reply || error->code == ERR_WORKER_GONE;
     json_decref(reply);
     bool has_ended =

@@ -71,15 +71,17 @@ struct vm {
     struct vm_identity identity;
     struct worker_process process; /* under the VM's lock */
     bool shares_gpu_memory;        /* likewise: for its next launch */
+    unsigned check_later_ms;       /* likewise: see struct machine_saved */
 
     /* Last, so that a walk over all VMs touches one page of each. */
     struct path folder;
     struct path socket; /* its worker's */
 };
 
-/* Both return a reference to release, or NULL. */
+/* Both return a reference to release, or NULL. The key may be NULL. */
 struct vm *vm_find(struct service *service, const char *name, struct error *error);
-struct vm *vm_create(struct service *service, json_t *definition, struct error *error);
+struct vm *vm_create(struct service *service, json_t *definition, const char *idempotency_key,
+                     struct error *error);
 void vm_release(struct vm *vm);
 
 json_t *vm_describe(struct vm *vm);

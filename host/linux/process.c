@@ -21,3 +21,8 @@ void host_process_seal_files(void)
     if (close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
         uv_disable_stdio_inheritance();
 }
+
+bool host_process_may_leave_mappings(void)
+{
+    return true;
+}

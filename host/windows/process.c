@@ -13,3 +13,8 @@ void host_process_seal_files(void)
 {
     uv_disable_stdio_inheritance();
 }
+
+bool host_process_may_leave_mappings(void)
+{
+    return false;
+}

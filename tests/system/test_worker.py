@@ -6,6 +6,7 @@ import os
 import socket
 import struct
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -167,3 +168,25 @@ def test_calls_are_served_during_a_live_snapshot_which_then_ends(worker, stall, 
         status = worker.call("status")["result"]
         assert status["state"] == ("paused" if call == "pause" else "running")
         assert "snapshot" not in status
+
+
+def test_a_check_of_memory_can_be_put_off_and_a_quit_hurried(worker, environment, tmp_path):
+    files = [tmp_path / "state", tmp_path / "memory"]
+    worker.start(memory=64 << 20)
+    assert "result" in worker.snapshot(*files)
+    assert worker.call("quit", hurry=True)["result"]["reason"] == "killed"
+    assert worker.process.wait(PATIENCE) == 0
+
+    restored = Worker(tmp_path, environment)
+    with restored.process, files[0].open("rb") as state, files[1].open("rb") as memory:
+        try:
+            saved = {"state": 1, "layers": [{"file": 2}], "check_later_ms": 3_600_000}
+            restored.start(files=[state.fileno(), memory.fileno()], memory=64 << 20, saved=saved)
+            time.sleep(1)
+            assert restored.call("status")["result"]["verifying"]
+            # A save does not wait for that time, and still checks first.
+            assert "result" in restored.snapshot(tmp_path / "state2", tmp_path / "memory2")
+            assert not restored.call("status")["result"].get("verifying")
+        finally:
+            restored.process.kill()
+            os.close(restored.folder)

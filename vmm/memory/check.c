@@ -7,17 +7,20 @@ enum { DELAY_NS = 500000000 };
 static void check_thread(void *argument)
 {
     struct memory_check *check = argument;
-    host_event_wait(check->skip_delay, uv_hrtime() + DELAY_NS);
+    host_event_wait(check->skip_delay, check->start_time);
     check->intact = memory_verify(check->memory, &check->cancel, &check->error);
     check->finished = true;
     uv_async_send(check->wake);
 }
 
-bool memory_check_start(struct memory_check *check, const struct memory *memory, uv_async_t *wake,
-                        struct error *error)
+bool memory_check_start(struct memory_check *check, const struct memory *memory, unsigned later_ms,
+                        uv_async_t *wake, struct error *error)
 {
     *check =
-        (struct memory_check){.memory = memory, .wake = wake, .skip_delay = host_event_create()};
+        (struct memory_check){.memory = memory,
+                              .wake = wake,
+                              .start_time = uv_hrtime() + DELAY_NS + later_ms * UINT64_C(1000000),
+                              .skip_delay = host_event_create()};
     if (check->skip_delay && uv_thread_create(&check->thread, check_thread, check) == 0)
         return true;
     host_event_destroy(check->skip_delay);

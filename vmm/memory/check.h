@@ -8,6 +8,7 @@
 struct memory_check {
     const struct memory *memory; /* NULL while there is no thread */
     uv_async_t *wake;
+    uint64_t start_time;
     uv_thread_t thread;
     struct host_event *skip_delay;
     _Atomic bool cancel, finished;
@@ -16,10 +17,11 @@ struct memory_check {
 };
 
 /* Sends `wake` once `finished` is set. */
-bool memory_check_start(struct memory_check *check, const struct memory *memory, uv_async_t *wake,
-                        struct error *error);
+bool memory_check_start(struct memory_check *check, const struct memory *memory, unsigned later_ms,
+                        uv_async_t *wake, struct error *error);
 bool memory_check_wait(struct memory_check *check, struct error *error);
 void memory_check_cancel(struct memory_check *check);
 
-/* The check begins half a second after its start, or at once on this call or a wait. */
+/* The check begins half a second and `later_ms` after its start, or at once on this call or a
+ * wait. */
 void memory_check_skip_delay(struct memory_check *check);

@@ -12,6 +12,7 @@
 #include "host/process.h"
 #include "vmm/worker/calls.h"
 #include "vmm/worker/message.h"
+#include "vmm/x86/pvclock.h"
 
 enum { REQUEST_TIMEOUT_MS = 5000, START_TIMEOUT_MS = 30000 };
 
@@ -118,6 +119,7 @@ int worker_main(const char *socket_path, bool has_gpu)
 {
     struct process process = {0};
     struct error error;
+    x86_host_tsc_prepare();
     host_crash_arm();
     host_channel_ignore_hang_ups();
     host_process_size_pool();

@@ -30,7 +30,8 @@
  *   tether         -> status; the worker ends at once when this connection does
  *   gpus           -> {gpus, gpu_problem}, in place of start: the cards that a guest could get
  *   describe       -> {confinement, hypervisor}, in place of start: see host/facts.h
- *   quit           -> status; stops the machine at once and releases its files before replying
+ *   quit           {hurry} -> status; stops the machine at once and releases its files before
+ *                  replying. In a hurry, it may leave saved memory mapped until the process ends.
  *
  * A status is {protocol, state, pid, engine, reboots, memory_layers, verifying, reason, detail}.
  * The state is "empty" before start, then "running", "paused" or "stopped". Reasons for "paused"
@@ -46,7 +47,7 @@
 /* The version that a worker announces as `protocol` in its status; one that announces none has
  * version 1. Raise it with each new call or setting. A worker outlives its daemon, so it is the
  * daemon that has to cope with every earlier version. */
-enum { WORKER_PROTOCOL = 5 };
+enum { WORKER_PROTOCOL = 6 };
 
 /* The folder beside its socket in which a worker's GPU driver keeps compiled shaders. */
 #define WORKER_SHADER_CACHE "shader-cache"

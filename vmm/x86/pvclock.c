@@ -86,10 +86,23 @@ static struct x86_clock clocks_sample(void)
     return best;
 }
 
+/* An older sample may be from before the host slept, which the two clocks count differently. */
+enum { MEASURED_MS = 2, PREPARED_LIMIT_MS = 50 };
+
+static _Thread_local struct x86_clock prepared;
+
+void x86_host_tsc_prepare(void)
+{
+    prepared = clocks_sample();
+}
+
 uint32_t x86_host_tsc_khz(void)
 {
-    struct x86_clock first = clocks_sample();
-    uv_sleep(2);
+    bool is_prepared = prepared.ns && uv_hrtime() - prepared.ns < PREPARED_LIMIT_MS * NS_PER_MS;
+    struct x86_clock first = is_prepared ? prepared : clocks_sample();
+    uint64_t passed_ms = (uv_hrtime() - first.ns) / NS_PER_MS;
+    if (passed_ms < MEASURED_MS)
+        uv_sleep(MEASURED_MS - passed_ms);
     struct x86_clock last = clocks_sample();
     uint64_t ns = last.ns - first.ns;
     return ((unsigned __int128)(last.tsc - first.tsc) * NS_PER_MS + ns / 2) / ns;

@@ -1,5 +1,5 @@
 /* kvmclock's records in guest memory, and the arithmetic between TSC ticks and nanoseconds.
- * Only x86_host_tsc_khz() calls a library; nothing else touches a vector register. */
+ * Only the x86_host_tsc functions call a library; nothing else touches a vector register. */
 #pragma once
 
 #include "vmm/x86/cpu_state.h"
@@ -26,3 +26,6 @@ void x86_pvclock_fill_wall(void *record, uint64_t zero_unix_ns);
 
 /* Measures the host's TSC against its monotonic clock, in about two milliseconds. */
 uint32_t x86_host_tsc_khz(void);
+
+/* Lets those milliseconds begin now, for a measurement that soon follows on the same thread. */
+void x86_host_tsc_prepare(void);
