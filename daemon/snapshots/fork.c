@@ -337,6 +337,8 @@ static void batch_run(struct batch *batch, json_t *names, struct vm **children)
     origin_close(&batch->origin);
     if (is_of_present && batch->lacks_child)
         vm_compact(parent, true);
+    else if (is_of_present)
+        vm_keep_reserve(parent); /* it may now have writes to merge into a user's file */
     vm_unlock(parent);
     for (size_t i = 0; i < count; i++)
         uv_thread_join(&forks[i].thread);
