@@ -237,6 +237,7 @@ void program_generate(struct program *program, const struct pools *pools, struct
     program->word = code_size == 8 ? 8 : 4;
     program->alignment = PICK(dice, 1, 8, 16, 64);
     program->vector_odds = PICK(dice, 2, 6, 1000);
+    program->rare_odds = PICK(dice, 1, 1, 2, 8);
     program->modifies_itself = dice_one_in(dice, 4);
     program->data = ((1 << 2 * program->word) - 1) & ~(1 << X86_RSP);
     program->counter = take_register(program);

@@ -11,8 +11,10 @@ enum { MOST_FUNCTIONS = 4, FRAME_SIZE = 192 };
 /* The forms that programs are made of. */
 struct pools {
     const struct catalog *catalog;
-    unsigned integer_count, vector_count;
-    const struct form **integer, **vector;
+    struct pool {
+        unsigned count;
+        const struct form **forms;
+    } common, integer, vector;
 };
 
 struct function {
@@ -29,7 +31,7 @@ struct program {
     uint16_t pointers, indexes, data; /* a bit for each register */
     unsigned counter;                 /* the register that only loops change */
     unsigned favourite;               /* the pointer in use, so that accesses come in runs */
-    unsigned alignment, vector_odds;
+    unsigned alignment, vector_odds, rare_odds;
     bool modifies_itself;
 
     unsigned first, entry, size; /* offsets in the code pages */

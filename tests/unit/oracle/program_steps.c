@@ -27,28 +27,51 @@ static bool is_integer(const struct instruction *insn)
     return true;
 }
 
+/* Compilers use these most, and traces keep their flags in ways of their own. */
+static bool is_common(const struct instruction *insn)
+{
+    switch (insn->is.insn.mnemonic) {
+    case ZYDIS_MNEMONIC_ADD:
+    case ZYDIS_MNEMONIC_AND:
+    case ZYDIS_MNEMONIC_CMP:
+    case ZYDIS_MNEMONIC_MOV:
+    case ZYDIS_MNEMONIC_OR:
+    case ZYDIS_MNEMONIC_SUB:
+    case ZYDIS_MNEMONIC_TEST:
+    case ZYDIS_MNEMONIC_XOR: return true;
+    default: return false;
+    }
+}
+
+static void pool_add(struct pool *pool, const struct catalog *catalog, const struct form *form)
+{
+    if (!pool->forms)
+        pool->forms = calloc(catalog->count, sizeof(void *));
+    pool->forms[pool->count++] = form;
+}
+
 void pools_init(struct pools *pools, const struct catalog *catalog)
 {
     struct dice dice = {0};
-    *pools = (struct pools){.catalog = catalog,
-                            .integer = calloc(catalog->count, sizeof(void *)),
-                            .vector = calloc(catalog->count, sizeof(void *))};
+    *pools = (struct pools){.catalog = catalog};
     for (const struct form *form = catalog->forms; form < catalog->forms + catalog->count; form++) {
         struct instruction insn;
         if (!catalog_offers(catalog, form))
             continue;
         instruction_draw(catalog, form, &dice, &insn);
-        if (is_fit_for_programs(&insn) && is_integer(&insn))
-            pools->integer[pools->integer_count++] = form;
-        else if (is_fit_for_programs(&insn))
-            pools->vector[pools->vector_count++] = form;
+        if (!is_fit_for_programs(&insn))
+            continue;
+        pool_add(is_integer(&insn) ? &pools->integer : &pools->vector, catalog, form);
+        if (is_integer(&insn) && is_common(&insn))
+            pool_add(&pools->common, catalog, form);
     }
 }
 
 void pools_free(struct pools *pools)
 {
-    free(pools->integer);
-    free(pools->vector);
+    free(pools->common.forms);
+    free(pools->integer.forms);
+    free(pools->vector.forms);
 }
 
 static bool has_role(uint16_t role, ZydisRegister reg)
@@ -168,9 +191,10 @@ void program_add_random(struct program *program)
     const struct pools *pools = program->pools;
     struct dice *dice = program->dice;
     for (;;) {
-        const struct form *form = dice_one_in(dice, program->vector_odds)
-                                      ? pools->vector[dice_below(dice, pools->vector_count)]
-                                      : pools->integer[dice_below(dice, pools->integer_count)];
+        const struct pool *pool = dice_one_in(dice, program->vector_odds) ? &pools->vector
+                                  : dice_one_in(dice, program->rare_odds) ? &pools->integer
+                                                                          : &pools->common;
+        const struct form *form = pool->forms[dice_below(dice, pool->count)];
         for (unsigned attempt = 0; attempt < 8; attempt++)
             if (try_form(program, form))
                 return;
