@@ -120,8 +120,21 @@ static void check_fpu(struct translation *t, const struct step *step)
     emit_exit(t, t->stubs, SOFT_EXIT_FPU, step->page, step->place);
 }
 
+/* A move from a register that lives in the context is one load. */
+static bool emit_as_load(struct translation *t, const struct x86_insn *insn)
+{
+    if (insn->encoding != X86_LEGACY || x86_opcode(insn) != OP_STORE || insn->has_memory ||
+        host_register(insn->reg) != HOST_NONE || host_register(insn->rm) == HOST_NONE)
+        return false;
+    emit_op(t->out, insn->form.operand_size, OP_LOAD, host_register(insn->rm),
+            context_gpr(insn->reg));
+    return true;
+}
+
 void emit_copied(struct translation *t, const struct step *step)
 {
+    if (emit_as_load(t, &step->insn))
+        return;
     struct emitter *out = t->out;
     const struct x86_insn *insn = &step->insn;
     const struct soft_form *form = &step->form;

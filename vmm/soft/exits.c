@@ -32,7 +32,7 @@ static void emit_link(struct translation *t, struct emitter *out, unsigned condi
     *link = (struct soft_link){.distance = distance - t->cache->code.writable,
                                .key = key,
                                .plain = variant != 0,
-                               .polls = condition == AS_CALL || key <= t->block->key};
+                               .polls = condition == AS_CALL || t->has_called || key <= t->block->key};
     unsigned offset = key % X86_PAGE_SIZE;
     bool may_exist = variant || page->watched->starts[offset / 64] >> offset % 64 & 1;
     struct soft_block *target = may_exist ? soft_cache_find(t->cache, key, variant) : NULL;
@@ -44,10 +44,25 @@ static void emit_link(struct translation *t, struct emitter *out, unsigned condi
     }
 }
 
+/* A path that leaves inlined callees first makes the host's calls that they were spared, so that
+ * their returns are still predicted. */
+static void emit_spared_calls(struct translation *t, struct emitter *out, const struct step *call)
+{
+    if (!call)
+        return;
+    emit_spared_calls(t, out, call->caller);
+    uint8_t *over = emit_jump(out, AS_CALL, out->at);
+    emit_jump(out, ALWAYS, call->landing);
+    emit_retarget(over, out->at);
+    t->has_called = true;
+}
+
 void emit_plain_link(struct translation *t, const struct step *step)
 {
     store_flags(t, t->stubs);
+    emit_spared_calls(t, t->stubs, step->caller);
     emit_link(t, t->stubs, ALWAYS, step->page, step->place, SOFT_MODE_PLAIN);
+    t->has_called = false;
 }
 
 void emit_guard(struct translation *t, const struct code_page *page, int64_t place)
@@ -108,21 +123,51 @@ void emit_way(struct translation *t, const struct way *way, unsigned condition)
     emit_link(t, t->out, condition, way->page, way->target, 0);
 }
 
+static void emit_return_check(struct translation *t, struct emitter *out, const struct step *call)
+{
+    emit_op(out, 8, OP_LEA, HOST_SCRATCH, at(HOST_ADDRESS, (int32_t)(SOFT_BASE_BIAS - call->next)));
+    emit_op(out, 8, OP_CMP, HOST_SCRATCH, base_of(t->pages));
+    emit_jump(out, IF_NOT_ZERO, t->cache->thunks.by_privilege[t->privilege].dispatch);
+}
+
 void emit_landing(struct translation *t, const struct step *step)
 {
     if (!uses_returns(t))
         return;
-    emit_op(t->out, 8, OP_LEA, HOST_SCRATCH,
-            at(HOST_ADDRESS, (int32_t)(SOFT_BASE_BIAS - step->next)));
-    emit_op(t->out, 8, OP_CMP, HOST_SCRATCH, base_of(t->pages));
-    emit_jump(t->out, IF_NOT_ZERO, t->cache->thunks.by_privilege[t->privilege].dispatch);
+    emit_return_check(t, t->out, step);
     start_flags(t);
     t->fpu_checked = false;
 }
 
-static void emit_side_exit(struct translation *t, const struct way *way, unsigned condition)
+const uint8_t *emit_early_landing(struct translation *t, const struct step *call)
 {
-    if (way->page && !way->needs_guard && (!way->live || t->flags.in_context)) {
+    struct emitter *out = &t->cache->regions[SOFT_SIDE_EXITS].out;
+    const uint8_t *landing = out->at;
+    emit_return_check(t, out, call);
+    emit_link(t, out, ALWAYS, call->page, call->next, 0);
+    return landing;
+}
+
+void emit_target_check(struct translation *t, const struct step *step, struct operand target)
+{
+    struct emitter *out = t->out, *stubs = t->stubs;
+    clobber_flags(t, X86_ARITHMETIC_FLAGS);
+    emit_rip(t, out, 8, HOST_SCRATCH, step->expected);
+    emit_op(out, 8, OP_CMP, HOST_SCRATCH, target);
+    emit_jump(out, IF_NOT_ZERO, stubs->at);
+
+    store_flags(t, stubs);
+    emit_op(stubs, 8, OP_LOAD, HOST_ADDRESS, target);
+    emit_spared_calls(t, stubs,
+                      step->action == SOFT_INLINED_RETURN ? step->caller->caller : step->caller);
+    emit_jump(stubs, ALWAYS, t->cache->thunks.by_privilege[t->privilege].dispatch);
+    t->has_called = false;
+}
+
+static void emit_side_exit(struct translation *t, const struct step *step, unsigned condition)
+{
+    const struct way *way = &step->exit;
+    if (way->page && !way->needs_guard && (!way->live || t->flags.in_context) && !step->caller) {
         emit_link(t, t->out, condition, way->page, way->target, 0);
         return;
     }
@@ -132,10 +177,12 @@ static void emit_side_exit(struct translation *t, const struct way *way, unsigne
     t->out = way->likely ? &t->cache->regions[SOFT_SIDE_EXITS].out : t->stubs;
     t->group_in_address = NO_GROUP;
     emit_jump(out, condition, t->out->at);
+    emit_spared_calls(t, t->out, step->caller);
     emit_way(t, way, ALWAYS);
     t->out = out;
     t->flags = flags;
     t->group_in_address = group;
+    t->has_called = false;
 }
 
 void emit_branch(struct translation *t, const struct step *step)
@@ -147,11 +194,11 @@ void emit_branch(struct translation *t, const struct step *step)
         emit_way(t, &step->exit, ALWAYS);
         t->runs_on = false;
     } else if (t->head) {
-        emit_side_exit(t, &step->exit, leaves_if);
+        emit_side_exit(t, step, leaves_if);
         t->flags.are_zero |= leaves_if == IF_NOT_ZERO && t->flags.tell_zero;
     } else {
         keep_flags(t, X86_ARITHMETIC_FLAGS);
-        emit_side_exit(t, &step->exit, leaves_if);
+        emit_side_exit(t, step, leaves_if);
         clobber_flags(t, X86_ARITHMETIC_FLAGS);
         emit_op_constant(t->out, 1, DO_ADD, heat_of(t, offsetof(struct soft_heat, fallen)),
                          (int8_t)t->cache->heat_per_run);

@@ -29,6 +29,12 @@ enum soft_action {
     SOFT_RDTSC,
     SOFT_PAUSE,
     SOFT_STRING,
+
+    /* What a trace makes of a call that it follows, and of the jumps and returns in the callee. */
+    SOFT_INLINED_CALL,
+    SOFT_INLINED_RETURN,
+    SOFT_EXPECTED_JUMP, /* an indirect one, whose likely target is known */
+    SOFT_TAIL_CALL,     /* any other; the host makes the call only now */
 };
 
 /* What the guest's kernel must have switched on. */

@@ -56,6 +56,7 @@ static void list_accesses(struct step *step)
     switch (step->action) {
     case SOFT_CALL:
     case SOFT_CALL_INDIRECT:
+    case SOFT_INLINED_CALL:
     case SOFT_PUSH:
     case SOFT_PUSH_FLAGS:
         step->stack.displacement = -size;
@@ -64,8 +65,11 @@ static void list_accesses(struct step *step)
         break;
     case SOFT_LEAVE: step->stack.base = X86_RBP; /* fall through */
     case SOFT_POP:
+    case SOFT_INLINED_RETURN:
     case SOFT_RETURN: step->stack.size = size; break;
     case SOFT_COPY:
+    case SOFT_EXPECTED_JUMP:
+    case SOFT_TAIL_CALL:
     case SOFT_JUMP_INDIRECT: break;
     default: return;
     }
@@ -178,8 +182,12 @@ static void track(struct planner *planner, const struct step *step)
         else
             forget_values(planner, 1 << insn->reg);
         break;
+    case SOFT_INLINED_CALL:
     case SOFT_PUSH:
     case SOFT_PUSH_FLAGS: copy_value(planner, X86_RSP, X86_RSP, -8); break;
+    case SOFT_INLINED_RETURN:
+        copy_value(planner, X86_RSP, X86_RSP, 8 + (uint16_t)insn->immediate);
+        break;
     case SOFT_POP:
         copy_value(planner, X86_RSP, X86_RSP, 8);
         forget_values(planner, 1 << insn->rm);

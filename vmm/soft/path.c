@@ -1,5 +1,6 @@
 /* Chooses the instructions. A block runs to its first branch and stays in its page. A trace takes
  * each branch the way that blocks have mostly taken it. */
+#include "vmm/soft/tlb.h"
 #include "vmm/soft/translation.h"
 
 enum {
@@ -9,6 +10,11 @@ enum {
     MOST_DROPS = 3,     /* after which a block's traces stay in its page */
     BLOCKS_SAMPLED = 4, /* that start before a branch, and may end with it */
 };
+enum { CERTAIN = 1024 };
+extern int knob[16];
+#define CALLEE_STEPS knob[0]
+#define CALLEE_ODDS knob[1]
+#define DEEPEST_CALLEE knob[2]
 
 struct counts {
     unsigned runs, fallen;
@@ -66,30 +72,10 @@ static struct way way_to(struct translation *t, int64_t target, bool likely)
     return (struct way){target, page, page && !page->guarded, likely, 0};
 }
 
-/* Returns where the path goes on. */
-static int64_t choose_successor(struct translation *t, struct step *step)
-{
-    int64_t target = step->next + step->insn.immediate;
-    step->follows_branch = false;
-    if (step->action == SOFT_JUMP)
-        return target;
-    if (step->action == SOFT_CALL) {
-        step->exit = way_to(t, target, t->head);
-        if (step->exit.page)
-            page_at(t, target, false)->guarded = true;
-    } else if (step->action == SOFT_BRANCH) {
-        struct counts counts = t->head ? counts_of(t, step) : (struct counts){0};
-        step->follows_branch = counts.fallen * 2 < counts.runs;
-        step->exit = step->follows_branch ? way_to(t, step->next, counts.fallen)
-                                          : way_to(t, target, counts.fallen + 1 < counts.runs);
-    }
-    return step->follows_branch ? target : step->next;
-}
-
-static bool is_on_path(const struct translation *t, int64_t place)
+static bool is_on_path(const struct translation *t, const struct step *caller, int64_t place)
 {
     for (unsigned i = 0; i < t->count; i++)
-        if (t->steps[i].place == place)
+        if (t->steps[i].place == place && t->steps[i].caller == caller)
             return true;
     return false;
 }
@@ -106,11 +92,11 @@ static bool should_stop(struct translation *t, const struct code_page *page, int
         return page != t->pages || last->action == SOFT_BRANCH || last->action == SOFT_JUMP ||
                starts_block(page, offset);
     const struct soft_block *block = block_at(t, page, offset);
-    return (block && block->trace) || is_on_path(t, place);
+    return (block && block->trace) || is_on_path(t, NULL, place);
 }
 
 /* An instruction has one guard at most, for its own page or for the one that it crosses into. */
-static bool add_step(struct translation *t, struct code_page *page, int64_t place)
+static bool add_step(struct translation *t, const struct step *caller, struct code_page *page, int64_t place)
 {
     struct step *step = &t->steps[t->count];
     bool may_cross =
@@ -119,9 +105,131 @@ static bool add_step(struct translation *t, struct code_page *page, int64_t plac
         return false;
     struct code_page *last_page = page_at(t, step->next - 1, false);
     step->guard = last_page->guarded ? NULL : last_page;
+    step->caller = caller;
+    step->follows_branch = false;
     last_page->guarded = true;
     t->count++;
     return true;
+}
+
+/* How far the path had got, for when a callee turns out not to be worth following. */
+struct mark {
+    unsigned count, page_count, guarded_pages;
+};
+
+static struct mark mark_path(const struct translation *t)
+{
+    struct mark mark = {t->count, t->page_count, 0};
+    for (unsigned i = 0; i < t->page_count; i++)
+        mark.guarded_pages |= t->pages[i].guarded << i;
+    return mark;
+}
+
+static void cut_path(struct translation *t, struct mark mark)
+{
+    t->count = mark.count;
+    t->page_count = mark.page_count;
+    for (unsigned i = 0; i < t->page_count; i++)
+        t->pages[i].guarded = mark.guarded_pages >> i & 1;
+}
+
+/* What a callee may still use up. */
+struct budget {
+    unsigned last_step, depth;
+    unsigned odds; /* that the guest is still on the path, out of CERTAIN */
+};
+
+static int64_t choose_successor(struct translation *t, struct step *step, struct budget *budget);
+
+/* A library's table of imports seldom changes, so its present entry is a good guess. */
+static bool guess_target(struct translation *t, struct step *step)
+{
+    const struct x86_insn *insn = &step->insn;
+    uint64_t base = soft_page_base(t->cpu, t->pages[0].id), target;
+    if (!insn->has_memory || insn->base != X86_BASE_RIP ||
+        !soft_tlb_peek(t->cpu, base + step->next + insn->displacement, t->privilege, &target))
+        return false;
+    step->expected = (int64_t)(target - base);
+    return true;
+}
+
+/* Adds a callee's likely path, and returns whether that soon comes back. */
+static bool follow_callee(struct translation *t, const struct step *call, int64_t place,
+                          struct budget *budget)
+{
+    while (t->count < budget->last_step && budget->odds >= (unsigned)CALLEE_ODDS) {
+        struct code_page *page = page_for_target(t, place, true);
+        struct step *step = &t->steps[t->count];
+        if (!page || is_on_path(t, call, place) || !add_step(t, call, page, place))
+            return false;
+        if (step->action == SOFT_RETURN) {
+            step->action = SOFT_INLINED_RETURN;
+            step->expected = call->next;
+            return true;
+        }
+        if (step->action == SOFT_JUMP_INDIRECT) {
+            struct mark mark = mark_path(t);
+            struct budget left = *budget;
+            if (knob[3] && guess_target(t, step) && follow_callee(t, call, step->expected, &left)) {
+                step->action = SOFT_EXPECTED_JUMP;
+                *budget = left;
+            } else {
+                step->action = SOFT_TAIL_CALL;
+                cut_path(t, mark);
+            }
+            return true;
+        }
+        if (step->action == SOFT_STI || (is_opaque(step) && !is_call(step)))
+            return false;
+        place = choose_successor(t, step, budget);
+        if (!knob[4] && is_call(step))
+            return false;
+    }
+    return false;
+}
+
+/* The call's own page must hold the place that it returns to, as no guard comes before that. */
+static bool inline_callee(struct translation *t, struct step *call, int64_t target,
+                          struct budget *budget)
+{
+    if (!t->head || t->code_size != 8 || !uses_returns(t) || t->mode & SOFT_MODE_PLAIN ||
+        budget->depth == (unsigned)DEEPEST_CALLEE || call->next - call->page->place >= X86_PAGE_SIZE)
+        return false;
+    struct mark mark = mark_path(t);
+    struct budget inner = {budget->last_step, budget->depth + 1,
+                           budget->depth ? budget->odds : CERTAIN};
+    if (inner.last_step > t->count + CALLEE_STEPS)
+        inner.last_step = t->count + CALLEE_STEPS;
+    if (!follow_callee(t, call, target, &inner)) {
+        cut_path(t, mark);
+        return false;
+    }
+    call->action = SOFT_INLINED_CALL;
+    budget->odds = budget->depth ? inner.odds : budget->odds * inner.odds / CERTAIN;
+    return true;
+}
+
+/* Returns where the path goes on. */
+static int64_t choose_successor(struct translation *t, struct step *step, struct budget *budget)
+{
+    int64_t target = step->next + step->insn.immediate;
+    if (step->action == SOFT_JUMP)
+        return target;
+    if (step->action == SOFT_CALL && !inline_callee(t, step, target, budget)) {
+        step->exit = way_to(t, target, t->head);
+        if (step->exit.page)
+            page_at(t, target, false)->guarded = true;
+    } else if (step->action == SOFT_BRANCH) {
+        struct counts counts = t->head ? counts_of(t, step) : (struct counts){0};
+        step->follows_branch = counts.fallen * 2 < counts.runs;
+        step->exit = step->follows_branch ? way_to(t, step->next, counts.fallen)
+                                          : way_to(t, target, counts.fallen + 1 < counts.runs);
+        if (counts.fallen < counts.runs)
+            budget->odds = budget->odds *
+                           (step->follows_branch ? counts.runs - counts.fallen : counts.fallen) /
+                           counts.runs;
+    }
+    return step->follows_branch ? target : step->next;
 }
 
 static bool is_worth_peeling(const struct translation *t)
@@ -156,7 +264,7 @@ bool find_path(struct translation *t, unsigned offset)
 {
     t->count = t->loop_start = 0;
     t->runs_on = t->loops = false;
-    if (!add_step(t, t->pages, offset))
+    if (!add_step(t, NULL, t->pages, offset))
         return false;
     if (t->mode & SOFT_MODE_STEP) {
         if (t->steps->action == SOFT_STEP)
@@ -164,15 +272,16 @@ bool find_path(struct translation *t, unsigned offset)
         t->steps->exit = (struct way){0};
         return true;
     }
+    struct budget budget = {TRACE_STEPS, 0, CERTAIN};
     for (unsigned branches = 0;;) {
         struct step *last = &t->steps[t->count - 1];
-        int64_t place = choose_successor(t, last);
+        int64_t place = choose_successor(t, last, &budget);
         if (is_call(last) ? !uses_returns(t) : is_opaque(last))
             return true;
         branches += last->action == SOFT_BRANCH;
         struct code_page *page = page_for_target(t, place, true);
-        if (page && branches < TRACE_BRANCHES && !should_stop(t, page, place) &&
-            add_step(t, page, place))
+        if (page && branches < TRACE_BRANCHES && budget.odds >= (unsigned)knob[5] && !should_stop(t, page, place) &&
+            add_step(t, NULL, page, place))
             continue;
         /* No poll or guard may come between STI and the next instruction. */
         if (last->action == SOFT_STI) {

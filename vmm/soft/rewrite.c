@@ -19,7 +19,7 @@ static void move_stack_soon(struct translation *t, const struct step *step, int3
     bool can_wait =
         next < t->steps + t->count && !next->stack.leads && !next->guard &&
  next != t->steps + t->loop_start &&
-        (next->action == SOFT_RETURN || ((next->action == SOFT_PUSH || next->action == SOFT_POP) &&
+        (next->action == SOFT_RETURN || next->action == SOFT_INLINED_RETURN || ((next->action == SOFT_PUSH || next->action == SOFT_POP) &&
                                          !next->insn.has_memory && next->insn.rm != X86_RSP));
     if (can_wait)
         t->stack_owed += bytes;
@@ -187,7 +187,7 @@ static void move_or_store_string(struct translation *t, const struct step *step)
     emit_exit(t, t->stubs, SOFT_EXIT_STEP, step->page, step->place);
 }
 
-void emit_rewritten(struct translation *t, const struct step *step)
+void emit_rewritten(struct translation *t, struct step *step)
 {
     const struct x86_insn *insn = &step->insn;
     int32_t word = (int32_t)t->code_size;
@@ -213,6 +213,22 @@ void emit_rewritten(struct translation *t, const struct step *step)
         emit_indirect(t, ALWAYS, t->privilege);
         break;
     case SOFT_RETURN: go_back(t, step); break;
+    case SOFT_INLINED_CALL:
+        step->landing = emit_early_landing(t, step);
+        store_return_address(t, step);
+        move_stack_soon(t, step, -word);
+        break;
+    case SOFT_INLINED_RETURN:
+        target = emit_access(t, step, &step->stack);
+        move_stack(t, word + (uint16_t)insn->immediate);
+        emit_target_check(t, step, target);
+        break;
+    case SOFT_EXPECTED_JUMP: emit_target_check(t, step, emit_access(t, step, &step->operand)); break;
+    case SOFT_TAIL_CALL:
+        aim_at(t, insn->has_memory ? emit_access(t, step, &step->operand) : guest_gpr(insn->rm), 0);
+        emit_indirect(t, AS_CALL, t->privilege);
+        emit_landing(t, step->caller);
+        break;
     case SOFT_PUSH: push(t, step); break;
     case SOFT_POP: pop(t, step); break;
     case SOFT_LEAVE: leave(t, step); break;

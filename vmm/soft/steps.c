@@ -107,6 +107,8 @@ unsigned registers_written(const struct step *step)
     case SOFT_CALL:
     case SOFT_CALL_INDIRECT:
     case SOFT_RETURN:
+    case SOFT_INLINED_CALL:
+    case SOFT_INLINED_RETURN:
     case SOFT_PUSH:
     case SOFT_PUSH_FLAGS: return 1 << X86_RSP;
     case SOFT_RDTSC: return 1 << X86_RAX | 1 << X86_RCX | 1 << X86_RDX;

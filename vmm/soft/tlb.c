@@ -200,6 +200,16 @@ static uint8_t *resolve(struct soft_cpu *cpu, enum x86_privilege privilege, uint
     return host ? host + offset : NULL;
 }
 
+bool soft_tlb_peek(struct soft_cpu *cpu, uint64_t linear, enum x86_privilege privilege,
+                   uint64_t *value)
+{
+    const struct soft_tlb *tlb = &cpu->tlbs[privilege];
+    if (linear % sizeof *value || !hits(tlb, linear, false))
+        return false;
+    x86_copy(value, tlb->lookup->hosts[soft_slot_of(linear)] + linear % X86_PAGE_SIZE, sizeof *value);
+    return true;
+}
+
 __attribute__((sysv_abi)) uint8_t *soft_tlb_miss(struct x86_cpu *x86, uint32_t request,
                                                  uint64_t distance, uint32_t page_number)
 {

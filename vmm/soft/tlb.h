@@ -19,6 +19,10 @@ struct soft_source_page soft_tlb_fetch(struct soft_cpu *cpu, uint64_t linear);
 bool soft_tlb_try_fetch(struct soft_cpu *cpu, uint64_t linear, enum x86_privilege privilege,
                         struct soft_source_page *page);
 
+/* Reads an aligned value if the TLB has its page, with no effect on the guest. */
+bool soft_tlb_peek(struct soft_cpu *cpu, uint64_t linear, enum x86_privilege privilege,
+                   uint64_t *value);
+
 /* What translated code asks when its lookup fails. */
 enum {
     SOFT_LOOKUP_SIZE = 0x1fff,

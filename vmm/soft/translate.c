@@ -36,7 +36,7 @@ static void emit_trace_entry(struct translation *t)
     emit_exit(t, t->stubs, SOFT_EXIT_RESUME, t->pages, t->steps[0].place);
 }
 
-static void emit_step(struct translation *t, const struct step *step)
+static void emit_step(struct translation *t, struct step *step)
 {
     if (step->guard && !(t->mode & SOFT_MODE_STEP))
         emit_guard(t, step->guard, step->place);
@@ -80,7 +80,7 @@ static void emit_code(struct translation *t)
     find_live_flags(t);
     plan_accesses(t);
     start_flags(t);
-    t->fpu_checked = false;
+    t->fpu_checked = t->has_called = false;
     t->stack_owed = 0;
     t->group_in_address = NO_GROUP;
     if (t->head)

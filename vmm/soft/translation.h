@@ -71,6 +71,9 @@ struct step {
     uint8_t action;                /* enum soft_action, for this mode */
     bool follows_branch;           /* the path goes on at its target */
     struct way exit;               /* of a call, or a branch's other way */
+    int64_t expected;              /* where an inlined return or an expected jump should lead */
+    const struct step *caller;     /* the inlined call that led here, or NULL */
+    const uint8_t *landing;        /* of an inlined call, for paths that leave the callee early */
     uint16_t live_before, live_after; /* flags that may yet be read */
     bool recipe_pays;                 /* for the flags that it writes */
     struct access operand, stack;
@@ -112,6 +115,7 @@ struct translation {
     struct soft_site sites[2 * MAX_STEPS];
     struct flags flags;
     bool fpu_checked;
+    bool has_called; /* on the way out that is being emitted, which must then poll */
     int32_t stack_owed;       /* a run of pushes or pops moves RSP once */
     uint8_t group_in_address; /* whose pointer HOST_ADDRESS holds, with members to come */
     bool pointer_stored;
@@ -130,12 +134,20 @@ static inline bool is_opaque(const struct step *step)
 {
     return step->action == SOFT_EMULATE || step->action == SOFT_STEP ||
            step->action == SOFT_JUMP_INDIRECT || step->action == SOFT_CALL_INDIRECT ||
-           step->action == SOFT_RETURN || step->action == SOFT_CLAC || step->action == SOFT_STAC;
+           step->action == SOFT_RETURN || step->action == SOFT_TAIL_CALL ||
+           step->action == SOFT_CLAC || step->action == SOFT_STAC;
+}
+
+/* Whether the path goes on only if the guest's target is the expected one. */
+static inline bool checks_target(const struct step *step)
+{
+    return step->action == SOFT_INLINED_RETURN || step->action == SOFT_EXPECTED_JUMP;
 }
 
 static inline bool is_call(const struct step *step)
 {
-    return step->action == SOFT_CALL || step->action == SOFT_CALL_INDIRECT;
+    return step->action == SOFT_CALL || step->action == SOFT_CALL_INDIRECT ||
+           step->action == SOFT_TAIL_CALL;
 }
 
 /* With SMAP lifted, calls and returns are plain jumps: the stack of returns is the kernel's. */
@@ -204,6 +216,8 @@ void emit_indirect(struct translation *t, unsigned condition, enum x86_privilege
 void emit_way(struct translation *t, const struct way *way, unsigned condition);
 /* Follows a host call: the callee comes back here if the guest's does. */
 void emit_landing(struct translation *t, const struct step *step);
+const uint8_t *emit_early_landing(struct translation *t, const struct step *call);
+void emit_target_check(struct translation *t, const struct step *step, struct operand target);
 void emit_branch(struct translation *t, const struct step *step);
 
 static inline struct operand heat_of(const struct translation *t, size_t field)
@@ -213,4 +227,4 @@ static inline struct operand heat_of(const struct translation *t, size_t field)
 }
 
 /* rewrite.c: every action but copying and emulating. */
-void emit_rewritten(struct translation *t, const struct step *step);
+void emit_rewritten(struct translation *t, struct step *step);

@@ -99,12 +99,12 @@ static bool is_masked(const struct instruction *insn)
     return is->avx.mask.reg > ZYDIS_REGISTER_K0 || is_named(insn, "maskmov");
 }
 
-/* Zen 1 reaches a vector in parts: it wraps each at 64 KiB, and skips unused ones. */
+/* AMD's CPUs reach a wide operand in parts: they wrap each at 64 KiB, and skip unused ones. */
 static bool may_skip_parts(const struct trial *trial)
 {
     const ZydisDecodedInstruction *is = &trial->insn.is.insn;
     return x86_model_is_amd(trial->catalog->model) &&
-           is->encoding == ZYDIS_INSTRUCTION_ENCODING_VEX &&
+           (is->encoding == ZYDIS_INSTRUCTION_ENCODING_VEX || is_x87(&trial->insn)) &&
            (is->address_width == 16 || is->mnemonic == ZYDIS_MNEMONIC_VMOVDDUP);
 }
 

@@ -120,8 +120,9 @@ static bool confine_explicit(struct program *program, struct instruction *insn)
         on_stack ? program->pushed + (dice_below(program->dice, FRAME_SIZE) & -program->alignment)
         : fixed  ? program_draw_pointer(program)
                  : draw_step(program);
+    /* AMD's CPUs reach a wide operand in parts, and wrap each at 64 KiB. */
     if (is->address_width == 16)
-        return snapshot_base(&program->start, X86_DS) && !locks_memory(insn);
+        return snapshot_base(&program->start, X86_DS) && !locks_memory(insn) && operand->size <= 64;
     if (locks_memory(insn))
         wanted &= -16;
     if (fixed && base != ZYDIS_REGISTER_NONE)

@@ -5,7 +5,7 @@
 
 #include "tests/unit/oracle/twins.h"
 
-enum { MOST_WORDS_SHOWN = 8, FAULT_WRITE_OR_FETCH = 0x12 };
+enum { MOST_WORDS_SHOWN = 8, FAULT_WRITE_OR_FETCH = 0x12, MISALIGNED_SSE = 1 << 17 };
 
 static const char *gpr_name(unsigned number)
 {
@@ -72,6 +72,8 @@ bool twins_agree(struct twins *twins, const struct snapshot *native, const struc
     }
     struct x86_xsave vectors = guest->xsave;
     vectors.in_use = native->xsave.in_use;
+    /* AMD's CPUs take this bit of MXCSR, which the engine leaves out of every saved state. */
+    vectors.legacy[MXCSR_AT + 2] |= native->xsave.legacy[MXCSR_AT + 2] & MISALIGNED_SSE >> 16;
     bool equal = same_exception(native, guest, leeway);
     equal &= same_registers(native, guest, leeway);
     equal &= leeway.vectors || same_bytes("XSAVE area", 0, (const uint8_t *)&native->xsave,
