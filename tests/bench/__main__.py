@@ -13,11 +13,10 @@ import tempfile
 from pathlib import Path
 
 from . import rows as row_modules
-from .row import Row
+from .chart import draw_chart
+from .row import Figures, Row, rounded
 from .shell import BenchError
 from .systems import ROOT, SYSTEMS, Settings, System
-
-Figures = dict[str, float | None]  # by row; None where measuring failed
 
 
 def all_rows() -> dict[str, list[Row]]:
@@ -38,13 +37,13 @@ def parse_options() -> tuple[argparse.Namespace, list[Row]]:
     parser.add_argument("--rows", default=",".join(modules), help="rows or groups, with commas")
     parser.add_argument("--systems", default=",".join(SYSTEMS), help="default: %(default)s")
     parser.add_argument("--quick", action="store_true", help="one short sample of each row")
-    parser.add_argument("--samples", type=int, help="the median of this many; default: 3")
+    parser.add_argument("--samples", type=int, help="the median of this many; default: 5")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one step")
     parser.add_argument("--flags", default="", help="more machine flags for Berth")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     options = parser.parse_args()
     options.systems = options.systems.split(",")
-    options.samples = options.samples or (1 if options.quick else 3)
+    options.samples = options.samples or (1 if options.quick else 5)
     wanted = set(options.rows.split(","))
     known = {*modules, *(row.name for rows in modules.values() for row in rows)}
     if unknown := (wanted - known) | (set(options.systems) - set(SYSTEMS)):
@@ -85,10 +84,6 @@ def measure(system: System, rows: list[Row], samples: int) -> dict[str, Figures]
             outcome = f"{' '.join(map(rounded, values))} {row.unit}"
             print(f"{column} {row.name}: {outcome}", file=sys.stderr, flush=True)
     return results
-
-
-def rounded(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def table_line(row: Row, results: dict[str, Figures]) -> list[str]:
@@ -138,6 +133,8 @@ def main() -> int:
     print_table(rows, results)
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
+    if draw_chart(rows, results, chart := ROOT / "out/bench.svg"):
+        print(f"The chart is in {chart}", file=sys.stderr)
     return 1 if any(None in figures.values() for figures in results.values()) else 0
 
 

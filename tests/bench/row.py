@@ -7,6 +7,7 @@ from pathlib import Path
 from .systems import System
 
 GUESTS = ("berth", "qemu")
+Figures = dict[str, float | None]  # by row; None where measuring failed
 
 
 @dataclass(frozen=True)
@@ -24,3 +25,7 @@ class Row:
     @property
     def more_is_better(self) -> bool:
         return self.unit.endswith("/s") or self.unit in ("×", "IOPS")
+
+
+def rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.system.rig import newer_qemu, virtiofsd
+from tests.system.rig import newest_qemu, virtiofsd
 
 from .shell import BenchError, Shell
 
@@ -149,7 +149,7 @@ class Qemu(System):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.program = newer_qemu()
+        self.program = newest_qemu()
         self.virtiofsd: subprocess.Popen[bytes] | None = None
 
     def _serve(self, folder: Path) -> list[str]:

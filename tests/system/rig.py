@@ -70,13 +70,21 @@ def unpacked(root: Path, suites: str, *packages: str) -> list[str | Path]:
     return [next(root.glob("**/x86_64-linux-gnu/ld-linux-x86-64.so.2")), "--library-path", search]
 
 
-def newer_qemu() -> list[str | Path]:
-    """Debian 12's own QEMU 7 does not let KVM intercept XSETBV, so its guests could have no AVX."""
-    root = CACHE / "qemu"
-    packages = ["-t", "bookworm-backports", "qemu-system-x86"]
-    loader = unpacked(root, "bookworm,bookworm-backports", *packages)
+def qemu_from_backports(release: str) -> list[str | Path]:
+    root, backports = CACHE / f"qemu-{release}", f"{release}-backports"
+    loader = unpacked(root, f"{release},{backports}", "-t", backports, "qemu-system-x86")
     program, share = root / "usr/bin/qemu-system-x86_64", root / "usr/share"
     return [*loader, program, "-L", share / "qemu", "-L", share / "seabios"]
+
+
+def newer_qemu() -> list[str | Path]:
+    """Debian 12's own QEMU 7 does not let KVM intercept XSETBV, so its guests could have no AVX."""
+    return qemu_from_backports("bookworm")
+
+
+def newest_qemu() -> list[str | Path]:
+    """The one that benchmarks compare with."""
+    return qemu_from_backports("trixie")
 
 
 def virtiofsd() -> list[str | Path]:

@@ -21,7 +21,7 @@ def program(
             raise BenchError("its output differs from an earlier run's")
         return seconds
 
-    return Row(name, title, "s", measure, "4×, 30%", add_files=add_files, warm_up=True)
+    return Row(name, title, "s", measure, "33%", add_files=add_files, warm_up=True)
 
 
 def add_source(folder: Path) -> None:

@@ -254,9 +254,9 @@ ROWS = [
     row(large_saves, "restore-16g", "Restore to running, with 16 GiB", "100; 5×", GUESTS),
     row(live_snapshot, "live", "Live snapshot, while 256 MiB are rewritten without end"),
     row(live_snapshot, "live-pause", "Its longest pause", "50"),
-    row(many_forks, "fork", "Fork from a snapshot, to a finished exec", "300"),
-    row(many_forks, "fork-memory", "Private memory of each of 30 idle forks", "40", unit="MiB"),
+    row(many_forks, "fork", "Fork from a snapshot, to a finished exec", "100"),
+    row(many_forks, "fork-memory", "Private memory of each of 30 idle forks", "20", unit="MiB"),
     row(fork_burst, "fork-burst", "30 forks at once, until each has finished an exec", "2,500"),
     row(present_forks, "fork-present", "Fork of the present after 256 MiB of writes, to an exec"),
-    row(warm_runs, "run-warm", "A warm `berth run debian -- true`", "500"),
+    row(warm_runs, "run-warm", "A warm `berth run debian -- true`", "120"),
 ]

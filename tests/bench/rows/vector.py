@@ -10,7 +10,7 @@ from ..gguf import Q8_0, Model
 from ..row import Row
 from ..systems import ROOT, System, output_of
 
-GOAL = "10×, 60%"
+GOAL = "55%"
 MODEL = Model(6, 512, 1536, 8, 8, 2048, "llama", Q8_0)
 
 
