@@ -74,6 +74,9 @@ static void unpaired_calls_and_returns_do_not_wear_out_the_host_stack(void **sta
         GUEST_CODE("1: call 2f; 2: pop rax; dec ecx; jnz 1b; int3"),
         GUEST_CODE("1: .rept 500; call 2f; 2: pop rax; .endr; sub ecx, 500; jnz 1b; int3"),
         GUEST_CODE("1: lea rax, [rip + 2f]; push rax; ret; 2: dec ecx; jnz 1b; int3"),
+        /* A trace follows this callee, which later stops returning. */
+        GUEST_CODE("1: call 2f; jmp 4f; 2: cmp ecx, 1000000; jb 3f; ret; 3: pop rax;"
+                   "4: dec ecx; jnz 1b; int3"),
     };
     for (size_t i = 0; i < COUNT(programs); i++) {
         struct snapshot cpu = plain_rig_cpu(0, START);

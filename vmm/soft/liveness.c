@@ -69,9 +69,9 @@ static bool stores_flags(const struct step *step)
     }
 }
 
-void find_live_flags(struct translation *t)
+/* Goes backward through the steps, from the flags that are `live` after the last. */
+static void find_live_before(struct translation *t, unsigned live)
 {
-    unsigned live = t->runs_on ? live_on_way(t, &t->end) : X86_ARITHMETIC_FLAGS;
     /* What befalls the flags further down the path, while they are live. */
     bool overwritten = t->runs_on && (t->end.needs_guard || !t->end.page);
     bool stored = t->runs_on && t->end.page && t->end.live;
@@ -93,4 +93,18 @@ void find_live_flags(struct translation *t)
         if (step->guard)
             live = X86_ARITHMETIC_FLAGS;
     }
+}
+
+void find_live_flags(struct translation *t)
+{
+    if (!t->loops) {
+        find_live_before(t, t->runs_on ? live_on_way(t, &t->end) : X86_ARITHMETIC_FLAGS);
+        return;
+    }
+    const struct step *start = &t->steps[t->loop_start];
+    t->end.live = 0;
+    find_live_before(t, 0);
+    t->end.live = start->guard ? X86_ARITHMETIC_FLAGS : start->live_before;
+    if (t->end.live)
+        find_live_before(t, t->end.live);
 }

@@ -1,10 +1,11 @@
 #include "tests/unit/oracle/rig.h"
 
-#include "vmm/soft/soft.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+
+#include "vmm/soft/soft.h"
 
 enum { GUARD_SIZE = 1 << 20, PATIENCE_MS = 30000 };
 
@@ -181,10 +182,9 @@ void rig_start(struct rig *rig, unsigned index, const struct snapshot *cpu)
 enum engine_stop rig_enter(struct rig *rig, unsigned index)
 {
     struct error error;
-    /* Most programs are too short to get traces at the usual pace. */
-    static const unsigned heats[] = {SOFT_HOT_AT_ONCE, 128, 1, SOFT_HOT_AT_ONCE, 64};
+    static const unsigned heats[RIG_PACES] = {SOFT_HOT_AT_ONCE, 128, 1, SOFT_HOT_AT_ONCE, 64};
     if (index == 0)
-        soft_of(rig->engine)->cache.heat_per_run = heats[rig->runs[0] / 2 % COUNT(heats)];
+        soft_of(rig->engine)->cache.heat_per_run = heats[rig->runs[0] / 2 % RIG_PACES];
     rig->runs[index]++;
     enum engine_stop stop = soft_engine.run(rig->engine, index, &error);
     rig->runs[index]++;

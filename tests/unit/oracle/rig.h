@@ -1,5 +1,5 @@
 /* The least machine around the soft engine: RAM, page tables, and exception handlers that stop the
- * vCPU. It knows the engine through vmm/engine.h alone. */
+ * vCPU. It drives the engine through vmm/engine.h. */
 #pragma once
 
 #include <setjmp.h>
@@ -15,6 +15,10 @@
 /* The rig's own frames come first. The device and the ROM are a page each and act like RAM. */
 enum { RIG_CPUS = 2, RIG_OWN_SIZE = 16 * X86_PAGE_SIZE };
 enum { RIG_DEVICE = 0x40000000, RIG_ROM = 0x40002000 };
+
+/* Most programs are too short to get traces. So runs take turns at this many paces, at which code
+ * gets hot at once, soon or as usual. */
+enum { RIG_PACES = 5 };
 
 enum { PAGE_PRESENT = 1, PAGE_WRITABLE = 2, PAGE_USER = 4, PAGE_LARGE = 0x80, PAGE_OPEN = 7 };
 #define PAGE_NO_EXECUTE (1ull << 63)
