@@ -24,7 +24,7 @@ static const size_t region_sizes[SOFT_REGIONS] = {[SOFT_TRACES] = 56 << 20,
 
 #include <stdio.h>
 #include <stdlib.h>
-int knob[16] = {40, 600, 2, 1, 1, 0};
+int knob[16] = {40, 600, 2, 1, 1, 0, 999, 1, 0, 256, 5, 5000};
 __attribute__((constructor)) static void knobs(void)
 {
     char *s = getenv("BERTH_KNOBS");
@@ -39,7 +39,7 @@ static void start_empty(struct soft_cache *cache)
         region->out.at = cache->code.writable + (region->start ? region->start : THUNKS_SIZE);
         region->count = 0;
     }
-    cache->records_used = 0;
+    cache->records_used = 8; /* no record has the number zero */
     cache->ids_used = 1;
     cache->suspects = NULL;
 }
@@ -49,7 +49,7 @@ bool soft_cache_init(struct soft_cache *cache, const struct x86_model *model, st
     uv_mutex_init(&cache->lock);
     uv_mutex_init(&cache->emptying_lock);
     cache->forms.model = model;
-    cache->heat_per_run = 1;
+    cache->heat_per_run = SOFT_HEAT_PER_RUN;
     size_t size = 0;
     for (unsigned i = 0; i < SOFT_REGIONS; i++) {
         cache->regions[i].start = cache->regions[i].prepared = size;
@@ -124,6 +124,7 @@ static void empty(struct soft_cpu *cpu)
         uv_mutex_lock(&cache->lock);
         memset(cache->records, 0, cache->records_used);
         memset(cache->blocks, 0, sizeof cache->blocks);
+        memset(cache->code_frames, 0, sizeof cache->code_frames);
         memset(cache->pages, 0, sizeof cache->pages);
         memset(cache->retired, 0, sizeof cache->retired);
         for (unsigned i = 0; i < cpu->soft->cpu_count; i++)
@@ -202,15 +203,21 @@ void *soft_cache_record(struct soft_cache *cache, size_t size)
 }
 
 /* A page's blocks stay close together, which spares the host's caches. */
-static struct soft_block **bucket(struct soft_cache *cache, uint32_t key)
+static uint32_t *bucket(struct soft_cache *cache, uint32_t key)
 {
-    return &cache->blocks[(key / X86_PAGE_SIZE * 101 + key % X86_PAGE_SIZE / 16) %
+    return &cache->blocks[(key / X86_PAGE_SIZE * 211 + key % X86_PAGE_SIZE / 4) %
                           SOFT_BLOCK_BUCKETS];
+}
+
+static struct soft_block *first_in_bucket(struct soft_cache *cache, uint32_t key)
+{
+    uint32_t number = __atomic_load_n(bucket(cache, key), __ATOMIC_ACQUIRE);
+    return number ? soft_record_at(cache, number) : NULL;
 }
 
 struct soft_block *soft_cache_find(struct soft_cache *cache, uint32_t key, unsigned variant)
 {
-    struct soft_block *block = __atomic_load_n(bucket(cache, key), __ATOMIC_ACQUIRE);
+    struct soft_block *block = first_in_bucket(cache, key);
     while (block && (block->key != key || block->variant != variant))
         block = block->next;
     return block;
@@ -247,7 +254,6 @@ void soft_cache_add(struct soft_cache *cache, struct soft_block *block)
         return;
     }
     cache->blocks_translated++;
-    struct soft_block **first = bucket(cache, block->key);
-    block->next = *first;
-    __atomic_store_n(first, block, __ATOMIC_RELEASE);
+    block->next = first_in_bucket(cache, block->key);
+    __atomic_store_n(bucket(cache, block->key), soft_record_number(cache, block), __ATOMIC_RELEASE);
 }

@@ -11,7 +11,7 @@
 #include "vmm/soft/cpu.h"
 #include "vmm/soft/emit.h"
 
-enum { SOFT_BLOCK_BUCKETS = 1 << 18, SOFT_PAGE_BUCKETS = 1 << 16 };
+enum { SOFT_BLOCK_BUCKETS = 1 << 20, SOFT_PAGE_BUCKETS = 1 << 16, SOFT_FRAME_BITS = 1 << 22 };
 
 struct soft_page {
     uint64_t frame;
@@ -54,6 +54,8 @@ struct soft_block {
     uint8_t fallen; /* as counted when it got its trace */
     uint8_t traces_dropped;
     bool is_trace, reads_flags;
+    bool is_busy;     /* it went from warm to hot in a short time */
+    uint32_t warm_at; /* the time when it became warm, or zero */
     uint8_t *code; /* in the writable view */
     const struct soft_site *sites;
     union {
@@ -98,7 +100,7 @@ struct soft_region {
     size_t count;
 };
 
-enum { SOFT_HOT_AT_ONCE = 256 };
+enum { SOFT_HEAT_PER_RUN = 2, SOFT_HOT_AT_ONCE = 256 };
 
 struct soft_cache {
     uv_mutex_t lock, emptying_lock;
@@ -110,12 +112,14 @@ struct soft_cache {
     struct soft_page *suspects; /* with late writers */
     bool emptying, is_huge;
     unsigned generation, ids_used;
-    unsigned heat_per_run; /* 1, or for tests a power of two up to SOFT_HOT_AT_ONCE */
+    unsigned heat_per_run; /* tests raise it, to a power of two up to SOFT_HOT_AT_ONCE */
     bool retired[SOFT_PAGE_IDS];
     struct soft_page *pages_by_id[SOFT_PAGE_IDS];
     uint64_t blocks_translated, traces_translated, pages_invalidated;
     struct soft_forms forms;
-    struct soft_block *blocks[SOFT_BLOCK_BUCKETS];
+    uint32_t blocks[SOFT_BLOCK_BUCKETS]; /* numbers of records, or zero */
+    /* Clear for most frames without code, so that a refill of the TLB need not search `pages`. */
+    uint64_t code_frames[SOFT_FRAME_BITS / 64];
     struct soft_page *pages[SOFT_PAGE_BUCKETS];
 };
 

@@ -68,14 +68,16 @@ void emit_plain_link(struct translation *t, const struct step *step)
 void emit_guard(struct translation *t, const struct code_page *page, int64_t place)
 {
     struct emitter *out = t->out, *stubs = t->stubs;
-    free_address_register(t);
     clobber_flags(t, X86_ARITHMETIC_FLAGS);
-    emit_rip(t, out, 8, HOST_ADDRESS, page->place + SOFT_BASE_BIAS);
-    emit_op(out, 8, OP_CMP, HOST_ADDRESS, base_of(page));
+    emit_rip(t, out, 8, HOST_SCRATCH, page->place + SOFT_BASE_BIAS);
+    emit_op(out, 8, OP_CMP, HOST_SCRATCH, base_of(page));
     emit_jump(out, IF_NOT_ZERO, stubs->at);
 
+    emit_op(stubs, 8, OP_STORE, HOST_ADDRESS, CONTEXT(scratch));
+    emit_op(stubs, 8, OP_LOAD, HOST_ADDRESS, in(HOST_SCRATCH));
     emit_load_constant(stubs, HOST_SCRATCH, soft_record_number(t->cache, t->block));
     emit_helper_call(stubs, t->cache->thunks.guard, t->privilege, page->id);
+    emit_op(stubs, 8, OP_LOAD, HOST_ADDRESS, CONTEXT(scratch));
     emit_jump(stubs, IF_NOT_ZERO, out->at);
     store_flags(t, stubs);
     emit_rip(t, stubs, 8, HOST_ADDRESS, place);

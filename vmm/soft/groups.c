@@ -2,7 +2,7 @@
 #include "vmm/soft/translation.h"
 
 /* A group that crosses a page falls back to plain lookups, so wider ones fail more often. */
-enum { WIDEST_GROUP = 256, MOST_MEMBERS = 2 * MAX_STEPS };
+enum { WIDEST_GROUP = 112, WIDEST_VECTOR_GROUP = 256, MOST_MEMBERS = 2 * MAX_STEPS };
 
 /* A register holds some unknown value, which `version` names, plus a known amount. */
 struct value {
@@ -90,7 +90,7 @@ static bool is_near(const struct group *group, const struct access *access, int6
     if (group->base_version == RIP_VERSION && group->index_version == NO_VERSION &&
         access->segment < X86_FS)
         return (uint64_t)(low ^ (high - 1)) < X86_PAGE_SIZE;
-    return high - low <= WIDEST_GROUP;
+    return high - low <= (access->size >= 16 ? WIDEST_VECTOR_GROUP : WIDEST_GROUP);
 }
 
 static bool can_join(const struct planner *planner, const struct group *group,

@@ -2,6 +2,8 @@
 #include "vmm/soft/fpu.h"
 #include "vmm/soft/tlb.h"
 
+enum { TICK_SHIFT = 10, HALF_HEAT = 128 };
+
 /* A block counts every run, so it is always entered at its start. */
 static const uint8_t *entry_of(const struct soft_block *block, bool polls)
 {
@@ -52,6 +54,23 @@ const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link, unsigned 
     return entry_of(target, false);
 }
 
+extern int knob[16];
+#define BUSY_TICKS (unsigned)knob[11]
+/* A block's count overflows twice: first it is warm, and then hot. The time in between tells how
+ * busy it is. Tests skip the first, as their runs must not depend on time. */
+static bool heat_up(const struct soft_cache *cache, struct soft_block *block)
+{
+    uint32_t now = __builtin_ia32_rdtsc() >> TICK_SHIFT | 1;
+    bool is_timed = cache->heat_per_run == SOFT_HEAT_PER_RUN;
+    if (is_timed && !block->warm_at) {
+        block->warm_at = now;
+        return false;
+    }
+    block->is_busy = !is_timed || now - block->warm_at < BUSY_TICKS;
+    block->warm_at = 0;
+    return true;
+}
+
 const uint8_t *soft_trace_if_hot(struct soft_cpu *cpu, struct soft_block *block, unsigned mode)
 {
     struct soft_cache *cache = &cpu->soft->cache;
@@ -63,6 +82,11 @@ const uint8_t *soft_trace_if_hot(struct soft_cpu *cpu, struct soft_block *block,
     if (generation != cpu->cache_generation) {
         uv_mutex_unlock(&cache->lock);
         return NULL;
+    }
+    if (!block->trace && !heat_up(cache, block)) {
+        uv_mutex_unlock(&cache->lock);
+        *heat = (struct soft_heat){HALF_HEAT, heat->fallen / 2};
+        return block->code + block->body;
     }
     if (!block->trace) {
         block->fallen = heat->fallen;

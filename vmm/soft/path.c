@@ -52,6 +52,12 @@ static struct counts counts_of(struct translation *t, const struct step *branch)
     return counts;
 }
 
+/* Long traces repeat code. A large program loses more by that, in the host's caches, than it gains. */
+static bool is_busy(const struct translation *t)
+{
+    return t->head && t->head->is_busy;
+}
+
 static bool may_add_pages(const struct translation *t)
 {
     return t->head && t->code_size == 8 && t->head->traces_dropped < MOST_DROPS;
@@ -192,7 +198,7 @@ static bool follow_callee(struct translation *t, const struct step *call, int64_
 static bool inline_callee(struct translation *t, struct step *call, int64_t target,
                           struct budget *budget)
 {
-    if (!t->head || t->code_size != 8 || !uses_returns(t) || t->mode & SOFT_MODE_PLAIN ||
+    if (!is_busy(t) || t->code_size != 8 || !uses_returns(t) || t->mode & SOFT_MODE_PLAIN ||
         budget->depth == (unsigned)DEEPEST_CALLEE || call->next - call->page->place >= X86_PAGE_SIZE)
         return false;
     struct mark mark = mark_path(t);
@@ -273,6 +279,7 @@ bool find_path(struct translation *t, unsigned offset)
         return true;
     }
     struct budget budget = {TRACE_STEPS, 0, CERTAIN};
+    unsigned most_branches = is_busy(t) ? TRACE_BRANCHES : (unsigned)knob[10];
     for (unsigned branches = 0;;) {
         struct step *last = &t->steps[t->count - 1];
         int64_t place = choose_successor(t, last, &budget);
@@ -280,7 +287,7 @@ bool find_path(struct translation *t, unsigned offset)
             return true;
         branches += last->action == SOFT_BRANCH;
         struct code_page *page = page_for_target(t, place, true);
-        if (page && branches < TRACE_BRANCHES && budget.odds >= (unsigned)knob[5] && !should_stop(t, page, place) &&
+        if (page && branches < most_branches && !should_stop(t, page, place) &&
             add_step(t, NULL, page, place))
             continue;
         /* No poll or guard may come between STI and the next instruction. */

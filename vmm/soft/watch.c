@@ -21,9 +21,34 @@ static struct soft_page *find(struct soft_cache *cache, uint64_t frame)
     return page;
 }
 
+static uint64_t *code_word(struct soft_cache *cache, uint64_t frame)
+{
+    return &cache->code_frames[frame / X86_PAGE_SIZE % SOFT_FRAME_BITS / 64];
+}
+
+static uint64_t code_bit(uint64_t frame)
+{
+    return 1ull << frame / X86_PAGE_SIZE % 64;
+}
+
+static bool may_have_code(struct soft_cache *cache, uint64_t frame)
+{
+    return __atomic_load_n(code_word(cache, frame), __ATOMIC_RELAXED) & code_bit(frame);
+}
+
+/* Frames that share a bit also share a bucket. */
+static void update_code_bit(struct soft_cache *cache, uint64_t frame)
+{
+    uint64_t *word = code_word(cache, frame), bits = *word & ~code_bit(frame);
+    for (const struct soft_page *page = *bucket(cache, frame); page; page = page->next)
+        if (page->has_code && code_word(cache, page->frame) == word)
+            bits |= code_bit(frame);
+    __atomic_store_n(word, bits, __ATOMIC_SEQ_CST);
+}
+
 struct soft_page *soft_watched(struct soft_cache *cache, uint64_t frame)
 {
-    struct soft_page *page = find(cache, frame);
+    struct soft_page *page = may_have_code(cache, frame) ? find(cache, frame) : NULL;
     return page && __atomic_load_n(&page->has_code, __ATOMIC_RELAXED) ? page : NULL;
 }
 
@@ -71,6 +96,7 @@ struct soft_page *soft_watch_page(struct soft *soft, const struct soft_source_pa
     }
     if (!page->has_code) {
         __atomic_store_n(&page->has_code, true, __ATOMIC_SEQ_CST);
+        update_code_bit(&soft->cache, frame);
         forbid_writes(soft, page, source->bytes);
     }
     return page;
@@ -135,6 +161,7 @@ static void invalidate(struct soft *soft, struct soft_page *page)
         page->write_limit *= 2;
     page->writes = 0;
     __atomic_store_n(&page->has_code, false, __ATOMIC_RELEASE);
+    update_code_bit(&soft->cache, page->frame);
     soft->cache.pages_invalidated++;
     for (unsigned i = 0; i < soft->cpu_count; i++)
         soft_tell(soft->cpus[i], SOFT_ASK_FORGET_CODE);
@@ -165,7 +192,7 @@ void soft_report_write(struct soft *soft, uint64_t address, uint64_t size)
         uint64_t frame = address & ~(uint64_t)X86_PAGE_OFFSET;
         next = end - frame < X86_PAGE_SIZE ? end : frame + X86_PAGE_SIZE;
         /* Without the lock, the cache may be emptied under us: look no further than this. */
-        if (!__atomic_load_n(bucket(cache, frame), __ATOMIC_ACQUIRE))
+        if (!may_have_code(cache, frame))
             continue;
         uv_mutex_lock(&cache->lock);
         struct soft_page *page = soft_watched(cache, frame);
