@@ -22,16 +22,6 @@ static const size_t region_sizes[SOFT_REGIONS] = {[SOFT_TRACES] = 56 << 20,
                                                   [SOFT_BLOCKS] = 80 << 20,
                                                   [SOFT_STUBS] = 80 << 20};
 
-#include <stdio.h>
-#include <stdlib.h>
-int knob[16] = {40, 600, 2, 1, 1, 0, 999, 1, 0, 256, 5, 5000};
-__attribute__((constructor)) static void knobs(void)
-{
-    char *s = getenv("BERTH_KNOBS");
-    for (int i, v, n; s && sscanf(s, "%d=%d%n", &i, &v, &n) == 2; s += n + !!s[n])
-        knob[i] = v;
-}
-
 static void start_empty(struct soft_cache *cache)
 {
     for (unsigned i = 0; i < SOFT_REGIONS; i++) {

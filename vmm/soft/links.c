@@ -2,7 +2,10 @@
 #include "vmm/soft/fpu.h"
 #include "vmm/soft/tlb.h"
 
-enum { TICK_SHIFT = 10, HALF_HEAT = 128 };
+enum { HALF_HEAT = 128 };
+
+/* A tick is 1024 of the time stamp counter's, so this is about 2 ms. */
+enum { TICK_SHIFT = 10, BUSY_TICKS = 5000 };
 
 /* A block counts every run, so it is always entered at its start. */
 static const uint8_t *entry_of(const struct soft_block *block, bool polls)
@@ -54,8 +57,6 @@ const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link, unsigned 
     return entry_of(target, false);
 }
 
-extern int knob[16];
-#define BUSY_TICKS (unsigned)knob[11]
 /* A block's count overflows twice: first it is warm, and then hot. The time in between tells how
  * busy it is. Tests skip the first, as their runs must not depend on time. */
 static bool heat_up(const struct soft_cache *cache, struct soft_block *block)

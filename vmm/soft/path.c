@@ -6,15 +6,14 @@
 enum {
     BLOCK_STEPS = 32,
     TRACE_STEPS = 96,
-    TRACE_BRANCHES = 16,
+    TRACE_BRANCHES = 5,
+    BUSY_TRACE_BRANCHES = 16,
     MOST_DROPS = 3,     /* after which a block's traces stay in its page */
     BLOCKS_SAMPLED = 4, /* that start before a branch, and may end with it */
 };
-enum { CERTAIN = 1024 };
-extern int knob[16];
-#define CALLEE_STEPS knob[0]
-#define CALLEE_ODDS knob[1]
-#define DEEPEST_CALLEE knob[2]
+
+/* A callee is followed if its likely path is this short, and this likely out of CERTAIN. */
+enum { CALLEE_STEPS = 40, DEEPEST_CALLEE = 2, CALLEE_ODDS = 600, CERTAIN = 1024 };
 
 struct counts {
     unsigned runs, fallen;
@@ -163,7 +162,7 @@ static bool guess_target(struct translation *t, struct step *step)
 static bool follow_callee(struct translation *t, const struct step *call, int64_t place,
                           struct budget *budget)
 {
-    while (t->count < budget->last_step && budget->odds >= (unsigned)CALLEE_ODDS) {
+    while (t->count < budget->last_step && budget->odds >= CALLEE_ODDS) {
         struct code_page *page = page_for_target(t, place, true);
         struct step *step = &t->steps[t->count];
         if (!page || is_on_path(t, call, place) || !add_step(t, call, page, place))
@@ -176,7 +175,7 @@ static bool follow_callee(struct translation *t, const struct step *call, int64_
         if (step->action == SOFT_JUMP_INDIRECT) {
             struct mark mark = mark_path(t);
             struct budget left = *budget;
-            if (knob[3] && guess_target(t, step) && follow_callee(t, call, step->expected, &left)) {
+            if (guess_target(t, step) && follow_callee(t, call, step->expected, &left)) {
                 step->action = SOFT_EXPECTED_JUMP;
                 *budget = left;
             } else {
@@ -188,8 +187,6 @@ static bool follow_callee(struct translation *t, const struct step *call, int64_
         if (step->action == SOFT_STI || (is_opaque(step) && !is_call(step)))
             return false;
         place = choose_successor(t, step, budget);
-        if (!knob[4] && is_call(step))
-            return false;
     }
     return false;
 }
@@ -199,7 +196,7 @@ static bool inline_callee(struct translation *t, struct step *call, int64_t targ
                           struct budget *budget)
 {
     if (!is_busy(t) || t->code_size != 8 || !uses_returns(t) || t->mode & SOFT_MODE_PLAIN ||
-        budget->depth == (unsigned)DEEPEST_CALLEE || call->next - call->page->place >= X86_PAGE_SIZE)
+        budget->depth == DEEPEST_CALLEE || call->next - call->page->place >= X86_PAGE_SIZE)
         return false;
     struct mark mark = mark_path(t);
     struct budget inner = {budget->last_step, budget->depth + 1,
@@ -279,7 +276,7 @@ bool find_path(struct translation *t, unsigned offset)
         return true;
     }
     struct budget budget = {TRACE_STEPS, 0, CERTAIN};
-    unsigned most_branches = is_busy(t) ? TRACE_BRANCHES : (unsigned)knob[10];
+    unsigned most_branches = is_busy(t) ? BUSY_TRACE_BRANCHES : TRACE_BRANCHES;
     for (unsigned branches = 0;;) {
         struct step *last = &t->steps[t->count - 1];
         int64_t place = choose_successor(t, last, &budget);

@@ -5,7 +5,6 @@
 
 #include "vmm/soft/soft.h"
 
-extern int knob[16];
 enum { MAX_STEPS = 128, MAX_PAGES = 12, NO_GROUP = 0xff };
 
 /* A field of the vCPU, as an operand. */
