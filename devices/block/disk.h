@@ -29,6 +29,7 @@ struct block {
     uv_cond_t idle;
     struct block_request *waiting, **waiting_end;
     unsigned in_flight[2]; /* by the era in which they were submitted */
+    unsigned reads_alone;  /* large ones in a row that found nothing in flight */
     bool era;
     bool closing;
 };

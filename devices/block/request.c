@@ -6,6 +6,7 @@
 #include "devices/block/disk.h"
 
 enum { LISTED_MAX = 64, LOGGED_FAILURES_MAX = 100 };
+enum { LARGE_READ = 64 << 10, TRIAL_INTERVAL = 256, TRIAL_LENGTH = 3, BACKLOG_MAX = 16 };
 
 static struct block_data data_of(const struct block_request *request)
 {
@@ -42,10 +43,28 @@ static bool read_at_once(struct block *block, const struct block_request *reques
     return true;
 }
 
+/* Copying a large read from the cache takes as long as a guest's own work on it, so the two are best
+ * done side by side. That pays only while the guest sends more without waiting, which shows only
+ * when a read is handed over: so now and then one is, as a trial. */
+static bool should_hand_over(struct block *block, const struct block_request *request)
+{
+    uv_thread_t self = uv_thread_self();
+    if (!block->host_cache || !block->ring || request->range.size < LARGE_READ ||
+        uv_thread_equal(&self, &block->thread))
+        return false;
+    uv_mutex_lock(&block->lock);
+    unsigned backlog = block->in_flight[0] + block->in_flight[1];
+    block->reads_alone = backlog ? 0 : (block->reads_alone + 1) % TRIAL_INTERVAL;
+    bool hand_over = block->reads_alone < TRIAL_LENGTH && backlog < BACKLOG_MAX;
+    uv_mutex_unlock(&block->lock);
+    return hand_over;
+}
+
 bool block_submit(struct block *block, struct block_request *request)
 {
     request->status = BLOCK_DONE;
-    if (request->operation == BLOCK_READ && read_at_once(block, request))
+    if (request->operation == BLOCK_READ && !should_hand_over(block, request) &&
+        read_at_once(block, request))
         return true;
     request->block = block;
     request->next = NULL;

@@ -1,7 +1,8 @@
 /* Finds which flags may yet be read, and how they are best kept until then. */
 #include "vmm/soft/translation.h"
 
-enum { LOOKAHEAD = 16 }; /* instructions read at a way's target to prove flags dead */
+/* Instructions read at a way's target to prove flags dead. */
+enum { LOOKAHEAD = 12, BUSY_LOOKAHEAD = 48 };
 
 unsigned flags_killed(const struct step *step)
 {
@@ -40,7 +41,8 @@ static unsigned live_on_way(struct translation *t, struct way *way)
 {
     way->live = X86_ARITHMETIC_FLAGS;
     if (t->head && way->page)
-        way->live = live_at(t, way->page, way->target, X86_ARITHMETIC_FLAGS, LOOKAHEAD);
+        way->live = live_at(t, way->page, way->target, X86_ARITHMETIC_FLAGS,
+                            t->head->is_busy ? BUSY_LOOKAHEAD : LOOKAHEAD);
     return way->needs_guard ? X86_ARITHMETIC_FLAGS : way->live;
 }
 
