@@ -16,6 +16,9 @@ struct host_code {
 bool host_code_create(struct host_code *code, size_t size, struct error *error);
 void host_code_destroy(struct host_code *code);
 
+/* A hint that these bytes are about to be written and run. */
+void host_code_populate(struct host_code *code, size_t offset, size_t size);
+
 /* A hint that the huge page at `offset` is about to be filled. */
 void host_code_prefer_huge(struct host_code *code, size_t offset);
 

@@ -10,6 +10,9 @@ enum { HOST_HUGE_PAGE = 2 << 20 };
 void *host_pages_allocate(size_t size); /* NULL when the host refuses */
 void host_pages_free(void *pages, size_t size);
 
+/* A hint that these pages are about to be written. */
+void host_pages_populate(void *pages, size_t size);
+
 /* A hint for memory that is used densely, or at random and often. */
 void host_pages_prefer_huge(void *pages, size_t size);
 

@@ -4,7 +4,7 @@
 #include "common/error.h"
 #include "vmm/x86/cpu_state.h"
 
-enum { ENGINE_MAX_CPUS = 64 };
+enum { ENGINE_MAX_CPUS = 64, ENGINE_CODE_LIST_MAX = 17 << 20 };
 
 /* What a vCPU asks of the machine, on its own thread. Sizes are 1, 2, 4 or 8. */
 struct engine_bus {
@@ -141,6 +141,10 @@ struct engine_ops {
     bool (*set_cpu)(struct engine *engine, unsigned cpu, const struct x86_cpu_state *state,
                     struct error *error);
 
+    /* The guest code that has been run so far, to be freed; or NULL. From any thread but a vCPU's.
+     * NULL for an engine that translates nothing. */
+    void *(*list_code)(struct engine *engine, size_t *size);
+
     /* Totals over all vCPUs, from any thread at any time. */
     void (*counters)(struct engine *engine, engine_counter_visitor *visit, void *context);
 };
@@ -149,6 +153,10 @@ static inline unsigned engine_window_limits(const struct engine_ops *ops)
 {
     return ops->window_limits ? ops->window_limits() : 0;
 }
+
+/* Translates such a list for the next soft engine that this process creates, and takes it over. A
+ * list that is malformed, or does not fit that machine, has no effect. */
+void soft_prepare_code(void *list, size_t size, const _Atomic bool *should_stop);
 
 extern const struct engine_ops soft_engine;
 extern const struct engine_ops kvm_engine; /* Linux only */

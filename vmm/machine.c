@@ -67,6 +67,12 @@ static void counter_add(void *context, const char *name, uint64_t count)
     json_object_set_new(context, name, json_integer((json_int_t)count));
 }
 
+void *machine_list_code(struct machine *machine, size_t *size)
+{
+    const struct engine_ops *ops = machine->setup.engine;
+    return machine->board && ops->list_code ? ops->list_code(machine->board->engine, size) : NULL;
+}
+
 json_t *machine_counters(struct machine *machine)
 {
     if (!machine->board)

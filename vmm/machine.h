@@ -75,5 +75,8 @@ bool machine_restack(struct machine *machine, const struct machine_config *confi
 /* Returns how much was taken; the back end's input_ready() says when there is room again. */
 size_t machine_serial_input(struct machine *machine, const uint8_t *bytes, size_t size);
 
+/* For soft_prepare_code(), and to be freed. NULL if the engine translates nothing, or is gone. */
+void *machine_list_code(struct machine *machine, size_t *size);
+
 /* The engine's counters since the last power-on or restore; they stay readable after a stop. */
 json_t *machine_counters(struct machine *machine);

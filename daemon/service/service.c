@@ -10,6 +10,7 @@
 #include "daemon/service/events.h"
 #include "daemon/service/log.h"
 #include "daemon/service/process.h"
+#include "daemon/service/spare.h"
 #include "host/disk.h"
 #include "host/lock.h"
 #include "host/state_folder.h"
@@ -275,7 +276,12 @@ bool service_open(struct service *service, const char *folder, json_t *configura
         return false;
     if (!memory_limit_read(service, error) || !host_boot_id(service->boot_id, error))
         return false;
-    return folder_prepare(service, error) && loop_open(service, error);
+    if (!folder_prepare(service, error))
+        return false;
+    service->spare = spare_create(service);
+    if (!service->spare)
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    return loop_open(service, error);
 }
 
 void service_run(struct service *service)

@@ -14,6 +14,7 @@ struct events;
 struct service;
 struct job;
 struct process;
+struct spare;
 struct vm;
 
 /* The only calls that go upwards, from the service and the VMs to daemon/reconcile.c. */
@@ -30,6 +31,7 @@ struct service {
     struct path program;   /* berthd itself, which is also the worker */
     json_t *configuration; /* see daemon/service/configuration.h; never changed */
     struct events *events;
+    struct spare *spare;
     char boot_id[HOST_BOOT_ID_SIZE];
     int64_t memory_limit; /* for all live VMs together */
     uv_file pid_file;     /* locked, so that a folder has one daemon */

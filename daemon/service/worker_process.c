@@ -94,6 +94,27 @@ bool worker_process_start(struct service *service, struct worker_process *proces
                      *line ? line : "it ended without a word");
 }
 
+/* Not durably, as no worker outlasts its host. */
+static bool name_move(const char *from, const char *to)
+{
+    uv_fs_t request;
+    int result = uv_fs_rename(NULL, &request, from, to, NULL);
+    uv_fs_req_cleanup(&request);
+    return result == 0;
+}
+
+bool worker_process_move(struct worker_process *from, const char *from_socket,
+                         struct worker_process *to, const char *to_socket)
+{
+    if (!name_move(dump_path(from_socket).text, dump_path(to_socket).text) ||
+        !name_move(from_socket, to_socket))
+        return false;
+    host_worker_release(to->handle);
+    to->handle = from->handle;
+    from->handle = NULL;
+    return true;
+}
+
 /* Linux's signals, and Windows' codes. */
 static const char *exit_meaning(struct host_exit exit)
 {

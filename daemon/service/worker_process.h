@@ -20,6 +20,10 @@ bool worker_process_start(struct service *service, struct worker_process *proces
                           const char *socket, bool has_gpu, unsigned relaxations,
                           struct error *error);
 
+/* Hands a worker over, with its socket and its dump. After a failure `from` still has it. */
+bool worker_process_move(struct worker_process *from, const char *from_socket,
+                         struct worker_process *to, const char *to_socket);
+
 /* For a worker that has hung up unasked. Says how it ended, as "signal 11 (SIGSEGV)", and adds that
  * to the crashes. The code is ERR_OUT_OF_RESOURCES if it was killed, as a host short of memory
  * does. False if it is not known to have ended. */

@@ -1,6 +1,7 @@
 /* What the daemon's own code uses of a VM, beyond the calls in daemon/vm/vm.h. */
 #pragma once
 
+#include "daemon/service/spare.h"
 #include "daemon/store/record.h"
 #include "daemon/vm/vm.h"
 #include "vmm/config.h"
@@ -170,6 +171,10 @@ bool shares_proxy(struct vm *vm, json_t *settings, const struct machine_backends
 /* supervisor.c: the worker process. */
 
 bool supervisor_spawn(struct vm *vm, const struct machine_config *config, struct error *error);
+
+/* In place of that. Returns the spare's tether, to be closed after the start, or else -1. */
+uv_file supervisor_take_spare(struct vm *vm, const struct machine_config *config,
+                              const struct spare_kind *kind);
 
 /* As worker_process_examine(), for a worker that was lost, and in a whole sentence. */
 bool supervisor_examine(struct vm *vm, struct error *ending);

@@ -1,6 +1,7 @@
 /* Turns a VM's record into open files and a machine configuration, for a new worker. */
 #include <stdio.h>
 
+#include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/backends.h"
 #include "daemon/boot/firmware.h"
@@ -25,6 +26,8 @@ struct launch {
     struct vm *vm;
     json_t *draft, *settings;
     bool restore;
+    struct spare_kind spare_kind; /* all zeros if no spare worker suits */
+    uv_file tether;               /* of the spare worker that it took, or -1 */
     struct machine_config config;
     struct chain chains[MACHINE_MAX_DISKS];
     struct host_files files; /* all others, to close afterwards */
@@ -197,10 +200,27 @@ static bool engine_add(struct launch *launch, struct error *error)
                              &launch->config, error);
 }
 
+/* A copy of a saved machine is likely to be followed by another. A worker with a GPU is confined
+ * by its VM's folder, so it cannot be started ahead. */
+static void spare_take_if_copy(struct launch *launch)
+{
+    struct vm *vm = launch->vm;
+    struct spare_kind *kind = &launch->spare_kind;
+    if (!launch->restore || !record_needs_identity(vm->record) || launch->config.gpu.enabled)
+        return;
+    snprintf(kind->memory, sizeof kind->memory, "%s",
+             item_text(state_layers(checkpoint_state(vm->record)), 0));
+    kind->has_network = launch->config.backends.network;
+    kind->disk_count = launch->config.disk_count;
+    launch->tether = supervisor_take_spare(vm, &launch->config, kind);
+}
+
 static bool worker_add(struct launch *launch, struct error *error)
 {
-    return supervisor_spawn(launch->vm, &launch->config, error) &&
-           shares_proxy(launch->vm, launch->settings, &launch->config.backends, error);
+    spare_take_if_copy(launch);
+    if (launch->tether < 0 && !supervisor_spawn(launch->vm, &launch->config, error))
+        return false;
+    return shares_proxy(launch->vm, launch->settings, &launch->config.backends, error);
 }
 
 /* A fork gets its ports after its state, or it would take the saved ports of a parent that is off.
@@ -228,6 +248,7 @@ bool vm_launch(struct vm *vm, json_t *draft, struct error *error)
     vm_assert_locked(vm);
     struct launch launch = {.vm = vm,
                             .draft = draft,
+                            .tether = -1,
                             .settings = record_settings(vm->record),
                             .restore = vm_phase(vm) == PHASE_SAVED};
     struct machine_config *config = &launch.config;
@@ -238,6 +259,9 @@ bool vm_launch(struct vm *vm, json_t *draft, struct error *error)
     for (size_t i = 0; ok && i < sizeof steps / sizeof *steps; i++)
         ok = steps[i](&launch, error);
     gpu_sharing_end(vm, config);
+    file_close(launch.tether);
+    if (ok && *launch.spare_kind.memory)
+        spare_note_start(vm->service->spare, &launch.spare_kind, vm->socket.text);
     if (ok && !launch.restore)
         ok = log_rotate(vm, error);
     for (unsigned i = 0; i < config->disk_count; i++)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "daemon/service/spare.h"
 #include "daemon/store/drives.h"
 #include "daemon/vm/internal.h"
 #include "vmm/worker/worker.h"
@@ -184,12 +185,29 @@ bool supervisor_attach(struct vm *vm, struct error *error)
     return false;
 }
 
-bool supervisor_spawn(struct vm *vm, const struct machine_config *config, struct error *error)
+static void role_set(struct vm *vm, const struct machine_config *config)
 {
     snprintf(vm->process.role, sizeof vm->process.role, "vm, %s", config->engine);
+}
+
+bool supervisor_spawn(struct vm *vm, const struct machine_config *config, struct error *error)
+{
+    role_set(vm, config);
     return worker_process_start(vm->service, &vm->process, vm->socket.text, config->gpu.enabled,
                                 worker_relaxations(vm->service), error) &&
            watch_open(vm, error);
+}
+
+uv_file supervisor_take_spare(struct vm *vm, const struct machine_config *config,
+                              const struct spare_kind *kind)
+{
+    struct error gone;
+    role_set(vm, config);
+    uv_file tether = spare_take(vm->service->spare, kind, &vm->process, vm->socket.text);
+    if (tether < 0 || watch_open(vm, &gone))
+        return tether;
+    file_close(tether);
+    return -1;
 }
 
 bool supervisor_examine(struct vm *vm, struct error *ending)
@@ -267,6 +285,7 @@ static bool leftover_remove(void *context, const char *folder, const char *name,
 bool supervisor_dismiss(struct vm *vm, struct error *error)
 {
     vm_assert_locked(vm);
+    spare_note_end(vm->service->spare, vm->socket.text);
     bool was_watched = is_watched(vm);
     /* Only a write-back needs the room of a removed VM's files at once. */
     bool hurries = vm_phase(vm) == PHASE_REMOVING && !record_owns_any_file(vm->record);

@@ -47,6 +47,12 @@ void host_code_destroy(struct host_code *code)
     *code = (struct host_code){0};
 }
 
+void host_code_populate(struct host_code *code, size_t offset, size_t size)
+{
+    madvise(code->writable + offset, size, MADV_POPULATE_WRITE);
+    madvise((void *)(code->executable + offset), size, MADV_POPULATE_READ);
+}
+
 /* Most systems give shared memory huge pages only on this request, which needs one page there. */
 void host_code_prefer_huge(struct host_code *code, size_t offset)
 {

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -51,6 +52,12 @@ bool host_event_wait(struct host_event *event, uint64_t deadline_ns)
 void host_thread_want_precise_timers(void)
 {
     prctl(PR_SET_TIMERSLACK, 1);
+}
+
+void host_thread_lower_priority(void)
+{
+    enum { STEPS = 10 };
+    setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + STEPS);
 }
 
 void host_thread_yield(void)

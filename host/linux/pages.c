@@ -22,6 +22,11 @@ void *host_pages_allocate(size_t size)
     return pages + before;
 }
 
+void host_pages_populate(void *pages, size_t size)
+{
+    madvise(pages, size, MADV_POPULATE_WRITE);
+}
+
 void host_pages_prefer_huge(void *pages, size_t size)
 {
     madvise(pages, size, MADV_HUGEPAGE);

@@ -31,6 +31,12 @@ void host_code_destroy(struct host_code *code)
     *code = (struct host_code){0};
 }
 
+/* See host_pages_populate(). */
+void host_code_populate(struct host_code *code, size_t offset, size_t size)
+{
+    (void)code, (void)offset, (void)size;
+}
+
 /* See host_pages_prefer_huge(). */
 void host_code_prefer_huge(struct host_code *code, size_t offset)
 {

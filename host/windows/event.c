@@ -77,6 +77,11 @@ void host_thread_want_precise_timers(void)
     }
 }
 
+void host_thread_lower_priority(void)
+{
+    SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_BELOW_NORMAL);
+}
+
 void host_thread_yield(void)
 {
     SwitchToThread();

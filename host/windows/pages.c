@@ -15,6 +15,12 @@ void host_pages_free(void *pages, size_t size)
         VirtualFree(pages, 0, MEM_RELEASE);
 }
 
+/* Windows maps new pages only as they are touched. */
+void host_pages_populate(void *pages, size_t size)
+{
+    (void)pages, (void)size;
+}
+
 /* Windows gives large pages only locked, and only to privileged accounts. */
 void host_pages_prefer_huge(void *pages, size_t size)
 {

@@ -12,6 +12,8 @@ enum {
     THUNKS_SIZE = 8192,
     BLOCK_ROOM = 64 << 10, /* more than any block or trace takes of each */
     IDS_ROOM = 4,
+    MAPPING_STEP = 64 << 10,
+    LOCK_SPINS = 2000,
     /* A guest that stays below this, as an idle fork does, is spared the size of huge pages. */
     HUGE_FROM = 16 << 20,
     ORDER_SIZE = SOFT_MAX_BLOCKS * sizeof(void *),
@@ -34,15 +36,14 @@ static void start_empty(struct soft_cache *cache)
     cache->suspects = NULL;
 }
 
-bool soft_cache_init(struct soft_cache *cache, const struct x86_model *model, struct error *error)
+bool soft_cache_init(struct soft_cache *cache, struct error *error)
 {
     uv_mutex_init(&cache->lock);
     uv_mutex_init(&cache->emptying_lock);
-    cache->forms.model = model;
     cache->heat_per_run = SOFT_HEAT_PER_RUN;
     size_t size = 0;
     for (unsigned i = 0; i < SOFT_REGIONS; i++) {
-        cache->regions[i].start = cache->regions[i].prepared = size;
+        cache->regions[i].start = cache->regions[i].mapped = cache->regions[i].huge = size;
         cache->regions[i].end = size += region_sizes[i];
     }
     struct soft_region *traces = &cache->regions[SOFT_TRACES], *blocks = &cache->regions[SOFT_BLOCKS];
@@ -143,11 +144,36 @@ static bool has_room(const struct soft_cache *cache)
            cache->ids_used < SOFT_PAGE_IDS - IDS_ROOM;
 }
 
-static void prepare_room(struct soft_cache *cache, struct soft_region *region)
+/* Asking for several pages at once costs far less than a fault for each. */
+static void map_ahead(struct soft_cache *cache, struct soft_region *region)
 {
-    for (; used_up_to(cache, region) + BLOCK_ROOM > region->prepared;
-         region->prepared += HOST_HUGE_PAGE)
-        host_code_prefer_huge(&cache->code, region->prepared);
+    size_t used = used_up_to(cache, region);
+    for (; cache->is_huge && used + BLOCK_ROOM > region->huge; region->huge += HOST_HUGE_PAGE)
+        host_code_prefer_huge(&cache->code, region->huge);
+    for (; used + X86_PAGE_SIZE > region->mapped; region->mapped += MAPPING_STEP)
+        host_code_populate(&cache->code, region->mapped, MAPPING_STEP);
+}
+
+bool soft_cache_make_room(struct soft_cache *cache)
+{
+    if (!has_room(cache))
+        return false;
+    for (unsigned i = 0; i < SOFT_REGIONS; i++)
+        map_ahead(cache, &cache->regions[i]);
+    for (; cache->records_used + X86_PAGE_SIZE > cache->records_mapped;
+         cache->records_mapped += MAPPING_STEP)
+        host_pages_populate(cache->records + cache->records_mapped, MAPPING_STEP);
+    return true;
+}
+
+void soft_cache_lock(struct soft_cache *cache)
+{
+    for (unsigned i = 0; i < LOCK_SPINS; i++) {
+        if (uv_mutex_trylock(&cache->lock) == 0)
+            return;
+        __builtin_ia32_pause();
+    }
+    uv_mutex_lock(&cache->lock);
 }
 
 static void go_huge(struct soft *soft)
@@ -165,16 +191,14 @@ void soft_cache_lock_for_block(struct soft_cpu *cpu)
 {
     struct soft_cache *cache = &cpu->soft->cache;
     soft_fpu_release(cpu);
-    uv_mutex_lock(&cache->lock);
-    while (!has_room(cache)) {
-        uv_mutex_unlock(&cache->lock);
-        empty(cpu);
-        uv_mutex_lock(&cache->lock);
-    }
+    soft_cache_lock(cache);
     if (!cache->is_huge && soft_cache_size(cache) >= HUGE_FROM)
         go_huge(cpu->soft);
-    for (unsigned i = 0; cache->is_huge && i < SOFT_REGIONS; i++)
-        prepare_room(cache, &cache->regions[i]);
+    while (!soft_cache_make_room(cache)) {
+        uv_mutex_unlock(&cache->lock);
+        empty(cpu);
+        soft_cache_lock(cache);
+    }
 }
 
 size_t soft_cache_size(const struct soft_cache *cache)

@@ -95,7 +95,8 @@ enum soft_region_name { SOFT_TRACES, SOFT_SIDE_EXITS, SOFT_BLOCKS, SOFT_STUBS, S
 
 struct soft_region {
     struct emitter out;
-    size_t start, end, prepared;
+    size_t start, end;
+    size_t mapped, huge; /* up to where the host has been asked for pages, and for huge ones */
     const struct soft_block **in_order; /* of their code */
     size_t count;
 };
@@ -110,6 +111,8 @@ struct soft_cache {
     uint8_t *records;
     size_t records_used;
     struct soft_page *suspects; /* with late writers */
+    struct soft_link **loose_links; /* while code is prepared: a list of those without a target */
+    size_t records_mapped;
     bool emptying, is_huge;
     unsigned generation, ids_used;
     unsigned heat_per_run; /* tests raise it, to a power of two up to SOFT_HOT_AT_ONCE */
@@ -123,7 +126,7 @@ struct soft_cache {
     struct soft_page *pages[SOFT_PAGE_BUCKETS];
 };
 
-bool soft_cache_init(struct soft_cache *cache, const struct x86_model *model, struct error *error);
+bool soft_cache_init(struct soft_cache *cache, struct error *error);
 void soft_cache_destroy(struct soft_cache *cache);
 void soft_emit_thunks(struct soft_thunks *thunks, struct emitter *out);
 
@@ -136,6 +139,12 @@ static inline const uint8_t *soft_executable(const struct soft_cache *cache, con
  * waits for an emptying to end. */
 void soft_cache_enter(struct soft_cpu *cpu);
 void soft_cache_leave(struct soft_cpu *cpu);
+
+/* Spins for a while first, as the lock is held only briefly. */
+void soft_cache_lock(struct soft_cache *cache);
+
+/* For one more block. False if the cache is full. */
+bool soft_cache_make_room(struct soft_cache *cache);
 
 /* Locks the cache with room for one more block, emptying it first if need be. */
 void soft_cache_lock_for_block(struct soft_cpu *cpu);

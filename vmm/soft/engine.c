@@ -1,7 +1,9 @@
 /* The soft engine behind vmm/engine.h. */
+#include <stdlib.h>
+
 #include "host/pages.h"
 #include "vmm/soft/fpu.h"
-#include "vmm/soft/soft.h"
+#include "vmm/soft/prepared.h"
 #include "vmm/soft/tlb.h"
 #include "vmm/soft/watch.h"
 #include "vmm/x86/pvclock.h"
@@ -64,15 +66,34 @@ static bool set_cpu(struct engine *engine, unsigned index, const struct x86_cpu_
     return true;
 }
 
+void soft_free(struct soft *soft)
+{
+    free(soft->unchecked_list);
+    soft_cache_destroy(&soft->cache);
+    host_pages_free(soft, HOST_IN_HUGE_PAGES(sizeof *soft));
+}
+
+struct soft *soft_allocate(struct error *error)
+{
+    struct soft *soft = host_pages_allocate(HOST_IN_HUGE_PAGES(sizeof *soft));
+    if (!soft) {
+        error_set(error, ERR_OUT_OF_MEMORY, "no memory for the soft engine");
+        return NULL;
+    }
+    if (soft_cache_init(&soft->cache, error))
+        return soft;
+    soft_free(soft);
+    return NULL;
+}
+
 static void destroy(struct engine *engine)
 {
     struct soft *soft = soft_of(engine);
     x86_platform_destroy(&soft->platform);
     for (unsigned i = 0; i < soft->cpu_count; i++)
         host_mirrors_free(soft->cpus[i], &cpu_layout);
-    soft_cache_destroy(&soft->cache);
     soft_memory_destroy(&soft->memory);
-    host_pages_free(soft, HOST_IN_HUGE_PAGES(sizeof *soft));
+    soft_free(soft);
 }
 
 static bool add_cpu(struct soft *soft)
@@ -96,7 +117,8 @@ static bool set_up(struct soft *soft, const struct engine_config *config, struct
     soft->engine.ops = &soft_engine;
     soft->platform.ops = &soft_platform_ops;
     uv_mutex_init(&soft->memory.lock);
-    if (!soft_cache_init(&soft->cache, config->model, error) || !probe(error))
+    soft->cache.forms.model = config->model;
+    if (!probe(error))
         return false;
     soft_fpu_learn_host(soft);
     while (soft->cpu_count < config->cpus)
@@ -114,11 +136,9 @@ static bool set_up(struct soft *soft, const struct engine_config *config, struct
 
 static struct engine *create(const struct engine_config *config, struct error *error)
 {
-    struct soft *soft = host_pages_allocate(HOST_IN_HUGE_PAGES(sizeof *soft));
-    if (!soft) {
-        error_set(error, ERR_OUT_OF_MEMORY, "no memory for the soft engine");
+    struct soft *soft = soft_take_prepared(config->model) ?: soft_allocate(error);
+    if (!soft)
         return NULL;
-    }
     if (set_up(soft, config, error))
         return &soft->engine;
     destroy(&soft->engine);
@@ -181,6 +201,7 @@ static void counters(struct engine *engine, engine_counter_visitor *visit, void 
     uint64_t traces = soft->cache.traces_translated;
     uint64_t emptied = soft->cache.generation, bytes = soft_cache_size(&soft->cache);
     uv_mutex_unlock(&soft->cache.lock);
+    visit(context, "blocks_prepared", soft->blocks_prepared);
     visit(context, "blocks_translated", blocks);
     visit(context, "traces_translated", traces);
     visit(context, "code_pages_invalidated", pages);
@@ -211,5 +232,6 @@ const struct engine_ops soft_engine = {
     .set_clock = set_clock,
     .get_cpu = get_cpu,
     .set_cpu = set_cpu,
+    .list_code = soft_list_code,
     .counters = counters,
 };

@@ -42,6 +42,10 @@ static void emit_link(struct translation *t, struct emitter *out, unsigned condi
         emit_retarget(distance, t->stubs->at);
         emit_exit_with_record(t, SOFT_EXIT_LINK, link);
     }
+    if (!target && t->cache->loose_links) {
+        link->next = *t->cache->loose_links;
+        *t->cache->loose_links = link;
+    }
 }
 
 /* A path that leaves inlined callees first makes the host's calls that they were spared, so that

@@ -41,7 +41,7 @@ static struct soft_block *find_or_translate(struct soft_cpu *cpu, const struct s
     soft_cache_lock_for_block(cpu);
     block = find(cache, source, mode);
     if (!block) {
-        block = soft_translate_block(cpu, source, mode);
+        block = soft_translate_block(cpu->soft, source, mode);
         /* An older one crosses into another page. */
         struct soft_block *old = block && block->second_id ? older_than(block) : NULL;
         if (old)

@@ -49,7 +49,7 @@ const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link, unsigned 
     /* The keys differ if the guest has mapped another page at this address. */
     if (generation == cpu->cache_generation && target->key == link->key) {
         soft_fpu_release(cpu);
-        uv_mutex_lock(&cache->lock);
+        soft_cache_lock(cache);
         if (!link->linked)
             soft_attach_link(cache, link, target);
         uv_mutex_unlock(&cache->lock);
@@ -85,8 +85,8 @@ const uint8_t *soft_trace_if_hot(struct soft_cpu *cpu, struct soft_block *block,
         return NULL;
     }
     if (!block->trace && !heat_up(cache, block)) {
-        uv_mutex_unlock(&cache->lock);
         *heat = (struct soft_heat){HALF_HEAT, heat->fallen / 2};
+        uv_mutex_unlock(&cache->lock);
         return block->code + block->body;
     }
     if (!block->trace) {
@@ -108,7 +108,7 @@ void soft_drop_trace(struct soft_cpu *cpu, struct soft_block *trace, unsigned mo
     struct soft_cache *cache = &cpu->soft->cache;
     struct soft_block *head = trace->head;
     soft_fpu_release(cpu);
-    uv_mutex_lock(&cache->lock);
+    soft_cache_lock(cache);
     if (head->trace == trace) {
         __atomic_store_n(&head->trace, NULL, __ATOMIC_RELEASE);
         head->traces_dropped += head->traces_dropped < UINT8_MAX;

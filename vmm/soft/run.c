@@ -1,7 +1,7 @@
 /* The run loop: enters translated code, and deals with whatever made it return. */
 #include "host/code.h"
 #include "vmm/soft/fpu.h"
-#include "vmm/soft/soft.h"
+#include "vmm/soft/prepared.h"
 #include "vmm/soft/tlb.h"
 #include "vmm/x86/debug.h"
 
@@ -307,6 +307,7 @@ __attribute__((target("sse2"))) enum engine_stop soft_run(struct soft_cpu *cpu)
     soft_tell(cpu, 0);
     host_thread_want_precise_timers();
     host_fault_catch(catch_host_fault, cpu);
+    soft_check_prepared(cpu);
     soft_cache_enter(cpu);
     run_catching_faults(cpu);
     soft_fpu_release(cpu);

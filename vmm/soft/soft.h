@@ -18,8 +18,14 @@ struct soft {
     uint16_t host_xsave_offsets[SOFT_XSAVE_COMPONENTS];
     struct x86_platform platform;
     struct soft_cache cache;
+    struct soft_list_header *unchecked_list; /* what was prepared, until a vCPU first runs */
+    uint64_t blocks_prepared;
     bool split_lock; /* stands in for the bus lock */
 };
+
+/* With nothing but its cache, which lacks its model. */
+struct soft *soft_allocate(struct error *error);
+void soft_free(struct soft *soft);
 
 /* Whether the instruction would lock the host's bus if its operand crossed a cache line. Hosts
  * punish that with long stalls, or a signal. CMPXCHG16B faults instead. */
@@ -84,7 +90,7 @@ struct soft_source {
 
 /* These need soft_cache_lock_for_block(). NULL if the first instruction does not end within the
  * pages at hand, or within the longest length allowed. */
-struct soft_block *soft_translate_block(struct soft_cpu *cpu, const struct soft_source *source,
+struct soft_block *soft_translate_block(struct soft *soft, const struct soft_source *source,
                                         unsigned mode);
 struct soft_block *soft_translate_trace(struct soft_cpu *cpu, struct soft_block *head,
                                         unsigned mode);

@@ -129,18 +129,18 @@ static struct soft_block *translate(struct translation *t, unsigned offset)
     return block;
 }
 
-struct soft_block *soft_translate_block(struct soft_cpu *cpu, const struct soft_source *source,
+struct soft_block *soft_translate_block(struct soft *soft, const struct soft_source *source,
                                         unsigned mode)
 {
     struct translation t;
-    t.cpu = cpu;
-    t.cache = &cpu->soft->cache;
+    t.cpu = NULL;
+    t.cache = &soft->cache;
     t.head = NULL;
     t.mode = mode;
     t.page_count = 0;
     do {
         const struct soft_source_page *page = &source->pages[t.page_count];
-        struct soft_page *watched = soft_watch_page(cpu->soft, page);
+        struct soft_page *watched = soft_watch_page(soft, page);
         t.pages[t.page_count] =
             (struct code_page){watched, page->bytes, (int64_t)t.page_count * X86_PAGE_SIZE,
                                soft_give_page_id(t.cache, watched, mode), false};

@@ -97,7 +97,7 @@ struct flags {
 };
 
 struct translation {
-    struct soft_cpu *cpu;
+    struct soft_cpu *cpu; /* NULL for a block, which depends on no vCPU */
     struct soft_cache *cache;
     struct soft_block *block;
     const struct soft_block *head; /* of a trace, or else NULL */

@@ -148,7 +148,7 @@ bool soft_write_is_harmless(struct soft_page *page, unsigned offset, unsigned si
            __atomic_add_fetch(&page->writes, 1, __ATOMIC_RELAXED) < page->write_limit;
 }
 
-static void invalidate(struct soft *soft, struct soft_page *page)
+void soft_invalidate(struct soft *soft, struct soft_page *page)
 {
     for (const struct soft_page_id *id = page->ids; id; id = id->next)
         __atomic_store_n(&soft->cache.retired[id->id], true, __ATOMIC_RELAXED);
@@ -174,7 +174,7 @@ void soft_recheck_pages(struct soft_cpu *cpu)
     for (struct soft_page **link = &cache->suspects, *page; (page = *link);) {
         if (page->late_writers >> cpu->x86.index & 1 && page->has_code &&
             checksum(page->bytes) != page->checksum)
-            invalidate(cpu->soft, page);
+            soft_invalidate(cpu->soft, page);
         page->late_writers &= ~(1ull << cpu->x86.index);
         if (page->late_writers)
             link = &page->next_suspect;
@@ -197,7 +197,7 @@ void soft_report_write(struct soft *soft, uint64_t address, uint64_t size)
         uv_mutex_lock(&cache->lock);
         struct soft_page *page = soft_watched(cache, frame);
         if (page && !soft_write_is_harmless(page, address - frame, next - address))
-            invalidate(soft, page);
+            soft_invalidate(soft, page);
         uv_mutex_unlock(&cache->lock);
     }
 }

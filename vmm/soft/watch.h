@@ -14,6 +14,9 @@ unsigned soft_give_page_id(struct soft_cache *cache, struct soft_page *page, uns
 /* NULL for a page without code. For vCPUs inside the cache. */
 struct soft_page *soft_watched(struct soft_cache *cache, uint64_t frame);
 
+/* With the lock: retires the page's code. */
+void soft_invalidate(struct soft *soft, struct soft_page *page);
+
 /* Counts a write to the page, and says whether it can go unreported. */
 bool soft_write_is_harmless(struct soft_page *page, unsigned offset, unsigned size);
 

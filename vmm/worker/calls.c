@@ -143,9 +143,9 @@ static bool call_start(struct worker_call *call)
     struct machine_observer observer = {{worker, on_serial_output, on_serial_ready}, on_changed};
     if (machine_config_unpack(&worker->config, json_object_get(call->request->arguments, "config"),
                               &worker->files, call->error) &&
-        host_confine_calls(
+        worker_confine_for(worker,
             &(struct host_needs){config->gpu.enabled, config->backends.network, config->disk_count},
-            &worker->confinement, call->error))
+            call->error))
         worker->machine = machine_create(&worker->loop, &worker->config, &observer, call->error);
     if (worker->machine &&
         (worker->config.start_paused || machine_resume(worker->machine, call->error))) {
@@ -281,6 +281,8 @@ static const struct {
 } calls[] = {
     {"status", NULL, false},
     {"start", call_start, false},
+    {"prepare", worker_call_prepare, false},
+    {"list_code", worker_call_list_code, true},
     {"pause", call_pause, true},
     {"resume", call_resume, true},
     {"power_button", call_power_button, true},

@@ -1,8 +1,19 @@
 /* What a worker does for each call, on its loop's thread. */
 #pragma once
 
+#include "host/confine.h"
 #include "vmm/machine.h"
 #include "vmm/worker/streams.h"
+
+struct worker_spare {
+    bool is_waiting;        /* from prepare until start */
+    _Atomic bool is_needed; /* from then on */
+    struct host_needs needs;
+    uv_file tether;
+    size_t list_size;
+    uv_thread_t thread;
+    uv_sem_t has_finished_step, may_go_on; /* for the loop's thread, and for that one */
+};
 
 struct worker {
     uv_loop_t loop;
@@ -12,6 +23,7 @@ struct worker {
     struct host_files disk_files[MACHINE_MAX_DISKS];
     struct machine *machine; /* NULL before start */
     struct worker_streams watchers, consoles;
+    struct worker_spare spare;
     unsigned confinement; /* HOST_CONFINED_ bits */
     bool is_log_failing, ending;
 };
@@ -43,9 +55,14 @@ struct worker_call {
 
 bool worker_call_snapshot(struct worker_call *call);
 bool worker_call_restack(struct worker_call *call);
+bool worker_call_prepare(struct worker_call *call);
+bool worker_call_list_code(struct worker_call *call);
 bool worker_call_tether(struct worker_call *call);
 bool worker_call_gpus(struct worker_call *call);
 bool worker_call_describe(struct worker_call *call);
+
+/* For the machine that is to start. A spare is confined already, and stops preparing. */
+bool worker_confine_for(struct worker *worker, const struct host_needs *needs, struct error *error);
 
 /* Takes a disk's files out of `files`, and closes those that it had before. */
 void worker_keep_disk_files(struct worker *worker, const struct machine_disk *disk, unsigned index,

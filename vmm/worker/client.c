@@ -53,7 +53,7 @@ static json_t *exchange(const char *socket_path, const char *call, json_t *argum
 static bool is_query(const char *call)
 {
     static const char *const queries[] = {"status", "watch",      "stats", "console",
-                                          "agent",  "screenshot", "quit",  "lend_gpu_memory"};
+                                          "agent",  "screenshot", "quit",  "lend_gpu_memory", "list_code"};
     for (size_t i = 0; i < sizeof queries / sizeof *queries; i++)
         if (strcmp(call, queries[i]) == 0)
             return true;
@@ -103,6 +103,19 @@ json_t *worker_call(const char *socket_path, const char *call, json_t *arguments
     json_t *result = worker_open_stream(socket_path, call, arguments, files, &connection, error);
     descriptor_close(connection);
     return result;
+}
+
+uv_file worker_prepare(const char *socket_path, bool has_network, unsigned disk_count,
+                       const void *list, size_t list_size, struct error *error)
+{
+    uv_file tether;
+    json_t *arguments = json_pack("{s:b,s:i,s:I}", "network", has_network, "disks", (int)disk_count,
+                                  "list_size", (json_int_t)list_size);
+    json_decref(worker_open_stream(socket_path, "prepare", arguments, NULL, &tether, error));
+    if (tether < 0 || host_channel_send(tether, list, list_size, NULL, error))
+        return tether;
+    descriptor_close(tether);
+    return -1;
 }
 
 static json_t *call_with_config(const char *socket_path, const char *call,

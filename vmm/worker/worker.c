@@ -60,6 +60,8 @@ static void process_end(struct process *process)
     host_channel_unlisten(process->listener);
     if (worker->machine)
         machine_destroy(worker->machine);
+    if (worker->spare.is_needed)
+        uv_thread_join(&worker->spare.thread);
     host_crash_disarm();
     worker_streams_close(&worker->watchers);
     worker_streams_close(&worker->consoles);
@@ -90,7 +92,7 @@ static void on_request(uv_async_t *arrived)
 static void on_start_timeout(uv_timer_t *timer)
 {
     struct process *process = timer->data;
-    if (!process->worker.machine)
+    if (!process->worker.machine && !process->worker.spare.is_waiting)
         process_end(process);
 }
 
@@ -117,7 +119,7 @@ static bool process_start(struct process *process, const char *socket_path, bool
 
 int worker_main(const char *socket_path, bool has_gpu)
 {
-    struct process process = {0};
+    static struct process process; /* the thread of a spare may outlast this call */
     struct error error;
     x86_host_tsc_prepare();
     host_crash_arm();

@@ -6,6 +6,9 @@
  *
  *   status         -> status
  *   start          {config}, files -> status; boots, or continues config.saved
+ *   prepare        {network, disks, list_size} -> status, then takes a list of code. It makes the
+ *                  worker a spare, which waits for start until this connection ends.
+ *   list_code      one empty file -> status; writes such a list into it, if the engine has one
  *   pause          {transient} -> status; a transient pause has the reason "saved"
  *   resume         -> status
  *   power_button   -> status
@@ -47,7 +50,7 @@
 /* The version that a worker announces as `protocol` in its status; one that announces none has
  * version 1. Raise it with each new call or setting. A worker outlives its daemon, so it is the
  * daemon that has to cope with every earlier version. */
-enum { WORKER_PROTOCOL = 6 };
+enum { WORKER_PROTOCOL = 7 };
 
 /* The folder beside its socket in which a worker's GPU driver keeps compiled shaders. */
 #define WORKER_SHADER_CACHE "shader-cache"
@@ -73,6 +76,10 @@ json_t *worker_open_stream(const char *socket_path, const char *call, json_t *ar
 /* The worker keeps copies of the files: close yours afterwards. */
 json_t *worker_start(const char *socket_path, const struct machine_config *config,
                      struct error *error);
+
+/* Makes a new worker a spare. Returns the connection that it lives by, or -1. */
+uv_file worker_prepare(const char *socket_path, bool has_network, unsigned disk_count,
+                       const void *list, size_t list_size, struct error *error);
 
 /* Gives the worker's disks the layers in `config`, and sends nothing else of it. */
 json_t *worker_reopen_disks(const char *socket_path, const struct machine_config *config,

@@ -1,0 +1,95 @@
+/* Lists the blocks that a machine has run, in the order in which it first needed them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "vmm/soft/prepared.h"
+
+struct lister {
+    struct soft_list_header *header;
+    struct soft_listed_page *pages;
+    uint32_t blocks[SOFT_LISTED_BLOCKS];
+    uint16_t places[SOFT_PAGE_IDS]; /* by id: one more than the page's index, or zero */
+};
+
+/* A block that was itself prepared may never have run. */
+static bool has_run(const struct soft *soft, const struct soft_block *block)
+{
+    for (unsigned i = 0; i < soft->cpu_count; i++)
+        if (__atomic_load_n(&soft->cpus[i]->heat[block->number].entered, __ATOMIC_RELAXED))
+            return true;
+    return block->trace;
+}
+
+static const uint8_t *ram_at(const struct soft_slots *slots, uint64_t frame)
+{
+    for (const struct soft_slot *slot = slots->slots; slot < slots->slots + slots->count; slot++)
+        if (frame - slot->range.address < slot->range.size)
+            return slot->range.host + (frame - slot->range.address);
+    return NULL;
+}
+
+static bool add_page(struct lister *lister, struct soft *soft, unsigned id)
+{
+    const struct soft_page *page = soft->cache.pages_by_id[id];
+    const uint8_t *bytes = ram_at(&soft->memory.slots, page->frame);
+    const struct soft_page_id *entry = page->ids;
+    while (entry && entry->id != id)
+        entry = entry->next;
+    if (!entry || !bytes || lister->header->page_count == SOFT_LISTED_PAGES)
+        return false;
+    struct soft_listed_page *listed = &lister->pages[lister->header->page_count];
+    listed->frame = page->frame;
+    listed->mode = entry->mode;
+    memcpy(listed->bytes, bytes, X86_PAGE_SIZE);
+    lister->places[id] = ++lister->header->page_count;
+    return true;
+}
+
+static void add_blocks(struct lister *lister, struct soft *soft)
+{
+    const struct soft_region *region = &soft->cache.regions[SOFT_BLOCKS];
+    struct soft_list_header *header = lister->header;
+    for (size_t i = 0; i < region->count && header->block_count < SOFT_LISTED_BLOCKS; i++) {
+        const struct soft_block *block = region->in_order[i];
+        unsigned id = block->key / X86_PAGE_SIZE;
+        if (block->variant || block->second_id || !has_run(soft, block))
+            continue;
+        if (lister->places[id] || add_page(lister, soft, id))
+            lister->blocks[header->block_count++] =
+                (lister->places[id] - 1) * X86_PAGE_SIZE + block->key % X86_PAGE_SIZE;
+    }
+}
+
+void *soft_list_code(struct engine *engine, size_t *size)
+{
+    struct soft *soft = soft_of(engine);
+    const struct x86_model *model = soft->cache.forms.model;
+    struct lister *lister = calloc(1, sizeof *lister);
+    struct soft_list_header *header = lister ? calloc(1, ENGINE_CODE_LIST_MAX) : NULL;
+    if (!header) {
+        free(lister);
+        return NULL;
+    }
+    lister->header = header;
+    lister->pages = (struct soft_listed_page *)(header + 1);
+    memcpy(header->features, model->features, sizeof model->features);
+    memcpy(header->vendor, model->vendor, sizeof model->vendor);
+    uv_mutex_lock(&soft->memory.lock);
+    uv_mutex_lock(&soft->cache.lock);
+    add_blocks(lister, soft);
+    uv_mutex_unlock(&soft->cache.lock);
+    uv_mutex_unlock(&soft->memory.lock);
+
+    uint8_t *blocks = (uint8_t *)(lister->pages + header->page_count);
+    size_t blocks_size = header->block_count * sizeof lister->blocks[0];
+    memcpy(blocks, lister->blocks, blocks_size);
+    *size = blocks + blocks_size - (uint8_t *)header;
+    free(lister);
+    return header;
+}
+
+_Static_assert(sizeof(struct soft_list_header) +
+                       SOFT_LISTED_PAGES * sizeof(struct soft_listed_page) +
+                       SOFT_LISTED_BLOCKS * sizeof(uint32_t) <=
+                   ENGINE_CODE_LIST_MAX,
+               "the longest list fits");
