@@ -60,6 +60,15 @@ static void add_blocks(struct lister *lister, struct soft *soft)
     }
 }
 
+static void add_writes(struct soft_list_header *header, const struct soft_slot *slot)
+{
+    uint64_t first = slot->range.address / X86_PAGE_SIZE;
+    for (uint64_t word = 0; slot->written && word * 64 < slot->range.size / X86_PAGE_SIZE; word++)
+        for (uint64_t bits = __atomic_load_n(&slot->written[word], __ATOMIC_RELAXED);
+             bits && header->write_count < SOFT_LISTED_WRITES; bits &= bits - 1)
+            header->writes[header->write_count++] = first + word * 64 + __builtin_ctzll(bits);
+}
+
 void *soft_list_code(struct engine *engine, size_t *size)
 {
     struct soft *soft = soft_of(engine);
@@ -78,6 +87,11 @@ void *soft_list_code(struct engine *engine, size_t *size)
     uv_mutex_lock(&soft->cache.lock);
     add_blocks(lister, soft);
     uv_mutex_unlock(&soft->cache.lock);
+    for (unsigned i = 0; i < soft->memory.slots.count; i++)
+        add_writes(header, &soft->memory.slots.slots[i]);
+    /* A guest that has written this much was busy with its own job. */
+    if (header->write_count == SOFT_LISTED_WRITES)
+        header->write_count = 0;
     uv_mutex_unlock(&soft->memory.lock);
 
     uint8_t *blocks = (uint8_t *)(lister->pages + header->page_count);

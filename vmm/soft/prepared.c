@@ -29,7 +29,7 @@ static bool is_valid_page(const struct soft_listed_page *page)
 static bool is_valid_list(const struct soft_list_header *list, size_t size)
 {
     if (size < sizeof *list || list->page_count > SOFT_LISTED_PAGES ||
-        list->block_count > SOFT_LISTED_BLOCKS)
+        list->block_count > SOFT_LISTED_BLOCKS || list->write_count > SOFT_LISTED_WRITES)
         return false;
     if (size != sizeof *list + list->page_count * sizeof(struct soft_listed_page) +
                     list->block_count * sizeof(uint32_t))
@@ -104,11 +104,23 @@ struct soft *soft_take_prepared(const struct x86_model *model)
     return NULL;
 }
 
+/* Copying a shared page on its first write interrupts every other vCPU that is running. */
+static void copy_written_pages(struct soft_cpu *cpu, const struct soft_list_header *list)
+{
+    for (unsigned i = 0; i < list->write_count; i++) {
+        uint8_t *page = soft_ram(cpu, (uint64_t)list->writes[i] * X86_PAGE_SIZE, false);
+        if (page)
+            host_pages_populate(page, X86_PAGE_SIZE);
+    }
+}
+
 void soft_check_prepared(struct soft_cpu *cpu)
 {
     struct soft *soft = cpu->soft;
     uv_mutex_lock(&soft->cache.lock);
     const struct soft_list_header *list = soft->unchecked_list;
+    if (list)
+        copy_written_pages(cpu, list);
     for (unsigned i = 0; list && i < list->page_count; i++) {
         const struct soft_listed_page *listed = &pages_of(list)[i];
         struct soft_page *page = soft_watched(&soft->cache, listed->frame);

@@ -6,11 +6,12 @@
 
 #include "vmm/soft/soft.h"
 
-enum { SOFT_LISTED_PAGES = 4096, SOFT_LISTED_BLOCKS = 1 << 16 };
+enum { SOFT_LISTED_PAGES = 4096, SOFT_LISTED_BLOCKS = 1 << 16, SOFT_LISTED_WRITES = 4096 };
 
 /* The pages follow, and then for each block its page's index times 4096, plus its offset. */
 struct soft_list_header {
-    uint32_t page_count, block_count;
+    uint32_t page_count, block_count, write_count;
+    uint32_t writes[SOFT_LISTED_WRITES]; /* numbers of the frames that were written */
     uint32_t features[X86_WORDS];
     char vendor[16];
 } __attribute__((aligned(8)));
