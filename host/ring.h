@@ -21,7 +21,7 @@ struct host_ring *host_ring_create(uv_loop_t *loop, host_ring_callback *callback
 /* The ring must be idle. The loop's next turn finishes the job. */
 void host_ring_destroy(struct host_ring *ring);
 
-/* False when the ring is full. `buffers` must last until the result comes. */
+/* False when the ring is full. It may start at once. `buffers` must last until the result comes. */
 bool host_ring_add(struct host_ring *ring, bool write, uv_file file, const uv_buf_t *buffers,
                    unsigned count, uint64_t offset, void *tag);
 

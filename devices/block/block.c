@@ -40,6 +40,8 @@ static int start_thread(struct block *block, bool use_ring)
     block->wake.data = block;
     status = uv_async_init(&block->loop, &block->wake, block_start_waiting);
     if (status == 0) {
+        uv_idle_init(&block->loop, &block->poller);
+        block->poller.data = block;
         block->ring = use_ring ? host_ring_create(&block->loop, block_ring_finished, block) : NULL;
         block->bell = host_bell_create(&block->loop, on_bell, block);
         status = uv_thread_create(&block->thread, run_loop, &block->loop);

@@ -19,6 +19,9 @@ struct block {
     uv_loop_t loop;
     uv_async_t wake;
     struct host_ring *ring;
+    unsigned in_ring;
+    uv_idle_t poller;
+    uint64_t polling_end;
 
     struct host_bell *bell; /* or NULL */
     uv_mutex_t bell_lock;   /* held while the handler runs */
@@ -29,7 +32,7 @@ struct block {
     uv_cond_t idle;
     struct block_request *waiting, **waiting_end;
     unsigned in_flight[2]; /* by the era in which they were submitted */
-    unsigned reads_alone;  /* large ones in a row that found nothing in flight */
+    unsigned large_reads, hand_overs_left;
     bool era;
     bool closing;
 };

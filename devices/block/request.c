@@ -4,9 +4,12 @@
 #include <string.h>
 
 #include "devices/block/disk.h"
+#include "host/event.h"
 
 enum { LISTED_MAX = 64, LOGGED_FAILURES_MAX = 100 };
-enum { LARGE_READ = 64 << 10, TRIAL_INTERVAL = 256, TRIAL_LENGTH = 3, BACKLOG_MAX = 16 };
+enum { LARGE_READ = 64 << 10, BACKLOG_MAX = 16 };
+enum { TRIAL_INTERVAL = 512, TRIAL_LENGTH = 3, HAND_OVERS_EARNED = 64 };
+enum { POLLING_DEPTH = 8, POLLING_NS = 100000 };
 
 static struct block_data data_of(const struct block_request *request)
 {
@@ -54,8 +57,12 @@ static bool should_hand_over(struct block *block, const struct block_request *re
         return false;
     uv_mutex_lock(&block->lock);
     unsigned backlog = block->in_flight[0] + block->in_flight[1];
-    block->reads_alone = backlog ? 0 : (block->reads_alone + 1) % TRIAL_INTERVAL;
-    bool hand_over = block->reads_alone < TRIAL_LENGTH && backlog < BACKLOG_MAX;
+    if (backlog > 1)
+        block->hand_overs_left = HAND_OVERS_EARNED;
+    else if (++block->large_reads % TRIAL_INTERVAL == 0)
+        block->hand_overs_left += TRIAL_LENGTH;
+    bool hand_over = block->hand_overs_left && backlog < BACKLOG_MAX;
+    block->hand_overs_left -= hand_over;
     uv_mutex_unlock(&block->lock);
     return hand_over;
 }
@@ -182,19 +189,41 @@ static bool start_in_ring(struct block *block, struct block_request *request)
                          request->buffer_count, extent.location, request);
 }
 
+static void on_poll(uv_idle_t *poller)
+{
+    struct block *block = poller->data;
+    if (uv_hrtime() > block->polling_end)
+        uv_idle_stop(poller);
+    else
+        host_thread_yield();
+}
+
+/* With a deep queue at the drive, the next request or result comes sooner than a sleeping thread
+ * can wake. */
+static void poll_if_deep(struct block *block)
+{
+    if (block->in_ring < POLLING_DEPTH || block->host_cache)
+        return;
+    block->polling_end = uv_hrtime() + POLLING_NS;
+    uv_idle_start(&block->poller, on_poll);
+}
+
 void block_ring_finished(void *context, const struct host_ring_result *results, unsigned count)
 {
+    struct block *block = context;
     struct block_request *list = NULL;
+    poll_if_deep(block);
+    block->in_ring -= count;
     while (count--) {
         struct block_request *request = results[count].tag;
         if (results[count].status == (int64_t)request->range.size) {
             request->next = list;
             list = request;
         } else {
-            start_in_pool(context, request); /* which knows about short transfers and errors */
+            start_in_pool(block, request); /* which knows about short transfers and errors */
         }
     }
-    finish(context, list);
+    finish(block, list);
 }
 
 void block_start_waiting(uv_async_t *wake)
@@ -208,13 +237,17 @@ void block_start_waiting(uv_async_t *wake)
     uv_mutex_unlock(&block->lock);
     for (struct block_request *next; request; request = next) {
         next = request->next;
-        if (!start_in_ring(block, request))
+        if (start_in_ring(block, request))
+            block->in_ring++;
+        else
             start_in_pool(block, request);
     }
     if (block->ring)
         (closing ? host_ring_destroy : host_ring_submit)(block->ring);
     if (closing && block->bell)
         host_bell_destroy(block->bell);
-    if (closing)
+    if (closing) {
+        uv_close((uv_handle_t *)&block->poller, NULL);
         uv_close((uv_handle_t *)wake, NULL);
+    }
 }

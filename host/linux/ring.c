@@ -5,7 +5,7 @@
 
 #include "host/linux/ring_reserve.h"
 
-enum { DEPTH = 512, BATCH = 64, RESERVE_LIMIT = 32 };
+enum { DEPTH = 512, SUBMIT_BATCH = 4, BATCH = 64, RESERVE_LIMIT = 32 };
 
 /* The process's, as is the filter that forbids making more. */
 static struct {
@@ -124,6 +124,9 @@ bool host_ring_add(struct host_ring *ring, bool write, uv_file file, const uv_bu
                      offset);
     io_uring_sqe_set_data(entry, tag);
     ring->in_flight++;
+    /* The drive hears of a batch only when all of it is queued, and may be idle meanwhile. */
+    if (io_uring_sq_ready(&ring->uring) >= SUBMIT_BATCH)
+        io_uring_submit(&ring->uring);
     return true;
 }
 
