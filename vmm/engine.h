@@ -63,6 +63,7 @@ enum engine_stop {
     ENGINE_FAILED, /* the error says why */
 };
 
+typedef bool engine_page_test(void *context, uint64_t address);
 typedef void engine_counter_visitor(void *context, const char *name, uint64_t count);
 
 struct engine {
@@ -141,9 +142,11 @@ struct engine_ops {
     bool (*set_cpu)(struct engine *engine, unsigned cpu, const struct x86_cpu_state *state,
                     struct error *error);
 
-    /* The guest code that has been run so far, to be freed; or NULL. From any thread but a vCPU's.
-     * NULL for an engine that translates nothing. */
-    void *(*list_code)(struct engine *engine, size_t *size);
+    /* The guest code that has been run so far, to be freed; or NULL. It leaves out the pages that
+     * track_writes() has noted, and those that `is_changed`. From any thread but a vCPU's. NULL for
+     * an engine that translates nothing. */
+    void *(*list_code)(struct engine *engine, engine_page_test *is_changed, void *context,
+                       size_t *size);
 
     /* Totals over all vCPUs, from any thread at any time. */
     void (*counters)(struct engine *engine, engine_counter_visitor *visit, void *context);

@@ -67,10 +67,19 @@ static void counter_add(void *context, const char *name, uint64_t count)
     json_object_set_new(context, name, json_integer((json_int_t)count));
 }
 
+static bool is_changed(void *history, uint64_t address)
+{
+    return memory_history_has_seen(history, address);
+}
+
 void *machine_list_code(struct machine *machine, size_t *size)
 {
     const struct engine_ops *ops = machine->setup.engine;
-    return machine->board && ops->list_code ? ops->list_code(machine->board->engine, size) : NULL;
+    struct board *board = machine->board;
+    bool is_as_restored = board && !machine->status.reboots && !machine->snapshot;
+    if (!ops->list_code || !is_as_restored)
+        return NULL;
+    return ops->list_code(board->engine, is_changed, &board->history, size);
 }
 
 json_t *machine_counters(struct machine *machine)

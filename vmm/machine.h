@@ -75,7 +75,8 @@ bool machine_restack(struct machine *machine, const struct machine_config *confi
 /* Returns how much was taken; the back end's input_ready() says when there is room again. */
 size_t machine_serial_input(struct machine *machine, const uint8_t *bytes, size_t size);
 
-/* For soft_prepare_code(), and to be freed. NULL if the engine translates nothing, or is gone. */
+/* For soft_prepare_code() in a sibling, and to be freed; or NULL. It holds no page that the guest
+ * has changed since its restore. */
 void *machine_list_code(struct machine *machine, size_t *size);
 
 /* The engine's counters since the last power-on or restore; they stay readable after a stop. */

@@ -43,7 +43,7 @@ struct spare {
 
 static bool kinds_match(const struct spare_kind *one, const struct spare_kind *other)
 {
-    return strcmp(one->memory, other->memory) == 0 && one->has_network == other->has_network &&
+    return strcmp(one->origin, other->origin) == 0 && one->has_network == other->has_network &&
            one->disk_count == other->disk_count;
 }
 

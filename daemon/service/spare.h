@@ -4,10 +4,11 @@
 
 #include "daemon/service/worker_process.h"
 
-/* What a spare suits. Machines that share saved memory are likely to run the same code, and have
- * nothing in that memory to hide from each other. */
+/* What a spare suits. Machines of one origin are likely to run the same code, and whoever may start
+ * one of them may read all that the others started with. */
 struct spare_kind {
-    char memory[64]; /* the name of their first layer */
+    char
+        origin[64]; /* the id of the VM that they are forks of, or the name of their memory layer */
     bool has_network;
     unsigned disk_count;
 };

@@ -220,6 +220,7 @@ struct batch {
     uv_mutex_t caller_lock;
     void *identity;
     struct origin origin; /* valid while the parent is locked */
+    json_t *parent_id;
     bool shares_gpu_memory;
     uv_sem_t installed; /* posted by each fork once it needs the origin no more */
     _Atomic bool has_failed, lacks_child;
@@ -258,9 +259,11 @@ static void child_start(const struct fork *fork)
     bool is_wanted = !batch->has_failed;
     child->shares_gpu_memory = batch->shares_gpu_memory;
     child->check_later_ms = fork->check_later_ms;
+    child->parent_id = json_string_value(batch->parent_id);
     bool runs = is_wanted && vm_run(child, &error);
     child->shares_gpu_memory = false;
     child->check_later_ms = 0;
+    child->parent_id = NULL;
     if (!runs)
         child_remove(child);
     vm_unlock(child);
@@ -368,7 +371,9 @@ static bool forks_make(struct vm *vm, json_t *names, json_t *request, struct cal
     }
     uv_mutex_init(&batch.caller_lock);
     uv_sem_init(&batch.installed, 0);
+    batch.parent_id = json_string(record_id(vm->record));
     batch_run(&batch, names, children);
+    json_decref(batch.parent_id);
     uv_sem_destroy(&batch.installed);
     uv_mutex_destroy(&batch.caller_lock);
     if (!batch.has_failed)

@@ -208,8 +208,9 @@ static void spare_take_if_copy(struct launch *launch)
     struct spare_kind *kind = &launch->spare_kind;
     if (!launch->restore || !record_needs_identity(vm->record) || launch->config.gpu.enabled)
         return;
-    snprintf(kind->memory, sizeof kind->memory, "%s",
-             item_text(state_layers(checkpoint_state(vm->record)), 0));
+    json_t *layers = state_layers(checkpoint_state(vm->record));
+    snprintf(kind->origin, sizeof kind->origin, "%s",
+             vm->parent_id ? vm->parent_id : item_text(layers, json_array_size(layers) - 1));
     kind->has_network = launch->config.backends.network;
     kind->disk_count = launch->config.disk_count;
     launch->tether = supervisor_take_spare(vm, &launch->config, kind);
@@ -260,7 +261,7 @@ bool vm_launch(struct vm *vm, json_t *draft, struct error *error)
         ok = steps[i](&launch, error);
     gpu_sharing_end(vm, config);
     file_close(launch.tether);
-    if (ok && *launch.spare_kind.memory)
+    if (ok && *launch.spare_kind.origin)
         spare_note_start(vm->service->spare, &launch.spare_kind, vm->socket.text);
     if (ok && !launch.restore)
         ok = log_rotate(vm, error);

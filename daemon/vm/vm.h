@@ -72,6 +72,7 @@ struct vm {
     struct worker_process process; /* under the VM's lock */
     bool shares_gpu_memory;        /* likewise: for its next launch */
     unsigned check_later_ms;       /* likewise: see struct machine_saved */
+    const char *parent_id;         /* likewise: of the VM that it has just been forked from */
 
     /* Last, so that a walk over all VMs touches one page of each. */
     struct path folder;

@@ -46,9 +46,9 @@ static bool read_at_once(struct block *block, const struct block_request *reques
     return true;
 }
 
-/* Copying a large read from the cache takes as long as a guest's own work on it, so the two are best
- * done side by side. That pays only while the guest sends more without waiting, which shows only
- * when a read is handed over: so now and then one is, as a trial. */
+/* Copying a large read from the cache takes as long as a guest's own work on it, so the two are
+ * best done side by side. That pays only while the guest sends more without waiting, which shows
+ * only when a read is handed over: so now and then one is, as a trial. */
 static bool should_hand_over(struct block *block, const struct block_request *request)
 {
     uv_thread_t self = uv_thread_self();

@@ -132,7 +132,21 @@ class Berth:
         return self._processes(lambda arguments: arguments[1:2] in ([], [b"--config"]))
 
     def workers(self) -> list[int]:
+        """All but the spare, which belongs to no VM yet."""
+        return [pid for pid in self._all_workers() if not self._is_spare(pid)]
+
+    def spares(self) -> list[int]:
+        return [pid for pid in self._all_workers() if self._is_spare(pid)]
+
+    def _all_workers(self) -> list[int]:
         return self._processes(lambda arguments: b"--worker" in arguments)
+
+    def _is_spare(self, pid: int) -> bool:
+        """A worker's dump moves with it. One that has just ended counts as a spare."""
+        try:
+            return Path(os.readlink(f"/proc/{pid}/fd/0")).parent == self.state.resolve() / "spare"
+        except OSError:
+            return True
 
     def _processes(self, matches: Callable[[list[bytes]], bool]) -> list[int]:
         """Only those of this state folder, which the test itself caused to run."""

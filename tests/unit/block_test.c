@@ -174,6 +174,31 @@ static void only_the_cache_policy_reads_on_the_callers_thread(void **state)
     host_pages_free(bytes, ROOM);
 }
 
+/* Some of them are handed to the disk's thread, which each must come back from exactly once. */
+static void large_cached_reads_arrive_whole_on_either_thread(void **state)
+{
+    (void)state;
+    enum { DEPTH = 32, SIZE = 64 << 10, ROUNDS = 100 };
+    uint8_t *contents = images_make_contents(DEPTH * SIZE, 1);
+    char *bytes = host_pages_allocate(DEPTH * SIZE);
+    images_store("disk", contents, DEPTH * SIZE);
+    struct block_layer layer = {images_open("disk"), BLOCK_RAW};
+    struct block *block = open_disk((struct block_config){.host_cache = true}, &layer, 1);
+    for (unsigned round = 0; round < ROUNDS; round++) {
+        struct job jobs[DEPTH];
+        memset(bytes, 0xa5, DEPTH * SIZE);
+        for (size_t i = 0; i < DEPTH; i++)
+            prepare(&jobs[i], BLOCK_READ, (struct block_range){i * SIZE, SIZE}, bytes + i * SIZE,
+                    4096);
+        run(block, jobs, DEPTH);
+        assert_int_equal(memcmp(bytes, contents, DEPTH * SIZE), 0);
+    }
+    block_close(block);
+    descriptor_close(layer.file);
+    host_pages_free(bytes, DEPTH * SIZE);
+    free(contents);
+}
+
 static void discarding_frees_host_space(void **state)
 {
     (void)state;
@@ -266,6 +291,7 @@ int main(void)
         cmocka_unit_test(neighbours_in_one_4k_host_block_keep_their_sectors),
         cmocka_unit_test(writing_the_last_sector_leaves_the_size_alone),
         cmocka_unit_test(only_the_cache_policy_reads_on_the_callers_thread),
+        cmocka_unit_test(large_cached_reads_arrive_whole_on_either_thread),
         cmocka_unit_test(discarding_frees_host_space),
         cmocka_unit_test(a_flush_beside_one_that_fails_fails_too),
         cmocka_unit_test(a_host_without_io_uring_direct_io_or_holes_works),

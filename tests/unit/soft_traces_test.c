@@ -35,11 +35,12 @@ static void expect_sum(struct rig *rig, struct guest_code code, uint64_t sum)
 /* The last ten rounds skip five bytes. The carry must survive both ways. */
 static void a_callee_may_change_where_it_returns(void **state)
 {
-    expect_sum(*state,
-               GUEST_CODE("1: call 2f; lea rbx, [rbx + 100]; nop; adc rbx, 0; dec ecx; jnz 1b; int3;"
-                          "2: cmp ecx, 11; sbb rax, rax; and eax, 5; add [rsp], rax;"
-                          "cmp ecx, 2001; ret"),
-               100 * (ROUNDS - 10) + 2000);
+    expect_sum(
+        *state,
+        GUEST_CODE("1: call 2f; lea rbx, [rbx + 100]; nop; adc rbx, 0; dec ecx; jnz 1b; int3;"
+                   "2: cmp ecx, 11; sbb rax, rax; and eax, 5; add [rsp], rax;"
+                   "cmp ecx, 2001; ret"),
+        100 * (ROUNDS - 10) + 2000);
 }
 
 static void a_path_may_leave_nested_callees_early(void **state)

@@ -161,3 +161,14 @@ const struct page_set *memory_history_ever(const struct memory_history *history)
 {
     return history->ever.words ? &history->ever : NULL;
 }
+
+bool memory_history_has_seen(const struct memory_history *history, uint64_t address)
+{
+    const uint8_t *start = history->ever.words ? memory_at(history->memory, address, 1) : NULL;
+    if (!start)
+        return true;
+    uint64_t page = (start - history->memory->base) / HOST_PAGE_SIZE;
+    uint64_t bits = history->ever.words[page / 64] |
+                    __atomic_load_n(&history->by_devices.words[page / 64], __ATOMIC_SEQ_CST);
+    return bits >> page % 64 & 1;
+}

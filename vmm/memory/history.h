@@ -57,3 +57,6 @@ const struct page_set *memory_history_since(const struct memory_history *history
 
 /* The same since the memory was opened. Later collections add to it. */
 const struct page_set *memory_history_ever(const struct memory_history *history);
+
+/* Whether the page may have been written since then, apart from what the engine has yet to tell. */
+bool memory_history_has_seen(const struct memory_history *history, uint64_t address);

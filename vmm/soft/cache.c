@@ -46,7 +46,8 @@ bool soft_cache_init(struct soft_cache *cache, struct error *error)
         cache->regions[i].start = cache->regions[i].mapped = cache->regions[i].huge = size;
         cache->regions[i].end = size += region_sizes[i];
     }
-    struct soft_region *traces = &cache->regions[SOFT_TRACES], *blocks = &cache->regions[SOFT_BLOCKS];
+    struct soft_region *traces = &cache->regions[SOFT_TRACES],
+                       *blocks = &cache->regions[SOFT_BLOCKS];
     cache->records = host_pages_allocate(RECORDS_SIZE);
     traces->in_order = host_pages_allocate(ORDER_SIZE);
     blocks->in_order = host_pages_allocate(ORDER_SIZE);

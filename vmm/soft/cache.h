@@ -56,7 +56,7 @@ struct soft_block {
     bool is_trace, reads_flags;
     bool is_busy;     /* it went from warm to hot in a short time */
     uint32_t warm_at; /* the time when it became warm, or zero */
-    uint8_t *code; /* in the writable view */
+    uint8_t *code;    /* in the writable view */
     const struct soft_site *sites;
     union {
         struct soft_block *next; /* in its bucket */
@@ -110,7 +110,7 @@ struct soft_cache {
     struct soft_region regions[SOFT_REGIONS];
     uint8_t *records;
     size_t records_used;
-    struct soft_page *suspects; /* with late writers */
+    struct soft_page *suspects;     /* with late writers */
     struct soft_link **loose_links; /* while code is prepared: a list of those without a target */
     size_t records_mapped;
     bool emptying, is_huge;

@@ -103,8 +103,8 @@ void note_site(struct translation *t, const struct step *step)
     if (!t->head && t->block->site_count && site[-1].guest_offset == offset &&
         site[-1].flags_in_host == t->flags.in_host)
         return;
-    *site = (struct soft_site){t->out->at - t->block->code, step->page->id, offset,
-                               t->flags.in_host};
+    *site =
+        (struct soft_site){t->out->at - t->block->code, step->page->id, offset, t->flags.in_host};
     t->block->site_count++;
 }
 

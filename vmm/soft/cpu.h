@@ -76,7 +76,7 @@ struct soft_cpu {
     const uint8_t **user_returns; /* while the kernel's lie below them, or else NULL */
     bool returns_stale[X86_PRIVILEGES];
     uint32_t pauses_left;
-    struct soft_block *stale_trace; /* whose guard has found another page */
+    struct soft_block *stale_trace;        /* whose guard has found another page */
     uint64_t host_rsp, host_rbp, host_rip; /* where the run loop goes on */
     uint32_t bit_masks[3];                 /* 15, 31 and 63 */
     struct soft *soft;

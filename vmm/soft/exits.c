@@ -29,10 +29,11 @@ static void emit_link(struct translation *t, struct emitter *out, unsigned condi
     uint32_t key = page->id * X86_PAGE_SIZE + (uint32_t)(place - page->place);
     struct soft_link *link = soft_cache_record(t->cache, sizeof *link);
     uint8_t *distance = emit_live_jump(out, condition, out->at);
-    *link = (struct soft_link){.distance = distance - t->cache->code.writable,
-                               .key = key,
-                               .plain = variant != 0,
-                               .polls = condition == AS_CALL || t->has_called || key <= t->block->key};
+    *link =
+        (struct soft_link){.distance = distance - t->cache->code.writable,
+                           .key = key,
+                           .plain = variant != 0,
+                           .polls = condition == AS_CALL || t->has_called || key <= t->block->key};
     unsigned offset = key % X86_PAGE_SIZE;
     bool may_exist = variant || page->watched->starts[offset / 64] >> offset % 64 & 1;
     struct soft_block *target = may_exist ? soft_cache_find(t->cache, key, variant) : NULL;

@@ -1,6 +1,6 @@
-/* Keeps the guest's arithmetic flags, which our own code overwrites in the host's. Saving them takes
- * five instructions. A trace mostly keeps a recipe instead, and repeats the guest's compare or sum
- * on the few paths that want its flags. */
+/* Keeps the guest's arithmetic flags, which our own code overwrites in the host's. Saving them
+ * takes five instructions. A trace mostly keeps a recipe instead, and repeats the guest's compare
+ * or sum on the few paths that want its flags. */
 #include "vmm/soft/translation.h"
 
 enum { LAHF = 0x9f, SETO_AL = 0xc0900f, ADD_AL_127 = 0x7f04, SAHF = 0x9e };

@@ -4,11 +4,15 @@
 
 #include "vmm/soft/prepared.h"
 
+enum { LEFT_OUT = UINT16_MAX };
+
 struct lister {
+    engine_page_test *is_changed;
+    void *context;
     struct soft_list_header *header;
     struct soft_listed_page *pages;
     uint32_t blocks[SOFT_LISTED_BLOCKS];
-    uint16_t places[SOFT_PAGE_IDS]; /* by id: one more than the page's index, or zero */
+    uint16_t places[SOFT_PAGE_IDS]; /* by id: one more than the page's index, LEFT_OUT, or zero */
 };
 
 /* A block that was itself prepared may never have run. */
@@ -20,29 +24,41 @@ static bool has_run(const struct soft *soft, const struct soft_block *block)
     return block->trace;
 }
 
-static const uint8_t *ram_at(const struct soft_slots *slots, uint64_t frame)
+static const struct soft_slot *slot_of(const struct soft_slots *slots, uint64_t frame)
 {
     for (const struct soft_slot *slot = slots->slots; slot < slots->slots + slots->count; slot++)
         if (frame - slot->range.address < slot->range.size)
-            return slot->range.host + (frame - slot->range.address);
+            return slot;
     return NULL;
 }
 
-static bool add_page(struct lister *lister, struct soft *soft, unsigned id)
+/* It copies first and checks after, as the guest is running. */
+static bool copy_if_unchanged(const struct lister *lister, const struct soft_slots *slots,
+                              struct soft_listed_page *listed)
+{
+    const struct soft_slot *slot = slot_of(slots, listed->frame);
+    if (!slot || !slot->written)
+        return false;
+    uint64_t number = (listed->frame - slot->range.address) / X86_PAGE_SIZE;
+    memcpy(listed->bytes, slot->range.host + number * X86_PAGE_SIZE, X86_PAGE_SIZE);
+    return !(__atomic_load_n(&slot->written[number / 64], __ATOMIC_SEQ_CST) >> number % 64 & 1) &&
+           !lister->is_changed(lister->context, listed->frame);
+}
+
+/* Returns the page's place. */
+static unsigned add_page(struct lister *lister, struct soft *soft, unsigned id)
 {
     const struct soft_page *page = soft->cache.pages_by_id[id];
-    const uint8_t *bytes = ram_at(&soft->memory.slots, page->frame);
     const struct soft_page_id *entry = page->ids;
     while (entry && entry->id != id)
         entry = entry->next;
-    if (!entry || !bytes || lister->header->page_count == SOFT_LISTED_PAGES)
-        return false;
+    if (!entry || lister->header->page_count == SOFT_LISTED_PAGES)
+        return LEFT_OUT;
     struct soft_listed_page *listed = &lister->pages[lister->header->page_count];
     listed->frame = page->frame;
     listed->mode = entry->mode;
-    memcpy(listed->bytes, bytes, X86_PAGE_SIZE);
-    lister->places[id] = ++lister->header->page_count;
-    return true;
+    return copy_if_unchanged(lister, &soft->memory.slots, listed) ? ++lister->header->page_count
+                                                                  : LEFT_OUT;
 }
 
 static void add_blocks(struct lister *lister, struct soft *soft)
@@ -54,7 +70,9 @@ static void add_blocks(struct lister *lister, struct soft *soft)
         unsigned id = block->key / X86_PAGE_SIZE;
         if (block->variant || block->second_id || !has_run(soft, block))
             continue;
-        if (lister->places[id] || add_page(lister, soft, id))
+        if (!lister->places[id])
+            lister->places[id] = add_page(lister, soft, id);
+        if (lister->places[id] != LEFT_OUT)
             lister->blocks[header->block_count++] =
                 (lister->places[id] - 1) * X86_PAGE_SIZE + block->key % X86_PAGE_SIZE;
     }
@@ -69,7 +87,8 @@ static void add_writes(struct soft_list_header *header, const struct soft_slot *
             header->writes[header->write_count++] = first + word * 64 + __builtin_ctzll(bits);
 }
 
-void *soft_list_code(struct engine *engine, size_t *size)
+void *soft_list_code(struct engine *engine, engine_page_test *is_changed, void *context,
+                     size_t *size)
 {
     struct soft *soft = soft_of(engine);
     const struct x86_model *model = soft->cache.forms.model;
@@ -79,6 +98,8 @@ void *soft_list_code(struct engine *engine, size_t *size)
         free(lister);
         return NULL;
     }
+    lister->is_changed = is_changed;
+    lister->context = context;
     lister->header = header;
     lister->pages = (struct soft_listed_page *)(header + 1);
     memcpy(header->features, model->features, sizeof model->features);

@@ -85,8 +85,9 @@ static void find_live_before(struct translation *t, unsigned live)
             live = live_on_way(t, &step->exit);
         else if (step->action == SOFT_BRANCH)
             live |= live_on_way(t, &step->exit);
-        live = is_opaque(step) || checks_target(step) ? X86_ARITHMETIC_FLAGS
-                               : (live & ~flags_killed(step)) | step->form.flags_read;
+        live = is_opaque(step) || checks_target(step)
+                   ? X86_ARITHMETIC_FLAGS
+                   : (live & ~flags_killed(step)) | step->form.flags_read;
         step->live_before = live;
         if (is_call(step) || (step->action == SOFT_COPY && step->form.flags_written))
             overwritten = stored = false;

@@ -51,7 +51,8 @@ static struct counts counts_of(struct translation *t, const struct step *branch)
     return counts;
 }
 
-/* Long traces repeat code. A large program loses more by that, in the host's caches, than it gains. */
+/* Long traces repeat code. A large program loses more by that, in the host's caches, than it gains.
+ */
 static bool is_busy(const struct translation *t)
 {
     return t->head && t->head->is_busy;
@@ -101,7 +102,8 @@ static bool should_stop(struct translation *t, const struct code_page *page, int
 }
 
 /* An instruction has one guard at most, for its own page or for the one that it crosses into. */
-static bool add_step(struct translation *t, const struct step *caller, struct code_page *page, int64_t place)
+static bool add_step(struct translation *t, const struct step *caller, struct code_page *page,
+                     int64_t place)
 {
     struct step *step = &t->steps[t->count];
     bool may_cross =

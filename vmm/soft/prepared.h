@@ -21,7 +21,8 @@ struct soft_listed_page {
     uint8_t bytes[X86_PAGE_SIZE];
 };
 
-void *soft_list_code(struct engine *engine, size_t *size);
+void *soft_list_code(struct engine *engine, engine_page_test *is_changed, void *context,
+                     size_t *size);
 
 /* With nothing but its cache set up. NULL if this process has prepared none for the model. */
 struct soft *soft_take_prepared(const struct x86_model *model);

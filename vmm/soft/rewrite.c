@@ -7,8 +7,7 @@ enum { LFENCE = 0xe8ae0f, RDTSC = 0x310f, PAUSE = 0x90f3, RET = 0xc3 };
 
 static void move_stack(struct translation *t, int32_t bytes)
 {
-    emit_op(t->out, t->code_size, OP_LEA, HOST_STACK,
-            at(HOST_STACK, bytes + t->stack_owed));
+    emit_op(t->out, t->code_size, OP_LEA, HOST_STACK, at(HOST_STACK, bytes + t->stack_owed));
     t->stack_owed = 0;
 }
 
@@ -16,11 +15,11 @@ static void move_stack(struct translation *t, int32_t bytes)
 static void move_stack_soon(struct translation *t, const struct step *step, int32_t bytes)
 {
     const struct step *next = step + 1;
-    bool can_wait =
-        next < t->steps + t->count && !next->stack.leads && !next->guard &&
- next != t->steps + t->loop_start &&
-        (next->action == SOFT_RETURN || next->action == SOFT_INLINED_RETURN || ((next->action == SOFT_PUSH || next->action == SOFT_POP) &&
-                                         !next->insn.has_memory && next->insn.rm != X86_RSP));
+    bool can_wait = next < t->steps + t->count && !next->stack.leads && !next->guard &&
+                    next != t->steps + t->loop_start &&
+                    (next->action == SOFT_RETURN || next->action == SOFT_INLINED_RETURN ||
+                     ((next->action == SOFT_PUSH || next->action == SOFT_POP) &&
+                      !next->insn.has_memory && next->insn.rm != X86_RSP));
     if (can_wait)
         t->stack_owed += bytes;
     else
@@ -32,8 +31,7 @@ static struct operand hold_operand(struct translation *t, const struct step *ste
 {
     if (!step->insn.has_memory)
         return guest_gpr(step->insn.rm);
-    emit_op(t->out, t->code_size, OP_LOAD, HOST_SCRATCH,
-            emit_access(t, step, &step->operand));
+    emit_op(t->out, t->code_size, OP_LOAD, HOST_SCRATCH, emit_access(t, step, &step->operand));
     emit_op(t->out, 8, OP_STORE, HOST_SCRATCH, CONTEXT(scratch));
     return CONTEXT(scratch);
 }
@@ -113,8 +111,7 @@ static void go_back(struct translation *t, const struct step *step)
 static void change_flag(struct translation *t, const struct step *step, int32_t flag, bool on)
 {
     clobber_flags(t, step->live_before);
-    emit_op_constant(t->out, 8, on ? DO_OR : DO_AND, CONTEXT(x86.r.rflags),
-                     on ? flag : ~flag);
+    emit_op_constant(t->out, 8, on ? DO_OR : DO_AND, CONTEXT(x86.r.rflags), on ? flag : ~flag);
 }
 
 static void enable_interrupts(struct translation *t, const struct step *step)
@@ -223,7 +220,9 @@ void emit_rewritten(struct translation *t, struct step *step)
         move_stack(t, word + (uint16_t)insn->immediate);
         emit_target_check(t, step, target);
         break;
-    case SOFT_EXPECTED_JUMP: emit_target_check(t, step, emit_access(t, step, &step->operand)); break;
+    case SOFT_EXPECTED_JUMP:
+        emit_target_check(t, step, emit_access(t, step, &step->operand));
+        break;
     case SOFT_TAIL_CALL:
         aim_at(t, insn->has_memory ? emit_access(t, step, &step->operand) : guest_gpr(insn->rm), 0);
         emit_indirect(t, AS_CALL, t->privilege);

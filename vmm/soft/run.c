@@ -73,8 +73,8 @@ static _Noreturn void raise_host_fault(struct soft_cpu *cpu, const struct soft_s
 }
 
 /* Inlined, as a return from here would use up the host's prediction of one of the guest's. */
-static inline __attribute__((always_inline)) struct outcome
-execute(struct soft_cpu *cpu, const uint8_t *code)
+static inline __attribute__((always_inline)) struct outcome execute(struct soft_cpu *cpu,
+                                                                    const uint8_t *code)
 {
     const struct soft_cache *cache = &cpu->soft->cache;
     struct x86_registers *r = &cpu->x86.r;

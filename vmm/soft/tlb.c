@@ -206,7 +206,8 @@ bool soft_tlb_peek(struct soft_cpu *cpu, uint64_t linear, enum x86_privilege pri
     const struct soft_tlb *tlb = &cpu->tlbs[privilege];
     if (linear % sizeof *value || !hits(tlb, linear, false))
         return false;
-    x86_copy(value, tlb->lookup->hosts[soft_slot_of(linear)] + linear % X86_PAGE_SIZE, sizeof *value);
+    x86_copy(value, tlb->lookup->hosts[soft_slot_of(linear)] + linear % X86_PAGE_SIZE,
+             sizeof *value);
     return true;
 }
 

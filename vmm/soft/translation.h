@@ -12,10 +12,10 @@ enum { MAX_STEPS = 128, MAX_PAGES = 12, NO_GROUP = 0xff };
 #define CONTEXT(field) at(HOST_CONTEXT, CONTEXT_OFFSET(field))
 
 /* The entry of a struct soft_lookup's array for the page that HOST_SCRATCH numbers. */
-#define LOOKUP(privilege, array)                                                                        \
+#define LOOKUP(privilege, array)                                                                   \
     at_index(HOST_CONTEXT, HOST_SCRATCH, 3,                                                        \
              SOFT_LOOKUPS_OFFSET - SOFT_CONTEXT_BYTE +                                             \
-                 (int32_t)((privilege) * sizeof(struct soft_lookup) +                \
+                 (int32_t)((privilege) * sizeof(struct soft_lookup) +                              \
                            offsetof(struct soft_lookup, array)))
 
 /* The same for the jump in the slot that emit_jump_slot() has found, or in the one after. */
@@ -83,9 +83,9 @@ struct step {
 struct recipe {
     bool valid, has_undo, has_constant;
     uint8_t operation, undo, size;
-    uint8_t guests[2];           /* whose registers the operands are, or X86_NO_REGISTER */
+    uint8_t guests[2];          /* whose registers the operands are, or X86_NO_REGISTER */
     struct operand operands[2]; /* left and right */
-    int32_t constant;            /* in place of the right one */
+    int32_t constant;           /* in place of the right one */
 };
 
 /* Between blocks, live flags are in the context. Within one they may be in any of these. */
@@ -115,7 +115,7 @@ struct translation {
     struct soft_site sites[2 * MAX_STEPS];
     struct flags flags;
     bool fpu_checked;
-    bool has_called; /* on the way out that is being emitted, which must then poll */
+    bool has_called;          /* on the way out that is being emitted, which must then poll */
     int32_t stack_owed;       /* a run of pushes or pops moves RSP once */
     uint8_t group_in_address; /* whose pointer HOST_ADDRESS holds, with members to come */
     bool pointer_stored;
@@ -182,7 +182,8 @@ void need_flags(struct translation *t);
 void free_address_register(struct translation *t);
 struct operand emit_access(struct translation *t, const struct step *step,
                            const struct access *access);
-/* Turns the address in HOST_ADDRESS, and in `copy`, into the host's. Returns the jump for a miss. */
+/* Turns the address in HOST_ADDRESS, and in `copy`, into the host's. Returns the jump for a miss.
+ */
 uint8_t *emit_probe(struct emitter *out, enum x86_privilege privilege, unsigned copy, bool write,
                     unsigned size);
 /* Clears ZF if the helper succeeds. */
@@ -222,8 +223,8 @@ void emit_branch(struct translation *t, const struct step *step);
 
 static inline struct operand heat_of(const struct translation *t, size_t field)
 {
-    return at(HOST_CONTEXT,
-              CONTEXT_OFFSET(heat) + (int32_t)(t->block->number * sizeof(struct soft_heat) + field));
+    return at(HOST_CONTEXT, CONTEXT_OFFSET(heat) +
+                                (int32_t)(t->block->number * sizeof(struct soft_heat) + field));
 }
 
 /* rewrite.c: every action but copying and emulating. */

@@ -143,7 +143,8 @@ static bool call_start(struct worker_call *call)
     struct machine_observer observer = {{worker, on_serial_output, on_serial_ready}, on_changed};
     if (machine_config_unpack(&worker->config, json_object_get(call->request->arguments, "config"),
                               &worker->files, call->error) &&
-        worker_confine_for(worker,
+        worker_confine_for(
+            worker,
             &(struct host_needs){config->gpu.enabled, config->backends.network, config->disk_count},
             call->error))
         worker->machine = machine_create(&worker->loop, &worker->config, &observer, call->error);
