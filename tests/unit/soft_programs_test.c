@@ -50,8 +50,10 @@ static bool took_needless_fault(struct contest *contest, const struct snapshot *
     if (guest->rip == native->rip || offset >= CODE_SIZE || !contest->program.notes[offset].length)
         return false;
     find_instruction(contest, &trial);
-    return is_x87(&trial.insn) && ~guest->xsave.legacy[0] & X87_EXCEPTION_MASKS &&
-           guest->vector == X86_VECTOR_PF;
+    const ZydisDecodedInstruction *is = &trial.insn.is.insn;
+    bool may_store_nothing = is_x87(&trial.insn) && ~guest->xsave.legacy[0] & X87_EXCEPTION_MASKS;
+    bool may_read_less = is->mnemonic == ZYDIS_MNEMONIC_MOVSXD && is->operand_width == 16;
+    return (may_store_nothing || may_read_less) && guest->vector == X86_VECTOR_PF;
 }
 
 static void start_guest(struct contest *contest, struct snapshot *start)
@@ -83,6 +85,10 @@ static void run_both(struct contest *contest)
         }
         struct leeway leeway = trial_leeway(&host, &host.cpu);
         leeway.flags = X86_ARITHMETIC_FLAGS & ~program_live_flags(&contest->program, offset);
+        /* At a fault in a repeated compare, Intel puts back the flags from before its first round.
+         */
+        if (host.insn.is.insn.meta.category == ZYDIS_CATEGORY_STRINGOP)
+            leeway.flags |= instruction_flags_changed(&host.insn);
         if (!twins_agree(twins, &host.cpu, &guest, leeway))
             report(contest, &start, &host.cpu);
         contest->faults[host.cpu.vector]++;

@@ -124,11 +124,11 @@ static void forget_returns(struct soft_cpu *cpu)
 /* A return finds only code of its own privilege, whose pages are still bound. */
 static void prepare_returns(struct soft_cpu *cpu, bool user)
 {
-    if (cpu->returns_stale[X86_USER] && cpu->user_returns)
-        cpu->user_returns = cpu->returns_top;
     if (cpu->returns <= cpu->returns_top - SOFT_RETURNS ||
         cpu->returns_stale[cpu->user_returns ? X86_KERNEL : X86_USER])
         forget_returns(cpu);
+    else if (cpu->returns_stale[X86_USER])
+        cpu->user_returns = cpu->returns_top;
     cpu->returns_stale[X86_USER] = cpu->returns_stale[X86_KERNEL] = false;
     if (user && cpu->user_returns) {
         cpu->returns = cpu->user_returns;

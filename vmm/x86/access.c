@@ -140,6 +140,14 @@ static uint64_t stack_top(struct x86_cpu *cpu, const struct x86_stack *stack)
     return stack->pointer;
 }
 
+void x86_stack_check(struct x86_cpu *cpu, struct x86_stack stack, unsigned size, unsigned count)
+{
+    for (struct x86_range range; count--;) {
+        x86_stack_move(&stack, -(int64_t)size);
+        x86_range_open(cpu, &range, stack_top(cpu, &stack), size, true, stack.privilege);
+    }
+}
+
 void x86_stack_push(struct x86_cpu *cpu, struct x86_stack *stack, uint64_t value, unsigned size)
 {
     x86_stack_move(stack, -(int64_t)size);

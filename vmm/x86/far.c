@@ -37,6 +37,7 @@ void x86_far_branch(struct x86_cpu *cpu, const struct x86_insn *insn, bool call)
     }
     if (call) {
         struct x86_stack stack = x86_stack_open(cpu);
+        x86_stack_check(cpu, stack, size, 2);
         x86_stack_push(cpu, &stack, cpu->r.segment[X86_CS].selector, size);
         x86_stack_push(cpu, &stack, cpu->next_rip, size);
         x86_stack_commit(cpu, &stack);

@@ -22,6 +22,7 @@ static void push_call(struct x86_cpu *cpu, unsigned cpl, unsigned size, unsigned
         stack.base = 0;
         stack.pointer_size = 8;
     }
+    x86_stack_check(cpu, stack, size, 2);
     x86_stack_push(cpu, &stack, r->segment[X86_CS].selector, size);
     x86_stack_push(cpu, &stack, cpu->next_rip, size);
     x86_stack_commit(cpu, &stack);

@@ -1,4 +1,5 @@
 /* Every difference from the host that the tests accept. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/unit/oracle/trial.h"
@@ -109,13 +110,13 @@ static bool may_skip_parts(const struct trial *trial)
 }
 
 /* An x87 store that raises an unmasked exception stores nothing, and some CPUs move only two bytes
- * of a selector on the stack, or of a 16-bit MOVSXD's source. XSAVEOPT may leave parts of its area
+ * of a selector on the stack, or of a 16-bit MOVSXD's source. XSAVE may leave parts of its area
  * untouched. The engine asks for the whole operand first. */
 static bool spared_a_fault(const struct trial *trial, const struct snapshot *native)
 {
     enum { EXCEPTION_PENDING = 0x80 };
     return ((is_x87(&trial->insn) && native->xsave.legacy[FSW_AT] & EXCEPTION_PENDING) ||
-            uses_segment_register(&trial->insn) || is_named(&trial->insn, "xsaveopt") ||
+            uses_segment_register(&trial->insn) || is_named(&trial->insn, "xsave") ||
             may_skip_parts(trial) ||
             (is_named(&trial->insn, "movsxd") && trial->insn.is.insn.operand_width == 16)) &&
            forbidden_operands(trial);
@@ -132,6 +133,8 @@ static void allow_for_fault(const struct trial *trial, unsigned vector, struct l
                            vector == X86_VECTOR_XM || vector == X86_VECTOR_BR);
     /* Nothing says which of its two operands CMPS reads first. */
     leeway->which_fault |= string && is_named(insn, "cmps") && forbidden_operands(trial) > 1;
+    /* The engine does not stop a repeat at its segment's limit. */
+    leeway->which_fault |= string && vector == X86_VECTOR_GP && trial->catalog->code_size != 8;
     /* AMD raises #UD without fetching their ModRM byte. */
     leeway->which_fault |= is->mnemonic == ZYDIS_MNEMONIC_UD0 || is->mnemonic == ZYDIS_MNEMONIC_UD1;
     /* Zen 1 reads the outer stack's address before it checks the selector to return to. */
@@ -149,6 +152,17 @@ static void allow_for_fault(const struct trial *trial, unsigned vector, struct l
     leeway->everything |=
         vector == X86_VECTOR_PF && is_xsave_family(insn) && is_named(insn, "xrstor");
     leeway->fault_address = works_in_pieces(insn) || string || is_masked(insn);
+}
+
+/* Intel's fast strings see an overlap only in the linear addresses. */
+static bool moves_onto_its_alias(const struct trial *trial)
+{
+    const struct x86_description *is = &trial->insn.is;
+    if (is->insn.meta.category != ZYDIS_CATEGORY_STRINGOP || !is_named(&trial->insn, "movs"))
+        return false;
+    int32_t distance =
+        trial_address(trial, &is->operands[0]) - trial_address(trial, &is->operands[1]);
+    return abs(abs(distance) - PAGE_REPEATING_FIRST * X86_PAGE_SIZE) < 64;
 }
 
 struct leeway trial_leeway(const struct trial *trial, const struct snapshot *native)
@@ -171,5 +185,6 @@ struct leeway trial_leeway(const struct trial *trial, const struct snapshot *nat
         allow_for_fault(trial, native->vector, &leeway);
     else
         leeway.everything = spared_a_fault(trial, native);
+    leeway.memory |= moves_onto_its_alias(trial);
     return leeway;
 }
