@@ -6,7 +6,7 @@
 
 #include "tests/unit/oracle/program.h"
 
-enum { RUNS_OF_EACH = 3, MOST_FAULTS = 30, X87_EXCEPTION_MASKS = 0x3f };
+enum { RUNS_OF_EACH = 3, MOST_FAULTS = 30, X87_EXCEPTION_MASKS = 0x3f, X87_PENDING = 0x80 };
 
 struct contest {
     struct dice dice;
@@ -47,7 +47,9 @@ static bool took_needless_fault(struct contest *contest, const struct snapshot *
 {
     struct trial trial = {.twins = contest->twins, .catalog = contest->catalog, .cpu = *guest};
     uint32_t offset = guest->rip + snapshot_base(guest, X86_CS) - CODE_START;
-    if (guest->rip == native->rip || offset >= CODE_SIZE || !contest->program.notes[offset].length)
+    /* In a loop, it may have come round to the same instruction. */
+    bool has_gone_on = guest->rip != native->rip || native->xsave.legacy[FSW_AT] & X87_PENDING;
+    if (!has_gone_on || offset >= CODE_SIZE || !contest->program.notes[offset].length)
         return false;
     find_instruction(contest, &trial);
     const ZydisDecodedInstruction *is = &trial.insn.is.insn;

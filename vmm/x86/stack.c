@@ -79,7 +79,10 @@ static void enter(struct x86_cpu *cpu, const struct x86_insn *insn)
     if (level)
         x86_stack_push(cpu, &stack, frame, size);
     x86_stack_move(&stack, -(uint16_t)insn->immediate);
-    cpu->ops->map(cpu, x86_linear(cpu, X86_SS, stack.pointer), true, stack.privilege);
+    /* The new top must be writable. Intel's CPUs try a whole operand there. */
+    struct x86_range top;
+    x86_range_open(cpu, &top, x86_linear(cpu, X86_SS, stack.pointer),
+                   x86_model_is_amd(cpu->model) ? 1 : size, true, stack.privilege);
     x86_set_gpr(cpu, X86_RBP, frame, size);
     x86_stack_commit(cpu, &stack);
 }

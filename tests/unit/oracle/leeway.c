@@ -110,13 +110,13 @@ static bool may_skip_parts(const struct trial *trial)
 }
 
 /* An x87 store that raises an unmasked exception stores nothing, and some CPUs move only two bytes
- * of a selector on the stack, or of a 16-bit MOVSXD's source. XSAVE may leave parts of its area
- * untouched. The engine asks for the whole operand first. */
+ * of a selector on the stack, or of a 16-bit MOVSXD's source. XSAVE and XRSTOR may leave parts of
+ * their area untouched. The engine asks for the whole operand first. */
 static bool spared_a_fault(const struct trial *trial, const struct snapshot *native)
 {
     enum { EXCEPTION_PENDING = 0x80 };
     return ((is_x87(&trial->insn) && native->xsave.legacy[FSW_AT] & EXCEPTION_PENDING) ||
-            uses_segment_register(&trial->insn) || is_named(&trial->insn, "xsave") ||
+            uses_segment_register(&trial->insn) || is_xsave_family(&trial->insn) ||
             may_skip_parts(trial) ||
             (is_named(&trial->insn, "movsxd") && trial->insn.is.insn.operand_width == 16)) &&
            forbidden_operands(trial);
@@ -160,9 +160,11 @@ static bool moves_onto_its_alias(const struct trial *trial)
     const struct x86_description *is = &trial->insn.is;
     if (is->insn.meta.category != ZYDIS_CATEGORY_STRINGOP || !is_named(&trial->insn, "movs"))
         return false;
-    int32_t distance =
+    int64_t distance =
         trial_address(trial, &is->operands[0]) - trial_address(trial, &is->operands[1]);
-    return abs(abs(distance) - PAGE_REPEATING_FIRST * X86_PAGE_SIZE) < 64;
+    int apart = abs((int32_t)distance);
+    return llabs(distance) >= 64 &&
+           (apart < 64 || abs(apart - PAGE_REPEATING_FIRST * X86_PAGE_SIZE) < 64);
 }
 
 struct leeway trial_leeway(const struct trial *trial, const struct snapshot *native)

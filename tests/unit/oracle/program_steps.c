@@ -179,7 +179,9 @@ static bool try_form(struct program *program, const struct form *form)
     if (instruction_memory(&insn) && !confine_explicit(program, &insn))
         return false;
     if (is->attributes & (ZYDIS_ATTRIB_HAS_REP | ZYDIS_ATTRIB_HAS_REPE | ZYDIS_ATTRIB_HAS_REPNE)) {
-        if (!(program->data >> X86_RCX & 1))
+        /* See moves_onto_its_alias(). A program's pointers are not known ahead. */
+        bool may_differ = !x86_model_is_amd(program->catalog->model) && (is->opcode & ~1) == 0xa4;
+        if (!(program->data >> X86_RCX & 1) || may_differ)
             return false;
         ASSEMBLE(program, MOV, gpr(X86_RCX, 4), constant(1 + dice_below(program->dice, 40)));
     }
