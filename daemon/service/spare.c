@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/members.h"
 #include "vmm/engine.h"
 #include "vmm/worker/worker.h"
 
@@ -28,9 +29,9 @@ struct spare {
     uint64_t start_time, making_time;
 
     struct path source; /* the socket of a worker that is yet to list its code, or empty */
+    int source_pid;
     struct spare_kind source_kind;
     uint64_t listing_time;
-    bool is_listing;
 
     struct spare_kind list_kind; /* only the thread changes these */
     char *list;
@@ -62,7 +63,7 @@ struct spare *spare_create(struct service *service)
     return spare;
 }
 
-static char *list_fetch(struct spare *spare, const char *socket, size_t *size)
+static char *list_fetch(struct spare *spare, const char *socket, int pid, size_t *size)
 {
     struct error error;
     struct path path = path_join(spare->folder.text, "code");
@@ -74,7 +75,9 @@ static char *list_fetch(struct spare *spare, const char *socket, size_t *size)
         return NULL;
     json_t *reply = worker_call(socket, "list_code", NULL, &files, &error);
     file_close(files.files[0]);
-    char *list = reply ? file_load(path.text, ENGINE_CODE_LIST_MAX, size, &error) : NULL;
+    /* Another VM may have taken that name meanwhile. */
+    bool is_listed = reply && member_number(reply, "pid") == pid;
+    char *list = is_listed ? file_load(path.text, ENGINE_CODE_LIST_MAX, size, &error) : NULL;
     json_decref(reply);
     file_remove(path.text, &error);
     return list;
@@ -85,10 +88,10 @@ static void list_renew(struct spare *spare)
 {
     struct path source = spare->source;
     struct spare_kind kind = spare->source_kind;
+    int pid = spare->source_pid;
     size_t size = 0;
-    spare->is_listing = true;
     uv_mutex_unlock(&spare->lock);
-    char *list = list_fetch(spare, source.text, &size);
+    char *list = list_fetch(spare, source.text, pid, &size);
     uv_mutex_lock(&spare->lock);
     if (list) {
         free(spare->list);
@@ -96,7 +99,6 @@ static void list_renew(struct spare *spare)
         spare->list_size = size;
         spare->list_kind = kind;
     }
-    spare->is_listing = false;
     spare->source = path_of("");
     uv_cond_broadcast(&spare->changed);
 }
@@ -196,7 +198,8 @@ static void keeper_start(void *argument)
     uv_mutex_unlock(&spare->lock);
 }
 
-void spare_note_start(struct spare *spare, const struct spare_kind *kind, const char *socket)
+void spare_note_start(struct spare *spare, const struct spare_kind *kind, const char *socket,
+                      int pid)
 {
     uv_mutex_lock(&spare->lock);
     uint64_t now = uv_hrtime();
@@ -207,6 +210,7 @@ void spare_note_start(struct spare *spare, const struct spare_kind *kind, const 
     spare->start_time = now;
     if (!*spare->source.text) {
         spare->source = path_of(socket);
+        spare->source_pid = pid;
         spare->source_kind = *kind;
         spare->listing_time = now + LISTING_DELAY_MS * NS_PER_MS;
     }
@@ -221,8 +225,7 @@ void spare_note_end(struct spare *spare, const char *socket)
 {
     uv_mutex_lock(&spare->lock);
     bool is_source = strcmp(spare->source.text, socket) == 0;
-    /* Waiting also keeps another VM from taking this name while its list is asked for. */
-    if (is_source && (spare->is_listing || awaits_first_list(spare))) {
+    if (is_source && awaits_first_list(spare)) {
         spare->listing_time = 0;
         uv_cond_broadcast(&spare->changed);
         uv_cond_timedwait(&spare->changed, &spare->lock, LISTING_WAIT_MS * NS_PER_MS);

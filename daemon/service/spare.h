@@ -21,7 +21,8 @@ uv_file spare_take(struct spare *spare, const struct spare_kind *kind,
                    struct worker_process *process, const char *socket);
 
 /* Such a machine is about to run, in the worker at `socket`. */
-void spare_note_start(struct spare *spare, const struct spare_kind *kind, const char *socket);
+void spare_note_start(struct spare *spare, const struct spare_kind *kind, const char *socket,
+                      int pid);
 
 /* For any worker, before it is told to quit. */
 void spare_note_end(struct spare *spare, const char *socket);

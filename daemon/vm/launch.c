@@ -262,7 +262,8 @@ bool vm_launch(struct vm *vm, json_t *draft, struct error *error)
     gpu_sharing_end(vm, config);
     file_close(launch.tether);
     if (ok && *launch.spare_kind.origin)
-        spare_note_start(vm->service->spare, &launch.spare_kind, vm->socket.text);
+        spare_note_start(vm->service->spare, &launch.spare_kind, vm->socket.text,
+                         host_worker_pid(vm->process.handle));
     if (ok && !launch.restore)
         ok = log_rotate(vm, error);
     for (unsigned i = 0; i < config->disk_count; i++)
