@@ -133,7 +133,7 @@ class Berth:
 
     def workers(self) -> list[int]:
         """All but the spare, which belongs to no VM yet."""
-        return [pid for pid in self._all_workers() if not self._is_spare(pid)]
+        return [pid for pid in self._all_workers() if not self._is_spare(pid) and is_alive(pid)]
 
     def spares(self) -> list[int]:
         return [pid for pid in self._all_workers() if self._is_spare(pid)]
@@ -142,11 +142,16 @@ class Berth:
         return self._processes(lambda arguments: b"--worker" in arguments)
 
     def _is_spare(self, pid: int) -> bool:
-        """A worker's dump moves with it. One that has just ended counts as a spare."""
+        """Its dump moves when a VM takes it, and so does the name of its pipe on Windows."""
+        folder = self.state.resolve() / "spare"
         try:
-            return Path(os.readlink(f"/proc/{pid}/fd/0")).parent == self.state.resolve() / "spare"
+            dump = Path(os.readlink(f"/proc/{pid}/fd/0"))
+            arguments = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
         except OSError:
-            return True
+            return False
+        with contextlib.suppress(OSError):
+            return (folder / "worker.sock").read_bytes() in arguments
+        return dump.parent == folder
 
     def _processes(self, matches: Callable[[list[bytes]], bool]) -> list[int]:
         """Only those of this state folder, which the test itself caused to run."""

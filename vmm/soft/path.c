@@ -217,7 +217,8 @@ static bool inline_callee(struct translation *t, struct step *call, int64_t targ
 /* Returns where the path goes on. */
 static int64_t choose_successor(struct translation *t, struct step *step, struct budget *budget)
 {
-    int64_t target = step->next + step->insn.immediate;
+    /* Only a branch has a small immediate, so the sum may wrap. */
+    int64_t target = (int64_t)((uint64_t)step->next + step->insn.immediate);
     if (step->action == SOFT_JUMP)
         return target;
     if (step->action == SOFT_CALL && !inline_callee(t, step, target, budget)) {
