@@ -16,6 +16,8 @@ BIN = Path(__file__).resolve().parents[2] / "out/bin"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "berth"
 SCRIPTS = Path(__file__).with_name("nested")
 SHARE = BIN.parent / "share/berth"
+# It links to the libraries that the programs load only when they use them.
+LAZY_IMPORTS = BIN.parent / "linux-release/generated/imports.so"
 KERNEL_FLAGS = "console=ttyS0 quiet panic=-1 mitigations=off rdinit=/start"
 BOCHS_HZ = 200_000_000  # instructions to one of its seconds, about what it runs in a real one
 
@@ -44,7 +46,7 @@ def berth_files() -> dict[str, Path]:
     """Berth as it is installed, without firmware, and run_machine."""
     programs = [BIN / name for name in ("berth", "berthd", "run_machine")]
     files = {f"/opt/berth/bin/{program.name}": program for program in programs}
-    return files | libraries(*programs) | {"/opt/berth/share/berth": SHARE}
+    return files | libraries(*programs, LAZY_IMPORTS) | {"/opt/berth/share/berth": SHARE}
 
 
 def copy_files(files: Files, tree: Path) -> None:
