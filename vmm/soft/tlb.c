@@ -146,20 +146,23 @@ struct x86_span soft_tlb_map(struct x86_cpu *x86, uint64_t linear, bool write,
     return (struct x86_span){host ? host + offset : NULL, translation.frame + offset};
 }
 
-static struct soft_source_page source_page(struct soft_cpu *cpu, uint64_t linear,
-                                           const struct x86_translation *translation)
+/* Field by field, as a sanitizer would copy the whole through the guest's vector registers. */
+static void describe_page(struct soft_cpu *cpu, uint64_t linear,
+                          const struct x86_translation *translation, struct soft_source_page *page)
 {
     if (translation->large)
         *region_of(cpu, linear) |= REGION_EXECUTED;
-    return (struct soft_source_page){soft_ram(cpu, translation->frame, false), translation->frame,
-                                     translation->global};
+    page->bytes = soft_ram(cpu, translation->frame, false);
+    page->frame = translation->frame;
+    page->global = translation->global;
 }
 
 struct soft_source_page soft_tlb_fetch(struct soft_cpu *cpu, uint64_t linear)
 {
     struct x86_translation translation;
     x86_translate(&cpu->x86, linear, X86_FETCH, x86_privilege(&cpu->x86), &translation);
-    struct soft_source_page page = source_page(cpu, linear, &translation);
+    struct soft_source_page page;
+    describe_page(cpu, linear, &translation, &page);
     /* Where there is no memory, a fetch reads FF FF, which is no instruction. */
     x86_require(&cpu->x86, page.bytes, X86_VECTOR_UD, 0);
     if (cpu->monitor)
@@ -174,7 +177,7 @@ bool soft_tlb_try_fetch(struct soft_cpu *cpu, uint64_t linear, enum x86_privileg
     if (!x86_is_canonical(linear) ||
         !x86_walk(&cpu->x86, linear, X86_FETCH, privilege, &translation))
         return false;
-    *page = source_page(cpu, linear, &translation);
+    describe_page(cpu, linear, &translation, page);
     return page->bytes;
 }
 
