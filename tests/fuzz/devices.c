@@ -1,5 +1,6 @@
 /* Every device's registers, queues and saved state. An input names a device and then has steps.
  * Whatever a guest reaches must restore; a damaged state must be refused or harmless. */
+#include "host/channel.h"
 #include "tests/fuzz/support/rig.h"
 #include "tests/unit/support/drive.h"
 
@@ -158,6 +159,7 @@ static void step_take(struct rig *rig, enum step step, struct input *input)
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
+    host_channel_ignore_hang_ups(); /* as a worker does */
     struct input input = {bytes, size};
     struct rig rig = {.kind = kinds[input_number(&input, 1) % (sizeof kinds / sizeof(void *))]};
     bool alive = true;
