@@ -24,19 +24,11 @@ static bool has_run(const struct soft *soft, const struct soft_block *block)
     return block->trace;
 }
 
-static const struct soft_slot *slot_of(const struct soft_slots *slots, uint64_t frame)
-{
-    for (const struct soft_slot *slot = slots->slots; slot < slots->slots + slots->count; slot++)
-        if (frame - slot->range.address < slot->range.size)
-            return slot;
-    return NULL;
-}
-
 /* It copies first and checks after, as the guest is running. */
 static bool copy_if_unchanged(const struct lister *lister, const struct soft_slots *slots,
                               struct soft_listed_page *listed)
 {
-    const struct soft_slot *slot = slot_of(slots, listed->frame);
+    const struct soft_slot *slot = soft_slot_holding(slots, listed->frame);
     if (!slot || !slot->written)
         return false;
     uint64_t number = (listed->frame - slot->range.address) / X86_PAGE_SIZE;

@@ -47,16 +47,13 @@ uint8_t *soft_ram(struct soft_cpu *cpu, uint64_t physical, bool write)
 {
     if (cpu->slots.version != __atomic_load_n(&cpu->soft->memory.slots.version, __ATOMIC_RELAXED))
         copy_slots(cpu);
-    for (const struct soft_slot *slot = cpu->slots.slots;
-         slot < cpu->slots.slots + cpu->slots.count; slot++) {
-        uint64_t offset = physical - slot->range.address;
-        if (offset >= slot->range.size)
-            continue;
-        if (write && slot->written)
-            note_write(slot, offset / X86_PAGE_SIZE);
-        return write && slot->range.read_only ? NULL : slot->range.host + offset;
-    }
-    return NULL;
+    const struct soft_slot *slot = soft_slot_holding(&cpu->slots, physical);
+    if (!slot)
+        return NULL;
+    uint64_t offset = physical - slot->range.address;
+    if (write && slot->written)
+        note_write(slot, offset / X86_PAGE_SIZE);
+    return write && slot->range.read_only ? NULL : slot->range.host + offset;
 }
 
 static struct soft_window_table *table_of(struct soft_memory *memory, uint64_t page)

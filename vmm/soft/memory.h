@@ -29,3 +29,12 @@ void soft_settle(struct engine *engine);
 bool soft_track_writes(struct engine *engine, uint64_t address, bool on, struct error *error);
 bool soft_collect_writes(struct engine *engine, uint64_t address, uint64_t *pages,
                          struct error *error);
+
+static inline const struct soft_slot *soft_slot_holding(const struct soft_slots *slots,
+                                                        uint64_t physical)
+{
+    for (const struct soft_slot *slot = slots->slots; slot < slots->slots + slots->count; slot++)
+        if (physical - slot->range.address < slot->range.size)
+            return slot;
+    return NULL;
+}

@@ -266,8 +266,7 @@ static bool call_relink(struct worker_call *call)
 
 static bool call_quit(struct worker_call *call)
 {
-    json_t *arguments = json_object_get(call->request->message, "arguments");
-    if (call->worker->machine && json_is_true(json_object_get(arguments, "hurry")))
+    if (call->worker->machine && json_is_true(json_object_get(call->request->arguments, "hurry")))
         machine_abandon(call->worker->machine);
     else if (call->worker->machine)
         machine_kill(call->worker->machine);
