@@ -16,7 +16,7 @@ def boot(machine: Machine, text: str) -> Callable[[System], float]:
 
 
 FIRST_PROCESS = boot(Machine(append="rdinit=/bin/sh"), r"# ")
-LOGIN_PROMPT = boot(Machine(), r"berth login: ")
+LOGIN_PROMPT = boot(Machine(), r" login: ")
 
 ROWS = [
     Row("init", "Boot to the first process", "s", FIRST_PROCESS, "3×", GUESTS),
