@@ -49,6 +49,7 @@ demo: all
 	@packaging/setup images
 	@packaging/demo out/bin
 
+# Many system tests wait for a timeout, so there is one process more than there are cores.
 test: windows
 	@packaging/setup images package test python
 	@$(KMK) BENCH=1
@@ -56,7 +57,7 @@ test: windows
 	@$(KMK) SOFT_TESTS="$(SOFT_TESTS)"
 	@$(PYTHON) tests/run.py $(UNIT_TESTS:%=out/linux-debug/bin/%) $(SOFT_TESTS:%=out/tests/release_%) \
 		out/win-release/*/*_test.exe -- --durations=10 \
-		--numprocesses=logical --maxprocesses=4 --dist=loadfile tests/system \
+		--numprocesses=$$(($(JOBS) + 1)) --maxprocesses=4 --dist=loadfile tests/system \
 		--ignore=tests/system/test_nested_kvm.py
 
 test-rigs: all
