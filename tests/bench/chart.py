@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 from .row import Figures, Row, rounded
 
 HEADLINES = (
-    *("login", "exec", "make", "gcc", "python", "sqlite", "xz", "aes", "generate"),
-    "fio-nvme-on-randread-32",
+    *("login", "exec", "make", "gcc", "python", "sqlite", "xz", "aes"),
+    *("prompt", "generate", "fio-nvme-on-randread-32"),
 )
 SYSTEMS = {
     "native": ("Native", "#9aa5b1"),
