@@ -25,6 +25,8 @@ NOT_OUR_WARNINGS = (
     "amd_pstate|CPPC|RDSEED32|hrtimer: interrupt took|clocksource: Long readout|DL replenish lagged"
 )
 
+PF_EXITING = 4  # in the flags of /proc/PID/stat
+
 T = TypeVar("T")
 
 
@@ -50,6 +52,17 @@ def is_alive(pid: int) -> bool:
         return any((task / "stat").read_text().rpartition(") ")[2][0] != "Z" for task in threads)
     except OSError:
         return Path(f"/proc/{pid}").exists()
+
+
+def is_dying(pid: int) -> bool:
+    """Whether the process has been killed or has called exit. On a busy host it lasts a while."""
+    try:
+        status, stat = (Path(f"/proc/{pid}/{name}").read_text() for name in ("status", "stat"))
+    except OSError:
+        return True
+    masks = re.findall(r"^(?:Sig|Shd)Pnd:\s*(\w+)", status, re.M)
+    is_killed = any(int(mask, 16) >> signal.SIGKILL - 1 & 1 for mask in masks)
+    return is_killed or bool(int(stat.rpartition(") ")[2].split()[6]) & PF_EXITING)
 
 
 @dataclass
@@ -132,8 +145,9 @@ class Berth:
         return self._processes(lambda arguments: arguments[1:2] in ([], [b"--config"]))
 
     def workers(self) -> list[int]:
-        """All but the spare, which belongs to no VM yet."""
-        return [pid for pid in self._all_workers() if not self._is_spare(pid) and is_alive(pid)]
+        """All but the spare, which belongs to no VM yet. A call that ends a worker returns once
+        that has let go of its files and has been killed."""
+        return [pid for pid in self._all_workers() if not self._is_spare(pid) and not is_dying(pid)]
 
     def spares(self) -> list[int]:
         return [pid for pid in self._all_workers() if self._is_spare(pid)]
