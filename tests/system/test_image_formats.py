@@ -114,6 +114,9 @@ DISKS = {
     "ext4": "/sbin/mke2fs -t ext4 given 4M",
     "fat": "mformat -C -i given -T 4096 ::",
     "mbr": "truncate -s 9M given; echo , | /sbin/sfdisk given",
+    "mbr with a tar's checksum": (
+        "truncate -s 9M given; printf 'label-id: 0xaf8ae989\\n,\\n' | /sbin/sfdisk given"
+    ),
     "gpt": "truncate -s 9M given; echo , | /sbin/sfdisk -X gpt given",
     "iso": "xorriso -as mkisofs -o given noise",
     "vhd of a tar": "tar -cf t noise; qemu-img convert -O vpc -o subformat=fixed t given",

@@ -91,16 +91,23 @@ static bool is_part_of_vm(struct archive_entry *entry)
     return is_part && archive_entry_filetype(entry) == AE_IFREG;
 }
 
+/* The oldest format has no magic number, and one boot sector in a few hundred passes its checksum.
+ * A real member has some permission. */
+static bool is_chance_match(const struct tar *tar)
+{
+    return archive_format(tar->archive) == ARCHIVE_FORMAT_TAR && !archive_entry_perm(tar->entry);
+}
+
 bool container_is_archive(const char *path)
 {
     struct error unreadable; /* reading it as a disk then says why */
     struct tar tar = {.quota = SNIFFED_BYTES};
     unsigned count = 0;
-    bool is_vm = false, is_open = tar_open(&tar, path, &unreadable);
-    for (; is_open && !is_vm && count < SNIFFED_MEMBERS && tar_next(&tar); count++)
-        is_vm = is_part_of_vm(tar.entry);
+    bool is_disk = false, is_open = tar_open(&tar, path, &unreadable);
+    for (; is_open && !is_disk && count < SNIFFED_MEMBERS && tar_next(&tar); count++)
+        is_disk = is_part_of_vm(tar.entry) || (!count && is_chance_match(&tar));
     tar_close(&tar);
-    return count && !is_vm;
+    return count && !is_disk;
 }
 
 static void member_add(const struct tar *tar, json_t *members)
