@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/members.h"
 #include "common/text.h"
 #include "devices/input/i8042.h"
 #include "devices/virtio/gpu.h"
@@ -198,10 +199,9 @@ static bool keys_serve(struct machine *machine, json_t *arguments, struct error 
                          "`berth set NAME --keyboard on`");
     if (text && machine->status.reason != MACHINE_NO_REASON)
         return error_set(error, ERR_WRONG_STATE, "the VM is not running");
-    if (json_is_true(json_object_get(arguments, "cancel")))
+    if (member_is_on(arguments, "cancel"))
         i8042_cancel(keyboard);
-    return !text ||
-           i8042_type(keyboard, text, json_is_true(json_object_get(arguments, "literal")), error);
+    return !text || i8042_type(keyboard, text, member_is_on(arguments, "literal"), error);
 }
 
 json_t *machine_keys(struct machine *machine, json_t *arguments, struct error *error)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/members.h"
 #include "common/text.h"
 #include "host/confine.h"
 #include "host/descriptor.h"
@@ -168,7 +169,7 @@ static bool call_start(struct worker_call *call)
 
 static bool call_pause(struct worker_call *call)
 {
-    bool transient = json_is_true(json_object_get(call->request->arguments, "transient"));
+    bool transient = member_is_on(call->request->arguments, "transient");
     return machine_pause(call->worker->machine, transient ? MACHINE_SAVED : MACHINE_REQUESTED,
                          call->error);
 }
@@ -266,7 +267,7 @@ static bool call_relink(struct worker_call *call)
 
 static bool call_quit(struct worker_call *call)
 {
-    if (call->worker->machine && json_is_true(json_object_get(call->request->arguments, "hurry")))
+    if (call->worker->machine && member_is_on(call->request->arguments, "hurry"))
         machine_abandon(call->worker->machine);
     else if (call->worker->machine)
         machine_kill(call->worker->machine);

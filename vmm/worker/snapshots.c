@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "common/members.h"
 #include "host/descriptor.h"
 
 /* A snapshot request that is answered when the snapshot ends. */
@@ -26,8 +27,8 @@ static bool snapshot_unpack(const struct worker_call *call, struct machine_snaps
     json_t *arguments = call->request->arguments;
     const struct host_files *files = &call->request->files;
     machine_snapshot_init(snapshot);
-    snapshot->live = json_is_true(json_object_get(arguments, "live"));
-    snapshot->suspend = json_is_true(json_object_get(arguments, "suspend"));
+    snapshot->live = member_is_on(arguments, "live");
+    snapshot->suspend = member_is_on(arguments, "suspend");
     bool valid = file_unpack(json_object_get(arguments, "state"), files, &snapshot->state) &&
                  file_unpack(json_object_get(arguments, "memory"), files, &snapshot->memory) &&
                  file_unpack(json_object_get(arguments, "parent"), files, &snapshot->parent) &&
