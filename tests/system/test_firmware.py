@@ -15,6 +15,9 @@ from screen import lit_pixels
 PROMPT = ":~# "
 CONTROLLERS = ["nvme", "scsi", "sata"]
 VARIABLE = "/sys/firmware/efi/efivars/Berth-11111111-2222-3333-4444-555555555555"
+LONG = pytest.mark.skipif(
+    not os.environ.get("BERTH_LONG_TESTS"), reason="set BERTH_LONG_TESTS=1 for every pair"
+)
 
 
 def blank_disk(path, start=b""):
@@ -97,8 +100,15 @@ def test_each_releases_firmware_boots(
     assert ("INT13passed" if firmware == "bios" else "EFIloaderpassed") in screen_text(berth)
 
 
-@pytest.mark.parametrize("controller", CONTROLLERS[1:])
-@pytest.mark.parametrize(("firmware", "platform"), [("bios", "pc"), ("uefi", "efi")])
+@pytest.mark.parametrize(
+    ("firmware", "platform", "controller"),
+    [
+        ("bios", "pc", "sata"),
+        ("uefi", "efi", "scsi"),
+        pytest.param("bios", "pc", "scsi", marks=LONG),
+        pytest.param("uefi", "efi", "sata", marks=LONG),
+    ],
+)
 def test_debian_boots_from_the_other_controllers(berth, grub_disk, firmware, platform, controller):
     flags = ["--firmware", firmware, "--controller", controller]
     berth.boot("vm", "--image", grub_disk, *flags, until=PROMPT)
