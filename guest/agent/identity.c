@@ -14,7 +14,9 @@
 #define JOURNALS "/var/log/journal/"
 #define ID_DIGITS 32
 #define LINE_SIZE 256
-#define UPTIME_MAX_S 1800 /* from then on, the script decides whether it is too late */
+#define OWN_ADDRESS "127.0.1.1"
+#define HOSTS_SIZE_MAX 65536 /* a larger file is left to the script */
+#define UPTIME_MAX_S 1800    /* from then on, the script decides whether it is too late */
 
 static bool needs_script(void)
 {
@@ -79,6 +81,50 @@ static bool machine_id_set(const char *id)
     return ok;
 }
 
+/* Debian's installer puts a tab after the address. */
+static bool line_names_self(const char *line, size_t size, const char *name)
+{
+    size_t length = strlen(OWN_ADDRESS);
+    return size == length + 1 + strlen(name) + 1 && !memcmp(line, OWN_ADDRESS, length) &&
+           (line[length] == ' ' || line[length] == '\t') &&
+           !memcmp(line + length + 1, name, strlen(name));
+}
+
+/* Returns the new size. */
+static size_t own_lines_drop(char *text, size_t size, const char *name)
+{
+    for (char *line = text, *end; (end = memchr(line, '\n', size - (size_t)(line - text)));) {
+        size_t length = (size_t)(++end - line);
+        if (line_names_self(line, length, name)) {
+            memmove(line, end, size - (size_t)(end - text));
+            size -= length;
+        } else {
+            line = end;
+        }
+    }
+    return size;
+}
+
+/* The former name may be that of another VM, which the guest must not take for itself. */
+static bool hosts_rename(const char *name)
+{
+    static char text[HOSTS_SIZE_MAX];
+    char former[HOST_NAME_MAX + 1] = "";
+    gethostname(former, sizeof former);
+    int file = open("/etc/hosts", O_RDWR | O_CLOEXEC);
+    if (file < 0)
+        return errno == ENOENT;
+    ssize_t size = read(file, text, sizeof text);
+    bool ok = size >= 0 && size < HOSTS_SIZE_MAX;
+    ssize_t kept = ok ? (ssize_t)own_lines_drop(text, (size_t)size, former) : size;
+    if (kept < size)
+        ok = pwrite(file, text, (size_t)kept, 0) == kept && ftruncate(file, kept) == 0;
+    close(file);
+    bool ends_line = kept <= 0 || text[kept - 1] == '\n';
+    return ok && line_write("/etc/hosts", O_APPEND,
+                            ends_line ? OWN_ADDRESS " " : "\n" OWN_ADDRESS " ", name);
+}
+
 bool identity_set(const char *text)
 {
     char name[LINE_SIZE], given[LINE_SIZE];
@@ -89,11 +135,9 @@ bool identity_set(const char *text)
     if (strcmp(given, text) == 0)
         return true;
     (void)snprintf(name, sizeof name, "%.*s", (int)(id - text), text);
-    if (sethostname(name, strlen(name)) != 0)
+    if (!hosts_rename(name) || sethostname(name, strlen(name)) != 0)
         return false;
     if (!line_write("/etc/hostname", O_TRUNC, name, ""))
-        return false;
-    if (!line_write("/etc/hosts", O_APPEND, "\n127.0.1.1 ", name))
         return false;
     if (!machine_id_set(id + 1))
         return false;

@@ -30,14 +30,23 @@ put() {
     { printf '%s\n' "$2" >"$cover" && mount --bind "$cover" "$1"; } || fail "cannot write $1"
 }
 
+# The former name may be that of another VM, which the guest must not take for itself.
+drop_host() {
+    set -- -e "127.0.1.1 $1" -e "127.0.1.1 $1 $1" -e "$(printf '127.0.1.1\t%s' "$1")" /etc/hosts
+    ! grep -qxF "$@" 2>/dev/null || put /etc/hosts "$(grep -vxF "$@")"
+}
+
 set_name() {
+    drop_host "$current_name"
     echo "$name" >/proc/sys/kernel/hostname || fail "cannot set the host name"
     [ ! -f /etc/hostname ] || put /etc/hostname "$name"
 }
 
 add_host() {
-    printf '\n127.0.1.1 %s\n' "$1" 2>/dev/null >>/etc/hosts ||
-        put /etc/hosts "$(cat /etc/hosts && printf '\n127.0.1.1 %s' "$1")"
+    unfinished=''
+    [ ! -r /etc/hosts ] || while read -r unfinished; do :; done </etc/hosts
+    printf '%b127.0.1.1 %s\n' "${unfinished:+\n}" "$1" 2>/dev/null >>/etc/hosts ||
+        put /etc/hosts "$(printf '%s\n127.0.1.1 %s' "$(cat /etc/hosts)" "$1")"
 }
 
 set_machine_id() {

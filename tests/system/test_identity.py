@@ -15,7 +15,8 @@ MACHINE = ["--memory", "256M", "--network", "none"]
 KEY_TYPES = ("ed25519", "ecdsa", "rsa")
 HOOK = "/etc/berth/identity.d/hook"
 FURNISH = f"""mkdir -p /etc/ssh /etc/berth/identity.d /run; cd /etc
-echo 0123456789abcdef0123456789abcdef >machine-id; hostname >hostname; printf '::1 localhost' >hosts
+echo 0123456789abcdef0123456789abcdef >machine-id; hostname >hostname
+printf '127.0.1.1\\t%s\\n::1 localhost' $(hostname) >hosts
 for type in {" ".join(KEY_TYPES)} dsa; do echo secret >ssh/ssh_host_${{type}}_key; done
 echo '#!/bin/sh
 echo $BERTH_NAME $BERTH_ID $private_rsa >>/hooked; [ ! -e /also ] || . /also' >{HOOK}
