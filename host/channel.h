@@ -41,8 +41,8 @@ bool host_process_activity(int pid, struct host_activity *activity);
  * suit uv_pipe_open(). */
 uv_file host_channel_from_socket(uv_os_sock_t socket);
 
-/* Sends all of `data`, and copies of `files` unless that is NULL. Only the side that connected can
- * send files. Where it might, each read is of four bytes or more that are not all 0xff. */
+/* Sends all of `data`, and copies of `files` unless that is NULL. Where files might come, each
+ * read is of four bytes or more that are not all 0xff. */
 bool host_channel_send(uv_file connection, const void *data, size_t size,
                        const struct host_files *files, struct error *error);
 

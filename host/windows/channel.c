@@ -1,5 +1,6 @@
-/* Using a channel's connections, which are overlapped pipes or sockets. Files are duplicated into
- * the pipe's server, and announced ahead of the data: a mark, their count, their handles. */
+/* Using a channel's connections, which are overlapped pipes or sockets. Files are announced ahead
+ * of the data: a mark, their count, their handles. Those are always the pipe's server's, as only
+ * the client may open the other process: it puts its files there, and takes the server's out. */
 #include "host/channel.h"
 
 #include <io.h>
@@ -42,13 +43,28 @@ static bool transfer_all(uv_file connection, bool write, void *data, size_t size
     return true;
 }
 
+static bool is_server(uv_file connection)
+{
+    DWORD end = 0;
+    return GetNamedPipeInfo(uv_get_osfhandle(connection), &end, NULL, NULL, NULL) &&
+           end & PIPE_SERVER_END;
+}
+
+/* For CloseHandle(), or NULL. */
+static HANDLE server_open(uv_file connection)
+{
+    ULONG id;
+    if (is_server(connection))
+        return GetCurrentProcess();
+    return GetNamedPipeServerProcessId(uv_get_osfhandle(connection), &id)
+               ? OpenProcess(PROCESS_DUP_HANDLE, FALSE, id)
+               : NULL;
+}
+
 static bool files_send(uv_file connection, const struct host_files *files, struct error *error)
 {
     struct announcement sent = {.mark = FILES_MARK};
-    ULONG id;
-    HANDLE server = GetNamedPipeServerProcessId(uv_get_osfhandle(connection), &id)
-                        ? OpenProcess(PROCESS_DUP_HANDLE, FALSE, id)
-                        : NULL;
+    HANDLE server = server_open(connection);
     while (server && sent.count < files->count &&
            DuplicateHandle(GetCurrentProcess(), uv_get_osfhandle(files->files[sent.count]), server,
                            &sent.handles[sent.count], 0, FALSE, DUPLICATE_SAME_ACCESS))
@@ -76,11 +92,6 @@ static bool files_receive(uv_file connection, struct host_files *files, unsigned
                           struct error *error)
 {
     struct announcement got = {0};
-    DWORD end = 0;
-    /* A server cannot have duplicated anything into its client, so those would be our own. */
-    if (!GetNamedPipeInfo(uv_get_osfhandle(connection), &end, NULL, NULL, NULL) ||
-        !(end & PIPE_SERVER_END))
-        return error_set(error, ERR_CHANNEL_FAILED, "files came from the side that listens");
     if (!transfer_all(connection, false, &got.count, sizeof got.count, timeout_ms, error))
         return false;
     if (got.count > HOST_MAX_FILES - files->count)
@@ -88,14 +99,21 @@ static bool files_receive(uv_file connection, struct host_files *files, unsigned
     if (!transfer_all(connection, false, got.handles, got.count * sizeof(HANDLE), timeout_ms,
                       error))
         return false;
-    bool ok = true;
-    for (unsigned i = 0; i < got.count; i++) {
-        uv_file file = uv_open_osfhandle(got.handles[i]);
+    HANDLE server = server_open(connection);
+    bool ok = server || system_failed(error, ERR_CHANNEL_FAILED, "take a file over");
+    for (unsigned i = 0; server && i < got.count; i++) {
+        HANDLE own;
+        uv_file file = DuplicateHandle(server, got.handles[i], GetCurrentProcess(), &own, 0, FALSE,
+                                       DUPLICATE_SAME_ACCESS | DUPLICATE_CLOSE_SOURCE)
+                           ? uv_open_osfhandle(own)
+                           : -1;
         if (file >= 0)
             files->files[files->count++] = file;
         else
             ok = error_set(error, ERR_CHANNEL_FAILED, "too many open files");
     }
+    if (server)
+        CloseHandle(server);
     return ok;
 }
 
