@@ -13,5 +13,8 @@ void host_process_seal_files(void);
 /* Whether others can delete a file, or move its folder, while this process has it mapped. */
 bool host_process_may_leave_mappings(void);
 
+/* Gives the host the memory that free() has kept for later. */
+void host_process_trim_heap(void);
+
 /* Gives libuv's pool, before its first use, a thread for each disk request that may block. */
 void host_process_size_pool(void);

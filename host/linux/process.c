@@ -1,5 +1,6 @@
 #include "host/process.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -25,4 +26,9 @@ void host_process_seal_files(void)
 bool host_process_may_leave_mappings(void)
 {
     return true;
+}
+
+void host_process_trim_heap(void)
+{
+    malloc_trim(0);
 }

@@ -1,5 +1,7 @@
 #include "host/process.h"
 
+#include <malloc.h>
+
 #include "host/terminal.h"
 
 void host_process_prepare(void)
@@ -17,4 +19,9 @@ void host_process_seal_files(void)
 bool host_process_may_leave_mappings(void)
 {
     return false;
+}
+
+void host_process_trim_heap(void)
+{
+    _heapmin();
 }
