@@ -811,7 +811,7 @@ paths:
       operationId: importVm
       summary: Make a stopped or saved VM of an archive
       description: |
-        Shares, volumes, allow_host, autostart and ttl are dropped. Published ports are kept, on
+        Shares, volumes, join, allow_host, autostart and ttl are dropped. Published ports are kept, on
         127.0.0.1, if an admin calls.
       parameters:
         - name: name
@@ -900,6 +900,58 @@ paths:
           description: The file. A failure on the way cuts the reply short.
           content: {application/octet-stream: {schema: {type: string, format: binary}}}
         default: {$ref: "#/components/responses/Problem"}
+
+  /v1/networks:
+    get:
+      operationId: listNetworks
+      summary: The named networks
+      responses:
+        "200":
+          description: The networks.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [networks]
+                properties:
+                  networks: {type: array, items: {$ref: "#/components/schemas/NamedNetwork"}}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: createNetwork
+      summary: Make a network for VMs to join
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name]
+              properties:
+                name: {$ref: "#/components/schemas/Name"}
+                subnet:
+                  description: "A private /24. Default: the first free one from 10.201.0.0/24 on."
+                  type: [string, "null"]
+                  maxLength: 64
+      responses:
+        "201":
+          description: The network.
+          content: {application/json: {schema: {$ref: "#/components/schemas/NamedNetwork"}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/networks/{name}:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: getNetwork
+      summary: A network with its members
+      responses:
+        "200":
+          description: The network.
+          content: {application/json: {schema: {$ref: "#/components/schemas/NamedNetwork"}}}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: removeNetwork
+      summary: Remove a network that no VM has joined
+      responses: *done
 
   /v1/volumes:
     get:
@@ -1012,10 +1064,10 @@ components:
       properties:
         type:
           type: string
-          enum: [state, change, gap]
+          enum: [state, change, refused, gap]
           description: |
-            A VM's new state; a call that changed something; or that events were missed, so that
-            the follower should list afresh.
+            A VM's new state; a call that changed something; what a guest was not allowed to reach;
+            or that events were missed, so that the follower should list afresh.
         time: {$ref: "#/components/schemas/Time"}
         vm: {$ref: "#/components/schemas/Name"}
         state: {type: string, description: 'As a VM has it, or "removed".'}
@@ -1023,9 +1075,15 @@ components:
         by: {type: string, description: The token's name.}
         method: {type: string}
         path: {type: string}
-        name: {type: string, description: From the call's body.}
+        name:
+          type: string
+          description: From the call's body; or the name that a guest asked for, or had the address from.
         fields: {type: array, items: {type: string}, description: The members of the call's body.}
         status: {type: integer}
+        protocol: {type: string, examples: [tcp, udp, icmp, dns]}
+        address: {type: string}
+        port: {type: integer}
+        cause: {type: string, examples: [no_rule, private, closed, limit]}
     Problem:
       type: object
       required: [type, title, status, code, detail]
@@ -1100,6 +1158,9 @@ components:
         - memory_too_small
         - method_not_allowed
         - missing_field
+        - network_exists
+        - network_in_use
+        - network_not_found
         - newer_record
         - no_agent
         - no_boot_disk
@@ -1193,7 +1254,7 @@ components:
       required: [guest_port]
       properties:
         protocol: {type: string, enum: [tcp, udp], default: tcp}
-        host_address: {type: string, format: ipv4, maxLength: 64, default: 127.0.0.1}
+        host_address: {type: string, maxLength: 64, default: 127.0.0.1, description: IPv4 or IPv6.}
         host_port: {type: integer, minimum: 0, maximum: 65535, default: 0, description: 0 is any.}
         guest_port: {$ref: "#/components/schemas/Port"}
         granted:
@@ -1201,6 +1262,32 @@ components:
             Forks and clones leave this forward out. The service sets it for a token that was
             granted the port.
           type: boolean
+
+    Join:
+      type: object
+      required: [network]
+      properties:
+        network: {$ref: "#/components/schemas/Name"}
+        aliases:
+          description: More names that the other members find it by. Forks and clones leave them out.
+          type: array
+          maxItems: 16
+          items: {$ref: "#/components/schemas/Name"}
+
+    NamedNetwork:
+      type: object
+      required: [name, subnet, members]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        subnet: {type: string}
+        members:
+          type: array
+          items:
+            type: object
+            required: [vm, address]
+            properties:
+              vm: {$ref: "#/components/schemas/Name"}
+              address: {type: string}
 
     Share:
       type: object
@@ -1463,7 +1550,7 @@ components:
             data or keys.
           type: [boolean, "null"]
         network:
-          description: "`none` removes the card. Default: nat."
+          description: "With `none` it has only the networks that it joins, or else no card. Default: nat."
           oneOf: [{$ref: "#/components/schemas/Network"}, {type: "null"}]
 
     LiveSettings:
@@ -1473,13 +1560,34 @@ components:
         publish:
           description: Ports of the host that lead to the guest.
           type: [array, "null"]
-          maxItems: 256
+          maxItems: 1024
           items: {$ref: "#/components/schemas/Forward"}
         allow_host:
           description: Ports of the host's loopback that are open at 10.0.2.2.
           type: [array, "null"]
           maxItems: 256
           items: {$ref: "#/components/schemas/Port"}
+        allow_net:
+          description: >-
+            If there is any, the guest reaches only these. Each is an address, a range, a name or
+            *.domain, with optional ports.
+          type: [array, "null"]
+          maxItems: 256
+          items:
+            type: string
+            minLength: 1
+            maxLength: 400
+            examples: [192.0.2.1, 10.0.0.0/8, "example.com:443", "*.example.com:80,443"]
+        join:
+          description: The named networks that it is on.
+          type: [array, "null"]
+          maxItems: 8
+          items: {$ref: "#/components/schemas/Join"}
+        idle_save:
+          $ref: "#/components/schemas/Duration"
+          description: >-
+            Once it has had no caller and no command for this long, the VM is saved with the reason
+            `idle`. Its ports stay open, and the next caller or command restores it. From 1s to 3650d.
         shares:
           description: Folders of the host that the guest mounts.
           type: [array, "null"]
@@ -1599,16 +1707,26 @@ components:
               type: string
               examples: [power_off, reboot, panic, triple_fault, killed, failed, worker_lost,
                          requested, saved, host_failure, state_damaged, host_shutdown,
-                         damaged_record, newer_record, expired]
+                         damaged_record, newer_record, expired, idle]
             message: {type: string}
             console:
               description: The serial log's last lines, once it is stopped.
               type: array
               items: {type: string}
         ports:
-          description: While it is running or paused, publish with the host's actual ports.
+          description: While it is running, paused or saved as idle, publish with the host's actual ports.
           type: array
           items: {$ref: "#/components/schemas/Forward"}
+        addresses:
+          description: In the networks that it has joined.
+          type: array
+          items:
+            type: object
+            required: [network, ipv4, ipv6]
+            properties:
+              network: {$ref: "#/components/schemas/Name"}
+              ipv4: {type: string}
+              ipv6: {type: string}
         worker:
           description: While it is running or paused.
           type: object

@@ -49,3 +49,7 @@ extern const struct field prune_body[];
 
 /* Fails if the stored image is private to other users. */
 bool image_check_access(const struct request *request, const char *name, struct error *error);
+
+route_handler handle_network_list, handle_network_create, handle_network_show,
+    handle_network_remove;
+extern const struct field network_body[];

@@ -135,6 +135,11 @@ const struct route api_routes[] = {
     {"GET", "/v1/images/{name}/export", ROLE_OPERATOR, .handle = handle_image_export,
      .query = image_export_query, .streams = true},
 
+    {"GET", "/v1/networks", ROLE_READ_ONLY, .handle = handle_network_list},
+    {"POST", "/v1/networks", ROLE_OPERATOR, .handle = handle_network_create, .body = network_body},
+    {"GET", "/v1/networks/{name}", ROLE_READ_ONLY, .handle = handle_network_show},
+    {"DELETE", "/v1/networks/{name}", ROLE_OPERATOR, .handle = handle_network_remove},
+
     {"GET", "/v1/volumes", ROLE_READ_ONLY, .handle = handle_volume_list},
     {"DELETE", "/v1/volumes/{name}", ROLE_OPERATOR, .handle = handle_volume_remove},
     {0},

@@ -116,7 +116,10 @@ bool handle_vm_logs(struct request *request, struct error *error)
 
 bool handle_vm_console(struct request *request, struct error *error)
 {
+    if (!vm_keep_awake(request->vm, error))
+        return false;
     uv_file stream = vm_open_stream(request->vm, "attach to", "console", NULL, error);
+    vm_let_sleep(request->vm);
     return reply_tunnel(request, "berth-console", stream, error);
 }
 

@@ -59,13 +59,15 @@ static bool flag_store(const struct flag *flag, const char *text, json_t *target
     if (!value)
         return error_prefix(error, "--%s", flag->name);
     json_t *earlier = json_object_get(target, flag->field);
+    if (flag->shape == FLAG_LIST && !json_is_array(value))
+        value = json_pack("[o]", value);
     if (flag->shape == FLAG_LIST && json_is_array(earlier))
-        json_array_append_new(earlier, value);
+        json_array_extend(earlier, value);
     else if (flag->shape == FLAG_MAP && json_is_object(earlier))
-        json_object_update_new(earlier, value);
+        json_object_update(earlier, value);
     else
-        json_object_set_new(target, flag->field,
-                            flag->shape == FLAG_LIST ? json_pack("[o]", value) : value);
+        json_object_set(target, flag->field, value);
+    json_decref(value);
     return true;
 }
 

@@ -37,7 +37,8 @@ struct flag {
     const char *name;
     const char *value; /* its placeholder, or NULL for a switch */
     const char *field;
-    /* Returns the JSON value, or NULL. For a FLAG_MAP it returns an object with one member. */
+    /* Returns the JSON value, or NULL. For a FLAG_MAP it returns an object with one member, and for
+     * a FLAG_LIST it may return several values as an array. */
     json_t *(*parse)(const char *text, struct error *error);
     const char *help;
     enum { FLAG_SINGLE, FLAG_LIST, FLAG_MAP } shape;
@@ -164,6 +165,9 @@ struct path data_path(const char *name);
 /* A text file without its byte-order mark, for free(); or NULL. */
 char *file_load_text(const char *path, size_t limit, struct error *error);
 
+/* Cuts `text` at its last `separator`, and returns what followed, or NULL. */
+char *text_cut_tail(char *text, char separator);
+
 /* Parsers for flags' values. */
 typedef json_t *value_parser(const char *text, struct error *error);
 value_parser parse_text, parse_integer, parse_path, parse_name_or_path, parse_on_off;
@@ -171,7 +175,7 @@ value_parser parse_script, parse_pair, parse_cpu_feature, parse_disk, parse_file
     parse_text_file;
 value_parser parse_line_file, parse_publish, parse_share, parse_volume, parse_variable,
     parse_variable_file;
-value_parser parse_copy_in, parse_copy_out, parse_signal;
+value_parser parse_join, parse_copy_in, parse_copy_out, parse_signal;
 
 typedef bool command_runner(struct invocation *invocation, struct error *error);
 command_runner run_create, run_run, run_set, run_action, run_wait, run_remove, run_list, run_show;
@@ -180,6 +184,7 @@ command_runner run_save, run_fork, run_clone, run_export, run_import, run_verify
 command_runner run_exec, run_copy, run_list_live, run_restart, run_rename, run_version;
 command_runner run_job_list, run_job_logs, run_job_attach, run_job_wait, run_job_kill;
 command_runner run_space, run_prune, run_volume_list, run_volume_remove;
+command_runner run_network_create, run_network_list, run_network_show, run_network_remove;
 command_runner run_logs, run_console, run_keys, run_screenshot, run_stats, run_doctor, run_selftest;
 
 /* Prints a line for each of an engine's fallbacks, if it has any. */

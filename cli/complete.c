@@ -97,6 +97,8 @@ static const char *collection_of(const struct command *command)
         return NULL;
     if (command_starts_with(command, "image"))
         return "images";
+    if (command_starts_with(command, "network"))
+        return "networks";
     if (command_starts_with(command, "volume"))
         return "volumes";
     return command_starts_with(command, "token") ? "tokens" : "vms";

@@ -29,9 +29,8 @@ bool exec_explain(struct error *error)
 /* As with Docker, --env wins over --env-file wherever each stands. */
 static json_t *variables_of(json_t *options)
 {
-    json_t *variables = json_array(), *files = json_object_get(options, "env_files");
-    for (size_t i = 0; i < json_array_size(files); i++)
-        json_array_extend(variables, json_array_get(files, i));
+    json_t *variables = json_array();
+    json_array_extend(variables, json_object_get(options, "env_files"));
     json_t *given = json_object_get(options, "env");
     for (size_t i = 0; i < json_array_size(given); i++)
         if (json_is_string(json_array_get(given, i)))

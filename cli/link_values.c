@@ -1,44 +1,9 @@
-/* The values of the flags for the network, shared folders and commands. */
+/* The values of the flags for shared folders and commands. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli/command.h"
-
-static bool number_take(json_t *object, const char *key, const char *text, struct error *error)
-{
-    return json_object_set_new(object, key, *text ? parse_integer(text, error) : json_integer(0)) ==
-           0;
-}
-
-/* Cuts `text` at its last `separator`, and returns what followed, or NULL. */
-static char *tail_cut(char *text, char separator)
-{
-    char *found = strrchr(text, separator);
-    if (found)
-        *found++ = 0;
-    return found;
-}
-
-json_t *parse_publish(const char *text, struct error *error)
-{
-    struct path rest = path_of(text);
-    const char *protocol = tail_cut(rest.text, '/');
-    const char *guest_port = tail_cut(rest.text, ':');
-    const char *host_port = tail_cut(rest.text, ':');
-    bool is_udp = protocol && !strcasecmp(protocol, "udp");
-    json_t *forward = json_pack("{ss ss*}", "protocol", is_udp ? "udp" : "tcp", "host_address",
-                                host_port ? rest.text : NULL);
-    if (forward && (!protocol || is_udp || !strcasecmp(protocol, "tcp")) &&
-        number_take(forward, "guest_port", guest_port ? guest_port : rest.text, error) &&
-        (!guest_port ||
-         number_take(forward, "host_port", host_port ? host_port : rest.text, error)))
-        return forward;
-    json_decref(forward);
-    error_set(error, ERR_USAGE, "expected [[ADDRESS:]HOST_PORT:]GUEST_PORT[/udp], not \"%s\"",
-              text);
-    return NULL;
-}
 
 /* Docker's options for SELinux and for caching mean nothing here. */
 static bool options_take(char *text, bool *is_read_only)
@@ -60,10 +25,10 @@ static bool options_take(char *text, bool *is_read_only)
 static json_t *mount_parse(const char *text, bool may_be_volume, struct error *error)
 {
     struct path folder = path_of(text);
-    char *mount_point = tail_cut(folder.text, ':');
+    char *mount_point = text_cut_tail(folder.text, ':');
     bool is_read_only = false;
     if (mount_point && *mount_point != '/' && options_take(mount_point, &is_read_only))
-        mount_point = tail_cut(folder.text, ':');
+        mount_point = text_cut_tail(folder.text, ':');
     if (!mount_point || *mount_point != '/') {
         error_set(error, ERR_USAGE, "expected DIR:/GUESTDIR[:ro], not \"%s\"", text);
         return NULL;
@@ -98,7 +63,7 @@ static json_t *copy_of(const char *host, const char *guest, const char *text, st
 json_t *parse_copy_in(const char *text, struct error *error)
 {
     struct path host = path_of(text);
-    return copy_of(host.text, tail_cut(host.text, ':'), text, error);
+    return copy_of(host.text, text_cut_tail(host.text, ':'), text, error);
 }
 
 json_t *parse_copy_out(const char *text, struct error *error)

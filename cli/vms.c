@@ -93,27 +93,53 @@ bool run_remove(struct invocation *invocation, struct error *error)
     return invocation_finish(invocation, reply);
 }
 
-/* As --publish takes it. */
-static json_t *forward_text(json_t *forward)
+static json_t *range_text(int first, int count)
+{
+    return count > 1 ? json_sprintf("%d-%d", first, first + count - 1) : json_sprintf("%d", first);
+}
+
+/* As --publish takes it, for `count` ports from this forward's on. */
+static json_t *forward_text(json_t *forward, int count)
 {
     const char *address = text_member(forward, "host_address", "");
     int host_port = (int)member_number(forward, "host_port");
-    char host[96] = "";
+    json_t *host_ports = range_text(host_port, host_port ? count : 1);
+    json_t *guest_ports = range_text((int)member_number(forward, "guest_port"), count);
+    char host[112] = "";
     if (strcmp(address, "127.0.0.1") != 0)
-        snprintf(host, sizeof host, "%.64s:%d:", address, host_port);
+        snprintf(host, sizeof host, strchr(address, ':') ? "[%.64s]:%s:" : "%.64s:%s:", address,
+                 json_string_value(host_ports));
     else if (host_port)
-        snprintf(host, sizeof host, "%d:", host_port);
-    return json_sprintf("%s%d%s", host, (int)member_number(forward, "guest_port"),
-                        strcmp(text_member(forward, "protocol", ""), "udp") ? "" : "/udp");
+        snprintf(host, sizeof host, "%s:", json_string_value(host_ports));
+    json_t *text = json_sprintf("%s%s%s", host, json_string_value(guest_ports),
+                                strcmp(text_member(forward, "protocol", ""), "udp") ? "" : "/udp");
+    json_decref(host_ports);
+    json_decref(guest_ports);
+    return text;
+}
+
+/* Whether `next`, which may be NULL, is `distance` ports on from `first` on both sides. */
+static bool forward_continues(json_t *first, json_t *next, int distance)
+{
+    int64_t host_port = member_number(first, "host_port");
+    return json_equal(json_object_get(first, "protocol"), json_object_get(next, "protocol")) &&
+           json_equal(json_object_get(first, "host_address"),
+                      json_object_get(next, "host_address")) &&
+           member_number(next, "guest_port") == member_number(first, "guest_port") + distance &&
+           member_number(next, "host_port") == (host_port ? host_port + distance : 0);
 }
 
 /* A VM that runs shows the ports that it has got, and any other those that it will ask for. */
 static void ports_cell_add(json_t *vm)
 {
     json_t *forwards = json_object_get(vm, "ports") ?: json_object_get(vm, "publish");
-    for (size_t i = 0; i < json_array_size(forwards); i++)
-        json_array_append_new(member_array(vm, "shown_ports"),
-                              forward_text(json_array_get(forwards, i)));
+    for (size_t i = 0; i < json_array_size(forwards);) {
+        json_t *first = json_array_get(forwards, i);
+        int count = 1;
+        while (forward_continues(first, json_array_get(forwards, ++i), count))
+            count++;
+        json_array_append_new(member_array(vm, "shown_ports"), forward_text(first, count));
+    }
 }
 
 bool run_list(struct invocation *invocation, struct error *error)

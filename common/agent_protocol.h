@@ -38,6 +38,8 @@
 /* Looking up this name in the shares' root, with a request in hexadecimal, ends that wait. */
 #define AGENT_INTERRUPT_PREFIX "interrupt-"
 
+#define AGENT_ADDRESS_SIZE (4 + 16)
+
 #define AGENT_ENTROPY_SIZE 32
 #define AGENT_RESEED_FAILURE "the guest cannot reseed its random numbers"
 
@@ -69,7 +71,7 @@ enum agent_frame_type {
     AGENT_HAND_OVER = 25, /* a path that is given to the command's user, with all that is in it */
     AGENT_JOB = 26,       /* an enum agent_job_mode, then an id: the command runs as that job */
     AGENT_JOIN = 27, /* enum agent_join flags, a signal or 0, a position (high, low), a job's id */
-    AGENT_LIST = 28, /* empty: the agent sends the AGENT_STATUS of each job */
+    AGENT_LIST = 28, /* ports: asks for the AGENT_STATUS of each job that listens on none of them */
 
     /* The greeting, which the worker puts at the front of every stream. */
     AGENT_CLOCK = 32,   /* Unix seconds (high, low), nanoseconds */
@@ -79,8 +81,9 @@ enum agent_frame_type {
     AGENT_READY = 36,   /* the agent's answer: its version, then the text of what failed, if any */
     AGENT_ENTROPY =
         37, /* in a copy's greeting: AGENT_ENTROPY_SIZE bytes to reseed the kernel with */
-    AGENT_WAITER = 38, /* a request (high, low) that waits for a lock on a share, and its thread */
-    AGENT_WORKER = 39, /* 8 bytes that are new after each restore or fork */
+    AGENT_WAITER = 38,  /* a request (high, low) that waits for a lock on a share, and its thread */
+    AGENT_WORKER = 39,  /* 8 bytes that are new after each restore or fork */
+    AGENT_ADDRESS = 40, /* on a named network: one of IPv4 in a /24, then one of IPv6 in a /64 */
 };
 
 /* What a guest that came from a container image makes of the arguments. Other guests run them. */

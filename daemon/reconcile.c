@@ -14,6 +14,7 @@
 #include "daemon/store/verified.h"
 #include "daemon/store/warm_cache.h"
 #include "daemon/vm/agent.h"
+#include "daemon/vm/networks.h"
 #include "vmm/worker/worker.h"
 
 enum { RETRY_S = 10, RECOVERY_RETRY_S = 1 };
@@ -85,6 +86,7 @@ static bool recover(struct vm *vm, struct error *error)
     vm->is_recovering = !ok;
     vm->has_tried_recovery = true;
     vm_schedule_compaction(vm);
+    networks_mark_stale(vm->service, record_settings(vm->record));
     service_notify(vm->service);
     service_unlock(vm->service);
 
@@ -200,6 +202,8 @@ static bool work_do(struct vm *vm, struct error *error)
         return vm_remove_locked(vm, false, NULL, error);
     if (holds_under_lock(vm, has_expired) && (ok = expire(vm, error)))
         return true;
+    if (ok && holds_under_lock(vm, vm_has_idle_work))
+        ok = vm_do_idle_work(vm, error);
     if (holds_under_lock(vm, is_due_for_compaction))
         vm_compact_in_background(vm);
     return ok;
@@ -241,7 +245,8 @@ static void work_in_background(void *argument)
 static bool has_work(const struct vm *vm)
 {
     return vm->is_recovering || has_ended(vm) || is_left_paused(vm) ||
-           vm_phase(vm) == PHASE_REMOVING || has_expired(vm) || is_due_for_compaction(vm);
+           vm_phase(vm) == PHASE_REMOVING || has_expired(vm) || is_due_for_compaction(vm) ||
+           vm_has_idle_work(vm);
 }
 
 static void vm_scan(struct vm *vm, uint64_t now)
@@ -275,6 +280,7 @@ static void vms_scan(struct service *service, bool all)
     if (!all)
         return;
     verified_save();
+    networks_reconcile(service);
     vms_follow_clock(service);
 }
 

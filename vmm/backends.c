@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "common/agent_protocol.h"
+#include "devices/bytes.h"
 #include "devices/e1000/e1000.h"
 #include "devices/net/nat.h"
 #include "devices/virtio/fs.h"
@@ -14,8 +15,7 @@
 #include "host/descriptor.h"
 #include "host/sleep.h"
 
-_Static_assert(MACHINE_MAX_FORWARDS <= FORWARDS_MAX && MACHINE_MAX_SHARES <= FS_SHARES_MAX,
-               "the devices hold all that a machine may have");
+_Static_assert(MACHINE_MAX_SHARES <= FS_SHARES_MAX, "the device holds all that a machine may have");
 
 #define WAITERS_LEAST_PERIOD_NS UINT64_C(100000000)
 
@@ -24,12 +24,14 @@ enum { WAITER_SIZE = 12 };
 struct greeting {
     size_t size;
     uint8_t bytes[(MACHINE_MAX_SHARES + 1) * (MACHINE_MAX_MOUNT_POINT + 64) +
-                  FS_WAITERS_MAX * (AGENT_HEADER_SIZE + WAITER_SIZE)];
+                  FS_WAITERS_MAX * (AGENT_HEADER_SIZE + WAITER_SIZE) +
+                  MACHINE_MAX_NETWORKS * (AGENT_HEADER_SIZE + AGENT_ADDRESS_SIZE)];
 };
 
 struct held_connection {
     struct held_connection *next;
     uv_file connection;
+    bool is_users;
     struct fs_ticket ticket;
 };
 
@@ -71,6 +73,18 @@ static void greeting_add_shares(struct greeting *greeting, struct backends *back
     backends->renewals = renewals_sum(&news);
 }
 
+static void greeting_add_network(struct greeting *greeting, const struct machine_backends *config)
+{
+    greeting_add(greeting, AGENT_NETWORK, 0);
+    struct member_address address;
+    for (unsigned i = 0; i < config->membership_count; i++) {
+        member_parse(&address, config->memberships[i].address);
+        uint8_t *payload = greeting_add(greeting, AGENT_ADDRESS, AGENT_ADDRESS_SIZE);
+        memcpy(payload, address.bytes, sizeof address.bytes);
+        memcpy(payload + sizeof address.bytes, member_ipv6(&address).bytes, sizeof(struct address));
+    }
+}
+
 static void greeting_write(struct greeting *greeting, struct backends *backends)
 {
     uv_timeval64_t now;
@@ -80,8 +94,8 @@ static void greeting_write(struct greeting *greeting, struct backends *backends)
     agent_number_store(clock + 8, (uint32_t)now.tv_usec * 1000);
     /* A command may come before the daemon has noticed the host's sleep. */
     backends->epoch += host_clock_has_jumped(&backends->clock_offset_ms);
-    if (backends->nat)
-        greeting_add(greeting, AGENT_NETWORK, 0);
+    if (backends->network.nat)
+        greeting_add_network(greeting, &backends->config);
     if (backends->fs)
         greeting_add_shares(greeting, backends);
     if (backends->is_copy)
@@ -91,7 +105,7 @@ static void greeting_write(struct greeting *greeting, struct backends *backends)
     agent_wide_store(greeting_add(greeting, AGENT_EPOCH, 8), backends->epoch);
 }
 
-static void agent_greet(struct backends *backends, uv_file connection)
+static void agent_greet(struct backends *backends, uv_file connection, bool is_users)
 {
     if (!backends->vsock) {
         descriptor_close(connection);
@@ -100,7 +114,8 @@ static void agent_greet(struct backends *backends, uv_file connection)
     struct greeting greeting;
     greeting.size = 0;
     greeting_write(&greeting, backends);
-    virtio_vsock_connect(backends->vsock, AGENT_PORT, connection, greeting.bytes, greeting.size);
+    virtio_vsock_connect(backends->vsock, AGENT_PORT, connection, greeting.bytes, greeting.size,
+                         is_users);
 }
 
 static void held_release(struct backends *backends)
@@ -112,15 +127,15 @@ static void held_release(struct backends *backends)
             continue;
         }
         *link = held->next;
-        agent_greet(backends, held->connection);
+        agent_greet(backends, held->connection, held->is_users);
         free(held);
     }
 }
 
-void backends_connect_agent(struct backends *backends, uv_file connection)
+void backends_connect_agent(struct backends *backends, uv_file connection, bool is_users)
 {
     if (!backends->fs || !backends->config.share_count) {
-        agent_greet(backends, connection);
+        agent_greet(backends, connection, is_users);
         return;
     }
     struct held_connection *held = malloc(sizeof *held);
@@ -128,8 +143,8 @@ void backends_connect_agent(struct backends *backends, uv_file connection)
         descriptor_close(connection);
         return;
     }
-    *held =
-        (struct held_connection){backends->held, connection, virtio_fs_take_ticket(backends->fs)};
+    *held = (struct held_connection){backends->held, connection, is_users,
+                                     virtio_fs_take_ticket(backends->fs)};
     backends->held = held;
     held_release(backends);
 }
@@ -148,20 +163,36 @@ static void on_shares_news(void *context)
     if (tells_waiters)
         backends->waiters_told_at = now;
     if (tells_waiters || backends->renewals != renewals_sum(&news))
-        agent_greet(backends, -1);
+        agent_greet(backends, -1, false);
 }
 
-void backends_refresh_guest(struct backends *backends)
+static void guest_refresh(struct backends *backends)
 {
+    backends->refreshed_ns = uv_hrtime();
     /* Random, as a restored guest remembers the epoch of another process. */
     uv_random(NULL, NULL, &backends->epoch, sizeof backends->epoch, 0, NULL);
-    agent_greet(backends, -1);
+    agent_greet(backends, -1, false);
+}
+
+void backends_resume(struct backends *backends)
+{
+    network_resume(&backends->network);
+    guest_refresh(backends);
+}
+
+uint64_t backends_last_use(const struct backends *backends)
+{
+    uint64_t time_ns = backends->held ? uv_hrtime() : backends->refreshed_ns;
+    if (backends->vsock)
+        time_ns = max_u64(time_ns, virtio_vsock_last_use(backends->vsock));
+    return backends->network.nat ? max_u64(time_ns, nat_last_visit(backends->network.nat))
+                                 : time_ns;
 }
 
 static void on_knock(void *backends, uint32_t port)
 {
     if (port == AGENT_PORT)
-        agent_greet(backends, -1);
+        agent_greet(backends, -1, false);
 }
 
 static void shares_offer(const struct backends *backends)
@@ -175,34 +206,19 @@ static void shares_offer(const struct backends *backends)
         virtio_fs_set_shares(backends->fs, shares, backends->config.share_count);
 }
 
-static bool network_change(struct nat *nat, const struct machine_backends *config,
-                           struct error *error)
+static void config_adopt(struct backends *backends, const struct machine_backends *config)
 {
-    struct forwards forwards = {.count = config->forward_count};
-    for (unsigned i = 0; i < config->forward_count; i++) {
-        const struct machine_forward *wanted = &config->forwards[i];
-        forwards.list[i] = (struct forward){.udp = wanted->udp,
-                                            .host_port = (uint16_t)wanted->host_port,
-                                            .guest_port = (uint16_t)wanted->guest_port};
-        memcpy(forwards.list[i].host_address, wanted->host_address, sizeof wanted->host_address);
-    }
-    uint16_t ports[MACHINE_MAX_HOST_PORTS];
-    for (unsigned i = 0; i < config->host_port_count; i++)
-        ports[i] = (uint16_t)config->host_ports[i];
-    if (!nat_publish(nat, &forwards, error))
-        return false;
-    nat_allow_host_ports(nat, ports, config->host_port_count);
-    return true;
+    backends->config = *config;
+    shares_offer(backends);
+    guest_refresh(backends);
 }
 
 bool backends_change(struct backends *backends, const struct machine_backends *config,
                      struct error *error)
 {
-    if (backends->nat && !network_change(backends->nat, config, error))
+    if (!network_change(&backends->network, config, error))
         return false;
-    backends->config = *config;
-    shares_offer(backends);
-    backends_refresh_guest(backends);
+    config_adopt(backends, config);
     return true;
 }
 
@@ -210,16 +226,15 @@ bool backends_open(struct backends *backends, const struct machine_backends *con
                    struct error *error)
 {
     uv_random(NULL, NULL, &backends->worker_id, sizeof backends->worker_id, 0, NULL);
-    if (config->network && !(backends->nat = nat_create(&dns_host_resolver, error)))
+    if ((config->network || config->card) && !network_open(&backends->network, config, error))
         return false;
-    return backends_change(backends, config, error);
+    config_adopt(backends, config);
+    return true;
 }
 
 void backends_close(struct backends *backends)
 {
-    if (backends->nat)
-        nat_destroy(backends->nat);
-    backends->nat = NULL;
+    network_close(&backends->network);
 }
 
 struct device *backends_add_card(struct backends *backends, struct board *board,
@@ -229,9 +244,12 @@ struct device *backends_add_card(struct backends *backends, struct board *board,
     enum { LOCALLY_ADMINISTERED = 2 };
     uint8_t mac[MAC_SIZE] = {LOCALLY_ADMINISTERED};
     memcpy(mac + 1, &(uint64_t){XXH64(config->uuid, strlen(config->uuid), 0)}, MAC_SIZE - 1);
+    /* A guest that was saved with a card keeps it, even if it has left all its networks. */
+    if (!backends->network.nat && !network_open(&backends->network, &backends->config, error))
+        return NULL;
     if (profile_named(config->profile) != PROFILE_LINUX)
-        return e1000_create(board, bus, slot, backends->nat, mac, error);
-    return virtio_net_create(board, bus, slot, backends->nat, mac, error);
+        return e1000_create(board, bus, slot, backends->network.nat, mac, error);
+    return virtio_net_create(board, bus, slot, backends->network.nat, mac, error);
 }
 
 struct device *backends_add_vsock(struct backends *backends, struct board *board,
@@ -253,13 +271,4 @@ void backends_unplug(struct backends *backends)
 {
     backends->vsock = backends->fs = NULL;
     held_release(backends);
-}
-
-json_t *backends_ports(const struct backends *backends)
-{
-    json_t *ports = backends->nat ? json_array() : NULL;
-    for (unsigned i = 0; ports && i < nat_published(backends->nat)->count; i++)
-        json_array_append_new(ports,
-                              json_integer(nat_published(backends->nat)->list[i].bound_port));
-    return ports;
 }

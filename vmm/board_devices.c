@@ -17,7 +17,7 @@ struct row {
     unsigned slot;
     /* NULL for a virtio device that every Linux machine gets. A state from before it was added
      * stays without. */
-    bool (*wanted)(const struct machine_config *config, const struct row *row);
+    bool (*wanted)(const struct board_setup *setup, const struct row *row);
     struct device *(*create)(struct board *board, const struct row *row, struct error *error);
     __typeof__(nvme_create) *create_controller;
 };
@@ -82,10 +82,10 @@ static struct device *add_fs(struct board *board, const struct row *row, struct 
                            row->slot, board->setup->config->cpus, error);
 }
 
-static bool has_network(const struct machine_config *config, const struct row *row)
+static bool has_network(const struct board_setup *setup, const struct row *row)
 {
     (void)row;
-    return config->backends.network;
+    return setup->backends->network.nat;
 }
 
 static struct device *add_balloon(struct board *board, const struct row *row, struct error *error)
@@ -93,10 +93,10 @@ static struct device *add_balloon(struct board *board, const struct row *row, st
     return virtio_balloon_create(board, chipset_pci_bus(board->chipset), row->slot, error);
 }
 
-static bool has_gpu(const struct machine_config *config, const struct row *row)
+static bool has_gpu(const struct board_setup *setup, const struct row *row)
 {
     (void)row;
-    return config->gpu.enabled;
+    return setup->config->gpu.enabled;
 }
 
 static struct device *add_gpu(struct board *board, const struct row *row, struct error *error)
@@ -112,10 +112,10 @@ static struct device *add_gpu(struct board *board, const struct row *row, struct
     return board->gpu;
 }
 
-static bool has_keyboard(const struct machine_config *config, const struct row *row)
+static bool has_keyboard(const struct board_setup *setup, const struct row *row)
 {
     (void)row;
-    return config->keyboard;
+    return setup->config->keyboard;
 }
 
 static struct device *add_keyboard(struct board *board, const struct row *row, struct error *error)
@@ -124,10 +124,10 @@ static struct device *add_keyboard(struct board *board, const struct row *row, s
     return board->keyboard = i8042_create(board, error);
 }
 
-static bool has_smc(const struct machine_config *config, const struct row *row)
+static bool has_smc(const struct board_setup *setup, const struct row *row)
 {
     (void)row;
-    return *config->smc_key;
+    return *setup->config->smc_key;
 }
 
 static struct device *add_smc(struct board *board, const struct row *row, struct error *error)
@@ -136,17 +136,17 @@ static struct device *add_smc(struct board *board, const struct row *row, struct
     return smc_create(board, board->setup->config->smc_key, error);
 }
 
-static bool required(const struct machine_config *config, const struct row *row)
+static bool required(const struct board_setup *setup, const struct row *row)
 {
-    (void)config;
+    (void)setup;
     (void)row;
     return true;
 }
 
-static bool has_disks(const struct machine_config *config, const struct row *row)
+static bool has_disks(const struct board_setup *setup, const struct row *row)
 {
-    for (unsigned i = 0; i < config->disk_count; i++)
-        if (strcmp(config->disks[i].controller, row->name) == 0)
+    for (unsigned i = 0; i < setup->config->disk_count; i++)
+        if (strcmp(setup->config->disks[i].controller, row->name) == 0)
             return true;
     return false;
 }
@@ -169,10 +169,10 @@ static struct device *add_controller(struct board *board, const struct row *row,
     return row->create_controller(&config, error);
 }
 
-static bool has_firmware(const struct machine_config *config, const struct row *row)
+static bool has_firmware(const struct board_setup *setup, const struct row *row)
 {
     (void)row;
-    return config->firmware.enabled;
+    return setup->config->firmware.enabled;
 }
 
 struct smbios_facts board_smbios_facts(const struct board *board)
@@ -239,7 +239,7 @@ bool board_devices_create(struct board *board, struct error *error)
     const struct machine_config *config = board->setup->config;
     bool has_virtio = profile_named(config->profile) == PROFILE_LINUX;
     for (unsigned i = 0; i < ROW_COUNT; i++) {
-        if (rows[i].wanted ? !rows[i].wanted(config, &rows[i]) : !has_virtio)
+        if (rows[i].wanted ? !rows[i].wanted(board->setup, &rows[i]) : !has_virtio)
             continue;
         board->devices[i] = rows[i].create(board, &rows[i], error);
         if (!board->devices[i])
@@ -254,7 +254,8 @@ static bool device_recreate(struct board *board, unsigned index, struct state *s
     const struct row *row = &rows[index];
     struct error error;
     bool saved = state_enter(state, row->tag, 0);
-    if (row->wanted && row->wanted(board->setup->config, row) != saved)
+    bool follows_state = !row->wanted || (saved && row->create == add_card);
+    if (!follows_state && row->wanted(board->setup, row) != saved)
         error_set(&error, ERR_STATE_MISMATCH, "the state was saved %s the %s device",
                   saved ? "with" : "without", row->name);
     else if (saved)

@@ -222,7 +222,7 @@ bool board_resume(struct board *board, struct error *error)
     board->running = true;
     timers_run_clock(&board->timers);
     devices_resume(board);
-    backends_refresh_guest(board->setup->backends);
+    backends_resume(board->setup->backends);
     guest_run(board);
     return true;
 }

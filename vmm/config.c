@@ -69,6 +69,13 @@ static const struct field forward_fields[] = {
     FIELD(machine_forward, host_address, STRING),
     FIELD(machine_forward, host_port, COUNT),
     FIELD(machine_forward, guest_port, COUNT),
+    FIELD(machine_forward, listener, DESCRIPTOR),
+    {0},
+};
+
+static const struct field membership_fields[] = {
+    FIELD(machine_membership, network, STRING),
+    FIELD(machine_membership, address, STRING),
     {0},
 };
 
@@ -82,6 +89,10 @@ static const struct field share_fields[] = {
 
 static const struct field backends_fields[] = {
     FIELD(machine_backends, network, FLAG),
+    FIELD(machine_backends, card, FLAG),
+    FIELD(machine_backends, lends_ports, FLAG),
+    FIELD(machine_backends, rules, STRING),
+    LIST_FIELD(machine_backends, memberships, membership_count, membership_fields),
     LIST_FIELD(machine_backends, forwards, forward_count, forward_fields),
     LIST_FIELD(machine_backends, host_ports, host_port_count, bare_port),
     LIST_FIELD(machine_backends, shares, share_count, share_fields),

@@ -15,7 +15,9 @@ enum {
     MACHINE_MAX_DISKS = 16,
     MACHINE_MAX_DISK_LAYERS = 32,
     MACHINE_MAX_MEMORY_LAYERS = 32,
-    MACHINE_MAX_FORWARDS = 256,
+    MACHINE_MAX_FORWARDS = 1024,
+    MACHINE_MAX_NETWORKS = 8,
+    MACHINE_MAX_RULES_TEXT = 16384, /* with its terminator */
     MACHINE_MAX_HOST_PORTS = 256,
     MACHINE_MAX_SHARES = 64,
     MACHINE_SMC_KEY_SIZE = 64,
@@ -79,8 +81,14 @@ struct machine_firmware {
 
 struct machine_forward {
     bool udp;
-    char host_address[16];
+    char host_address[48];
     unsigned host_port, guest_port; /* the host chooses for 0 */
+    uv_file listener;               /* the socket that an earlier worker has lent, or no file */
+};
+
+struct machine_membership {
+    char network[64];
+    char address[16]; /* IPv4, as text */
 };
 
 struct machine_share {
@@ -91,8 +99,12 @@ struct machine_share {
 };
 
 struct machine_backends {
-    bool network;
-    unsigned forward_count, host_port_count, share_count;
+    bool network;                       /* a card, with the NAT behind it */
+    bool card;                          /* one without the NAT, for named networks */
+    bool lends_ports;                   /* see the worker's call "doze" */
+    char rules[MACHINE_MAX_RULES_TEXT]; /* outward ones, with spaces between them */
+    unsigned forward_count, host_port_count, share_count, membership_count;
+    struct machine_membership memberships[MACHINE_MAX_NETWORKS];
     struct machine_forward forwards[MACHINE_MAX_FORWARDS];
     unsigned host_ports[MACHINE_MAX_HOST_PORTS]; /* of the loopback, open to the guest */
     struct machine_share shares[MACHINE_MAX_SHARES];

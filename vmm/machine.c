@@ -93,6 +93,7 @@ json_t *machine_counters(struct machine *machine)
         counter_add(counters, "dirty_log_off", 1);
     if (machine->promoted_bytes)
         counter_add(counters, "promoted_memory", machine->promoted_bytes);
+    network_add_counters(&machine->backends.network, counters);
     if (machine->board->gpu) {
         struct gpu_usage usage = virtio_gpu_usage(machine->board->gpu);
         counter_add(counters, "gpu_contexts", usage.contexts);
@@ -265,6 +266,8 @@ struct machine *machine_create(uv_loop_t *loop, const struct machine_config *con
     uv_timer_init(loop, &machine->promotion_due);
     machine->wake.data = machine->promotion_due.data = machine;
     machine->observer = *observer;
+    machine->backends.network.guest_memory = config->memory;
+    machine->backends.network.wake = &machine->wake;
     machine->setup = (struct board_setup){
         .loop = loop,
         .config = config,

@@ -1,6 +1,7 @@
 /* What a machine does unasked: when its guest stops or reboots, or its memory proves damaged. */
 #include "vmm/machine_private.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "vmm/disks.h"
@@ -131,6 +132,9 @@ void machine_act_on_halt(struct machine *machine)
 
 void machine_on_wake(uv_async_t *wake)
 {
-    machine_act_on_halt(wake->data);
-    machine_advance_snapshot(wake->data);
+    struct machine *machine = wake->data;
+    machine_act_on_halt(machine);
+    machine_advance_snapshot(machine);
+    if (atomic_exchange(&machine->backends.network.has_news, false))
+        machine->observer.changed(machine->observer.serial.context);
 }

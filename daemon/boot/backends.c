@@ -6,18 +6,10 @@
 
 #include "common/members.h"
 #include "common/text.h"
+#include "daemon/boot/network.h"
 #include "daemon/boot/profile.h"
 #include "daemon/store/volumes.h"
 #include "host/folder.h"
-
-const struct field publish_fields[] = {
-    {"protocol", FIELD_CHOICE, .choices = "tcp, udp", .fallback = "\"tcp\""},
-    {"host_address", FIELD_TEXT, .max = 64, .fallback = "\"127.0.0.1\""},
-    {"host_port", FIELD_INTEGER, .max = 65535, .fallback = "0"},
-    {"guest_port", FIELD_INTEGER, .min = 1, .max = 65535, .required = true},
-    {"granted", FIELD_BOOLEAN, .traits = 0},
-    {0},
-};
 
 const struct field share_fields[] = {
     {"folder", FIELD_PATH, .required = true},
@@ -33,20 +25,6 @@ const struct field volume_fields[] = {
     {"readonly", FIELD_BOOLEAN, .fallback = "false"},
     {0},
 };
-
-static bool forward_configure(json_t *given, struct machine_forward *forward, struct error *error)
-{
-    const char *address = text_member(given, "host_address", "");
-    uint8_t parsed[4];
-    if (uv_inet_pton(AF_INET, address, parsed))
-        return error_set(error, ERR_INVALID_FIELD,
-                         "publish: host_address must be an IPv4 address, not \"%s\"", address);
-    *forward = (struct machine_forward){.udp = !strcmp(text_member(given, "protocol", ""), "udp"),
-                                        .host_port = (unsigned)member_number(given, "host_port"),
-                                        .guest_port = (unsigned)member_number(given, "guest_port")};
-    snprintf(forward->host_address, sizeof forward->host_address, "%s", address);
-    return true;
-}
 
 /* The check is on the open folder, since a guest can turn a part of the path into a link. */
 static uv_file share_open(json_t *given, struct error *error)
@@ -114,31 +92,9 @@ bool backends_configure(struct service *service, json_t *settings,
                         struct machine_backends *backends, struct host_files *files,
                         struct error *error)
 {
-    json_t *forwards = json_object_get(settings, "publish");
-    json_t *host_ports = json_object_get(settings, "allow_host");
-    backends->network = strcmp(text_member(settings, "network", ""), "nat") == 0;
-    backends->forward_count = (unsigned)json_array_size(forwards);
-    backends->host_port_count = (unsigned)json_array_size(host_ports);
-    if (!backends->network && (backends->forward_count || backends->host_port_count))
-        return error_set(error, ERR_INVALID_FIELD, "publish and allow_host need the network nat");
+    if (!network_configure(settings, backends, error))
+        return false;
     if (profile_of(settings) != PROFILE_LINUX && backends_mount_at(settings, 0))
         return error_set(error, ERR_INVALID_FIELD, "shares need virtio, and so the linux profile");
-    for (unsigned i = 0; i < backends->host_port_count; i++)
-        backends->host_ports[i] = (unsigned)json_integer_value(json_array_get(host_ports, i));
-    for (unsigned i = 0; i < backends->forward_count; i++)
-        if (!forward_configure(json_array_get(forwards, i), &backends->forwards[i], error))
-            return false;
     return shares_configure(service, settings, backends, files, error);
-}
-
-json_t *backends_describe_ports(json_t *settings, json_t *status)
-{
-    json_t *wanted = json_object_get(settings, "publish"),
-           *bound = json_object_get(status, "ports");
-    if (!bound || json_array_size(bound) != json_array_size(wanted))
-        return NULL;
-    json_t *ports = json_deep_copy(wanted);
-    for (size_t i = 0; i < json_array_size(ports); i++)
-        json_object_set(json_array_get(ports, i), "host_port", json_array_get(bound, i));
-    return ports;
 }

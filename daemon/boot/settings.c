@@ -6,9 +6,11 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/backends.h"
+#include "daemon/boot/network.h"
 #include "daemon/boot/profile.h"
 #include "daemon/boot/seed.h"
 #include "devices/block/format.h"
+#include "devices/net/rules.h"
 #include "vmm/engine.h"
 #include "vmm/x86/model.h"
 
@@ -69,6 +71,11 @@ const struct field settings_fields[] = {
      .is_privileged = true, .traits = ANY_TIME},
     {"allow_host", FIELD_INTEGER, .min = 1, .max = 65535, .list = MACHINE_MAX_HOST_PORTS,
      .is_privileged = true, .traits = ANY_TIME},
+    {"allow_net", FIELD_TEXT, .min = 1, .max = RULE_TEXT_MAX, .list = RULES_MAX,
+     .traits = ANY_TIME},
+    {"join", FIELD_OBJECT, .members = join_fields, .list = MACHINE_MAX_NETWORKS,
+     .traits = ANY_TIME},
+    {"idle_save", FIELD_DURATION, .min = 1, .max = TEN_YEARS, .traits = ANY_TIME},
     {"shares", FIELD_OBJECT, .members = share_fields, .list = MACHINE_MAX_SHARES,
      .traits = ANY_TIME},
     {"volumes", FIELD_OBJECT, .members = volume_fields, .list = MACHINE_MAX_SHARES,
@@ -140,6 +147,7 @@ json_t *settings_revert(json_t *present, json_t *snapshot)
     if (strcmp(text_member(settings, "network", ""), "none") == 0) {
         json_object_del(settings, "publish");
         json_object_del(settings, "allow_host");
+        json_object_del(settings, "allow_net");
     }
     return settings;
 }

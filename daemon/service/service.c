@@ -263,10 +263,12 @@ bool service_open(struct service *service, const char *folder, json_t *configura
     *service = (struct service){.folder = path_of(folder),
                                 .configuration = configuration,
                                 .events = events_create(),
-                                .claimed_images = json_object()};
+                                .claimed_images = json_object(),
+                                .networks = {.busy = json_object(), .stale = json_object()}};
     if (!service->events)
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     uv_mutex_init(&service->lock);
+    uv_mutex_init(&service->networks.lock);
     uv_mutex_init(&service->images_lock);
     uv_mutex_init(&service->trash_lock);
     uv_mutex_init(&service->crashes_lock);

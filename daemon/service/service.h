@@ -54,6 +54,13 @@ struct service {
         int64_t clock_offset_ms; /* the loop's */
     } sleep;
 
+    struct {
+        uv_mutex_t lock; /* held while one is added or removed, or gives out an address */
+        json_t *busy;    /* the rest is under the service's lock; these keys are being linked */
+        json_t *stale;   /* and these are to be, each from its time by uv_hrtime() on */
+        bool is_reconciling;
+    } networks;
+
     uv_mutex_t images_lock; /* held while an image or volume is opened, replaced or removed */
     uv_mutex_t trash_lock;  /* held while volumes are deleted; taken before the images' */
     uv_mutex_t crashes_lock;

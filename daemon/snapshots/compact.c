@@ -86,7 +86,7 @@ void vm_compact(struct vm *vm, bool thorough)
 
 void vm_compact_in_background(struct vm *vm)
 {
-    vm->yields_to = &vm->waiting_forks;
+    vm->yields_to = &vm->waiting_starts;
     vm_compact(vm, false);
     if (must_yield(vm))
         vm_compact_after(vm, RESUME_S);

@@ -43,6 +43,13 @@ static void ports_inherit(json_t *ports)
     }
 }
 
+/* An alias names one VM. */
+static void joins_inherit(json_t *joins)
+{
+    for (size_t i = 0; i < json_array_size(joins); i++)
+        json_object_del(json_array_get(joins, i), "aliases");
+}
+
 /* The parent's settings, with ports that the host chooses, and then the caller's changes. */
 static json_t *settings_derive(struct vm *parent, json_t *source, json_t *request,
                                struct error *error)
@@ -52,12 +59,13 @@ static json_t *settings_derive(struct vm *parent, json_t *source, json_t *reques
     json_object_del(changes, "share_gpu_memory");
     json_t *inherited = settings_revert(record_settings(parent->record), record_settings(source));
     ports_inherit(json_object_get(inherited, "publish"));
+    joins_inherit(json_object_get(inherited, "join"));
     json_t *settings = NULL;
     if (settings_need_stopped(changes))
         error_set(
             error, ERR_INVALID_FIELD,
-            "a copy keeps the machine that it comes from; only ports, shares, volumes, labels, "
-            "autostart and the time to live can differ");
+            "a copy keeps the machine that it comes from; only ports, networks, rules, shares, "
+            "volumes, labels, autostart and its times can differ");
     else
         settings = settings_change(inherited, changes, error);
     json_decref(inherited);
@@ -321,15 +329,6 @@ static void fork_discard(struct vm *child)
     vm_release(child);
 }
 
-/* Work in the background that holds the parent's lock stops for this. */
-static bool parent_lock(struct vm *parent, struct error *error)
-{
-    parent->waiting_forks++;
-    bool ok = vm_lock(parent, VM_USABLE, "fork", error);
-    parent->waiting_forks--;
-    return ok;
-}
-
 /* Unlocks the parent, and waits for the forks. */
 static void batch_run(struct batch *batch, json_t *names, struct vm **children)
 {
@@ -363,7 +362,7 @@ static bool forks_make(struct vm *vm, json_t *names, json_t *request, struct cal
                           .caller = caller,
                           .identity = host_identity_current(),
                           .shares_gpu_memory = member_is_on(request, "share_gpu_memory")};
-    if (!parent_lock(vm, error))
+    if (!vm_lock_before_merges(vm, VM_USABLE, "fork", error))
         return false;
     if (!origin_open(&batch.origin, vm, COPY_FORK, request, error)) {
         vm_unlock(vm);

@@ -30,7 +30,7 @@ static bool field_is_imported(const struct field *field, bool is_privileged)
         !strcmp(name, "image"))
         return true; /* their files have come along */
     if (!strcmp(name, "allow_host") || !strcmp(name, "volumes") || !strcmp(name, "ttl") ||
-        !strcmp(name, "autostart"))
+        !strcmp(name, "autostart") || !strcmp(name, "join"))
         return false;
     return !field_names_paths(field) && (is_privileged || !field->is_privileged);
 }

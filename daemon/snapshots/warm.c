@@ -8,12 +8,14 @@
 
 #include "common/members.h"
 #include "common/text.h"
+#include "daemon/boot/network.h"
 #include "daemon/boot/settings.h"
 #include "daemon/snapshots/internal.h"
 #include "daemon/store/base.h"
 #include "daemon/store/checkpoint.h"
 #include "daemon/store/warm_cache.h"
 #include "daemon/trial/engines.h"
+#include "daemon/vm/networks.h"
 #include "daemon/vm/wait.h"
 
 struct warm_key {
@@ -63,6 +65,14 @@ static void contents_add(json_t *facts, struct vm *vm, const char *path)
     file_close(file);
 }
 
+/* These can change at any time, but decide what a boot reaches, and whether it has a card. */
+static void network_add(json_t *facts, json_t *settings)
+{
+    json_array_append(facts, json_object_get(settings, "allow_net") ?: json_null());
+    if (!strcmp(text_member(settings, "network", ""), "none"))
+        json_array_append_new(facts, json_boolean(settings_have_join(settings)));
+}
+
 static struct warm_key key_of(struct vm *vm)
 {
     json_t *facts =
@@ -71,6 +81,7 @@ static struct warm_key key_of(struct vm *vm)
     unsigned hidden = engines_hidden_features(vm->service, engine);
     if (hidden)
         json_array_append_new(facts, json_integer(hidden));
+    network_add(facts, record_settings(vm->record));
     struct direct_boot boot;
     record_direct_boot(vm->record, vm->folder.text, &boot);
     file_add(facts, vm, boot.kernel.text);
@@ -129,6 +140,7 @@ bool vm_finish_warming(struct vm *vm, struct error *error)
         return true;
     if (vm_current_state(vm) & VM_LIVE && !vm_set_backends(vm, record_settings(vm->record), error))
         return false;
+    networks_connect(vm->service, record_settings(vm->record));
     return warming_set(vm, false, error);
 }
 

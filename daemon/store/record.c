@@ -129,7 +129,7 @@ enum vm_phase record_phase(json_t *record)
 
 static void note_stop(json_t *record)
 {
-    static const char *const outdated[] = {"state", "seed", "warm", "files"};
+    static const char *const outdated[] = {"state", "seed", "warm", "files", "held_ports"};
     for (size_t i = 0; i < sizeof outdated / sizeof *outdated; i++)
         json_object_del(record, outdated[i]);
     record_set_flag(record, RECORD_DISKS_STALE, false);
@@ -202,6 +202,39 @@ const char *record_firmware(json_t *record)
 void record_set_firmware(json_t *record, const char *kind)
 {
     member_set(record, "detected_firmware", json_string(kind));
+}
+
+const char *record_address(json_t *record, const char *network)
+{
+    return text_member(json_object_get(record, "addresses"), network, NULL);
+}
+
+void record_set_address(json_t *record, const char *network, const char *address)
+{
+    json_object_set_new(member_object(record, "addresses"), network, json_string(address));
+}
+
+void record_prune_addresses(json_t *record)
+{
+    json_t *joins = json_object_get(record_settings(record), "join");
+    json_t *before = json_incref(json_object_get(record, "addresses"));
+    json_object_del(record, "addresses");
+    for (size_t i = 0; i < json_array_size(joins); i++) {
+        const char *network = text_member(json_array_get(joins, i), "network", "");
+        if (json_is_string(json_object_get(before, network)))
+            record_set_address(record, network, text_member(before, network, ""));
+    }
+    json_decref(before);
+}
+
+json_t *record_held_ports(json_t *record)
+{
+    return json_object_get(record, "held_ports");
+}
+
+void record_set_held_ports(json_t *record, json_t *ports)
+{
+    member_set(record, "held_ports", ports);
 }
 
 const char *record_warm_key(json_t *record)

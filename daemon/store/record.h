@@ -56,6 +56,17 @@ void record_set_needs_identity(json_t *record, bool is_needed);
 const char *record_firmware(json_t *record);
 void record_set_firmware(json_t *record, const char *kind);
 
+/* The VM's IPv4 address in a named network, or NULL. */
+const char *record_address(json_t *record, const char *network);
+void record_set_address(json_t *record, const char *network, const char *address);
+
+/* Gives up those in the networks that its settings no longer join. */
+void record_prune_addresses(json_t *record);
+
+/* The host's port of each forward, from when the VM was last saved for being idle; or NULL. */
+json_t *record_held_ports(json_t *record);
+void record_set_held_ports(json_t *record, json_t *ports); /* consumes them */
+
 /* The warm cache's entry that the VM started from, or NULL. */
 const char *record_warm_key(json_t *record);
 

@@ -34,7 +34,7 @@ static bool greeting_check(struct agent_client *client, struct error *error)
 }
 
 /* Leaves the agent's answer in the session's payload, and returns the stream or -1. */
-static uv_file agent_connect(struct agent_session *session, struct error *error)
+static uv_file agent_connect(struct agent_session *session, bool is_own, struct error *error)
 {
     struct agent_client *client = &session->client;
     struct vm *vm = session->watch.vm;
@@ -43,7 +43,8 @@ static uv_file agent_connect(struct agent_session *session, struct error *error)
         return -1;
     }
     client->check = greeting_check;
-    client->stream = vm_open_stream(vm, "reach the agent of", "agent", NULL, error);
+    client->stream =
+        vm_open_stream(vm, "reach the agent of", "agent", json_pack("{sb}", "own", is_own), error);
     if (client->stream < 0)
         return -1;
     bool ok = agent_step(client, error);
@@ -60,13 +61,13 @@ static uv_file agent_connect(struct agent_session *session, struct error *error)
 uv_file vm_try_agent_unprepared(struct vm *vm, uint64_t deadline, struct error *error)
 {
     struct agent_session session = {.watch = {.vm = vm, .deadline = deadline}};
-    return agent_connect(&session, error);
+    return agent_connect(&session, true, error);
 }
 
 uv_file vm_try_agent(struct vm *vm, uint64_t deadline, struct caller *caller, struct error *error)
 {
     struct agent_session session = {.watch = {.vm = vm, .caller = caller, .deadline = deadline}};
-    uv_file stream = agent_connect(&session, error);
+    uv_file stream = agent_connect(&session, false, error);
     if (stream < 0 || session.client.size == 4)
         return stream;
     const char *failure = (const char *)session.client.payload + 4;

@@ -1,7 +1,8 @@
-/* Gives a worker its published ports and shared folders. */
+/* Gives a worker its network and shared folders. */
 #include "daemon/boot/backends.h"
 #include "common/members.h"
 #include "common/text.h"
+#include "daemon/boot/network.h"
 #include "daemon/vm/internal.h"
 #include "host/confine.h"
 #include "vmm/worker/worker.h"
@@ -55,6 +56,7 @@ bool vm_set_backends(struct vm *vm, json_t *settings, struct error *error)
     struct machine_backends backends = {0};
     struct host_files opened = {0};
     bool ok = backends_configure(vm->service, settings, &backends, &opened, error);
+    network_configure_addresses(settings, vm->record, &backends);
     if (ok && vm_current_state(vm) & VM_LIVE)
         ok = shares_proxy(vm, settings, &backends, error) && vm_send_backends(vm, &backends, error);
     host_files_close(&opened);

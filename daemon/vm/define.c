@@ -12,6 +12,7 @@
 #include "daemon/store/drives.h"
 #include "daemon/store/folders.h"
 #include "daemon/vm/internal.h"
+#include "daemon/vm/networks.h"
 
 static bool input_check(json_t *settings, const char *name, json_t *record, struct error *error)
 {
@@ -216,6 +217,7 @@ static json_t *draft_with(struct vm *vm, json_t *settings, json_t *changes)
 {
     json_t *draft = vm_draft(vm);
     record_set_settings(draft, settings);
+    record_prune_addresses(draft);
     if (json_object_get(changes, "disk_size"))
         record_set_flag(draft, RECORD_UNUSED, false);
     if (json_object_get(changes, "ttl")) {
@@ -243,6 +245,16 @@ static bool settings_commit(struct vm *vm, json_t *settings, json_t *changes, st
     return ok;
 }
 
+static bool has_backend_changes(json_t *changes)
+{
+    static const char *const names[] = {"publish",   "allow_host", "allow_net", "join",
+                                        "idle_save", "shares",     "volumes"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (json_object_get(changes, names[i]))
+            return true;
+    return false;
+}
+
 static bool settings_apply(struct vm *vm, json_t *settings, json_t *changes, struct error *error)
 {
     if (settings_need_stopped(changes) &&
@@ -255,9 +267,9 @@ static bool settings_apply(struct vm *vm, json_t *settings, json_t *changes, str
         vm_commit_anyway(vm, draft_with(vm, settings, changes));
         return true;
     }
-    bool has_backends = json_object_get(changes, "publish") ||
-                        json_object_get(changes, "allow_host") ||
-                        json_object_get(changes, "shares") || json_object_get(changes, "volumes");
+    if (json_object_get(changes, "join") && !vm_assign_addresses(vm, settings, error))
+        return false;
+    bool has_backends = has_backend_changes(changes);
     if (has_backends && !vm_set_backends(vm, settings, error))
         return false;
     if (settings_commit(vm, settings, changes, error))
@@ -282,8 +294,30 @@ static void renewals_add(struct vm *vm, int count)
     service_unlock(vm->service);
 }
 
+static bool change_locked(struct vm *vm, json_t *changes, struct error *error)
+{
+    json_t *before = json_incref(record_settings(vm->record));
+    json_t *settings = settings_change(before, changes, error);
+    settings_announce(vm, settings);
+    bool ok = settings && settings_apply(vm, settings, changes, error);
+    settings_announce(vm, NULL);
+    if (json_object_get(changes, "idle_save"))
+        vm_note_awake(vm, false);
+    if (json_object_get(changes, "join")) {
+        networks_connect(vm->service, before);
+        networks_connect(vm->service, record_settings(vm->record));
+    }
+    json_decref(settings);
+    json_decref(before);
+    return ok;
+}
+
 bool vm_change(struct vm *vm, json_t *changes, struct error *error)
 {
+    /* A sleeping VM's ports go back to a worker, which knows how to change them. */
+    bool wakes = json_object_get(changes, "publish") || json_object_get(changes, "idle_save");
+    if (wakes && !vm_keep_awake(vm, error))
+        return false;
     /* The VM must not expire while its renewal waits for the lock. */
     int renews = json_object_get(changes, "ttl") != NULL;
     renewals_add(vm, renews);
@@ -292,14 +326,12 @@ bool vm_change(struct vm *vm, json_t *changes, struct error *error)
         allowed |= VM_SAVED; /* a saved state suits every engine */
     bool ok = vm_lock(vm, allowed, "change", error);
     if (ok) {
-        json_t *settings = settings_change(record_settings(vm->record), changes, error);
-        settings_announce(vm, settings);
-        ok = settings && settings_apply(vm, settings, changes, error);
-        settings_announce(vm, NULL);
-        json_decref(settings);
+        ok = change_locked(vm, changes, error);
         vm_unlock(vm);
     }
     renewals_add(vm, -renews);
+    if (wakes)
+        vm_let_sleep(vm);
     return ok;
 }
 

@@ -51,6 +51,9 @@ bool vm_lock(struct vm *vm, unsigned states, const char *verb, struct error *err
 bool vm_lock_until(struct vm *vm, unsigned states, const char *verb, uint64_t deadline,
                    struct error *error);
 
+/* For a fork or a wake-up: merges and checksums in the background stop for it. */
+bool vm_lock_before_merges(struct vm *vm, unsigned states, const char *verb, struct error *error);
+
 /* Also asks the holder to give way at once, if it can. */
 bool vm_lock_urgently(struct vm *vm, unsigned states, const char *verb, struct error *error);
 
@@ -110,6 +113,10 @@ bool vm_run(struct vm *vm, struct error *error);
 bool vm_start_locked(struct vm *vm, const char *verb, struct error *error);
 
 bool vm_save_locked(struct vm *vm, json_t *reason, struct error *error);
+
+/* The save itself. After a failure the guest may be left paused. */
+bool vm_suspend(struct vm *vm, json_t *reason, struct error *error);
+
 bool vm_kill_locked(struct vm *vm, struct error *error);
 
 /* Records that the machine has stopped, dismisses its worker, and frees what only they needed. */
@@ -160,7 +167,7 @@ bool vm_may_use_file(struct vm *vm, const char *path, bool writes, struct error 
 
 /* backends.c */
 
-/* Checks the settings' ports and shares, and applies them to a live VM. */
+/* Checks the settings' network and shares, and applies them to a live VM. */
 bool vm_set_backends(struct vm *vm, json_t *settings, struct error *error);
 bool vm_send_backends(struct vm *vm, const struct machine_backends *backends, struct error *error);
 

@@ -9,7 +9,7 @@
 #include "daemon/vm/internal.h"
 #include "daemon/vm/poll.h"
 
-enum { LISTED_JOBS_MAX = 4096, RELEASE_TIMEOUT_S = 600, PAUSE_POLL_MS = 100 };
+enum { LISTED_JOBS_MAX = 4096, RELEASE_TIMEOUT_S = 600, PAUSE_POLL_MS = 100, QUERY_TIMEOUT_S = 5 };
 
 static bool session_open(struct agent_session *session, struct vm *vm, int64_t wait_s,
                          struct caller *caller, struct error *error)
@@ -122,6 +122,36 @@ json_t *vm_list_jobs(struct vm *vm, int64_t wait_s, struct caller *caller, struc
     for (size_t i = 0; i < count; i++)
         json_array_append_new(jobs, listed[i].description);
     return jobs;
+}
+
+static bool unfinished_jobs_ask(struct vm *vm, struct agent_client *client, struct error *error)
+{
+    json_t *forwards = json_object_get(record_settings(vm->record), "publish");
+    uint8_t ports[MACHINE_MAX_FORWARDS][sizeof(uint32_t)];
+    size_t count = 0;
+    for (; count < json_array_size(forwards) && count < MACHINE_MAX_FORWARDS; count++)
+        agent_number_store(ports[count],
+                           (uint32_t)member_number(json_array_get(forwards, count), "guest_port"));
+    return agent_send(client, AGENT_LIST, ports, count * sizeof *ports, error) &&
+           agent_send(client, AGENT_START, NULL, 0, error);
+}
+
+bool vm_find_unfinished_job(struct vm *vm, bool *is_found, struct error *error)
+{
+    struct agent_session session = {0};
+    struct agent_client *client = &session.client;
+    uint64_t deadline = deadline_after(QUERY_TIMEOUT_S);
+    *is_found = false;
+    agent_session_init(&session, vm, vm_try_agent_unprepared(vm, deadline, error), NULL);
+    agent_watch_set_timeout(&session.watch, QUERY_TIMEOUT_S * 1000);
+    bool ok = client->stream >= 0, has_jobs = vm->agent_version >= AGENT_VERSION_WITH_JOBS;
+    ok = ok && (!has_jobs || unfinished_jobs_ask(vm, client, error));
+    while (ok && has_jobs && !client->has_ended && !*is_found && (ok = agent_step(client, error)))
+        *is_found =
+            deadline_has_passed(deadline) ||
+            (client->type == AGENT_STATUS && !agent_status_number(client, AGENT_STATUS_ENDED));
+    file_close(client->stream);
+    return ok;
 }
 
 struct joining {

@@ -1,5 +1,5 @@
 /* Commands that outlive their connection. The guest's agent keeps them, so they are saved, restored
- * and forked with its memory. Nothing here needs the VM's lock. */
+ * and forked with its memory. Nothing here needs the VM's lock, unless it says so. */
 #pragma once
 
 #include "daemon/vm/agent.h"
@@ -8,6 +8,9 @@
 json_t *vm_start_job(struct vm *vm, const struct agent_request *request, int64_t wait_s,
                      struct caller *caller, struct error *error);
 json_t *vm_list_jobs(struct vm *vm, int64_t wait_s, struct caller *caller, struct error *error);
+
+/* Whether a job is running that does not serve a published port. It needs the VM's lock. */
+bool vm_find_unfinished_job(struct vm *vm, bool *is_found, struct error *error);
 
 struct job_call {
     const char *id;

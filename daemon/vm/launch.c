@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "daemon/boot/backends.h"
 #include "daemon/boot/firmware.h"
+#include "daemon/boot/network.h"
 #include "daemon/boot/profile.h"
 #include "daemon/boot/seed.h"
 #include "daemon/boot/settings.h"
@@ -178,7 +179,9 @@ static bool backends_add(struct launch *launch, struct error *error)
         return false;
     if (record_has_flag(launch->vm->record, RECORD_WARMING))
         backends->share_count = backends->forward_count = backends->host_port_count = 0;
-    return true;
+    else
+        network_configure_addresses(launch->settings, launch->vm->record, backends);
+    return vm_return_ports(launch->vm, backends, &launch->files, error);
 }
 
 static bool state_add(struct launch *launch, struct error *error)

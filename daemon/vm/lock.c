@@ -55,6 +55,14 @@ bool vm_lock(struct vm *vm, unsigned states, const char *verb, struct error *err
     return vm_lock_until(vm, states, verb, 0, error);
 }
 
+bool vm_lock_before_merges(struct vm *vm, unsigned states, const char *verb, struct error *error)
+{
+    vm->waiting_starts++;
+    bool ok = vm_lock(vm, states, verb, error);
+    vm->waiting_starts--;
+    return ok;
+}
+
 bool vm_lock_urgently(struct vm *vm, unsigned states, const char *verb, struct error *error)
 {
     return lock_take(vm, 0, true, error) && lock_keep_if(vm, states, verb, error);
@@ -99,6 +107,8 @@ void vm_show_activity(struct vm *vm, const char *state)
 void vm_unlock(struct vm *vm)
 {
     vm_assert_locked(vm);
+    if (!vm_is_asleep(vm))
+        vm_close_ports(vm);
     service_lock(vm->service);
     vm->is_locked = false;
     vm->activity = NULL;

@@ -1,6 +1,7 @@
 /* Starts, pauses and kills VMs. The record's phase changes only while the guest stands still, so
  * that after a crash at any point a saved state is used only if the disks still match it. */
 #include "daemon/vm/internal.h"
+#include "daemon/vm/networks.h"
 #include "vmm/worker/worker.h"
 
 bool vm_tell_worker(struct vm *vm, const char *call, struct error *error)
@@ -50,9 +51,13 @@ static bool machine_start(struct vm *vm, struct error *error)
         return false;
     }
     vm_identity_note_start(vm, vm_phase(vm) == PHASE_SAVED);
+    vm_note_awake(vm, vm_phase(vm) != PHASE_SAVED);
     json_t *before = vm_record(vm);
     record_set_phase(draft, PHASE_STARTED, NULL);
-    bool ok = vm_commit(vm, draft, error) && vm_tell_worker(vm, "resume", error);
+    bool ok = vm_commit(vm, draft, error);
+    if (ok)
+        networks_connect(vm->service, record_settings(vm->record));
+    ok = ok && vm_tell_worker(vm, "resume", error);
     /* A worker that finds damage does not run the guest, so the disks still match the state. */
     if (!ok && error->code == ERR_STATE_DAMAGED)
         vm_commit_anyway(vm, json_incref(before));

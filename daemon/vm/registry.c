@@ -3,10 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/boot/network.h"
 #include "daemon/store/checksums.h"
 #include "daemon/store/drives.h"
 #include "daemon/store/merge_memory.h"
 #include "daemon/vm/internal.h"
+#include "daemon/vm/networks.h"
 
 struct path vm_path(const struct vm *vm, const char *name)
 {
@@ -64,6 +66,7 @@ struct vm *vm_register(struct service *service, const char *name, json_t *record
         vm->socket = vm_path(vm, "worker.sock");
         vm->record = json_incref(record);
         *link = vm;
+        networks_mark_stale(service, record_settings(record));
     }
     service_unlock(service);
     return vm;
@@ -84,6 +87,7 @@ static void others_wake(const struct vm *removed)
 void vm_unregister(struct vm *vm)
 {
     vm_assert_locked(vm);
+    vm_close_ports(vm);
     service_lock(vm->service);
     struct vm **link = &vm->service->vms;
     while (*link != vm)
@@ -96,15 +100,33 @@ void vm_unregister(struct vm *vm)
     vm->is_removed = true;
     vm->references--; /* the caller has another */
     others_wake(vm);
+    networks_mark_stale(vm->service, record_settings(vm->record));
     service_unlock(vm->service);
+}
+
+static struct vm *record_install(struct service *service, const char *name, const char *folder,
+                                 json_t *record, struct error *error)
+{
+    return record_save(folder, record, error) ? vm_register(service, name, record, error) : NULL;
+}
+
+static struct vm *member_install(struct service *service, const char *name, const char *folder,
+                                 json_t *record, struct error *error)
+{
+    uv_mutex_lock(&service->networks.lock);
+    struct vm *vm = addresses_assign(service, record, record_settings(record), error)
+                        ? record_install(service, name, folder, record, error)
+                        : NULL;
+    uv_mutex_unlock(&service->networks.lock);
+    return vm;
 }
 
 struct vm *vm_install(struct service *service, const char *name, const char *folder, json_t *record,
                       struct error *error)
 {
-    if (!record_save(folder, record, error))
-        return NULL;
-    struct vm *vm = vm_register(service, name, record, error);
+    struct vm *vm = settings_have_join(record_settings(record))
+                        ? member_install(service, name, folder, record, error)
+                        : record_install(service, name, folder, record, error);
     if (!vm || file_rename(folder, vm->folder.text, error))
         return vm;
     vm_unregister(vm);

@@ -98,18 +98,24 @@ static void suspension_undo(struct vm *vm)
         error_log(&error, "cannot resume VM %s", vm->name);
 }
 
-bool vm_save_locked(struct vm *vm, json_t *reason, struct error *error)
+bool vm_suspend(struct vm *vm, json_t *reason, struct error *error)
 {
-    bool was_running = vm_current_state(vm) == VM_RUNNING;
-    vm_trim_page_cache(vm);
     vm_show_activity(vm, "saving");
     bool ok = machine_suspend(vm, reason, error);
     if (ok)
         worker_retire(vm);
-    else if (was_running)
-        suspension_undo(vm);
     vm_delete_unreferenced(vm);
     return ok || error_prefix(error, "cannot save VM %s", vm->name);
+}
+
+bool vm_save_locked(struct vm *vm, json_t *reason, struct error *error)
+{
+    bool was_running = vm_current_state(vm) == VM_RUNNING;
+    vm_trim_page_cache(vm);
+    bool ok = vm_suspend(vm, reason, error);
+    if (!ok && was_running)
+        suspension_undo(vm);
+    return ok;
 }
 
 bool vm_save(struct vm *vm, struct error *error)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "daemon/boot/backends.h"
+#include "daemon/boot/network.h"
 #include "daemon/boot/settings.h"
 #include "daemon/service/events.h"
 #include "daemon/store/drives.h"
@@ -177,6 +177,7 @@ json_t *vm_describe(struct vm *vm)
     const char *shown = vm_shown_state(vm);
     json_t *record = json_incref(vm->record);
     json_t *status = state & VM_LIVE ? json_incref(vm->status) : NULL;
+    json_t *ports = vm_is_asleep(vm) ? record_held_ports(record) : json_object_get(status, "ports");
     json_t *reason = shown == vm->activity ? NULL : vm_reason(vm);
     service_unlock(vm->service);
 
@@ -190,7 +191,8 @@ json_t *vm_describe(struct vm *vm)
     json_t *settings = record_settings(record);
     record_describe(record, description);
     settings_describe(settings, description);
-    set_if_present(description, "ports", backends_describe_ports(settings, status));
+    set_if_present(description, "ports", network_describe_ports(settings, ports));
+    set_if_present(description, "addresses", network_describe_addresses(settings, record));
     if (status)
         json_object_set_new(description, "worker", worker_describe(vm, settings, status));
     json_decref(reason);

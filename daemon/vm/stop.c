@@ -63,7 +63,7 @@ static bool power_off_await(struct stop *stop, int64_t timeout_s, struct error *
     return vm_append_console(vm, error);
 }
 
-bool vm_stop(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error)
+static bool guest_stop(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error)
 {
     struct stop stop = {vm, caller, .deadline = deadline_after(timeout_s)};
     if (!vm_check_host(vm, error))
@@ -73,4 +73,13 @@ bool vm_stop(struct vm *vm, int64_t timeout_s, struct caller *caller, struct err
     if (!power_off_await(&stop, timeout_s, error))
         return false;
     return vm_await_release(vm, deadline_after(RELEASE_TIMEOUT_S), error);
+}
+
+bool vm_stop(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error)
+{
+    if (!vm_keep_awake(vm, error))
+        return false;
+    bool ok = guest_stop(vm, timeout_s, caller, error);
+    vm_let_sleep(vm);
+    return ok;
 }

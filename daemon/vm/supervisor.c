@@ -4,13 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/members.h"
 #include "common/text.h"
+#include "daemon/service/events.h"
 #include "daemon/service/spare.h"
 #include "daemon/store/drives.h"
 #include "daemon/vm/internal.h"
 #include "vmm/worker/worker.h"
 
-enum { STATUS_LIMIT = 16384, CATCH_UP_MS = 1000, EXIT_TIMEOUT_MS = 5000, PROBE_PERIOD_MS = 10 };
+enum { STATUS_LIMIT = 32768, CATCH_UP_MS = 1000, EXIT_TIMEOUT_MS = 5000, PROBE_PERIOD_MS = 10 };
 
 /* The worker's "watch" stream. It is the only source of vm->status, so that statuses keep their
  * order, and its end is how a worker's death is noticed. */
@@ -54,11 +56,28 @@ static void watch_end(struct watch *watch, bool has_hung_up)
     uv_close((uv_handle_t *)&watch->pipe, watch_free);
 }
 
+static void refusals_announce(const struct vm *vm, json_t *status)
+{
+    static const char *const shown[] = {"protocol", "address", "port", "name", "cause"};
+    json_t *refusals = json_object_get(status, "refusals");
+    json_t *latest = json_object_get(refusals, "latest");
+    uint64_t count = (uint64_t)member_number(refusals, "count") -
+                     (uint64_t)member_number(json_object_get(vm->status, "refusals"), "count");
+    size_t size = json_array_size(latest);
+    for (size_t i = count < size ? size - count : 0; i < size; i++) {
+        json_t *details = json_pack("{ss}", "vm", vm->name);
+        for (size_t key = 0; key < sizeof shown / sizeof *shown; key++)
+            member_copy(details, json_array_get(latest, i), shown[key]);
+        events_publish(vm->service->events, "refused", details);
+    }
+}
+
 static void watch_take_line(struct watch *watch, size_t length)
 {
     json_t *status = json_loadb(watch->line, length, 0, NULL);
     service_lock(watch->service);
     if (watch->vm && status) {
+        refusals_announce(watch->vm, status);
         json_decref(watch->vm->status);
         watch->vm->status = json_incref(status);
         vm_mark_dirty(watch->vm);

@@ -7,6 +7,7 @@
 #include "daemon/service/service.h"
 #include "daemon/service/worker_process.h"
 #include "daemon/vm/identity.h"
+#include "daemon/vm/idle.h"
 
 struct watch;
 
@@ -44,7 +45,7 @@ struct vm {
     bool is_locked;
     uv_thread_t lock_owner;
     unsigned waiters, urgent_waiters;
-    _Atomic unsigned waiting_forks;
+    _Atomic unsigned waiting_starts;
     yield_count *yields_to; /* for the holder: whom its merges and checksums stop for, or NULL */
     const char *activity;   /* the state to show while the operation lasts, or NULL */
 
@@ -69,6 +70,7 @@ struct vm {
     _Atomic uint32_t agent_version; /* as its latest greeting has shown */
     _Atomic bool is_touched;        /* a user has reached into its guest */
     struct vm_identity identity;
+    struct vm_idle idle;
     struct worker_process process; /* under the VM's lock */
     bool shares_gpu_memory;        /* likewise: for its next launch */
     unsigned check_later_ms;       /* likewise: see struct machine_saved */

@@ -108,11 +108,17 @@ static uv_file agent_await(struct vm *vm, int64_t timeout_s, struct caller *call
 static uv_file agent_await_unless_paused(struct vm *vm, int64_t timeout_s, struct caller *caller,
                                          struct error *error)
 {
-    if (vm_is_starting(vm) || vm_current_state(vm) != VM_PAUSED)
-        return agent_await(vm, timeout_s, caller, error);
-    vm_explain_state(vm, error);
-    error_prefix(error, "cannot reach the guest's agent");
-    return -1;
+    if (!vm_keep_awake(vm, error))
+        return -1;
+    uv_file stream = -1;
+    if (vm_is_starting(vm) || vm_current_state(vm) != VM_PAUSED) {
+        stream = agent_await(vm, timeout_s, caller, error);
+    } else {
+        vm_explain_state(vm, error);
+        error_prefix(error, "cannot reach the guest's agent");
+    }
+    vm_let_sleep(vm);
+    return stream;
 }
 
 static void boot_note(struct vm *vm)

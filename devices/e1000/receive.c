@@ -86,43 +86,14 @@ static bool frame_store(struct e1000 *card, const uint8_t *frame, size_t size)
     return true;
 }
 
-/* The NAT hands on datagrams as large as the host's. False if they have to wait for room. */
-static bool fragments_store(struct e1000 *card, const uint8_t *frame, const struct packet *packet)
-{
-    enum { IP_LENGTH = 2, IP_PLACE = 6, IP_SUM = 10, MORE = 0x2000, OFFSET = 0x1fff };
-    uint8_t part[ETHERNET_HEADER_SIZE + ETHERNET_MTU], *ip = part + ETHERNET_HEADER_SIZE;
-    size_t head = packet->transport_offset, size = packet->end - head;
-    size_t step = align_down(sizeof part - head, 8);
-    size_t room = buffer_size(card->registers[E1000_RCTL]);
-    size_t needed = (size + step - 1) / step * ((sizeof part + CRC_SIZE + room - 1) / room);
-    uint16_t place = load_be16(frame + ETHERNET_HEADER_SIZE + IP_PLACE) & (MORE | OFFSET);
-
-    if (e1000_ring_ready(card, E1000_RECEIVE_RING) < needed)
-        return will_never_fit(card, needed);
-    memcpy(part, frame, head);
-    for (size_t at = 0; at < size; at += step) {
-        size_t length = min_u64(step, size - at);
-        memcpy(part + head, frame + head + at, length);
-        store_be16(ip + IP_LENGTH, head - ETHERNET_HEADER_SIZE + length);
-        store_be16(ip + IP_PLACE, (place + at / 8) | (at + length < size ? MORE : 0));
-        store_le16(ip + IP_SUM, 0);
-        store_le16(ip + IP_SUM, ~packet_sum(ip, head - ETHERNET_HEADER_SIZE));
-        frame_store(card, part, head + length);
-    }
-    return true;
-}
-
 bool e1000_receive(void *context, const uint8_t *frame, const struct packet *packet)
 {
     struct e1000 *card = context;
-    bool too_long =
-        packet->ether_type == PACKET_IPV4 && packet->end > ETHERNET_HEADER_SIZE + ETHERNET_MTU;
 
     uv_mutex_lock(&card->lock);
-    bool taken =
-        !card->paused &&
-        (!(card->registers[E1000_RCTL] & E1000_ENABLED) || !is_wanted(card->registers, frame) ||
-         (too_long ? fragments_store(card, frame, packet) : frame_store(card, frame, packet->end)));
+    bool taken = !card->paused &&
+                 (!(card->registers[E1000_RCTL] & E1000_ENABLED) ||
+                  !is_wanted(card->registers, frame) || frame_store(card, frame, packet->end));
     uv_mutex_unlock(&card->lock);
     return taken;
 }

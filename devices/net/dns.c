@@ -3,25 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "devices/bytes.h"
+#include "host/net.h"
 
-#define LOOKUPS_MAX 64 /* at once; further queries are dropped, and the guest repeats them */
-#define HEADER_SIZE 12
-#define NAME_SIZE_MAX 255
-#define LABEL_SIZE_MAX 63
-#define TIME_TO_LIVE_S 5
+#define LOOKUPS_MAX 64
 
-enum { TYPE_A = 1, TYPE_AAAA = 28, CLASS_INTERNET = 1 };
-enum { CODE_SERVER_FAILURE = 2, CODE_NO_SUCH_NAME = 3 };
-enum { FLAG_RESPONSE = 0x8000, FLAG_OPCODE = 0x7800, FLAG_RECURSE = 0x100, FLAG_RECURSED = 0x80 };
-
-struct lookup {
+struct task {
+    struct dns_lookup lookup; /* first, so that freeing it frees the task */
     struct dns *dns;
-    enum { LOOKUP_FREE, LOOKUP_RUNNING, LOOKUP_DONE } stage;
     uv_thread_t thread;
-    char name[NAME_SIZE_MAX + 1];
-    uint16_t type;
-    struct dns_answer answer; /* starts as the header and the question */
+    struct task *next_done;
 };
 
 struct dns {
@@ -29,8 +19,8 @@ struct dns {
     struct dns_resolver resolver;
     void (*answered)(void *context); /* NULL once destroyed */
     void *context;
-    unsigned running, done;
-    struct lookup lookups[LOOKUPS_MAX];
+    unsigned count; /* of the tasks that have not been collected */
+    struct task *done;
 };
 
 /* Both families are asked for, or a name with only one would seem not to exist in the other. */
@@ -41,14 +31,14 @@ static int host_look_up(const char *name, struct addrinfo **addresses)
     int status = uv_loop_init(&loop);
     if (status)
         return status;
-    status = uv_getaddrinfo(&loop, &request, NULL, name, NULL,
-                            &(struct addrinfo){.ai_socktype = SOCK_STREAM});
+    struct addrinfo hints = {.ai_flags = AI_CANONNAME, .ai_socktype = SOCK_STREAM};
+    status = uv_getaddrinfo(&loop, &request, NULL, name, NULL, &hints);
     uv_loop_close(&loop);
     *addresses = request.addrinfo;
     return status;
 }
 
-const struct dns_resolver dns_host_resolver = {host_look_up, uv_freeaddrinfo};
+const struct dns_resolver dns_host_resolver = {host_look_up, uv_freeaddrinfo, host_dns_exchange};
 
 struct dns *dns_create(const struct dns_resolver *resolver, void (*answered)(void *context),
                        void *context)
@@ -66,138 +56,120 @@ struct dns *dns_create(const struct dns_resolver *resolver, void (*answered)(voi
 /* Whoever is last, the owner or a straggling look-up, frees. */
 static void dns_unlock(struct dns *dns)
 {
-    bool last = !dns->answered && !dns->running;
+    bool is_last = !dns->answered && !dns->count;
     uv_mutex_unlock(&dns->lock);
-    if (last) {
+    if (is_last) {
         uv_mutex_destroy(&dns->lock);
         free(dns);
     }
 }
 
+/* With the lock held. A task that is done needs it no more. */
+static struct task *done_take(struct dns *dns)
+{
+    struct task *task = dns->done;
+    if (!task)
+        return NULL;
+    dns->done = task->next_done;
+    dns->count--;
+    uv_thread_join(&task->thread);
+    return task;
+}
+
 void dns_destroy(struct dns *dns)
 {
-    struct dns_answer unwanted;
-    while (dns_collect(dns, &unwanted))
-        continue;
     uv_mutex_lock(&dns->lock);
+    while (dns->done)
+        free(done_take(dns));
     dns->answered = NULL;
     dns_unlock(dns);
 }
 
-static bool question_parse(struct lookup *lookup, const uint8_t *message, size_t size)
+static void addresses_add(struct dns_lookup *lookup, const struct addrinfo *found)
 {
-    if (size <= HEADER_SIZE || load_be16(message + 2) & (FLAG_RESPONSE | FLAG_OPCODE) ||
-        load_be16(message + 4) != 1)
-        return false;
-    size_t at = HEADER_SIZE, length = 0;
-    for (size_t label; (label = message[at++]);) {
-        if (label > LABEL_SIZE_MAX || at + label >= size || length + label >= NAME_SIZE_MAX - 1)
-            return false;
-        for (; label; label--) {
-            uint8_t letter = message[at++];
-            if (letter <= ' ' || letter > '~' || letter == '.' || letter == '\\')
-                return false;
-            lookup->name[length++] = (char)letter;
-        }
-        lookup->name[length++] = '.';
-    }
-    if (!length || at + 4 > size || load_be16(message + at + 2) != CLASS_INTERNET)
-        return false;
-    lookup->name[length - 1] = 0;
-    lookup->type = load_be16(message + at);
-    lookup->answer.size = at + 4;
-    memcpy(lookup->answer.message, message, lookup->answer.size);
-    return lookup->type == TYPE_A || lookup->type == TYPE_AAAA;
-}
-
-static void answer_add(struct dns_answer *answer, uint16_t type, const void *address, uint8_t size)
-{
-    const uint8_t record[] = {0xc0, HEADER_SIZE, 0, (uint8_t)type,  0, CLASS_INTERNET,
-                              0,    0,           0, TIME_TO_LIVE_S, 0, size};
-    if (answer->size + sizeof record + size > DNS_MESSAGE_MAX)
-        return;
-    memcpy(answer->message + answer->size, record, sizeof record);
-    memcpy(answer->message + answer->size + sizeof record, address, size);
-    answer->size += sizeof record + size;
-    answer->message[7]++;
-}
-
-static void lookup_answer(struct lookup *lookup, int status, const struct addrinfo *found)
-{
-    uint8_t *header = lookup->answer.message;
-    unsigned code = status == UV_EAI_NONAME             ? CODE_NO_SUCH_NAME
-                    : status && status != UV_EAI_NODATA ? CODE_SERVER_FAILURE
-                                                        : 0;
-    store_be16(header + 2,
-               (load_be16(header + 2) & FLAG_RECURSE) | FLAG_RESPONSE | FLAG_RECURSED | code);
-    memset(header + 6, 0, HEADER_SIZE - 6);
+    uint16_t type = lookup->query.type;
+    if (found && found->ai_canonname && strcasecmp(found->ai_canonname, lookup->query.name) != 0)
+        dns_answer_add_alias(&lookup->answer, found->ai_canonname);
     for (; found; found = found->ai_next) {
-        const void *address = found->ai_addr;
-        if (found->ai_family == AF_INET && lookup->type == TYPE_A)
-            answer_add(&lookup->answer, TYPE_A, &((const struct sockaddr_in *)address)->sin_addr,
-                       4);
-        if (found->ai_family == AF_INET6 && lookup->type == TYPE_AAAA)
-            answer_add(&lookup->answer, TYPE_AAAA,
-                       &((const struct sockaddr_in6 *)address)->sin6_addr, 16);
+        const struct sockaddr_in *ipv4 = (const void *)found->ai_addr;
+        const struct sockaddr_in6 *ipv6 = (const void *)found->ai_addr;
+        if (found->ai_family == AF_INET && type == DNS_TYPE_A)
+            dns_answer_add_address(&lookup->answer, type, &ipv4->sin_addr);
+        if (found->ai_family == AF_INET6 && type == DNS_TYPE_AAAA)
+            dns_answer_add_address(&lookup->answer, type, &ipv6->sin6_addr);
     }
 }
 
-static void lookup_run(void *argument)
+static void addresses_look_up(struct dns_lookup *lookup, const struct dns_resolver *resolver)
 {
-    struct lookup *lookup = argument;
-    struct dns *dns = lookup->dns;
     struct addrinfo *found = NULL;
-    int status = dns->resolver.look_up(lookup->name, &found);
-    lookup_answer(lookup, status, status ? NULL : found);
-    if (!status)
-        dns->resolver.release(found);
+    int status = resolver->look_up(lookup->query.name, &found);
+    enum dns_code code = status == UV_EAI_NONAME             ? DNS_NO_SUCH_NAME
+                         : status && status != UV_EAI_NODATA ? DNS_SERVER_FAILURE
+                                                             : DNS_FOUND;
+    dns_answer_begin(&lookup->answer, &lookup->query, code);
+    if (!status) {
+        addresses_add(lookup, found);
+        resolver->release(found);
+    }
+    dns_answer_end(&lookup->answer, &lookup->query);
+}
+
+static void query_forward(struct dns_lookup *lookup, const struct dns_resolver *resolver)
+{
+    const struct dns_query *query = &lookup->query;
+    struct dns_answer *answer = &lookup->answer;
+    int size = resolver->exchange(query->message, query->size, answer->message, DNS_ANSWER_MAX);
+    if (size >= (int)query->question_end) {
+        answer->size = (size_t)size;
+        return;
+    }
+    dns_answer_begin(answer, query, DNS_SERVER_FAILURE);
+    dns_answer_end(answer, query);
+}
+
+static void task_run(void *argument)
+{
+    struct task *task = argument;
+    struct dns *dns = task->dns;
+    const struct dns_query *query = &task->lookup.query;
+    if (query->is_plain && (query->type == DNS_TYPE_A || query->type == DNS_TYPE_AAAA))
+        addresses_look_up(&task->lookup, &dns->resolver);
+    else
+        query_forward(&task->lookup, &dns->resolver);
     uv_mutex_lock(&dns->lock);
-    lookup->stage = LOOKUP_DONE;
-    dns->running--;
-    dns->done++;
-    if (dns->answered)
+    if (dns->answered) {
+        task->next_done = dns->done;
+        dns->done = task;
         dns->answered(dns->context);
+    } else {
+        dns->count--;
+        free(task);
+    }
     dns_unlock(dns);
 }
 
-static struct lookup *lookup_find(struct dns *dns, unsigned stage)
-{
-    for (unsigned i = 0; i < LOOKUPS_MAX; i++)
-        if (dns->lookups[i].stage == stage)
-            return &dns->lookups[i];
-    return NULL;
-}
-
-bool dns_ask(struct dns *dns, const uint8_t *frame, const struct packet *packet)
-{
-    struct lookup asked = {
-        .dns = dns, .stage = LOOKUP_RUNNING, .answer.headers = packet_reversed(packet)};
-    if (!question_parse(&asked, frame + packet->payload_offset,
-                        packet->end - packet->payload_offset))
-        return false;
-    uv_mutex_lock(&dns->lock);
-    struct lookup *lookup = lookup_find(dns, LOOKUP_FREE);
-    if (lookup) {
-        *lookup = asked;
-        if (uv_thread_create(&lookup->thread, lookup_run, lookup))
-            lookup->stage = LOOKUP_FREE;
-        else
-            dns->running++;
-    }
-    uv_mutex_unlock(&dns->lock);
-    return true;
-}
-
-bool dns_collect(struct dns *dns, struct dns_answer *answer)
+bool dns_ask(struct dns *dns, const struct dns_query *query, const struct packet *reply)
 {
     uv_mutex_lock(&dns->lock);
-    struct lookup *lookup = dns->done ? lookup_find(dns, LOOKUP_DONE) : NULL;
-    if (lookup) {
-        uv_thread_join(&lookup->thread);
-        *answer = lookup->answer;
-        lookup->stage = LOOKUP_FREE;
-        dns->done--;
+    struct task *task = dns->count < LOOKUPS_MAX ? malloc(sizeof *task) : NULL;
+    if (task) {
+        task->dns = dns;
+        task->lookup.query = *query;
+        task->lookup.reply = *reply;
     }
+    bool is_asked = task && uv_thread_create(&task->thread, task_run, task) == 0;
+    dns->count += is_asked;
     uv_mutex_unlock(&dns->lock);
-    return lookup;
+    if (!is_asked)
+        free(task);
+    return is_asked;
+}
+
+struct dns_lookup *dns_collect(struct dns *dns)
+{
+    uv_mutex_lock(&dns->lock);
+    struct task *task = done_take(dns);
+    uv_mutex_unlock(&dns->lock);
+    return task ? &task->lookup : NULL;
 }

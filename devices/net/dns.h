@@ -1,25 +1,26 @@
-/* Answers the guest's address queries with the host's own resolver, so that they follow whatever
- * the host does just now: VPNs, split zones, dead servers, its hosts file. */
+/* Answers queries with the host's own resolver, so that they follow whatever the host does just
+ * now: VPNs, split zones, dead servers, its hosts file. */
 #pragma once
 
 #include <uv.h>
 
-#include "devices/net/packet.h"
+#include "devices/net/dns_message.h"
 
-#define DNS_MESSAGE_MAX 512
-
-/* Like uv_getaddrinfo without a callback. It may block, and runs on a thread of its own. */
+/* These may block, and run on threads of their own. */
 struct dns_resolver {
+    /* Like uv_getaddrinfo without a callback, for queries of addresses. */
     int (*look_up)(const char *name, struct addrinfo **addresses);
     void (*release)(struct addrinfo *addresses);
+    /* Like host_dns_exchange(), for all others. */
+    int (*exchange)(const uint8_t *query, size_t size, uint8_t *answer, size_t capacity);
 };
 
 extern const struct dns_resolver dns_host_resolver;
 
-struct dns_answer {
-    struct packet headers;
-    uint8_t message[DNS_MESSAGE_MAX];
-    size_t size;
+struct dns_lookup {
+    struct packet reply; /* the headers that its answer is to have */
+    struct dns_query query;
+    struct dns_answer answer;
 };
 
 struct dns;
@@ -31,6 +32,8 @@ struct dns *dns_create(const struct dns_resolver *resolver, void (*answered)(voi
 /* Does not wait for look-ups that are under way. */
 void dns_destroy(struct dns *dns);
 
-/* False if the packet is not a query for addresses, and so is none of this module's business. */
-bool dns_ask(struct dns *dns, const uint8_t *frame, const struct packet *packet);
-bool dns_collect(struct dns *dns, struct dns_answer *answer);
+/* False if too many are under way. */
+bool dns_ask(struct dns *dns, const struct dns_query *query, const struct packet *reply);
+
+/* One that has its answer, for free(); or NULL. */
+struct dns_lookup *dns_collect(struct dns *dns);

@@ -1,30 +1,66 @@
-/* The guest's open TCP connections. Their host sockets cannot be saved, so this list is, to tell
- * a restored guest at once that they are gone rather than leave it waiting. */
+/* Follows libslirp's sockets, and the TCP connections on them, to do what libslirp does not: to
+ * limit their number, to end them on demand, and to pass a failure on as a reset.
+ *
+ * A connection whose socket has gone, as after a restore, is probed until the guest denies knowing
+ * it. One reset would not do, as that can be lost to the next save. */
 #pragma once
 
-#include "devices/net/packet.h"
+#include "devices/net/flow_table.h"
 #include "devices/state.h"
+#include "host/poller.h"
 
-#define FLOWS_MAX 4096 /* further ones fail only when the guest next uses them */
-
-struct flow {
-    uint16_t ether_type;
-    struct endpoint guest, peer;
-    /* Not 0 for one that was loaded. It is listed until the guest denies knowing it, as a probe or
-     * a reset can be lost to the next save, and Linux answers only two probes a second. */
-    uint8_t probes_left;
+enum {
+    FLOWS_TCP_MAX = 16384,
+    FLOWS_DATAGRAM_MAX = 4096,  /* sockets for UDP and ICMP */
+    FLOW_TCP_MEMORY = 320 << 10 /* libslirp's two buffers, of five segments each */
 };
 
 struct flows {
-    uint32_t count;
-    bool any_dead;
-    struct flow open[FLOWS_MAX];
+    struct flow_table table;
+    unsigned tcp_limit, tcp_count, datagram_count, lost_count;
+    unsigned tcp_peak; /* since the heap was last trimmed */
+    bool any_doomed, any_calling;
+    uint64_t next_probe_ns, next_trim_ns;
 };
 
-void flows_observe(struct flows *flows, const struct packet *packet, bool to_guest);
-void flows_state(struct flows *flows, struct state *state, uint32_t tag);
+typedef void flow_sender(void *context, const struct packet *headers);
 
-/* Gives each loaded connection a segment that the guest must answer, so that a stack that knows
- * nothing of it can reset it. Call it about once a second. */
-void flows_probe(struct flows *flows, void (*send)(void *context, const struct packet *probe),
-                 void *context);
+/* Forgets those that have no socket. */
+void flows_clear(struct flows *flows);
+
+/* The flow that a packet of the guest's belongs to, or NULL. */
+struct flow *flows_find(const struct flows *flows, const struct packet *packet);
+bool flows_have_room(const struct flows *flows, const struct packet *packet);
+
+/* `cause` is the guest's packet that libslirp is handling, or NULL for a caller of a published
+ * port. Returns false for a caller that is over the limit, and so is doomed. */
+bool flows_note_opened(struct flows *flows, int socket, const struct packet *cause);
+void flows_note_closing(struct flows *flows, int socket);
+void flows_note_trouble(struct flows *flows, struct host_poll *socket);
+
+/* Before a packet of the guest's goes anywhere. The flow may be gone afterwards. */
+void flows_note_sent(struct flows *flows, struct flow *flow, const struct packet *packet);
+
+/* A packet of libslirp's. False if the guest must not get it. */
+bool flows_note_output(struct flows *flows, const struct packet *packet);
+void flows_note_delivered(struct flows *flows, const struct packet *packet);
+
+/* Dooms each TCP connection for which `is_withdrawn` holds. */
+typedef bool flow_test(void *context, const struct flow *flow);
+void flows_withdraw(struct flows *flows, flow_test *is_withdrawn, void *context);
+
+/* Whether the guest has yet to finish with some caller of a published port. */
+bool flows_have_callers(const struct flows *flows);
+
+/* At the end of a batch: sends libslirp a reset for each doomed flow, and frees idle memory. */
+void flows_reap(struct flows *flows, flow_sender *to_libslirp, void *context);
+
+/* Gives each connection without a socket a segment that the guest must answer, when that is due. */
+void flows_probe(struct flows *flows, flow_sender *to_guest, void *context);
+
+/* Sends callers' SYNs in libslirp's place, one at a time for each port, and repeats them soon. A
+ * burst, as after a wake-up, would overflow the server's backlog, and libslirp's retransmissions
+ * would come in ever later bursts again. */
+void flows_call(struct flows *flows, flow_sender *to_guest, void *context);
+
+void flows_state(struct flows *flows, struct state *state, uint32_t tag);

@@ -1,44 +1,46 @@
 #include "devices/net/forwards.h"
 
-#include <slirp/libslirp.h>
 #include <string.h>
-#include <uv.h>
 
 #include "devices/net/policy.h"
+#include "host/net.h"
 
 #define FIRST_AUTOMATIC_PORT 32768
+#define LOOPBACK "127.0.0.1"
 
 static bool forward_refuse(const struct forward *forward, int status, struct error *error)
 {
-    const char *remedy = status == UV_EACCES          ? "the port is privileged or reserved"
-                         : status == UV_EADDRNOTAVAIL ? "the host has no such address"
-                                                      : "choose another port, or leave it out";
+    const char *remedy = status == UV_EACCES ? "the port is privileged or reserved"
+                         : status == UV_EADDRNOTAVAIL || status == UV_EAFNOSUPPORT
+                             ? "the host has no such address"
+                             : "choose another port, or leave it out";
     return error_set(error, ERR_PORT_UNAVAILABLE, "cannot publish on %s port %u/%s: %s; %s",
                      forward->host_address, forward->host_port, forward->udp ? "udp" : "tcp",
                      uv_strerror(status), remedy);
 }
 
-/* libslirp binds UDP ports as shareable, so it would not notice another such holder, and on Windows
- * it loses the cause of a failure. Fills in the port if it is 0. */
-static int port_probe(bool udp, struct sockaddr_in *address)
+int forward_listen(const struct forward *forward, uint16_t port, struct error *error)
 {
-    uv_loop_t loop;
-    union uv_any_handle probe;
-    struct sockaddr *name = (struct sockaddr *)address;
-    int size = sizeof *address, status = uv_loop_init(&loop);
-    if (status)
-        return status;
-    if (udp) {
-        uv_udp_init(&loop, &probe.udp);
-        status = uv_udp_bind(&probe.udp, name, 0) ?: uv_udp_getsockname(&probe.udp, name, &size);
-    } else {
-        uv_tcp_init(&loop, &probe.tcp);
-        status = uv_tcp_bind(&probe.tcp, name, 0) ?: uv_tcp_getsockname(&probe.tcp, name, &size);
-    }
-    uv_close(&probe.handle, NULL);
-    uv_run(&loop, UV_RUN_DEFAULT);
-    uv_loop_close(&loop);
-    return status;
+    struct sockaddr_in6 address;
+    int status = strchr(forward->host_address, ':')
+                     ? uv_ip6_addr(forward->host_address, port, &address)
+                     : uv_ip4_addr(forward->host_address, port, (struct sockaddr_in *)&address);
+    int socket = status ?: host_net_listen((struct sockaddr *)&address, forward->udp);
+    if (socket < 0)
+        forward_refuse(forward, socket, error);
+    return socket < 0 ? -1 : socket;
+}
+
+/* libslirp binds UDP ports as shareable, so it would not notice another such holder, and on Windows
+ * it loses the cause of a failure. Returns the port, which the host chooses for 0; or 0. */
+static uint16_t port_probe(const struct forward *forward, uint16_t port, struct error *error)
+{
+    int socket = forward_listen(forward, port, error);
+    if (socket < 0)
+        return 0;
+    port = host_net_local_port(socket);
+    host_net_close(socket);
+    return port;
 }
 
 static int first_socket_note(int socket, int events __attribute__((unused)), void *first)
@@ -48,84 +50,165 @@ static int first_socket_note(int socket, int events __attribute__((unused)), voi
     return -1;
 }
 
-static bool forward_open(struct forward *forward, Slirp *slirp, uint16_t port, struct error *error)
+/* Returns the port, or 0. */
+static uint16_t libslirp_listen(const struct forward *forward, Slirp *slirp, uint16_t port,
+                                struct error *error)
 {
     struct sockaddr_in host,
         guest = {.sin_family = AF_INET, .sin_port = htons(forward->guest_port)};
     memcpy(&guest.sin_addr, (uint8_t[]){POLICY_NETWORK_IPV4, POLICY_GUEST}, 4);
-    socklen_t size = sizeof host;
-    if (uv_ip4_addr(forward->host_address, port, &host))
-        return error_set(error, ERR_INVALID_CONFIG, "cannot publish on '%s': not an IPv4 address",
-                         forward->host_address);
-    int status = forward->udp ? port_probe(true, &host) : 0;
-    if (status)
-        return forward_refuse(forward, status, error);
-    if (slirp_add_hostxfwd(slirp, (struct sockaddr *)&host, size, (struct sockaddr *)&guest,
-                           sizeof guest, forward->udp ? SLIRP_HOSTFWD_UDP : 0) < 0)
-        return forward_refuse(forward, port_probe(forward->udp, &host) ?: UV_EADDRINUSE, error);
-    if (!forward->udp) {
-        /* libslirp does not return the socket, but lists its newest TCP socket first. Its own
-         * backlog of one would make simultaneous callers wait a second or more. */
-        int listener = -1;
-        slirp_pollfds_fill(slirp, &(uint32_t){0}, first_socket_note, &listener);
-        listen(listener, SOMAXCONN);
-        getsockname(listener, (struct sockaddr *)&host, &size);
+    if (forward->udp && !(port = port_probe(forward, port, error)))
+        return 0;
+    if (uv_ip4_addr(forward->host_address, port, &host) ||
+        slirp_add_hostxfwd(slirp, (struct sockaddr *)&host, sizeof host, (struct sockaddr *)&guest,
+                           sizeof guest, forward->udp ? SLIRP_HOSTFWD_UDP : 0) < 0) {
+        if (port_probe(forward, port, error))
+            forward_refuse(forward, UV_EADDRINUSE, error);
+        return 0;
     }
-    forward->bound_port = ntohs(host.sin_port);
-    return true;
+    if (forward->udp)
+        return port;
+    /* libslirp does not return the socket, but lists its newest TCP socket first. Its own backlog
+     * of one would make simultaneous callers wait a second or more. */
+    int listener = -1;
+    slirp_pollfds_fill(slirp, &(uint32_t){0}, first_socket_note, &listener);
+    listen(listener, SOMAXCONN);
+    return host_net_local_port(listener);
 }
 
-static void forward_close(const struct forward *forward, Slirp *slirp)
+static void libslirp_unlisten(const struct forward *forward, Slirp *slirp, const char *address)
 {
     struct sockaddr_in host;
-    uv_ip4_addr(forward->host_address, forward->bound_port, &host);
+    uv_ip4_addr(address, forward->libslirp_port, &host);
     slirp_remove_hostxfwd(slirp, (struct sockaddr *)&host, sizeof host,
                           forward->udp ? SLIRP_HOSTFWD_UDP : 0);
 }
 
-static bool forward_equals(const struct forward *one, const struct forward *other)
+static bool needs_relay(const struct forward *forward)
+{
+    return forward->is_lent || strchr(forward->host_address, ':');
+}
+
+static int relay_listen(const struct forward *forward, uint16_t port, struct error *error)
+{
+    if (!forward->adopted)
+        return forward_listen(forward, port, error);
+    int listener = host_net_from_file(*forward->adopted);
+    if (listener < 0)
+        forward_refuse(forward, UV_EMFILE, error);
+    return listener;
+}
+
+static bool relay_open(struct forward *forward, const struct forward_hosts *hosts, uint16_t port,
+                       struct error *error)
+{
+    int listener = relay_listen(forward, port, error);
+    if (listener < 0)
+        return false;
+    forward->bound_port = host_net_local_port(listener);
+    struct forward inner = {forward->udp, LOOPBACK, .guest_port = forward->guest_port};
+    forward->libslirp_port = libslirp_listen(&inner, hosts->slirp, 0, error);
+    if (!forward->libslirp_port) {
+        host_net_close(listener);
+        return false;
+    }
+    forward->relay = relay_create(hosts->relays, listener, forward->udp, forward->libslirp_port);
+    if (forward->relay)
+        return true;
+    libslirp_unlisten(forward, hosts->slirp, LOOPBACK);
+    return forward_refuse(forward, UV_ENOMEM, error);
+}
+
+/* A forward that is not open has the port 0. */
+static bool forward_open(struct forward *forward, const struct forward_hosts *hosts, uint16_t port,
+                         struct error *error)
+{
+    forward->relay = NULL;
+    if (!needs_relay(forward))
+        forward->bound_port = forward->libslirp_port =
+            libslirp_listen(forward, hosts->slirp, port, error);
+    else if (!relay_open(forward, hosts, port, error))
+        forward->bound_port = 0;
+    forward->adopted = NULL;
+    return forward->bound_port != 0;
+}
+
+static void forward_close(const struct forward *forward, const struct forward_hosts *hosts)
+{
+    if (!forward->bound_port)
+        return;
+    libslirp_unlisten(forward, hosts->slirp, forward->relay ? LOOPBACK : forward->host_address);
+    if (forward->relay)
+        relay_destroy(forward->relay);
+}
+
+bool forward_equals(const struct forward *one, const struct forward *other)
 {
     return one->udp == other->udp && one->host_port == other->host_port &&
            one->guest_port == other->guest_port && !strcmp(one->host_address, other->host_address);
 }
 
-static void forwards_reopen(struct forwards *forwards, Slirp *slirp, const bool *kept)
+/* Gives the first of `next` that is the same forward, and has no port yet, the old one's port.
+ * Returns whether it has taken over the sockets too. */
+static bool forward_bequeath(const struct forward *old, struct forwards *next, bool *inherited)
 {
-    struct error ignored;
-    for (unsigned i = 0; i < forwards->count; i++) {
-        struct forward *forward = &forwards->list[i];
-        if (!kept[i] && !forward_open(forward, slirp, forward->bound_port, &ignored))
-            forward->bound_port = 0;
+    for (unsigned i = 0; i < next->count && old->bound_port; i++) {
+        struct forward *heir = &next->list[i];
+        if (heir->bound_port || !forward_equals(old, heir))
+            continue;
+        heir->bound_port = old->bound_port;
+        if (needs_relay(heir) != needs_relay(old))
+            return false;
+        heir->adopted = NULL;
+        heir->libslirp_port = old->libslirp_port;
+        heir->relay = old->relay;
+        return inherited[i] = true;
     }
+    return false;
 }
 
-bool forwards_change(struct forwards *current, Slirp *slirp, const struct forwards *wanted,
-                     struct error *error)
+/* After a failure, those that it has opened are closed again. */
+static bool forwards_open(struct forwards *next, const struct forward_hosts *hosts,
+                          const bool *inherited, struct error *error)
 {
-    struct forwards next = *wanted;
-    bool kept[FORWARDS_MAX] = {0}, inherited[FORWARDS_MAX] = {0};
-    for (unsigned old = 0; old < current->count; old++) {
-        const struct forward *forward = &current->list[old];
-        for (unsigned i = 0; i < next.count && !kept[old] && forward->bound_port; i++) {
-            if (!inherited[i] && forward_equals(forward, &next.list[i])) {
-                next.list[i] = *forward;
-                kept[old] = inherited[i] = true;
-            }
-        }
-        if (!kept[old])
-            forward_close(forward, slirp);
-    }
-    for (unsigned i = 0; i < next.count; i++) {
-        if (inherited[i] || forward_open(&next.list[i], slirp, next.list[i].host_port, error))
+    for (unsigned i = 0; i < next->count; i++) {
+        struct forward *forward = &next->list[i];
+        if (inherited[i] ||
+            forward_open(forward, hosts, forward->bound_port ?: forward->host_port, error))
             continue;
         while (i--)
             if (!inherited[i])
-                forward_close(&next.list[i], slirp);
-        forwards_reopen(current, slirp, kept);
+                forward_close(&next->list[i], hosts);
         return false;
     }
-    *current = next;
     return true;
+}
+
+bool forwards_change(struct forwards *current, const struct forward_hosts *hosts,
+                     const struct forwards *wanted, struct error *error)
+{
+    struct forwards next;
+    bool kept[FORWARDS_MAX] = {0}, inherited[FORWARDS_MAX] = {0};
+    next.count = wanted->count;
+    for (unsigned i = 0; i < next.count; i++) {
+        next.list[i] = wanted->list[i];
+        next.list[i].bound_port = 0;
+    }
+    for (unsigned i = 0; i < current->count; i++) {
+        kept[i] = forward_bequeath(&current->list[i], &next, inherited);
+        if (!kept[i])
+            forward_close(&current->list[i], hosts);
+    }
+    if (forwards_open(&next, hosts, inherited, error)) {
+        current->count = next.count;
+        memcpy(current->list, next.list, next.count * sizeof *next.list);
+        return true;
+    }
+    struct error ignored;
+    for (unsigned i = 0; i < current->count; i++)
+        if (!kept[i] && current->list[i].bound_port)
+            forward_open(&current->list[i], hosts, current->list[i].bound_port, &ignored);
+    return false;
 }
 
 /* The first forward, of those not `matched` yet, that a saved one can stand for; or the count. */
@@ -142,17 +225,19 @@ static unsigned forward_match(const struct forwards *forwards, const struct forw
 }
 
 /* A state is not trusted to name a port that the host would not have chosen. */
-static void forward_return(struct forward *forward, Slirp *slirp, uint16_t port)
+static void forward_return(struct forward *forward, const struct forward_hosts *hosts,
+                           uint16_t port)
 {
     struct forward moved = *forward;
-    if (!forward->host_port && port >= FIRST_AUTOMATIC_PORT &&
-        forward_open(&moved, slirp, port, &(struct error){0})) {
-        forward_close(forward, slirp);
+    if (!forward->host_port && port >= FIRST_AUTOMATIC_PORT && port != forward->bound_port &&
+        forward_open(&moved, hosts, port, &(struct error){0})) {
+        forward_close(forward, hosts);
         *forward = moved;
     }
 }
 
-void forwards_state(struct forwards *forwards, Slirp *slirp, struct state *state, uint32_t tag)
+void forwards_state(struct forwards *forwards, const struct forward_hosts *hosts,
+                    struct state *state, uint32_t tag)
 {
     bool matched[FORWARDS_MAX] = {0};
     uint32_t count = state_loading(state) ? FORWARDS_MAX : forwards->count;
@@ -165,7 +250,7 @@ void forwards_state(struct forwards *forwards, Slirp *slirp, struct state *state
         unsigned index = forward_match(forwards, &saved, matched);
         if (state_loading(state) && index < forwards->count) {
             matched[index] = true;
-            forward_return(&forwards->list[index], slirp, saved.bound_port);
+            forward_return(&forwards->list[index], hosts, saved.bound_port);
         }
     }
 }

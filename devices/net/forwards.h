@@ -1,20 +1,26 @@
 /* Ports of the host that lead to ports of the guest. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include <uv.h>
 
-#include "common/error.h"
+#include "devices/net/relay.h"
 #include "devices/state.h"
 
-#define FORWARDS_MAX 256
+#define FORWARDS_MAX 1024
+#define FORWARD_ADDRESS_SIZE 48
 
 struct forward {
     bool udp;
-    char host_address[16]; /* IPv4, as text */
-    uint16_t host_port;    /* 0 lets the host choose */
+    char host_address[FORWARD_ADDRESS_SIZE]; /* as text */
+    uint16_t host_port;                      /* 0 lets the host choose */
     uint16_t guest_port;
-    uint16_t bound_port; /* the outcome */
+    bool is_lent;           /* its socket can be lent, and so is a relay's */
+    const uv_file *adopted; /* such a socket to take a copy of, or NULL; only for the change */
+
+    /* The outcome. */
+    uint16_t bound_port;
+    uint16_t libslirp_port; /* the same, unless it has a relay */
+    struct relay *relay;
 };
 
 struct forwards {
@@ -22,13 +28,22 @@ struct forwards {
     struct forward list[FORWARDS_MAX];
 };
 
-struct Slirp;
+struct forward_hosts {
+    Slirp *slirp;
+    struct relays *relays;
+};
 
-/* Turns `current` into `wanted`. Forwards in both stay as they are, with their ports. After a
- * failure the earlier set is back. */
-bool forwards_change(struct forwards *current, struct Slirp *slirp, const struct forwards *wanted,
-                     struct error *error);
+/* Whether both ask for the same. */
+bool forward_equals(const struct forward *one, const struct forward *other);
+
+/* A socket that listens on the forward's address and this port, or -1. */
+int forward_listen(const struct forward *forward, uint16_t port, struct error *error);
+
+/* Turns `current` into `wanted`. Forwards in both keep their ports. After a failure the earlier set
+ * is back. */
+bool forwards_change(struct forwards *current, const struct forward_hosts *hosts,
+                     const struct forwards *wanted, struct error *error);
 
 /* Loading moves each automatic forward back to the port that it had, if that is free. */
-void forwards_state(struct forwards *forwards, struct Slirp *slirp, struct state *state,
-                    uint32_t tag);
+void forwards_state(struct forwards *forwards, const struct forward_hosts *hosts,
+                    struct state *state, uint32_t tag);

@@ -5,11 +5,6 @@
 #define DNS_PORT 53
 #define DHCP_PORT 67
 
-struct prefix {
-    uint8_t bytes[16];
-    unsigned bits;
-};
-
 static const struct prefix closed_ipv4[] = {
     {{0}, 8},                   /* 0.0.0.0 connects to the host itself */
     {{127}, 8},                 /* loopback */
@@ -28,24 +23,9 @@ static const struct prefix closed_ipv6[] = {
 
 static const struct prefix nat64 = {{0, 0x64, 0xff, 0x9b}, 96};
 
-static bool prefix_holds(const struct prefix *prefix, const uint8_t *address)
-{
-    unsigned whole = prefix->bits / 8, rest = prefix->bits % 8;
-    return !memcmp(address, prefix->bytes, whole) &&
-           (!rest || (address[whole] ^ prefix->bytes[whole]) >> (8 - rest) == 0);
-}
-
-static bool prefixes_hold(const struct prefix *prefixes, size_t count, const uint8_t *address)
-{
-    for (size_t i = 0; i < count; i++)
-        if (prefix_holds(&prefixes[i], address))
-            return true;
-    return false;
-}
-
 static bool address_is_closed(uint16_t ether_type, const uint8_t *address)
 {
-    if (ether_type == PACKET_IPV6 && !prefix_holds(&nat64, address))
+    if (ether_type == PACKET_IPV6 && !prefixes_hold(&nat64, 1, address))
         return prefixes_hold(closed_ipv6, sizeof closed_ipv6 / sizeof *closed_ipv6, address);
     return prefixes_hold(closed_ipv4, sizeof closed_ipv4 / sizeof *closed_ipv4,
                          ether_type == PACKET_IPV6 ? address + 12 : address);
@@ -57,60 +37,52 @@ static bool address_is_local(uint16_t ether_type, const uint8_t *address, uint8_
     return !memcmp(address, ether_type == PACKET_IPV6 ? ipv6 : ipv4, 16);
 }
 
-void policy_set_host_ports(struct policy *policy, const uint16_t *ports, unsigned count)
+void port_set_add(struct port_set *set, uint16_t port)
 {
-    memset(policy->host_ports, 0, sizeof policy->host_ports);
+    set->bits[port / 8] |= 1 << port % 8;
+}
+
+void port_set_fill(struct port_set *set, const uint16_t *ports, unsigned count)
+{
+    *set = (struct port_set){0};
     for (unsigned i = 0; i < count; i++)
-        policy->host_ports[ports[i] / 8] |= 1 << ports[i] % 8;
+        port_set_add(set, ports[i]);
 }
 
-static uint32_t caller_of(const struct endpoint *host, const struct endpoint *guest)
+bool port_set_has(const struct port_set *set, uint16_t port)
 {
-    return (uint32_t)host->port << 16 | guest->port;
+    return set->bits[port / 8] >> port % 8 & 1;
 }
 
-static bool caller_is_known(const struct policy *policy, uint32_t caller)
+/* These take a packet from the guest. libslirp's published ports are all of IPv4. */
+static bool is_from_published_port(const struct policy *policy, const struct packet *packet)
 {
+    return packet->protocol == PACKET_UDP && packet->ether_type == PACKET_IPV4 &&
+           address_is_local(PACKET_IPV4, packet->source.address, POLICY_GUEST) &&
+           port_set_has(&policy->published, packet->source.port);
+}
+
+static struct udp_caller caller_of(const struct packet *packet)
+{
+    struct udp_caller caller = {.port = packet->destination.port,
+                                .guest_port = packet->source.port};
+    memcpy(caller.address, packet->destination.address, sizeof caller.address);
+    return caller;
+}
+
+static bool is_to_caller(const struct policy *policy, const struct packet *packet)
+{
+    if (!is_from_published_port(policy, packet))
+        return false;
+    struct udp_caller caller = caller_of(packet);
     for (unsigned age = 1; age <= POLICY_CALLERS_MAX; age++)
-        if (policy->callers[(policy->next_caller - age) % POLICY_CALLERS_MAX] == caller)
-            return caller != 0;
+        if (!memcmp(&policy->callers[(policy->next_caller - age) % POLICY_CALLERS_MAX], &caller,
+                    sizeof caller))
+            return true;
     return false;
 }
 
-static bool host_port_is_open(const struct policy *policy, uint16_t port)
-{
-    return policy->host_ports[port / 8] >> port % 8 & 1;
-}
-
-void policy_observe(struct policy *policy, const struct packet *packet)
-{
-    if (packet->protocol != PACKET_UDP || packet->later_fragment ||
-        !address_is_local(packet->ether_type, packet->source.address, POLICY_GATEWAY) ||
-        host_port_is_open(policy, packet->source.port))
-        return;
-    uint32_t caller = caller_of(&packet->source, &packet->destination);
-    if (!caller_is_known(policy, caller))
-        policy->callers[policy->next_caller++ % POLICY_CALLERS_MAX] = caller;
-}
-
-static bool gateway_admits(const struct policy *policy, const struct packet *packet)
-{
-    bool open = host_port_is_open(policy, packet->destination.port);
-    switch (packet->protocol) {
-    case PACKET_TCP:
-        /* Only a bare SYN makes a connection; the rest may belong to a published port. A fragment
-         * could rewrite the flags of another. */
-        return !packet->fragment &&
-               (open || (packet->tcp_flags & (TCP_FLAG_SYN | TCP_FLAG_ACK)) != TCP_FLAG_SYN);
-    case PACKET_UDP:
-        /* A later fragment is of no use without the first, and cannot reach back to its ports. */
-        return open || packet->later_fragment ||
-               caller_is_known(policy, caller_of(&packet->destination, &packet->source));
-    default: return packet->protocol == PACKET_ICMP;
-    }
-}
-
-static bool packet_is_dhcp(const struct packet *packet)
+static bool is_dhcp(const struct packet *packet)
 {
     static const uint8_t everyone[] = {255, 255, 255, 255};
     const uint8_t *to = packet->destination.address;
@@ -119,23 +91,68 @@ static bool packet_is_dhcp(const struct packet *packet)
            (!memcmp(to, everyone, 4) || address_is_local(PACKET_IPV4, to, POLICY_GATEWAY));
 }
 
-enum policy_verdict policy_judge(const struct policy *policy, const struct packet *packet)
+/* Also pings of the gateway, which libslirp answers. */
+static bool is_neighbour_discovery(const struct packet *packet)
+{
+    const uint8_t *to = packet->destination.address;
+    return packet->ether_type == PACKET_IPV6 && packet->protocol == PACKET_ICMPV6 &&
+           ((to[0] == 0xff && to[1] == 2) || address_is_local(PACKET_IPV6, to, POLICY_GATEWAY) ||
+            address_is_local(PACKET_IPV6, to, POLICY_NAME_SERVER) ||
+            !memcmp(to, (uint8_t[16]){0xfe, 0x80, [15] = POLICY_GATEWAY}, 16));
+}
+
+static bool is_to_many(const struct packet *packet)
+{
+    const uint8_t *to = packet->destination.address;
+    return packet->ether_type == PACKET_IPV6
+               ? to[0] == 0xff
+               : to[0] >= 224 || address_is_local(PACKET_IPV4, to, 255);
+}
+
+static enum policy_verdict gateway_judge(const struct policy *policy, const struct packet *packet)
+{
+    if (packet->protocol == PACKET_ICMP)
+        return POLICY_LOCAL;
+    if (packet->protocol != PACKET_TCP && packet->protocol != PACKET_UDP)
+        return POLICY_IGNORE;
+    return port_set_has(&policy->host_ports, packet->destination.port) ? POLICY_ALLOW
+                                                                       : POLICY_CLOSED;
+}
+
+static enum policy_verdict outside_judge(struct policy *policy, const struct packet *packet)
+{
+    static const enum policy_verdict verdicts[] = {[RULES_ALLOW] = POLICY_ALLOW,
+                                                   [RULES_NO_MATCH] = POLICY_NO_RULE,
+                                                   [RULES_PRIVATE] = POLICY_PRIVATE};
+    if (policy->is_isolated || address_is_closed(packet->ether_type, packet->destination.address))
+        return POLICY_CLOSED;
+    return verdicts[rules_judge(&policy->rules, packet)];
+}
+
+enum policy_verdict policy_judge(struct policy *policy, const struct packet *packet)
 {
     uint16_t type = packet->ether_type;
     const uint8_t *to = packet->destination.address;
-    if (type == PACKET_ARP || !address_is_closed(type, to) || packet_is_dhcp(packet))
-        return POLICY_ALLOW;
-    /* Neighbour discovery. libslirp 4.7 answers ICMPv6 itself, but later versions relay pings. */
-    if (type == PACKET_IPV6 && packet->protocol == PACKET_ICMPV6)
-        return (to[0] == 0xff && to[1] == 2) || address_is_local(type, to, POLICY_GATEWAY) ||
-                       address_is_local(type, to, POLICY_NAME_SERVER) ||
-                       !memcmp(to, (uint8_t[16]){0xfe, 0x80, [15] = POLICY_GATEWAY}, 16)
-                   ? POLICY_ALLOW
-                   : POLICY_DENY;
+    if (type == PACKET_ARP || is_dhcp(packet) || is_neighbour_discovery(packet))
+        return POLICY_LOCAL;
+    if (is_to_many(packet) || packet->fragment)
+        return POLICY_IGNORE;
+    if (is_to_caller(policy, packet))
+        return POLICY_LOCAL;
     if (address_is_local(type, to, POLICY_GATEWAY))
-        return gateway_admits(policy, packet) ? POLICY_ALLOW : POLICY_DENY;
-    if (address_is_local(type, to, POLICY_NAME_SERVER) && !packet->fragment &&
-        packet->destination.port == DNS_PORT)
-        return packet->protocol == PACKET_UDP ? POLICY_NAME_QUERY : POLICY_ALLOW;
-    return POLICY_DENY;
+        return gateway_judge(policy, packet);
+    if (address_is_local(type, to, POLICY_NAME_SERVER) && packet->destination.port == DNS_PORT)
+        return POLICY_NAME_QUERY;
+    return outside_judge(policy, packet);
+}
+
+bool policy_admit(struct policy *policy, const struct packet *packet)
+{
+    if (packet->protocol != PACKET_UDP || packet->later_fragment)
+        return true;
+    struct packet reply = packet_reversed(packet);
+    if (is_from_published_port(policy, &reply) && !is_to_caller(policy, &reply))
+        policy->callers[policy->next_caller++ % POLICY_CALLERS_MAX] = caller_of(&reply);
+    enum policy_verdict verdict = policy_judge(policy, &reply);
+    return verdict == POLICY_ALLOW || verdict == POLICY_LOCAL;
 }

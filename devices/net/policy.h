@@ -2,7 +2,7 @@
  * lets some through to the host's loopback whatever it is told, and knows nothing of ports. */
 #pragma once
 
-#include "devices/net/packet.h"
+#include "devices/net/rules.h"
 
 #define POLICY_NETWORK_IPV4 10, 0, 2                                       /* a /24 */
 #define POLICY_NETWORK_IPV6 0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 /* of a /64 */
@@ -10,19 +10,46 @@
 
 enum { POLICY_GATEWAY = 2, POLICY_NAME_SERVER = 3, POLICY_GUEST = 15 }; /* the last byte */
 
+struct port_set {
+    uint8_t bits[65536 / 8];
+};
+
+struct udp_caller {
+    uint8_t address[4];
+    uint16_t port, guest_port;
+};
+
 struct policy {
-    uint8_t host_ports[65536 / 8];
-    /* The latest host sockets to have sent to a published UDP port, which may be answered. */
-    uint32_t callers[POLICY_CALLERS_MAX];
+    bool is_isolated; /* the guest has its named networks, and nothing else */
+    struct rules rules;
+    struct port_set host_ports; /* of the loopback, open at the gateway's address */
+    struct port_set published;  /* the guest's UDP ports */
+
+    /* The latest to have sent to a published UDP port, who may be answered. */
+    struct udp_caller callers[POLICY_CALLERS_MAX];
     unsigned next_caller;
 };
 
-enum policy_verdict { POLICY_DENY, POLICY_ALLOW, POLICY_NAME_QUERY };
+enum policy_verdict {
+    POLICY_ALLOW, /* it may leave the host */
+    POLICY_LOCAL, /* it needs no new socket: DHCP, neighbours, a published port's answer */
+    POLICY_NAME_QUERY,
 
-/* Opens these ports of the host's loopback at the gateway's address, and closes all others. */
-void policy_set_host_ports(struct policy *policy, const uint16_t *ports, unsigned count);
+    /* These are refusals. */
+    POLICY_IGNORE,  /* it has nowhere to go, as multicast has not */
+    POLICY_CLOSED,  /* no rule could open it */
+    POLICY_NO_RULE, /* none of the rules does */
+    POLICY_PRIVATE, /* see RULES_PRIVATE */
+};
 
-/* Shows the policy a packet on its way to the guest. */
-void policy_observe(struct policy *policy, const struct packet *packet);
+/* Replaces all that the set has. */
+void port_set_fill(struct port_set *set, const uint16_t *ports, unsigned count);
+void port_set_add(struct port_set *set, uint16_t port);
+bool port_set_has(const struct port_set *set, uint16_t port);
 
-enum policy_verdict policy_judge(const struct policy *policy, const struct packet *packet);
+/* Takes a whole packet of the guest's, and ignores a fragment. */
+enum policy_verdict policy_judge(struct policy *policy, const struct packet *packet);
+
+/* Whether a packet of libslirp's may go to the guest. Its UDP sockets take datagrams from anyone.
+ */
+bool policy_admit(struct policy *policy, const struct packet *packet);

@@ -5,9 +5,19 @@
 #include <uv.h>
 
 #include "devices/net/policy.h"
-#include "host/poller.h"
+#include "host/net.h"
 
 #define NS_PER_MS 1000000
+#define HURRY_MS 20
+#define GLANCE_SOCKETS_MAX 64 /* polling more would take longer than waking the thread */
+
+/* The most that libslirp allows. It refuses larger IPv6 packets, such as offloaded segments. */
+#define MTU 65521
+
+/* This bounds libslirp's segments, which are large as its cost is per segment. It announces a
+ * reopened window only once that has grown by two of them, and a waiting guest may still have 1,459
+ * of the window's 65,535 bytes. */
+#define MRU 32000
 
 _Static_assert(HOST_POLL_IN == (int)SLIRP_POLL_IN && HOST_POLL_OUT == (int)SLIRP_POLL_OUT &&
                    HOST_POLL_URGENT == (int)SLIRP_POLL_PRI &&
@@ -18,6 +28,7 @@ _Static_assert(HOST_POLL_IN == (int)SLIRP_POLL_IN && HOST_POLL_OUT == (int)SLIRP
 struct watch_list {
     struct host_poll *sockets;
     unsigned count, capacity;
+    unsigned owners_count; /* the first are the owner's, and the rest libslirp's */
     uint64_t deadline_ms;
 };
 
@@ -26,11 +37,12 @@ struct stack {
     uv_mutex_t lock;
     uv_mutex_t sleep; /* held by the thread for as long as it waits on `watched` */
     uv_thread_t thread;
-    struct host_poller *poller;
+    struct host_poller *poller, *glancer; /* the thread's, and that of other threads' batches */
     Slirp *slirp;
+    struct stack_socket *sockets, *next_to_serve;
     struct watch_list watched, wanted;
     bool disturbed; /* by a batch, since `watched` was made */
-    bool sockets_closed, woken, stopping;
+    bool sockets_closed, woken, stopping, is_hurried;
     /* libslirp has one timer, for router advertisements. */
     SlirpTimerCb timer_expired;
     void *timer_argument;
@@ -77,10 +89,41 @@ static void on_timer_free(void *timer, void *opaque)
     on_timer_mod(timer, INT64_MAX, opaque);
 }
 
-/* A number may come back at once as another socket, which the list alone would not show. */
-static void on_socket_change(int socket __attribute__((unused)), void *opaque)
+static void on_socket_opened(int socket, void *opaque)
 {
-    ((struct stack *)opaque)->sockets_closed = true;
+    struct stack *stack = opaque;
+    if (socket >= 0)
+        stack->owner.socket_opened(stack->owner.context, socket);
+}
+
+/* A number may come back at once as another socket, which the list alone would not show. */
+static void on_socket_closing(int socket, void *opaque)
+{
+    struct stack *stack = opaque;
+    stack->sockets_closed = true;
+    if (socket >= 0)
+        stack->owner.socket_closing(stack->owner.context, socket);
+}
+
+void stack_add_socket(struct stack *stack, struct stack_socket *socket)
+{
+    socket->index = -1;
+    socket->link = &stack->sockets;
+    socket->next = stack->sockets;
+    if (socket->next)
+        socket->next->link = &socket->next;
+    stack->sockets = socket;
+}
+
+void stack_remove_socket(struct stack *stack, struct stack_socket *socket)
+{
+    if (stack->next_to_serve == socket)
+        stack->next_to_serve = socket->next;
+    *socket->link = socket->next;
+    if (socket->next)
+        socket->next->link = socket->link;
+    host_net_close(socket->socket);
+    stack->sockets_closed = true;
 }
 
 static void on_notify(void *opaque __attribute__((unused)))
@@ -107,11 +150,14 @@ static int watch_list_ready(int index, void *opaque)
     return ((struct watch_list *)opaque)->sockets[index].ready;
 }
 
-static int watch_list_fill(struct watch_list *list, Slirp *slirp)
+static int watch_list_fill(struct watch_list *list, struct stack *stack)
 {
-    uint32_t timeout_ms = 1000;
+    uint32_t timeout_ms = stack->is_hurried ? HURRY_MS : 1000;
     list->count = 0;
-    slirp_pollfds_fill(slirp, &timeout_ms, watch_list_add, list);
+    for (struct stack_socket *own = stack->sockets; own; own = own->next)
+        own->index = own->wanted ? watch_list_add(own->socket, own->wanted, list) : -1;
+    list->owners_count = list->count;
+    slirp_pollfds_fill(stack->slirp, &timeout_ms, watch_list_add, list);
     list->deadline_ms = now_ms() + timeout_ms;
     return (int)timeout_ms;
 }
@@ -120,8 +166,8 @@ static int watch_list_fill(struct watch_list *list, Slirp *slirp)
 static bool watch_list_covers(const struct watch_list *list, const struct watch_list *wanted)
 {
     unsigned at = 0;
-    for (const struct host_poll *one = wanted->sockets; one < wanted->sockets + wanted->count;
-         one++) {
+    for (unsigned i = 0; i < wanted->count; i++) {
+        const struct host_poll *one = &wanted->sockets[i];
         while (at < list->count && list->sockets[at].socket != one->socket)
             at++;
         if (at == list->count || one->wanted & ~list->sockets[at].wanted)
@@ -130,13 +176,27 @@ static bool watch_list_covers(const struct watch_list *list, const struct watch_
     return list->deadline_ms <= wanted->deadline_ms;
 }
 
+static void sockets_serve(struct stack *stack, struct watch_list *watched)
+{
+    for (unsigned i = watched->owners_count; i < watched->count; i++)
+        if (watched->sockets[i].ready & (HOST_POLL_ERROR | HOST_POLL_HANGUP))
+            stack->owner.socket_troubled(stack->owner.context, &watched->sockets[i]);
+    slirp_pollfds_poll(stack->slirp, 0, watch_list_ready, watched);
+    stack->next_to_serve = stack->sockets;
+    for (struct stack_socket *own; (own = stack->next_to_serve);) {
+        stack->next_to_serve = own->next;
+        if (own->index >= 0 && watched->sockets[own->index].ready)
+            own->serve(own, watched->sockets[own->index].ready);
+    }
+}
+
 static void stack_run(void *argument)
 {
     struct stack *stack = argument;
     struct watch_list *watched = &stack->watched;
     uv_mutex_lock(&stack->lock);
     while (!stack->stopping) {
-        int timeout_ms = watch_list_fill(watched, stack->slirp);
+        int timeout_ms = watch_list_fill(watched, stack);
         stack->disturbed = stack->sockets_closed = stack->woken = false;
         uv_mutex_lock(&stack->sleep);
         uv_mutex_unlock(&stack->lock);
@@ -144,17 +204,17 @@ static void stack_run(void *argument)
         uv_mutex_unlock(&stack->sleep);
         uv_mutex_lock(&stack->lock);
         if (stack->disturbed) {
-            watch_list_fill(watched, stack->slirp);
+            watch_list_fill(watched, stack);
             woken |= host_poller_wait(stack->poller, watched->sockets, watched->count, 0);
         }
-        slirp_pollfds_poll(stack->slirp, 0, watch_list_ready, watched);
+        sockets_serve(stack, watched);
         if (woken)
             stack->owner.woken(stack->owner.context);
         if (now_ms() >= stack->timer_deadline_ms) {
             stack->timer_deadline_ms = UINT64_MAX;
             stack->timer_expired(stack->timer_argument);
         }
-        stack->owner.batch_end(stack->owner.context);
+        stack->is_hurried = stack->owner.batch_end(stack->owner.context);
     }
     uv_mutex_unlock(&stack->lock);
 }
@@ -184,16 +244,31 @@ Slirp *stack_lock_unwatched(struct stack *stack)
     return stack->slirp;
 }
 
+static bool watch_is_outdated(struct stack *stack)
+{
+    watch_list_fill(&stack->wanted, stack);
+    return stack->sockets_closed || !watch_list_covers(&stack->watched, &stack->wanted);
+}
+
+/* In a download, an acknowledgement makes room for data that is already waiting. Once that is read
+ * the buffer is full again, and the thread need not wake at all. */
+static bool glance_suffices(struct stack *stack)
+{
+    struct watch_list *wanted = &stack->wanted;
+    if (stack->sockets_closed || wanted->count > GLANCE_SOCKETS_MAX)
+        return false;
+    host_poller_wait(stack->glancer, wanted->sockets, wanted->count, 0);
+    sockets_serve(stack, wanted);
+    stack->is_hurried = stack->owner.batch_end(stack->owner.context);
+    return !watch_is_outdated(stack);
+}
+
 void stack_unlock(struct stack *stack)
 {
-    stack->owner.batch_end(stack->owner.context);
+    stack->is_hurried = stack->owner.batch_end(stack->owner.context);
     stack->disturbed = true;
-    bool wake = false;
-    if (!stack->woken) {
-        watch_list_fill(&stack->wanted, stack->slirp);
-        wake = stack->sockets_closed || !watch_list_covers(&stack->watched, &stack->wanted);
-        stack->woken = wake;
-    }
+    bool wake = !stack->woken && watch_is_outdated(stack) && !glance_suffices(stack);
+    stack->woken |= wake;
     uv_mutex_unlock(&stack->lock);
     if (wake)
         stack_wake(stack);
@@ -208,16 +283,16 @@ static Slirp *slirp_create(struct stack *stack)
         .timer_new = on_timer_new,
         .timer_free = on_timer_free,
         .timer_mod = on_timer_mod,
-        .register_poll_fd = on_socket_change,
-        .unregister_poll_fd = on_socket_change,
+        .register_poll_fd = on_socket_opened,
+        .unregister_poll_fd = on_socket_closing,
         .notify = on_notify,
     };
     SlirpConfig config = {.version = 3,
                           .in_enabled = true,
                           .in6_enabled = true,
                           .vprefix_len = 64,
-                          .if_mtu = STACK_MTU,
-                          .if_mru = STACK_MTU};
+                          .if_mtu = MTU,
+                          .if_mru = MRU};
     memcpy(&config.vnetwork, (uint8_t[]){POLICY_NETWORK_IPV4, 0}, 4);
     memcpy(&config.vnetmask, (uint8_t[]){255, 255, 255, 0}, 4);
     memcpy(&config.vhost, (uint8_t[]){POLICY_NETWORK_IPV4, POLICY_GATEWAY}, 4);
@@ -235,6 +310,8 @@ static void stack_free(struct stack *stack)
         slirp_cleanup(stack->slirp);
     if (stack->poller)
         host_poller_destroy(stack->poller);
+    if (stack->glancer)
+        host_poller_destroy(stack->glancer);
     uv_mutex_destroy(&stack->lock);
     uv_mutex_destroy(&stack->sleep);
     free(stack->watched.sockets);
@@ -250,7 +327,9 @@ struct stack *stack_create(const struct stack_owner *owner, struct error *error)
         stack->timer_deadline_ms = UINT64_MAX;
         uv_mutex_init(&stack->lock);
         uv_mutex_init(&stack->sleep);
-        if ((stack->poller = host_poller_create()) && (stack->slirp = slirp_create(stack)) &&
+        stack->poller = host_poller_create();
+        stack->glancer = host_poller_create();
+        if (stack->poller && stack->glancer && (stack->slirp = slirp_create(stack)) &&
             !uv_thread_create(&stack->thread, stack_run, stack))
             return stack;
         stack_free(stack);

@@ -8,17 +8,30 @@
 
 #include "common/error.h"
 #include "devices/net/packet.h"
-
-/* Large, as libslirp's cost is per segment; small enough for its window updates, which wait for
- * two segments' worth of room. */
-#define STACK_MTU 16384
+#include "host/poller.h"
 
 /* All come with the stack locked. */
 struct stack_owner {
     void (*output)(void *context, const uint8_t *frame, size_t size);
-    void (*batch_end)(void *context);
-    void (*woken)(void *context); /* on the stack's thread, after stack_wake() */
+    bool (*batch_end)(void *context); /* returns whether another batch must follow soon */
+    void (*woken)(void *context);     /* on the stack's thread, after stack_wake() */
+
+    /* libslirp's sockets, but for those that listen. The second comes just before the close. */
+    void (*socket_opened)(void *context, int socket);
+    void (*socket_closing)(void *context, int socket);
+    /* One has an error or a hang-up. The owner may change what libslirp is told is ready. */
+    void (*socket_troubled)(void *context, struct host_poll *socket);
     void *context;
+};
+
+/* A socket of the owner's, for the same thread to watch. `wanted` may change in any batch. */
+struct stack_socket {
+    int socket;
+    int wanted; /* of HOST_POLL_IN and HOST_POLL_OUT */
+    void (*serve)(struct stack_socket *socket, int ready);
+
+    struct stack_socket *next, **link;
+    int index; /* in the latest watch list, or -1 */
 };
 
 struct stack;
@@ -32,6 +45,10 @@ void stack_unlock(struct stack *stack);
 
 /* As stack_lock, but a socket that the batch closes is gone at once, and its port free. */
 Slirp *stack_lock_unwatched(struct stack *stack);
+
+/* In a batch. Removing closes the socket. */
+void stack_add_socket(struct stack *stack, struct stack_socket *socket);
+void stack_remove_socket(struct stack *stack, struct stack_socket *socket);
 
 /* Has the stack's own thread run a batch soon. Needs no lock. */
 void stack_wake(struct stack *stack);

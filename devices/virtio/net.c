@@ -57,12 +57,17 @@ static bool guest_takes_segments(const struct net *net, const struct packet *pac
                                                                              : FEATURE_GUEST_TSO4);
 }
 
+static bool net_takes_segment(void *net, const struct packet *packet)
+{
+    return guest_takes_segments(net, packet);
+}
+
 static struct net_header header_for(const struct net *net, const struct packet *packet)
 {
     struct net_header header = {0};
     if (virtio_has_feature(net->virtio, FEATURE_GUEST_CSUM))
         header.flags = FLAG_CHECKSUM_VALID;
-    if (packet->end > ETHERNET_HEADER_SIZE + ETHERNET_MTU && guest_takes_segments(net, packet)) {
+    if (packet->end > ETHERNET_FRAME_MAX && guest_takes_segments(net, packet)) {
         header.segmentation = packet->ether_type == PACKET_IPV6 ? SEGMENTS_TCP6 : SEGMENTS_TCP4;
         header.header_size = (uint16_t)packet->payload_offset;
         header.segment_size = packet_ethernet_mss(packet);
@@ -208,7 +213,8 @@ static void net_config_read(void *device, void *bytes)
 static void net_plug(void *device)
 {
     struct net *net = device;
-    nat_plug(net->nat, &(struct nat_card){net_receive, net_receive_end, net_on_doorbell, net});
+    nat_plug(net->nat, &(struct nat_card){net_receive, net_receive_end, net_on_doorbell,
+                                          net_takes_segment, net});
 }
 
 static void net_state(void *device, struct state *state)

@@ -34,6 +34,7 @@ struct vsock {
     void *context;
     struct vsock_stream *streams;
     unsigned stream_count;
+    uint64_t last_use_ns; /* when a user's stream last ended */
     uint32_t next_port;
     uint32_t reset_count;
     uint64_t resets[RESETS_MAX]; /* owed to the guest: the host's port, then the guest's */
@@ -200,6 +201,8 @@ static void streams_tend(struct vsock *vsock)
             (stream->broken || stream->passed_on == stream->received)) {
             *link = stream->next;
             vsock->stream_count--;
+            if (stream->is_users)
+                vsock->last_use_ns = uv_hrtime();
             vsock_stream_destroy(stream);
         } else {
             link = &stream->next;
@@ -228,7 +231,7 @@ static void vsock_work(uv_async_t *wake)
 }
 
 void virtio_vsock_connect(struct device *device, uint32_t port, uv_file connection,
-                          const void *preface, size_t size)
+                          const void *preface, size_t size, bool is_users)
 {
     struct vsock *vsock = virtio_owner(device);
     struct vsock_stream *stream = vsock_stream_create(&vsock->wake, connection, preface, size);
@@ -238,11 +241,21 @@ void virtio_vsock_connect(struct device *device, uint32_t port, uv_file connecti
     } else if (stream) {
         stream->host_port = FIRST_HOST_PORT + vsock->next_port++ % FIRST_HOST_PORT;
         stream->guest_port = port;
+        stream->is_users = is_users;
         stream->next = vsock->streams;
         vsock->streams = stream;
         vsock->stream_count++;
         uv_async_send(&vsock->wake);
     }
+}
+
+uint64_t virtio_vsock_last_use(struct device *device)
+{
+    const struct vsock *vsock = virtio_owner(device);
+    for (const struct vsock_stream *stream = vsock->streams; stream; stream = stream->next)
+        if (stream->is_users)
+            return uv_hrtime();
+    return vsock->last_use_ns;
 }
 
 static void vsock_notify(void *device, unsigned queue __attribute__((unused)))

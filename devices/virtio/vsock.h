@@ -18,4 +18,7 @@ struct device *virtio_vsock_create(struct board *board, struct pci_bus *bus, uns
  * `preface`. The connection is closed when the stream ends, or at once if it cannot be made.
  * With -1 for a connection, the stream ends after the preface and the answer is dropped. */
 void virtio_vsock_connect(struct device *device, uint32_t port, uv_file connection,
-                          const void *preface, size_t size);
+                          const void *preface, size_t size, bool is_users);
+
+/* When a stream that `is_users` was last open, by uv_hrtime(); or 0. */
+uint64_t virtio_vsock_last_use(struct device *device);

@@ -14,7 +14,7 @@ struct vsock_stream {
     enum { VSOCK_NEW, VSOCK_CALLING, VSOCK_OPEN, VSOCK_ENDED } stage;
     uint32_t guest_room, guest_consumed, sent;
     uint32_t passed_on_reported;
-    bool credit_asked, host_end_reported, guest_done;
+    bool credit_asked, host_end_reported, guest_done, is_users;
 
     /* Towards the guest. */
     uint32_t input_start, input_end;

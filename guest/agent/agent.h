@@ -48,12 +48,36 @@ struct share {
     bool read_only;
 };
 
+#define NETWORKS_MAX 8
+
+struct network_address {
+    uint8_t ipv4[4], ipv6[16];
+};
+
+struct network_addresses {
+    unsigned count;
+    struct network_address list[NETWORKS_MAX];
+};
+
+/* Waits a while for a route through the NAT. */
+void network_await(void);
+
+/* Gives the card the addresses in `wanted`, in place of those in `applied`. With `is_news`, the
+ * host is shown even those that the card had. */
+void network_apply(struct network_addresses *applied, const struct network_addresses *wanted,
+                   bool is_news);
+
+/* Until `listener` has a caller, puts the addresses back whenever they go. A network manager that
+ * restarts removes those that it does not know. */
+void network_keep(struct network_addresses *applied, int listener);
+
 /* What the host has asked of this guest so far. */
 struct setup {
     uint64_t epoch, worker_id;
     bool is_greeted;
     struct share mounted[SHARES_MAX];
     unsigned mounted_count;
+    struct network_addresses addresses;
     char failure[1024];
 };
 
@@ -72,11 +96,20 @@ struct join {
     uint64_t position;
 };
 
+struct port_set {
+    bool is_used;
+    uint8_t bits[65536 / 8];
+};
+
+/* Whether the process, or one that descends from it, has a socket on one of the ports. */
+bool process_serves(pid_t pid, const struct port_set *ports);
+
 struct request {
     enum { REQUEST_RUN, REQUEST_JOIN, REQUEST_LIST } kind;
     char job[AGENT_JOB_ID_LENGTH + 1]; /* empty for a command that ends with its stream */
     enum agent_job_mode mode;
     struct join join;
+    struct port_set served; /* see AGENT_LIST */
 
     enum agent_program program;
     char **arguments, **variables, **handed_over; /* each ends with NULL */

@@ -118,7 +118,8 @@ int job_table_accept(int listener, struct join *join, int *stream);
 /* Hands a stream to a job. False, with errno, if there is none or it has no room for a client. */
 bool job_table_join(const char *id, const struct join *join, int stream);
 
-void job_table_list(int stream, struct frame *frame);
+/* Leaves out the jobs that serve one of the ports. */
+void job_table_list(int stream, const struct port_set *served, struct frame *frame);
 
 /* Detaches every job from its owner. */
 void job_table_disown(void);

@@ -77,8 +77,9 @@ int job_table_accept(int listener, struct join *join, int *stream)
     return call;
 }
 
-/* Leaves the job's status in `status`, and returns its size, or -1. */
-static ssize_t job_call(const char *id, const struct join *join, int stream, uint8_t *status)
+/* Leaves the job's status in `status` and its process in `job`, and returns the size, or -1. */
+static ssize_t job_call(const char *id, const struct join *join, int stream, uint8_t *status,
+                        struct ucred *job)
 {
     struct sockaddr_un address = address_of(id);
     union descriptor_message control = {
@@ -96,6 +97,7 @@ static ssize_t job_call(const char *id, const struct join *join, int stream, uin
         errno = ENOENT; /* a socket may also be left from a process that was killed */
         return socket_fail(call);
     }
+    getsockopt(call, SOL_SOCKET, SO_PEERCRED, job, &(socklen_t){sizeof *job});
     errno = EBUSY;
     ssize_t size = sendmsg(call, &message, MSG_NOSIGNAL);
     if (size > 0)
@@ -109,15 +111,15 @@ static ssize_t job_call(const char *id, const struct join *join, int stream, uin
 bool job_table_join(const char *id, const struct join *join, int stream)
 {
     uint8_t status[AGENT_STATUS_MAX];
-    return job_call(id, join, stream, status) > 0;
+    return job_call(id, join, stream, status, &(struct ucred){0}) > 0;
 }
 
 /* Reads on to the next job that answers, and puts its status into the frame. */
-static bool status_next(DIR *folder, struct frame *frame)
+static bool status_next(DIR *folder, struct frame *frame, struct ucred *job)
 {
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         ssize_t size = agent_job_id_is_valid(entry->d_name)
-                           ? job_call(entry->d_name, &(struct join){0}, -1, frame->payload)
+                           ? job_call(entry->d_name, &(struct join){0}, -1, frame->payload, job)
                            : -1;
         if (size > 0) {
             frame->size = (uint32_t)size;
@@ -129,10 +131,13 @@ static bool status_next(DIR *folder, struct frame *frame)
     return false;
 }
 
-void job_table_list(int stream, struct frame *frame)
+void job_table_list(int stream, const struct port_set *served, struct frame *frame)
 {
-    for (DIR *folder = opendir(JOBS_FOLDER); status_next(folder, frame);)
-        frame_write(stream, AGENT_STATUS, frame->payload, frame->size);
+    struct ucred job = {0};
+    for (DIR *folder = opendir(JOBS_FOLDER); status_next(folder, frame, &job);)
+        if (!served->is_used || frame_number(frame, AGENT_STATUS_ENDED) ||
+            !process_serves(job.pid, served))
+            frame_write(stream, AGENT_STATUS, frame->payload, frame->size);
 }
 
 void job_table_disown(void)
@@ -162,7 +167,7 @@ void job_table_prune(struct frame *frame)
 {
     static struct ended_job ended[16 * ENDED_JOBS_MAX];
     size_t count = 0;
-    for (DIR *folder = opendir(JOBS_FOLDER); status_next(folder, frame);) {
+    for (DIR *folder = opendir(JOBS_FOLDER); status_next(folder, frame, &(struct ucred){0});) {
         if (!frame_number(frame, AGENT_STATUS_ENDED) ||
             !frame_number(frame, AGENT_STATUS_DETACHED) || count == sizeof ended / sizeof *ended)
             continue;

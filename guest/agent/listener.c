@@ -70,6 +70,7 @@ int listener_serve(void)
     (void)signal(SIGCHLD, SIG_IGN);
     host_knock();
     for (;;) {
+        network_keep(&setup.addresses, listener);
         struct sockaddr_vm peer = {0};
         socklen_t size = sizeof peer;
         int stream = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC);

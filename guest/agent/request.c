@@ -18,6 +18,15 @@ static bool job_id_take(struct request *request, const char *id)
     return true;
 }
 
+static void ports_take(struct port_set *ports, const struct frame *frame)
+{
+    for (unsigned i = 0; i < frame->size / sizeof(uint32_t); i++) {
+        uint16_t port = (uint16_t)frame_number(frame, i);
+        ports->bits[port / 8] |= 1 << port % 8;
+        ports->is_used = true;
+    }
+}
+
 /* False if the frame makes no sense. */
 static bool option_take(struct request *request, const struct frame *frame)
 {
@@ -40,7 +49,10 @@ static bool option_take(struct request *request, const struct frame *frame)
         request->join = (struct join){frame_number(frame, 0), frame_number(frame, 1),
                                       frame_wide_number(frame, 2)};
         return job_id_take(request, frame_text(frame, 4));
-    case AGENT_LIST: request->kind = REQUEST_LIST; break;
+    case AGENT_LIST:
+        request->kind = REQUEST_LIST;
+        ports_take(&request->served, frame);
+        break;
     default: break;
     }
     return true;

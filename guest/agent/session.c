@@ -56,7 +56,7 @@ static bool request_serve(struct request *request, int stream, struct frame *fra
         return command_serve(request, stream, frame);
     if (request->kind == REQUEST_JOIN)
         return join_serve(request->job, &request->join, stream);
-    job_table_list(stream, frame);
+    job_table_list(stream, &request->served, frame);
     return success_report(stream);
 }
 

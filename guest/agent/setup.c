@@ -1,4 +1,4 @@
-/* The host's greeting: the time, the shared folders, whether to expect a network, and a seed. */
+/* The host's greeting: the time, the shared folders, the network's addresses, and a seed. */
 #include "guest/agent/agent.h"
 
 #include <errno.h>
@@ -13,8 +13,6 @@
 #include "guest/agent/job.h"
 
 #define CLOCK_TOLERANCE_NS 100000000
-#define NETWORK_POLL_MS 20
-#define NETWORK_PATIENCE_MS 30000
 
 struct greeting {
     int64_t clock_error_ns;
@@ -22,6 +20,7 @@ struct greeting {
     uint8_t entropy[AGENT_ENTROPY_SIZE];
     struct share shares[SHARES_MAX];
     unsigned share_count;
+    struct network_addresses addresses;
     uint64_t epoch, worker_id;
 };
 
@@ -49,25 +48,11 @@ static void random_reseed(const uint8_t *entropy, struct setup *setup)
         close(device);
 }
 
-static bool network_has_default_route(void)
+static void greeting_add_address(struct greeting *greeting, const struct frame *frame)
 {
-    FILE *routes = fopen("/proc/net/route", "re");
-    if (!routes)
-        return false;
-    char line[256], destination[16];
-    bool found = false;
-    while (!found && fgets(line, sizeof line, routes))
-        found = sscanf(line, "%*s %15s", destination) == 1 && !strcmp(destination, "00000000");
-    (void)fclose(routes);
-    return found;
-}
-
-/* The first command of a job usually needs the network, and DHCP may still be under way. */
-static void network_await(void)
-{
-    for (int ms = 0; ms < NETWORK_PATIENCE_MS && !network_has_default_route();
-         ms += NETWORK_POLL_MS)
-        usleep(NETWORK_POLL_MS * 1000);
+    struct network_addresses *addresses = &greeting->addresses;
+    if (frame->size == sizeof *addresses->list && addresses->count < NETWORKS_MAX)
+        memcpy(&addresses->list[addresses->count++], frame->payload, frame->size);
 }
 
 static void greeting_add_share(struct greeting *greeting, const struct frame *frame)
@@ -92,6 +77,7 @@ static bool greeting_read(struct greeting *greeting, int stream, struct frame *f
                 clock_real_ns();
             break;
         case AGENT_NETWORK: greeting->network = true; break;
+        case AGENT_ADDRESS: greeting_add_address(greeting, frame); break;
         case AGENT_SHARE: greeting_add_share(greeting, frame); break;
         case AGENT_WAITER:
             shares_check_waiter(frame_wide_number(frame, 0), frame_number(frame, 2));
@@ -129,6 +115,7 @@ static void greeting_apply(const struct greeting *greeting, struct setup *setup)
     }
     if (greeting->network && !setup->is_greeted)
         network_await();
+    network_apply(&setup->addresses, &greeting->addresses, greeting->epoch != setup->epoch);
     setup->is_greeted = true;
     setup->worker_id = greeting->worker_id;
     setup->epoch = greeting->epoch;

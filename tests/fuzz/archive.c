@@ -64,6 +64,7 @@ static void host_stays_closed(const struct vm *vm, const json_t *settings)
         path_check(vm, json_array_get(disks, i), "file");
     require(!json_array_size(json_object_get(settings, "shares")) &&
                 !json_array_size(json_object_get(settings, "allow_host")) &&
+                !json_array_size(json_object_get(settings, "join")) &&
                 !json_array_size(json_object_get(settings, "publish")) &&
                 !json_object_get(settings, "allow_backing"),
             "an imported VM opens the host");

@@ -107,6 +107,15 @@ def root_tarball(tmp_path_factory):
     return write_busybox_root(tmp_path_factory.mktemp("root") / "root.tar")
 
 
+@pytest.fixture(scope="session")
+def echo(tmp_path_factory):
+    """echo.c as a program to copy into a guest."""
+    program = tmp_path_factory.mktemp("echo") / "echo"
+    source = Path(__file__).with_name("echo.c")
+    subprocess.run(["gcc", "-static", "-s", "-o", program, source], check=True)
+    return program
+
+
 @pytest.fixture(scope="module")
 def tiny(shared_berth, root_tarball):
     """`shared_berth`, with that as the container image "tiny"."""

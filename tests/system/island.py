@@ -1,4 +1,4 @@
-"""A host of the test's own: a network namespace with no way out, and its own resolv.conf."""
+"""A host of the test's own: a network namespace with no way out, and its own resolver files."""
 
 import contextlib
 import socket
@@ -9,12 +9,16 @@ import threading
 from pathlib import Path
 
 OUTSIDE_IPV4, OUTSIDE_IPV6 = "192.0.2.1", "2001:db8::1"  # the island's "internet"
+PRIVATE_IPV4 = "10.9.0.1"  # and its "LAN"
 
 SETUP = f"""set -e
 ip link set lo up
 ip address add {OUTSIDE_IPV4} dev lo
 ip address add {OUTSIDE_IPV6} dev lo
-mount --bind "$0" /etc/resolv.conf
+ip address add {PRIVATE_IPV4} dev lo
+echo 0 0 >/proc/sys/net/ipv4/ping_group_range
+mount --bind "$0/resolv.conf" /etc/resolv.conf
+mount --bind "$0/hosts" /etc/hosts
 echo; read -r _"""
 
 MAKE_SOCKET = """import socket, sys
@@ -26,8 +30,10 @@ class Island:
     def __init__(self, folder: Path) -> None:
         self.resolv_conf = folder / "resolv.conf"
         self.resolv_conf.touch()
+        self.hosts = folder / "hosts"
+        self.hosts.write_text("127.0.0.1 localhost\n")
         self.keeper = subprocess.Popen(
-            ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c", SETUP, self.resolv_conf],
+            ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c", SETUP, folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )

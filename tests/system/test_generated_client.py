@@ -141,6 +141,16 @@ def space_calls(api, name):
     assert api("prune", body=m.PruneBody(volumes=True)).volumes == ["b"]
 
 
+def network_calls(api, name):
+    m = api.models
+    assert api("createNetwork", body=m.CreateNetworkBody("lab")).members == []
+    joined = api("changeVm", name, body=m.Settings(join=[m.Join("lab")]))
+    assert api("getNetwork", "lab").members[0].address == joined.addresses[0].ipv4
+    api("changeVm", name, body=m.Settings(join=None))
+    api("removeNetwork", "lab")
+    assert api("listNetworks").networks == []
+
+
 def snapshot_calls(api, name):
     m = api.models
     assert api("takeSnapshot", name, body=m.TakeSnapshotBody("s")).has_memory
@@ -187,6 +197,7 @@ def test_every_call(api, busybox, tmp_path):
         assert api(operation, "vm").state == state
 
     api("createVm", body=m.VmRequest("pc", image="sent", memory="64M", firmware=m.Firmware.BIOS))
+    network_calls(api, "pc")
     api("startVm", "pc")
     api("waitForVm", "pc", log="Booting from Hard Disk")
     assert api("getScreenshot", "pc").payload.read().startswith(b"\x89PNG")

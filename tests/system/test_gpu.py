@@ -189,22 +189,26 @@ def test_greedy_tokens_equal_those_of_a_native_run(vm, native_tokens, mesa):
     assert text.split()[:TOKENS] == native_tokens
 
 
-def test_llama_server_answers_on_a_published_port(vm, native_tokens):
+def test_llama_server_answers_on_a_published_port_and_after_an_idle_save(vm, native_tokens):
     address = f"http://127.0.0.1:{vm.show('vm')['ports'][0]['host_port']}"
     question = json.dumps({"prompt": PROMPT, "n_predict": TOKENS, "temperature": 0}).encode()
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def answer():
-        assert server.poll() is None
         try:
             return json.load(direct.open(f"{address}/completion", question, PATIENCE))
         except OSError:
             return None
 
-    with vm.popen(*in_guest(*LLAMA_SERVER.split()), stdin=subprocess.DEVNULL) as server:
-        assert eventually(answer, PATIENCE)["content"].split() == native_tokens
-        assert usage(vm)[1] > 0
-        server.terminate()
+    command = in_guest(*LLAMA_SERVER.split())
+    job = vm(command[0], "--detach", *command[1:]).strip()
+    assert eventually(answer, PATIENCE)["content"].split() == native_tokens
+    assert usage(vm)[1] > 0
+    vm("set", "vm", "--idle-save", "1s")
+    eventually(lambda: vm.show("vm")["state"] == "saved" and not vm.workers(), PATIENCE)
+    assert answer()["content"].split() == native_tokens
+    vm("set", "vm", "--idle-save=")
+    vm("job", "kill", job)
 
 
 def test_ffmpeg_filters_through_storage_images(vm, rig):

@@ -29,7 +29,8 @@ int main(int count, char **arguments)
     if (!nat)
         return EXIT_FAILURE;
     host_channel_ignore_hang_ups();
-    nat_allow_host_ports(nat, &(uint16_t){(uint16_t)strtoul(arguments[1], NULL, 10)}, 1);
+    uint16_t port = (uint16_t)strtoul(arguments[1], NULL, 10);
+    nat_set_access(nat, &(struct nat_access){.host_ports = &port, .host_port_count = 1}, &error);
     driver_init(&driver);
     driver.card.device = virtio_net_create(driver.card.board, driver.card.bus, PCI_CARD_SLOT, nat,
                                            (uint8_t[6]){2}, &error);

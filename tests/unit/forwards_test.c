@@ -58,7 +58,7 @@ static void a_denied_port_is_named_with_its_cause(void **state)
     seccomp_release(filter);
 
     for (int udp = 0; udp < 2; udp++) {
-        struct forwards wanted = {1, {{udp, "127.0.0.1", 50080, 80, 0}}};
+        struct forwards wanted = {1, {{udp, "127.0.0.1", 50080, .guest_port = 80}}};
         struct error error;
         assert_false(nat_publish(nat, &wanted, &error));
         assert_int_equal(error.code, ERR_PORT_UNAVAILABLE);

@@ -6,6 +6,7 @@
 #include "devices/net/nat.h"
 #include "devices/net/policy.h"
 #include "devices/virtio/net.h"
+#include "host/process.h"
 #include "tests/unit/support/virtio_driver.h"
 
 enum { RECEIVE, TRANSMIT, HEADER = 12, OFFLOADS = 1 << 0 | 1 << 1 | 1 << 7 | 1 << 11 | 1 << 15 };
@@ -44,7 +45,7 @@ static void mock_release(struct addrinfo *addresses)
 static void card_create(struct rig *rig)
 {
     struct error error;
-    rig->nat = nat_create(&(struct dns_resolver){mock_look_up, mock_release}, &error);
+    rig->nat = nat_create(&(struct dns_resolver){mock_look_up, mock_release, NULL}, &error);
     rig->driver.card.device = virtio_net_create(rig->driver.card.board, rig->driver.card.bus,
                                                 PCI_CARD_SLOT, rig->nat, mac, &error);
 }
@@ -142,7 +143,7 @@ static int rig_create(void **state)
         .source = {{POLICY_NETWORK_IPV4, POLICY_GUEST}, 40000},
         .destination = {{POLICY_NETWORK_IPV4, POLICY_GATEWAY}, ntohs(address.sin_port)},
         .tcp_flags = TCP_FLAG_SYN};
-    return uv_listen((uv_stream_t *)&rig->server, 8, on_connection);
+    return uv_listen((uv_stream_t *)&rig->server, 2048, on_connection);
 }
 
 static int rig_destroy(void **state)
@@ -159,7 +160,8 @@ static int rig_destroy(void **state)
 
 static void flow_open(struct rig *rig)
 {
-    nat_allow_host_ports(rig->nat, &rig->flow.destination.port, 1);
+    struct nat_access access = {.host_ports = &rig->flow.destination.port, .host_port_count = 1};
+    assert_true(nat_set_access(rig->nat, &access, &(struct error){0}));
     packet_send(rig, &rig->flow, (uint8_t[]){2, 4, 1460 >> 8, 1460 & 0xff}, 4, true);
     frame_await(rig);
     assert_int_equal(rig->got.tcp_flags, TCP_FLAG_SYN | TCP_FLAG_ACK);
@@ -211,6 +213,49 @@ static void a_port_that_is_not_allowed_refuses_at_once(void **state)
     assert_int_equal(rig->got.tcp_flags, TCP_FLAG_RST | TCP_FLAG_ACK);
     uv_run(uv_default_loop(), UV_RUN_NOWAIT);
     assert_false(rig->has_peer);
+}
+
+static void datagram_send(struct rig *rig, uint16_t from)
+{
+    struct packet datagram = rig->flow;
+    datagram.protocol = PACKET_UDP;
+    datagram.source.port = from;
+    uint8_t frame[PACKET_HEADERS_MAX];
+    packet_parse(&datagram, frame, packet_build(frame, mac, &datagram, NULL, 0));
+    nat_begin(rig->nat);
+    nat_send(rig->nat, frame, &datagram);
+    nat_end(rig->nat);
+}
+
+static uint64_t refusal_count(struct rig *rig)
+{
+    nat_begin(rig->nat);
+    uint64_t count = nat_refusals(rig->nat)->connections;
+    nat_end(rig->nat);
+    return count;
+}
+
+static void sockets_past_the_limits_are_refused(void **state)
+{
+    enum { LEAST_CONNECTIONS = 1024 };
+    struct rig *rig = *state;
+    flow_open(rig);
+    struct packet syn = rig->flow;
+    syn.tcp_flags = TCP_FLAG_SYN;
+    for (unsigned count = 2; count <= LEAST_CONNECTIONS + 1; count++) {
+        syn.source.port++;
+        packet_send(rig, &syn, NULL, 0, false);
+        assert_int_equal(refusal_count(rig), count > LEAST_CONNECTIONS);
+    }
+    rig->flow.tcp_flags = TCP_FLAG_RST;
+    packet_send(rig, &rig->flow, NULL, 0, false);
+    packet_send(rig, &syn, NULL, 0, false);
+    assert_int_equal(refusal_count(rig), 1);
+
+    for (unsigned port = 1; port <= FLOWS_DATAGRAM_MAX + 1; port++)
+        datagram_send(rig, (uint16_t)port);
+    datagram_send(rig, 1);
+    assert_int_equal(refusal_count(rig), 2);
 }
 
 /* Saves the card and loads it into a new one, which publishes `wanted`, if given. */
@@ -295,7 +340,8 @@ static void a_taken_port_is_named_and_changes_nothing(void **state)
     struct rig *rig = *state;
     struct forwards before = {1, {{.udp = true, .host_address = "127.0.0.1", .guest_port = 53}}};
     struct forwards after = {2, {{.host_address = "127.0.0.1", .guest_port = 22}}};
-    after.list[1] = (struct forward){false, "127.0.0.1", rig->flow.destination.port, 80, 0};
+    after.list[1] =
+        (struct forward){false, "127.0.0.1", rig->flow.destination.port, .guest_port = 80};
     struct error error;
     assert_true(nat_publish(rig->nat, &before, &error));
     before = *nat_published(rig->nat);
@@ -363,11 +409,13 @@ int main(void)
         RIG_TEST(large_segments_pass_both_ways),
         RIG_TEST(doorbells_may_wake_the_nats_thread_alone),
         RIG_TEST(a_port_that_is_not_allowed_refuses_at_once),
+        RIG_TEST(sockets_past_the_limits_are_refused),
         RIG_TEST(a_restore_resets_connections_and_keeps_automatic_ports),
         RIG_TEST(a_caller_gets_through_as_soon_as_the_guest_tells_its_address),
         RIG_TEST(a_connection_that_ends_during_a_save_is_reset_too),
         RIG_TEST(a_taken_port_is_named_and_changes_nothing),
         RIG_TEST(names_get_the_resolvers_current_answer),
     };
+    host_process_prepare(); /* for thousands of sockets */
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -74,7 +74,7 @@ static int rig_create(void **state)
     assert_int_equal(driver_config(&rig->driver, 0, 4), 3);
     assert_int_equal(uv_socketpair(SOCK_STREAM, 0, ends, 0, 0), 0);
     rig->near = ends[0];
-    virtio_vsock_connect(rig->driver.card.device, PORT, ends[1], "hello ", 6);
+    virtio_vsock_connect(rig->driver.card.device, PORT, ends[1], "hello ", 6, true);
     guest_expect(rig, REQUEST);
     assert_int_equal(rig->got.destination_port, PORT);
     rig->host_port = rig->got.source_port;
@@ -166,7 +166,7 @@ static void a_restored_guest_hears_that_its_streams_are_gone(void **state)
         device_create(rig);
         driver_load(&rig->driver, saved, size);
     }
-    virtio_vsock_connect(rig->driver.card.device, PORT, -1, "", 0);
+    virtio_vsock_connect(rig->driver.card.device, PORT, -1, "", 0, false);
     guest_expect(rig, RESET);
     assert_int_equal(rig->got.source_port, rig->host_port);
     guest_expect(rig, REQUEST);

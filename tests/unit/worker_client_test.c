@@ -97,7 +97,9 @@ static void settings_at_their_default_are_left_out(void **state)
 {
     (void)state;
     static const struct machine_backends backends = {
-        .network = true, .forward_count = 1, .forwards = {{.guest_port = 80}}};
+        .network = true,
+        .forward_count = 1,
+        .forwards = {{.guest_port = 80, .listener = MACHINE_NO_FILE}}};
     static struct machine_config config;
     struct mock mock;
     struct error error;

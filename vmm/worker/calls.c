@@ -23,15 +23,16 @@ static json_t *machine_status_pack(const struct worker *worker)
     if (!worker->machine)
         return json_pack("{s:s,s:i}", "state", "empty", "pid", (int)uv_os_getpid());
     const struct machine_status *status = machine_status(worker->machine);
+    const struct network *network = &machine_backends(worker->machine)->network;
     const char *state = machine_has_stopped(worker->machine)  ? "stopped"
                         : status->reason == MACHINE_NO_REASON ? "running"
                                                               : "paused";
-    return json_pack("{s:s,s:i,s:s,s:i,s:i,s:b,s:s*,s:o*,s:o*,s:o*,s:o*}", "state", state, "pid",
-                     (int)uv_os_getpid(), "engine", status->engine, "reboots", (int)status->reboots,
-                     "memory_layers", (int)status->memory_layers, "verifying", status->verifying,
-                     "reason", machine_reason_name(status->reason), "detail",
+    return json_pack("{s:s,s:i,s:s,s:i,s:i,s:b,s:s*,s:o*,s:o*,s:o*,s:o*,s:o*}", "state", state,
+                     "pid", (int)uv_os_getpid(), "engine", status->engine, "reboots",
+                     (int)status->reboots, "memory_layers", (int)status->memory_layers, "verifying",
+                     status->verifying, "reason", machine_reason_name(status->reason), "detail",
                      status->detail[0] ? text_from(status->detail) : NULL, "ports",
-                     backends_ports(machine_backends(worker->machine)), "gpu",
+                     network_ports(network), "refusals", network_refusals(network), "gpu",
                      machine_gpu(worker->machine), "snapshot", progress_pack(worker->machine));
 }
 
@@ -123,13 +124,17 @@ void worker_calls_init(struct worker *worker)
         .loop = &worker->loop, .input = on_console_input, .context = worker};
 }
 
-/* The renderer has its own copies, and these would keep the memory after it is done with that. */
+/* The renderer and the NAT have their own copies. These would keep the memory and the ports after
+ * those are done with them. */
 static void borrowed_close(struct worker *worker)
 {
     struct gpu_shares *borrowed = &worker->config.gpu.borrowed;
     struct host_files files = {0};
     while (borrowed->count)
         host_files_move(&worker->files, &files, borrowed->items[--borrowed->count].file);
+    const struct machine_backends *backends = &worker->config.backends;
+    for (unsigned i = 0; i < backends->forward_count; i++)
+        host_files_move(&worker->files, &files, backends->forwards[i].listener);
     host_files_close(&files);
 }
 
@@ -211,14 +216,10 @@ static bool call_lend_gpu_memory(struct worker_call *call)
     machine_config_init(&part);
     machine_lend_gpu_memory(call->worker->machine, &part.gpu.borrowed);
     json_t *packed = machine_config_pack(&part, &files, call->error);
-    uv_file connection = call->request->connection;
-    call->request->connection = -1;
-    if (worker_reply(connection, json_object(), call->error) && packed)
-        worker_message_send(connection, packed, &files, call->error);
-    descriptor_close(connection);
+    if (packed)
+        worker_reply_with_files(call, packed, &files);
     host_files_close(&files);
-    json_decref(packed);
-    return true;
+    return packed != NULL;
 }
 
 static bool call_watch(struct worker_call *call)
@@ -297,6 +298,10 @@ static const struct {
     {"console", call_console, true},
     {"agent", call_agent, true},
     {"relink", call_relink, true},
+    {"members", worker_call_members, true},
+    {"link", worker_call_link, true},
+    {"idle", worker_call_idle, true},
+    {"doze", worker_call_doze, true},
     {"tether", worker_call_tether, false},
     {"gpus", worker_call_gpus, false},
     {"describe", worker_call_describe, false},
@@ -338,4 +343,15 @@ bool worker_reply(uv_file connection, json_t *result, const struct error *error)
     bool sent = connection >= 0 && worker_message_send(connection, reply, NULL, &caller_gone);
     json_decref(reply);
     return sent;
+}
+
+void worker_reply_with_files(struct worker_call *call, json_t *message,
+                             const struct host_files *files)
+{
+    uv_file connection = call->request->connection;
+    call->request->connection = -1;
+    if (worker_reply(connection, json_object(), call->error))
+        worker_message_send(connection, message, files, call->error);
+    descriptor_close(connection);
+    json_decref(message);
 }

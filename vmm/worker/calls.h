@@ -53,6 +53,14 @@ struct worker_call {
     struct error *error;
 };
 
+/* Answers with an empty result, and then with `message`, which it consumes, and the files. */
+void worker_reply_with_files(struct worker_call *call, json_t *message,
+                             const struct host_files *files);
+
+bool worker_call_members(struct worker_call *call);
+bool worker_call_link(struct worker_call *call);
+bool worker_call_idle(struct worker_call *call);
+bool worker_call_doze(struct worker_call *call);
 bool worker_call_snapshot(struct worker_call *call);
 bool worker_call_restack(struct worker_call *call);
 bool worker_call_prepare(struct worker_call *call);

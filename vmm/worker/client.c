@@ -52,9 +52,9 @@ static json_t *exchange(const char *socket_path, const char *call, json_t *argum
 /* These do no harm when they are served late. That holds for `quit`, which is never taken back. */
 static bool is_query(const char *call)
 {
-    static const char *const queries[] = {"status",  "watch",           "stats",
-                                          "console", "agent",           "screenshot",
-                                          "quit",    "lend_gpu_memory", "list_code"};
+    static const char *const queries[] = {"status",    "watch",      "stats", "console",
+                                          "agent",     "screenshot", "quit",  "lend_gpu_memory",
+                                          "list_code", "members",    "link",  "idle"};
     for (size_t i = 0; i < sizeof queries / sizeof *queries; i++)
         if (strcmp(call, queries[i]) == 0)
             return true;
@@ -157,16 +157,35 @@ json_t *worker_set_backends(const char *socket_path, const struct machine_backen
     return call_with_config(socket_path, "relink", &part, error);
 }
 
+/* Returns the second message of a call that has one. */
+static json_t *call_for_files(const char *socket_path, const char *call, json_t *arguments,
+                              struct host_files *files, struct error *error)
+{
+    uv_file stream;
+    json_decref(worker_open_stream(socket_path, call, arguments, NULL, &stream, error));
+    if (stream < 0)
+        return NULL;
+    json_t *message = worker_message_receive(stream, files, LOAN_TIMEOUT_MS, error);
+    descriptor_close(stream);
+    return message;
+}
+
+bool worker_doze(const char *socket_path, uint64_t idle_ms, struct host_files *listeners,
+                 struct error *error)
+{
+    json_t *arguments = json_pack("{sI}", "idle_ms", (json_int_t)idle_ms);
+    json_t *message = call_for_files(socket_path, "doze", arguments, listeners, error);
+    bool ok = message != NULL;
+    json_decref(message);
+    return ok;
+}
+
 bool worker_borrow_gpu_memory(const char *socket_path, struct gpu_shares *shares,
                               struct error *error)
 {
-    uv_file stream;
-    json_t *reply = worker_open_stream(socket_path, "lend_gpu_memory", NULL, NULL, &stream, error);
-    if (!reply)
-        return false;
     struct host_files files = {0}, taken = {0};
     struct machine_config part;
-    json_t *packed = worker_message_receive(stream, &files, LOAN_TIMEOUT_MS, error);
+    json_t *packed = call_for_files(socket_path, "lend_gpu_memory", NULL, &files, error);
     bool ok = packed && machine_config_unpack(&part, packed, &files, error);
     for (unsigned i = 0; ok && i < part.gpu.borrowed.count && shares->count < GPU_MAX_SHARES; i++) {
         const struct gpu_share *share = &part.gpu.borrowed.items[i];
@@ -177,9 +196,7 @@ bool worker_borrow_gpu_memory(const char *socket_path, struct gpu_shares *shares
             shares->items[shares->count++] = *share;
     }
     host_files_close(&files);
-    descriptor_close(stream);
     json_decref(packed);
-    json_decref(reply);
     return ok;
 }
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/members.h"
 #include "host/confine.h"
 #include "host/crash.h"
 #include "host/descriptor.h"
@@ -80,7 +81,8 @@ static void on_request(uv_async_t *arrived)
         worker_streams_add(request->stream, request->connection);
         request->connection = -1;
     } else if (sent && request->to_agent) {
-        backends_connect_agent(machine_backends(process->worker.machine), request->connection);
+        backends_connect_agent(machine_backends(process->worker.machine), request->connection,
+                               !member_is_on(request->arguments, "own"));
         request->connection = -1;
     }
     if (process->worker.ending)

@@ -26,17 +26,25 @@
  *   watch          -> status, then a stream: one line of JSON, a status, for each change.
  *                  It ends when the worker does.
  *   console        -> {}, then a stream of bytes to and from the serial port
- *   agent          -> status, then a stream to the guest's agent (common/agent_protocol.h), which
- *                  ends before AGENT_READY if none answers
+ *   agent          {own} -> status, then a stream to the guest's agent (common/agent_protocol.h),
+ *                  which ends before AGENT_READY if none answers. The service's own is no use.
  *   relink         {config}, files -> status; takes only config.links. The status's `ports` are
  *                  the host's port of each forward.
+ *   members        {address, names: [{name, address}]} -> {linked: [address]}; the names on the
+ *                  network in which the guest has that address. If it has not, the reply is {}.
+ *   link           {address, peer}, one socket -> {}; its other end goes to that peer's worker
+ *   idle           -> {idle_ms}: since the guest last had a caller, a command or a console
+ *   doze           {idle_ms} -> {}, then a second message with the socket of each forward. It fails
+ *                  unless the guest has been idle for so long. It pauses as for a save, and
+ *                  leaves new callers waiting on those sockets until it is resumed.
  *   tether         -> status; the worker ends at once when this connection does
  *   gpus           -> {gpus, gpu_problem}, in place of start: the cards that a guest could get
  *   describe       -> {confinement, hypervisor}, in place of start: see host/facts.h
  *   quit           {hurry} -> status; stops the machine at once and releases its files before
  *                  replying. In a hurry, it may leave saved memory mapped until the process ends.
  *
- * A status is {protocol, state, pid, engine, reboots, memory_layers, verifying, reason, detail}.
+ * A status is {protocol, state, pid, engine, reboots, memory_layers, verifying, reason, detail,
+ * refusals}; the last has the `count` of all that have been listed, and the `latest` of them.
  * The state is "empty" before start, then "running", "paused" or "stopped". Reasons for "paused"
  * are "requested", "saved", "host_failure" and "state_damaged"; for "stopped" they are "power_off",
  * "reboot", "panic", "triple_fault", "killed" and "failed". After a restore, `verifying` is true
@@ -50,7 +58,7 @@
 /* The version that a worker announces as `protocol` in its status; one that announces none has
  * version 1. Raise it with each new call or setting. A worker outlives its daemon, so it is the
  * daemon that has to cope with every earlier version. */
-enum { WORKER_PROTOCOL = 7 };
+enum { WORKER_PROTOCOL = 8 };
 
 /* The folder beside its socket in which a worker's GPU driver keeps compiled shaders. */
 #define WORKER_SHADER_CACHE "shader-cache"
@@ -85,9 +93,13 @@ uv_file worker_prepare(const char *socket_path, bool has_network, unsigned disk_
 json_t *worker_reopen_disks(const char *socket_path, const struct machine_config *config,
                             struct error *error);
 
-/* Replaces the worker's published ports, allowed host ports and shares. */
+/* Replaces the worker's published ports, outward rules, named networks and shares. */
 json_t *worker_set_backends(const char *socket_path, const struct machine_backends *backends,
                             struct error *error);
+
+/* See the call "doze". The caller closes the files. */
+bool worker_doze(const char *socket_path, uint64_t idle_ms, struct host_files *listeners,
+                 struct error *error);
 
 /* Adds the worker's shared GPU memory to `shares`, where they lack it. The caller closes the files.
  */

@@ -79,7 +79,7 @@ static void vsock_connect(struct rig *rig)
         descriptor_close(ends[0]);
     require(uv_socketpair(SOCK_STREAM, 0, ends, 0, 0) == 0, "no socket pair");
     descriptor_write(ends[0], "input", 5, DESCRIPTOR_POSITION, "a stream", &(struct error){0});
-    virtio_vsock_connect(rig->parts[0], 1, ends[1], "preface", 7);
+    virtio_vsock_connect(rig->parts[0], 1, ends[1], "preface", 7, true);
 }
 
 /* With no shares: the messages' fuzzer has those. */

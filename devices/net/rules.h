@@ -1,0 +1,40 @@
+/* A guest's outward rules, and the addresses that it has got for names. Zeroed, they allow all. */
+#pragma once
+
+#include "devices/net/rule.h"
+
+enum { RULES_MAX = 256, RULES_LEARNED_MAX = 2048 };
+
+struct learned_address {
+    struct address address;
+    uint64_t last_use; /* by the rules' own count */
+    char *name;
+};
+
+struct rules {
+    unsigned count;
+    struct rule *list;
+
+    /* Also while there is no rule, as one may be given later. */
+    unsigned learned_count;
+    uint64_t uses;
+    struct learned_address learned[RULES_LEARNED_MAX];
+};
+
+/* `text` has the rules with spaces between them. After a failure the earlier ones hold. */
+bool rules_set(struct rules *rules, const char *text, struct error *error);
+void rules_free(struct rules *rules);
+
+bool rules_allow_name(const struct rules *rules, const char *name);
+void rules_learn(struct rules *rules, const char *name, const struct address *address);
+
+/* The name that the guest most lately got this address for, or NULL. */
+const char *rules_name_of(const struct rules *rules, const struct address *address);
+
+enum rules_verdict {
+    RULES_ALLOW,
+    RULES_NO_MATCH,
+    RULES_PRIVATE, /* only a name matches, and that leads to a private address */
+};
+
+enum rules_verdict rules_judge(struct rules *rules, const struct packet *packet);
