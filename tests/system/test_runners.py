@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from containers import add_file
+from containers import add_file, debian_root
 from harness import BIN, PATIENCE
 from registry import Registry, make_image
 
@@ -125,6 +125,62 @@ def test_a_gitlab_job_in_a_container_image_with_a_helper(
     registry.push(make_image(tmp_path / "next", [root_tarball], user="builder"), "team/app:latest")
     succeeded(stage(*words, CUSTOM_ENV_CI_JOB_IMAGE="team/app"))
     succeeded(run("! test -e /version && mkdir /builds/p /cache/p"))
+    succeeded(stage("cleanup"))
+
+
+def test_a_gitlab_job_reaches_its_services_by_name(
+    service, registry, stage, run, root_tarball, tmp_path
+):
+    server = "env >/tmp/index.html; sleep 1; httpd -f -h /tmp"
+    image = make_image(tmp_path / "oci", [root_tarball], entrypoint=["sh", "-c"], command=[server])
+    registry.push(image, "team/web:1")
+    services = [
+        {"name": "team/web:1", "alias": "one,two", "entrypoint": None, "command": None},
+        {"name": "tiny", "alias": "", "entrypoint": ["nc", "-llp7"], "command": ["-eecho", "a b"]},
+        {"name": "tiny", "alias": "gone", "entrypoint": None, "command": ["echo", "last words"]},
+    ]
+    own = [{"key": "OWN", "value": "${PUBLIC}-$SECRET"}, {"key": "RAW", "value": "$A", "raw": True}]
+    listed = [{"key": "PUBLIC", "public": True}, {"key": "SECRET", "public": False}]
+    response = {"variables": listed, "services": [{"variables": own}, {}, {}]}
+    (tmp_path / "response.json").write_text(json.dumps(response))
+    job = {"CI_JOB_SERVICES": json.dumps(services), "PUBLIC": "a 'b", "SECRET": "hidden"}
+    job = {f"CUSTOM_ENV_{name}": value for name, value in (job | {"LINES": "a\nLEAK"}).items()}
+
+    refused = stage("prepare", "tiny", *SMALL, **job)
+    assert refused.returncode == 11 and "A service's image must be" in refused.stderr
+    prepared = stage("prepare", "tiny", "--allow", "team/*", *SMALL, LEAK="host's", **job)
+    assert prepared.returncode == 0 and prepared.stderr.count("listens on no port") == 1
+    assert "last words" in prepared.stderr
+    pages = {succeeded(run(f"wget -qO- {host}")) for host in ("two", "team-web", "team__web")}
+    (page,) = pages
+    assert {"PUBLIC=a 'b", "OWN=a 'b-", "RAW=$A"} <= set(page.splitlines())
+    assert "hidden" not in page and "LEAK" not in page
+    assert succeeded(run("nc tiny 7; ping -qc1 build >/dev/null")) == "a b\n"
+    succeeded(stage("cleanup"))
+    assert service("ls", "-q") + service("network", "ls", "-q") == ""
+
+
+POSTGRES = """PATH=$PATH:$(echo /usr/lib/postgresql/*/bin)
+echo "$POSTGRES_PASSWORD" | initdb --no-sync --auth=scram-sha-256 --pwfile=/dev/stdin /tmp/data
+echo 'host all all all scram-sha-256' >>/tmp/data/pg_hba.conf
+exec postgres -D /tmp/data -h '*' -k /tmp"""
+
+
+@pytest.mark.skipif(
+    not os.environ.get("BERTH_LONG_TESTS"), reason="set BERTH_LONG_TESTS=1 to install PostgreSQL"
+)
+def test_a_gitlab_job_uses_postgresql_by_name(registry, stage, run, tmp_path):
+    root, command = debian_root("postgresql"), ["sh", "-ec", POSTGRES]
+    image = make_image(tmp_path / "oci", [root], command=command, user="postgres")
+    registry.push(image, "library/postgres:17")
+    job = {
+        "CUSTOM_ENV_CI_JOB_SERVICES": json.dumps([{"name": "postgres:17", "alias": "db"}]),
+        "CUSTOM_ENV_POSTGRES_PASSWORD": "secret",
+    }
+    succeeded(stage("prepare", "postgres:17", "--memory", "512M", "--network", "none", **job))
+    for host in "db", "postgres":
+        assert succeeded(run(f"PGPASSWORD=secret psql -h {host} -Atc 'select 6 * 7'")) == "42\n"
+    assert run("PGPASSWORD=wrong psql -h db -l").returncode == 11
     succeeded(stage("cleanup"))
 
 
