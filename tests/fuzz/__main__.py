@@ -21,6 +21,7 @@ SHORT_RUNS = {
     "devices": 3000,
     "disk": 1200,
     "messages": 6000,
+    "network": 2000,
     "renderer": 120,
     "state": 200,
     "venus": 20000,

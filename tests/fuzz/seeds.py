@@ -7,6 +7,7 @@ import struct
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from ipaddress import ip_address
 from pathlib import Path
 from struct import pack
 
@@ -35,6 +36,80 @@ def changes(dice: random.Random) -> bytes:
 def state() -> Iterator[bytes]:
     dice = random.Random(1)
     yield from (changes(dice) for _ in range(60))
+
+
+def ip_frame(protocol: int, source: str, to: str, rest: bytes) -> bytes:
+    """The fuzzer fills in the checksums."""
+    addresses = ip_address(source).packed + ip_address(to).packed
+    if ":" in to:
+        ip = pack(">HIHBB", 0x86DD, 6 << 28, len(rest), protocol, 255)
+    else:
+        ip = pack(">HHHIBBH", 0x800, 0x4500, 20 + len(rest), 0, 64, protocol, 0)
+    return b"\2" * 12 + ip + addresses + rest
+
+
+def fragments(frame: bytes) -> list[bytes]:
+    """Cuts a frame of ip_frame() in two, after 16 bytes."""
+    head = 34 if frame[12] == 8 else 54
+    parts = []
+    for offset, more, data in (0, 1, frame[head : head + 16]), (16, 0, frame[head + 16 :]):
+        if head == 34:
+            fields = pack(">HHH", 20 + len(data), 7, more << 13 | offset // 8)
+            parts.append(frame[:16] + fields + frame[22:head] + data)
+        else:
+            fields, header = (
+                pack(">HB", 8 + len(data), 44),
+                pack(">BxHI", frame[20], offset | more, 7),
+            )
+            parts.append(frame[:18] + fields + frame[21:head] + header + data)
+    return parts
+
+
+def network() -> Iterator[bytes]:
+    """Connections, name queries and members' traffic, each with a restore and new rules."""
+    guest, link, answer, rules, restore, server = (bytes([n]) for n in range(6))
+
+    def step(kind: bytes, data: bytes = b"") -> bytes:
+        return kind + pack("<H", len(data)) + data
+
+    def tcp(source: str, to: str, port: int, data: bytes) -> list[bytes]:
+        return [
+            ip_frame(6, source, to, pack(">HHIIBBHI", 999, port, at, 1, 0x50, flags, 999, 0) + part)
+            for at, flags, part in [(0, 2, b""), (1, 16, data), (1 + len(data), 17, b"")]
+        ]
+
+    def udp(source: str, to: str, port: int, data: bytes) -> list[bytes]:
+        return [ip_frame(17, source, to, pack(">4H", 999, port, 8 + len(data), 0) + data)]
+
+    def query(name: bytes, kind: int) -> bytes:
+        return pack(">6H", 1, 0x100, 1, 0, 0, 1) + name + pack(">BHHBHH6x", 0, kind, 1, 0, 41, 1232)
+
+    arp = b"\2" * 12 + pack(
+        ">3HBBH6s4B6x4B", 0x806, 1, 0x800, 6, 4, 1, b"\2" * 6, 10, 0, 2, 15, 10, 0, 2, 2
+    )
+    own, peer = "fd62:6572:ac9::2", "fd62:6572:ac9::3"
+    solicitation = ip_frame(58, own, "ff02::1:ff00:3", b"\x87" + bytes(7) + ip_address(peer).packed)
+    text = query(b"\1a\4test", 16)
+    talks = [[solicitation], udp("0.0.0.0", "255.255.255.255", 67, b"\1" + bytes(300))]
+    for source, gateway in ("10.0.2.15", "10.0.2."), ("fd00::15", "fd00::"):
+        talks += [tcp(source, gateway + "2", 7000, b"data"), udp(source, gateway + "2", 7000, b"x")]
+        talks.append([ip_frame(1, source, gateway + "2", b"\x08" + bytes(15))])
+        talks.append(fragments(udp(source, gateway + "3", 53, text)[0]))
+        for asked in text, query(b"\1a\4test", 1), query(b"\4peer", 28):
+            talks.append(udp(source, gateway + "3", 53, asked))
+            talks.append(tcp(source, gateway + "3", 53, pack(">H", len(asked)) + asked))
+    talks += [tcp(source, "10.201.0.3", 80, b"data") for source in ("10.0.2.15", "10.201.0.2")]
+    talks += [tcp(own, peer, 80, b"data"), tcp("10.0.2.15", "192.0.2.1", 80, b"data")]
+    talks.append([ip_frame(58, "fd00::15", "2001:db8::1", b"\x80" + bytes(15))])
+    heard = [*tcp("10.201.0.3", "10.201.0.2", 80, bytes(3000)), *tcp(peer, own, 80, b"data")]
+    records = pack(">HHHIH4B", 0xC00C, 1, 1, 5, 4, 192, 0, 2, 1) * 100
+    reply = step(answer, pack(">6H", 1, 0x8180, 1, 100, 0, 0) + text[12:-11] + records)
+    for frames in talks:
+        steps = reply + b"".join(step(guest, frame) for frame in [arp, *frames])
+        yield steps + step(server, b"\0") + step(restore) + steps + step(link, b"".join(heard))
+        yield (
+            step(rules, b"*.test:80 10.0.0.0/8 [::1-::5]:1-2,3") + steps + step(restore, b"\0" * 8)
+        )
 
 
 def post(queue: int, message: bytes, room: int = 0) -> bytes:
