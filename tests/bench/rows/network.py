@@ -1,5 +1,6 @@
-"""The NAT and exec. All traffic goes to a server on the host's loopback."""
+"""The NAT and exec. All traffic goes to a server on the host's loopback, or in another VM."""
 
+import json
 import re
 import socket
 import subprocess
@@ -16,6 +17,8 @@ from ..shell import BenchError
 from ..systems import ROOT, Berth, Machine, System, output_of
 
 RECEIVED = r"([\d.]+) Mbits/sec +receiver\s+iperf Done"
+GREETER = """$s = IO::Socket::INET->new(LocalPort => 7, Listen => 9); exit if fork; \
+print {$s->accept} "hello" while 1"""
 SLIRP4NETNS_MTUS = (1500, 16384, 32768, 65520)
 
 
@@ -92,6 +95,40 @@ def without_cpu(name: str, title: str, flags: str, goal: str) -> Row:
     return Row(name, title, "Mbit/s", measure, goal, ("berth", "native"))
 
 
+def between_vms(system: System) -> float:
+    """The server is a fork of the client's guest."""
+    assert isinstance(system, Berth)
+    shell = system.shell()
+    system.berth("network", "create", "bench")
+    try:
+        system.berth("set", "bench", "--join", "bench")
+        system.berth("fork", "bench", "server")
+        system.berth("exec", "server", "--", "iperf3", "--server", "--daemon")
+        shell.run("until : 2>/dev/null </dev/tcp/server/5201; do sleep 0.1; done; sleep 3")
+        return shell.number(f"iperf3 -c server -t {2 if system.quick else 5} -i0 -fm", RECEIVED)
+    finally:
+        system.berth("rm", "--force", "server")
+        system.berth("set", "bench", "--join=")
+        system.berth("network", "rm", "bench")
+
+
+def wake_time(system: System) -> float:
+    """From connecting to the port of a guest that was saved as idle, until its server answers."""
+    assert isinstance(system, Berth)
+    shell = system.shell(Machine(berth_flags=("--publish", "7")))
+    shell.run(f"perl -MIO::Socket -e '{GREETER}'")
+    system.berth("set", "bench", "--idle-save", "1s")
+    System.stop(system)  # only its console, which would keep it awake
+    while (vm := json.loads(system.berth("show", "bench", "--json")))["state"] != "saved":
+        time.sleep(0.2)
+    time.sleep(1)
+    start = time.perf_counter()
+    with socket.create_connection(("127.0.0.1", vm["ports"][0]["host_port"]), 30) as caller:
+        if caller.recv(9) != b"hello":
+            raise BenchError("the guest's server did not answer")
+        return (time.perf_counter() - start) * 1000
+
+
 def exec_time(system: System) -> float:
     assert isinstance(system, Berth)
     system.shell()
@@ -107,6 +144,8 @@ ROWS = [
     through_guest("download", "Download, one connection", "-R", "5×"),
     without_cpu("nat", "Upload, one connection", "", "100% of native"),
     without_cpu("nat8", "Upload, eight connections", "-P8", "as one"),
-    without_cpu("nat-download", "Download", "-R", ""),
+    without_cpu("nat-download", "Download", "-R", "100% of native"),
+    Row("vm-to-vm", "From VM to VM", "Mbit/s", between_vms, "as an upload", ("berth",)),
+    Row("wake-up", "An idle VM answers its first caller", "ms", wake_time, "200", ("berth",)),
     Row("command", "berth exec true", "ms", exec_time, systems=("berth",), warm_up=True),
 ]
