@@ -119,7 +119,7 @@ REASONS = {
         "test_engines.py::test_saved_memory_gets_huge_pages_on_kvm_*",
         "test_gpu_window.py::*kvm*",
     ],
-    "it needs a network namespace": ["test_cloud_init.py::test_cold_clones_*"],
+    "it needs a network namespace": ["test_cloud_init.py::test_cold_clones_*", "test_nat.py*"],
     "it injects faults by preloading a library for Linux": [
         "test_host_trouble.py::test_setting_the_clock_*",
         "test_host_trouble.py::test_a_guests_clock_*",
