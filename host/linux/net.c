@@ -1,9 +1,10 @@
 #include "host/net_private.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <resolv.h>
 #include <unistd.h>
+
+#include "host/descriptor.h"
 
 const int net_send_flags = MSG_NOSIGNAL;
 
@@ -36,12 +37,12 @@ void host_net_close(int socket)
 
 uv_file host_net_to_file(int socket)
 {
-    return fcntl(socket, F_DUPFD_CLOEXEC, 0);
+    return descriptor_duplicate(socket);
 }
 
 int host_net_from_file(uv_file file)
 {
-    return fcntl(file, F_DUPFD_CLOEXEC, 0);
+    return descriptor_duplicate(file);
 }
 
 int host_net_pair(uv_file pair[2])

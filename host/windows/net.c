@@ -2,6 +2,9 @@
 
 #include <io.h>
 
+#include "host/socket.h"
+#include "host/windows/system.h"
+
 const int net_send_flags = 0;
 
 int net_last_error(void)
@@ -41,14 +44,7 @@ void host_net_close(int socket)
 
 uv_file host_net_to_file(int socket)
 {
-    HANDLE self = GetCurrentProcess(), copy;
-    if (!DuplicateHandle(self, (HANDLE)(SOCKET)socket, self, &copy, 0, FALSE,
-                         DUPLICATE_SAME_ACCESS))
-        return -1;
-    uv_file file = uv_open_osfhandle(copy);
-    if (file < 0)
-        CloseHandle(copy);
-    return file;
+    return descriptor_of_copy((HANDLE)(SOCKET)socket);
 }
 
 /* A bare copy of the handle would not be among the sockets that Winsock knows in this process. */
@@ -65,7 +61,7 @@ int host_net_from_file(uv_file file)
 int host_net_pair(uv_file pair[2])
 {
     uv_os_sock_t ends[2];
-    int status = uv_socketpair(SOCK_STREAM, 0, ends, UV_NONBLOCK_PIPE, UV_NONBLOCK_PIPE);
+    int status = host_socket_pair(ends);
     if (status)
         return status;
     for (unsigned i = 0; i < 2; i++) {

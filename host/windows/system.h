@@ -52,6 +52,9 @@ bool overlapped_await(OVERLAPPED *call, DWORD timeout_ms);
  * at the end, UV_ETIMEDOUT with nothing moved. */
 int64_t overlapped_finish(HANDLE file, OVERLAPPED *call, BOOL done, DWORD timeout_ms);
 
+/* A descriptor that owns a copy of the handle, or -1. Children do not inherit it. */
+uv_file descriptor_of_copy(HANDLE handle);
+
 /* Counts this process among the file's writers or readers, whoever else is. */
 bool lock_join(uv_file file, bool as_writer);
 
