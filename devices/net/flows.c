@@ -213,7 +213,7 @@ bool flows_have_callers(const struct flows *flows)
     return false;
 }
 
-static struct packet segment_of(const struct flow *flow, uint8_t flags)
+static struct packet reset_from_guest(const struct flow *flow)
 {
     return (struct packet){.ether_type = flow->key.ether_type,
                            .protocol = PACKET_TCP,
@@ -221,7 +221,7 @@ static struct packet segment_of(const struct flow *flow, uint8_t flags)
                            .destination = flow->key.peer,
                            .sequence = flow->acknowledged,
                            .acknowledged = flow->sent,
-                           .tcp_flags = flags};
+                           .tcp_flags = TCP_FLAG_RST | TCP_FLAG_ACK};
 }
 
 /* libslirp ignores a reset while it is still connecting, so such a flow waits for its SYN. */
@@ -231,7 +231,7 @@ static void doomed_reset(struct flows *flows, flow_sender *to_libslirp, void *co
     for (struct flow *flow = flow_next(&flows->table, NULL), *next; flow; flow = next) {
         next = flow_next(&flows->table, flow);
         if (flow->is_doomed && flow->is_connected) {
-            struct packet reset = segment_of(flow, TCP_FLAG_RST | TCP_FLAG_ACK);
+            struct packet reset = reset_from_guest(flow);
             to_libslirp(context, &reset);
         }
     }
@@ -248,15 +248,17 @@ void flows_reap(struct flows *flows, flow_sender *to_libslirp, void *context)
     host_process_trim_heap();
 }
 
-/* An open connection answers any SYN with an acknowledgement (RFC 5961). With ACK set too, a
- * listening port cannot take the probe for a new caller. */
-static struct packet probe_of(const struct flow *flow)
+static struct packet segment_to_guest(const struct flow *flow, uint8_t flags)
 {
-    struct packet sent = segment_of(flow, 0), probe = packet_reversed(&sent);
-    probe.tcp_flags = TCP_FLAG_SYN | TCP_FLAG_ACK;
-    return probe;
+    return (struct packet){.ether_type = flow->key.ether_type,
+                           .protocol = PACKET_TCP,
+                           .source = flow->key.peer,
+                           .destination = flow->key.guest,
+                           .tcp_flags = flags};
 }
 
+/* An open connection answers any SYN with an acknowledgement (RFC 5961). With ACK set too, a
+ * listening port cannot take the probe for a new caller. */
 void flows_probe(struct flows *flows, flow_sender *to_guest, void *context)
 {
     if (!flows->lost_count || uv_hrtime() < flows->next_probe_ns)
@@ -266,7 +268,7 @@ void flows_probe(struct flows *flows, flow_sender *to_guest, void *context)
         next = flow_next(&flows->table, flow);
         if (flow->socket != FLOW_NO_SOCKET)
             continue;
-        struct packet probe = probe_of(flow);
+        struct packet probe = segment_to_guest(flow, TCP_FLAG_SYN | TCP_FLAG_ACK);
         to_guest(context, &probe);
         if (--flow->probes_left == 0)
             lost_forget(flows, flow);
@@ -280,8 +282,7 @@ static bool awaits_answer(const struct flow *flow)
 
 static struct packet syn_of(const struct flow *flow)
 {
-    struct packet answer = segment_of(flow, 0), syn = packet_reversed(&answer);
-    syn.tcp_flags = TCP_FLAG_SYN;
+    struct packet syn = segment_to_guest(flow, TCP_FLAG_SYN);
     syn.sequence = flow->sent - 1;
     syn.mss = packet_ethernet_mss(&syn);
     return syn;
