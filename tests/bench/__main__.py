@@ -68,9 +68,7 @@ def measure(system: System, rows: list[Row], samples: int) -> dict[str, Figures]
     for row in rows:
         if system.name not in row.systems:
             continue
-        columns = {system.name: row.measure}
-        if row.on_disk and system.name == "berth":
-            columns["disk"] = row.on_disk
+        columns = {system.name: row.measure, **(row.beside if system.name == "berth" else {})}
         try:
             count = samples + row.warm_up
             rounds = [[sample(system) for sample in columns.values()] for _ in range(count)]

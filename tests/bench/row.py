@@ -1,7 +1,7 @@
 """What a module in rows/ declares."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .systems import System
@@ -20,7 +20,8 @@ class Row:
     systems: tuple[str, ...] = (*GUESTS, "native")
     add_files: Callable[[Path], None] | None = None  # fills the guest's /bench
     warm_up: bool = False  # throws a first sample away
-    on_disk: Callable[[System], float] | None = None  # the same work on the disk of Berth's guest
+    # Columns whose samples take turns with Berth's, such as the same work on its guest's disk.
+    beside: Mapping[str, Callable[[System], float]] = field(default_factory=dict)
 
     @property
     def more_is_better(self) -> bool:

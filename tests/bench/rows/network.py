@@ -3,12 +3,13 @@
 import json
 import re
 import socket
+import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -85,14 +86,27 @@ def from_namespace(system: System, flags: str, slirp4netns_mtu: int = 0) -> floa
     return float(match[1])
 
 
-def without_cpu(name: str, title: str, flags: str, goal: str) -> Row:
-    def measure(system: System) -> float:
-        if system.name == "berth":
-            return from_namespace(system, flags)
-        return max(from_namespace(system, flags, mtu) for mtu in SLIRP4NETNS_MTUS)
+@cache
+def best_mtu(system: System, flags: str) -> int:
+    """Chosen apart from the samples, as the best of several is also the luckiest."""
+    return max(
+        SLIRP4NETNS_MTUS,
+        key=lambda mtu: statistics.median(from_namespace(system, flags, mtu) for _ in range(3)),
+    )
 
-    title = f"{title}, no CPU (native: slirp4netns)"
-    return Row(name, title, "Mbit/s", measure, goal, ("berth", "native"))
+
+def without_cpu(name: str, title: str, flags: str, goal: str) -> Row:
+    def slirp4netns(system: System) -> float:
+        return from_namespace(system, flags, best_mtu(system, flags))
+
+    return Row(
+        *(name, f"{title}, no CPU (native: slirp4netns)", "Mbit/s"),
+        measure=partial(from_namespace, flags=flags),
+        goal=goal,
+        systems=("berth",),
+        warm_up=True,
+        beside={"native": slirp4netns},
+    )
 
 
 def between_vms(system: System) -> float:

@@ -78,8 +78,8 @@ def small_files(name: str, title: str, work: Callable[[Shell], float]) -> Row:
         shell.run(f"cd {place}")
         return work(shell) * 1000
 
-    on_disk = partial(measure, place="/srv")
-    return Row(name, title, "ms", measure, "1×, 50%", GUESTS, warm_up=True, on_disk=on_disk)
+    on_disk = {"disk": partial(measure, place="/srv")}
+    return Row(name, title, "ms", measure, "1×, 50%", GUESTS, warm_up=True, beside=on_disk)
 
 
 ROWS = [
@@ -88,7 +88,7 @@ ROWS = [
         goal="1×, 50%",
         systems=GUESTS,
         warm_up=True,
-        on_disk=partial(model_read, source="/dev/nvme0n2"),
+        beside={"disk": partial(model_read, source="/dev/nvme0n2")},
     ),
     small_files("share-unpack", "Unpacking a tree of small files", unpack),
     small_files("share-read-cold", "Reading it, with the guest's caches empty", read_cold),
