@@ -29,6 +29,7 @@ REASONS = {
         "test_libraries.py*",
         "test_manual.py*",
         "test_package.py*",
+        "test_python_client.py*",
         "test_runners.py*",
         "test_schemathesis.py*",
         "test_shares_*[[-]root]",
