@@ -32,6 +32,14 @@ bool client_open(struct client *client, struct error *error)
     return host_state_folder(&client->folder, error);
 }
 
+struct client client_copy(const struct client *client)
+{
+    struct client copy = *client;
+    copy.http = NULL;
+    copy.is_patient = false;
+    return copy;
+}
+
 void client_close(struct client *client)
 {
     if (client->http)

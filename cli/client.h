@@ -10,7 +10,8 @@ struct client {
     struct remote remote;
     CURL *http;      /* NULL until a call needs libcurl */
     bool is_patient; /* its calls may be sent twice, so they wait for a service that is restarted */
-    bool only_finds; /* it starts no service */
+    bool is_standalone; /* its service is this command's own, and never comes back */
+    bool only_finds;    /* it starts no service */
 };
 
 /* A time without the service. Zero it when that begins. */
@@ -34,6 +35,9 @@ struct call {
 
 bool client_open(struct client *client, struct error *error);
 void client_close(struct client *client);
+
+/* One to the same service, for another thread. */
+struct client client_copy(const struct client *client);
 
 bool client_is_remote(const struct client *client); /* on another host, for all it knows */
 
@@ -60,5 +64,6 @@ bool client_reach(struct client *client, struct error *error);
 bool client_await_service(struct client *client, struct outage *outage, const struct error *error);
 
 /* For the files of the client itself. */
+bool daemon_program(struct path *program, struct error *error);
 uv_file client_connect(struct client *client, struct error *error);
 bool client_take_problem(json_t *problem, struct error *error); /* returns false */

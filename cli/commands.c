@@ -3,7 +3,7 @@
 const struct command commands[] = {
     {"create", "NAME", "Define a VM", run_create, "json ", AT_CREATION},
     {"run", "IMAGE -- [CMD...]", "Run a command in a fresh VM, then remove it", run_run,
-     EXEC_FLAGS "entrypoint name rm copy-in copy-out cold ", AT_CREATION},
+     EXEC_FLAGS "entrypoint name rm copy-in copy-out cold standalone ", AT_CREATION},
     {"start", "NAME...", "Boot a VM, or continue a saved one", run_action, "warm json ",
      NO_SETTINGS},
     {"stop", "NAME...", "Press the power button and wait", run_action, "timeout json ",

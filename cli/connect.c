@@ -41,18 +41,25 @@ static bool local_find(struct client *client, struct error *error)
            (!*way.url || remote_init(&client->remote, way.url, way.token, NULL, error));
 }
 
+bool daemon_program(struct path *program, struct error *error)
+{
+    size_t size = sizeof program->text;
+    if (!file_check(uv_exepath(program->text, &size), "find", "berth", error))
+        return false;
+    *program = path_join(path_parent(program->text).text, "berthd");
+    return true;
+}
+
 /* After a failure, `*status` is the daemon's exit status. */
 static bool daemon_start(struct client *client, char **environment, uv_file log, uint64_t deadline,
                          int *status, struct error *error)
 {
     struct path program;
-    size_t size = sizeof program.text;
     uv_loop_t loop;
     *status = RUNNING;
-    if (!file_check(uv_exepath(program.text, &size), "find", "berth", error) ||
+    if (!daemon_program(&program, error) ||
         !file_check(uv_loop_init(&loop), "start", "berthd", error))
         return false;
-    program = path_join(path_parent(program.text).text, "berthd");
     uv_stdio_container_t streams[] = {{.flags = UV_IGNORE},
                                       {.flags = UV_INHERIT_FD, .data.fd = log},
                                       {.flags = UV_INHERIT_FD, .data.fd = log}};
@@ -110,7 +117,7 @@ bool client_reach(struct client *client, struct error *error)
         return true;
     if (error->code != ERR_NO_LISTENER)
         return false;
-    if (client->only_finds)
+    if (client->only_finds || client->is_standalone)
         return error_set(error, ERR_NO_SERVICE, "the service is not running");
     return folder_create(folder, error) && local_start(client, error);
 }
@@ -119,6 +126,8 @@ bool client_await_service(struct client *client, struct outage *outage, const st
 {
     if (error->code != ERR_NO_SERVICE && error->code != ERR_NO_LISTENER &&
         error->code != ERR_CHANNEL_FAILED)
+        return false;
+    if (client->is_standalone)
         return false;
     outage->start = outage->start ?: uv_hrtime();
     uint64_t waited_ms = (uv_hrtime() - outage->start) / 1000000;

@@ -114,6 +114,8 @@ const struct flag command_flags[] = {
      .help = "let an operator share this folder, and those in it"},
     {"ports", "FIRST-LAST", "ports", parse_text, .help = "let an operator publish on these ports"},
     {"images", NULL, "images", .help = "also the pulled and built images that no VM has"},
+    {"standalone", NULL, "standalone",
+     .help = "use no service: the VM lives and dies with this process"},
     {"subnet", "A.B.C.0/24", "subnet", parse_text, .help = "its addresses (from 10.201.0.0 on)"},
     {"volumes", NULL, "volumes", .help = "also the volumes that no VM has"},
     {"for", "ready|stopped|reboot", "for", parse_text,

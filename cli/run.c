@@ -1,6 +1,7 @@
 /* `berth run`. */
 #include "cli/command.h"
 #include "cli/run_copies.h"
+#include "cli/standalone.h"
 #include "common/members.h"
 
 static bool command_run(struct invocation *invocation, const char *vm, struct error *error)
@@ -16,6 +17,13 @@ static bool command_run(struct invocation *invocation, const char *vm, struct er
     return false;
 }
 
+static bool vm_run(struct invocation *invocation, struct error *error)
+{
+    if (invocation->client->is_standalone)
+        standalone_choose_size(invocation->settings);
+    return image_provide(invocation, error) && run_in_new_vm(invocation, command_run, error);
+}
+
 bool run_run(struct invocation *invocation, struct error *error)
 {
     json_t *options = invocation->options;
@@ -28,5 +36,12 @@ bool run_run(struct invocation *invocation, struct error *error)
         return error_set(error, ERR_USAGE, "with --detach, use `berth cp` after `berth job wait`");
     if (!run_copies_prepare(invocation, error))
         return false;
-    return image_provide(invocation, error) && run_in_new_vm(invocation, command_run, error);
+    if (!member_is_on(options, "standalone"))
+        return vm_run(invocation, error);
+    struct standalone standalone;
+    if (!standalone_begin(&standalone, invocation, error))
+        return false;
+    bool ok = vm_run(invocation, error);
+    standalone_end(&standalone, invocation->client);
+    return ok;
 }

@@ -63,8 +63,6 @@ static void keeper_thread(void *argument)
 
 static bool keeper_start(struct keeper *keeper, struct error *error)
 {
-    if (!client_open(&keeper->client, error))
-        return false;
     if (uv_loop_init(&keeper->loop) != 0 ||
         uv_async_init(&keeper->loop, &keeper->finish, on_finish) != 0)
         return error_set(error, ERR_OUT_OF_RESOURCES, "cannot start an event loop");
@@ -184,6 +182,7 @@ bool run_in_new_vm(struct invocation *invocation, vm_user *work, struct error *e
                         .has_lease = !json_object_get(settings, "ttl")};
     if (keeper.vm.has_lease)
         json_object_set_new(settings, "ttl", json_integer(LEASE_S));
+    keeper.client = client_copy(invocation->client);
     if (!keeper_start(&keeper, error))
         return false;
 

@@ -10,6 +10,7 @@
 #include "daemon/service/configuration.h"
 #include "daemon/shutdown.h"
 #include "daemon/sleep.h"
+#include "daemon/standalone.h"
 #include "host/confine.h"
 #include "host/libraries.h"
 #include "host/manager.h"
@@ -43,42 +44,52 @@ static void service_save(void *service)
     vms_save_all(service, &logged);
 }
 
-static void loop_stop(void *service)
+static void manager_stop(void *service)
 {
-    uv_stop(&((struct service *)service)->loop);
+    service_stop(service);
 }
 
-static void service_stop(void *service)
+typedef __typeof__(service_open) service_opener;
+
+static bool parts_open(service_opener *open_service, char **flags, struct service *service,
+                       struct server *server, struct error *error)
 {
-    service_call(service, loop_stop, service);
+    struct path folder;
+    json_object_seed(0); /* before there are threads */
+    host_process_seal_files();
+    if (!host_libraries_load(error) || !host_state_folder(&folder, error))
+        return false;
+    json_t *configuration = configuration_read(folder.text, flags, error);
+    if (!configuration || !open_service(service, folder.text, configuration, error))
+        return false;
+    if (!reconciler_open(service, error) || !server_start(server, service, error))
+        return false;
+    /* So as not to hold on to the folder that it was started in. Not the state folder: Windows
+     * starts no program from one whose path is long. */
+    uv_chdir("/");
+    return true;
+}
+
+static int failure_report(const struct error *error)
+{
+    bool is_usage = error->code == ERR_USAGE;
+    fprintf(stderr, "berthd: %s%s\n", error->message, is_usage ? "; see `berthd --help`" : "");
+    if (is_usage)
+        return 2;
+    return error->code == ERR_ALREADY_RUNNING ? BERTHD_EXIT_ALREADY_RUNNING : 1;
 }
 
 static int serve(char **flags)
 {
-    struct path folder;
     struct service service;
     struct server server;
     struct error error;
-    json_object_seed(0); /* before there are threads */
-    host_process_seal_files();
-    json_t *configuration = NULL;
-    if (!host_libraries_load(&error) || !host_state_folder(&folder, &error) ||
-        !(configuration = configuration_read(folder.text, flags, &error)) ||
-        !service_open(&service, folder.text, configuration, &error) ||
-        !reconciler_open(&service, &error) || !server_start(&server, &service, &error)) {
-        bool is_usage = error.code == ERR_USAGE;
-        fprintf(stderr, "berthd: %s%s\n", error.message, is_usage ? "; see `berthd --help`" : "");
-        if (is_usage)
-            return 2;
-        return error.code == ERR_ALREADY_RUNNING ? BERTHD_EXIT_ALREADY_RUNNING : 1;
-    }
-    /* So as not to hold on to the folder that it was started in. Not the state folder: Windows
-     * starts no program from one whose path is long. */
-    uv_chdir("/");
+    if (!parts_open(service_open, flags, &service, &server, &error))
+        return failure_report(&error);
     fprintf(stderr, "berthd: listening on %s\n", server.local_address.text);
     if (*server.url)
         fprintf(stderr, "berthd: listening on %s, with the pin %s\n", server.url, server.pin.text);
-    host_manager_report_ready(&(struct host_manager_calls){&service, service_save, service_stop});
+    host_manager_report_ready(&(struct host_manager_calls){&service, service_save, manager_stop});
     vms_follow_sleep(&service);
     service_detach(&service, vms_start_due, &service);
     service_run(&service);
@@ -90,6 +101,19 @@ static int serve(char **flags)
     _Exit(0); /* calls may be under way on other threads, so no library is cleaned up */
 }
 
+static int serve_standalone(char **flags)
+{
+    struct service service;
+    struct server server;
+    struct error error;
+    if (!parts_open(standalone_open, flags, &service, &server, &error) ||
+        !standalone_follow_input(&service, &error))
+        return failure_report(&error);
+    service_run(&service);
+    standalone_close(&service);
+    _Exit(0);
+}
+
 int main(int count, char **arguments)
 {
     host_process_prepare();
@@ -99,6 +123,8 @@ int main(int count, char **arguments)
         return host_file_proxy_main();
     if (count >= 2 && strcmp(arguments[1], HOST_MANAGER_ROLE) == 0)
         return host_manager_main(arguments + 2, serve);
+    if (count == 2 && strcmp(arguments[1], BERTHD_STANDALONE_ROLE) == 0)
+        return serve_standalone(arguments + 2);
     if (count == 2 && strcmp(arguments[1], API_DESCRIBE_ROLE) == 0)
         return api_describe_main();
     if (count == 2 && strcmp(arguments[1], "--version") == 0)

@@ -305,7 +305,7 @@ static bool vm_load(void *service, const char *folder, const char *name, struct 
 bool reconciler_open(struct service *service, struct error *error)
 {
     service->reconciler = (struct reconciler){vms_scan, vm_reconcile};
-    verified_load(service->folder.text);
+    verified_load(service);
     return folder_visit(path_join(service->folder.text, "vms").text, vm_load, service, error);
 }
 

@@ -7,6 +7,8 @@
 #include "common/text.h"
 #include "daemon/images/download.h"
 #include "daemon/images/image.h"
+#include "daemon/service/shared_store.h"
+#include "daemon/standalone.h"
 #include "daemon/store/volumes.h"
 #include "daemon/store/warm_cache.h"
 #include "daemon/vm/internal.h"
@@ -152,6 +154,7 @@ json_t *space_describe(struct service *service, struct error *error)
         {"vm", "vms", true},
         {"warm", "warm", false},
         {"downloads", DOWNLOADS_FOLDER, false},
+        {"standalone", RUNS_FOLDER, false},
     };
     json_t *volumes = volumes_list(service, error);
     if (!volumes)
@@ -281,11 +284,12 @@ static int64_t space_used(struct service *service, struct error *error)
 
 json_t *space_prune(struct service *service, bool has_images, bool has_volumes, struct error *error)
 {
-    struct path downloads = path_join(service->folder.text, DOWNLOADS_FOLDER);
+    struct path downloads = store_path(service, DOWNLOADS_FOLDER);
     int64_t before = space_used(service, error);
     json_t *report = json_object();
     json_t *images = member_array(report, "images"), *volumes = member_array(report, "volumes");
     warm_cache_clear(service);
+    standalone_sweep(service);
     bool ok =
         !file_exists(downloads.text) || folder_visit(downloads.text, download_drop, service, error);
     ok = ok && volumes_empty_trash(service, error);

@@ -14,6 +14,7 @@ unsigned host_worker_relaxations(void);
 struct host_worker_options {
     const char *program, *socket_path;
     bool has_gpu;
+    bool stays_in_job; /* on Windows; otherwise it leaves this process's job, if it may */
     unsigned relaxations;
     uv_file output; /* its standard output */
     uv_file dump;   /* its standard input, for host/crash.h; or -1 */

@@ -7,6 +7,7 @@
 #define BERTH_MANAGED_NAME "managed" /* marks the state folder of the package's service */
 
 enum { BERTHD_EXIT_ALREADY_RUNNING = 3 };
+#define BERTHD_STANDALONE_ROLE "--standalone"
 
 /* BERTH_STATE, or the user's own place for such data. Absolute; it may not exist yet. */
 bool host_state_folder(struct path *folder, struct error *error);

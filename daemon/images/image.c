@@ -1,11 +1,13 @@
 /* The image store: a folder for each image. */
 #include "daemon/images/image.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/service/json_file.h"
+#include "daemon/service/shared_store.h"
 #include "daemon/store/base.h"
 #include "daemon/store/folders.h"
 #include "daemon/store/layers.h"
@@ -23,7 +25,7 @@ enum { CLAIM_POLL_MS = 50 };
 
 static struct path image_folder(struct service *service, const char *name)
 {
-    return path_join(path_join(service->folder.text, "images").text, name);
+    return path_join(store_path(service, "images").text, name);
 }
 
 static bool replacement_finish(void *service, const char *folder, const char *name,
@@ -38,7 +40,7 @@ static bool replacement_finish(void *service, const char *folder, const char *na
 /* Finishes or undoes each replacement that has begun. */
 static bool replacements_finish(struct service *service, struct error *error)
 {
-    struct path folder = path_join(service->folder.text, REPLACED_FOLDER);
+    struct path folder = store_path(service, REPLACED_FOLDER);
     return !file_exists(folder.text) ||
            folder_visit(folder.text, replacement_finish, service, error);
 }
@@ -53,13 +55,13 @@ static void replacements_finish_or_log(struct service *service)
 /* Replacements are finished first, so that nobody sees what a crash left half done. */
 static void images_lock(struct service *service)
 {
-    uv_mutex_lock(&service->images_lock);
+    store_lock(service);
     replacements_finish_or_log(service);
 }
 
 static void images_unlock(struct service *service)
 {
-    uv_mutex_unlock(&service->images_lock);
+    store_unlock(service);
 }
 
 static bool image_require(struct service *service, const char *name, struct error *error)
@@ -122,8 +124,7 @@ json_t *images_describe(struct service *service, struct error *error)
 {
     struct listing listing = {service, json_array()};
     images_lock(service);
-    bool ok =
-        folder_visit(path_join(service->folder.text, "images").text, list_one, &listing, error);
+    bool ok = folder_visit(store_path(service, "images").text, list_one, &listing, error);
     images_unlock(service);
     if (ok)
         return listing.images;
@@ -260,12 +261,25 @@ bool image_update_users(const struct image_draft *draft, struct error *error)
     return ok;
 }
 
+static struct path claim_of(const char *name)
+{
+    struct path claim;
+    snprintf(claim.text, sizeof claim.text, "image-%s", name);
+    return claim;
+}
+
 bool image_try_claim_name(struct service *service, const char *name)
 {
+    uv_file lock;
+    if (!store_try_lock_file(service->store.text, claim_of(name).text, true, &lock))
+        return false;
     service_lock(service);
     bool is_free = !json_object_get(service->claimed_images, name);
-    json_object_set_new(service->claimed_images, name, json_true());
+    if (is_free)
+        json_object_set_new(service->claimed_images, name, json_integer(lock));
     service_unlock(service);
+    if (!is_free)
+        file_close(lock);
     return is_free;
 }
 
@@ -286,14 +300,16 @@ bool image_claim_name(struct service *service, const char *name, struct caller *
 void image_release_name(struct service *service, const char *name)
 {
     service_lock(service);
+    uv_file lock = (uv_file)member_number(service->claimed_images, name);
     json_object_del(service->claimed_images, name);
     service_unlock(service);
+    file_close(lock);
 }
 
 static bool image_set_aside(struct service *service, const char *name, struct error *error)
 {
     struct path place = image_folder(service, name);
-    struct path folder = path_join(service->folder.text, REPLACED_FOLDER);
+    struct path folder = store_path(service, REPLACED_FOLDER);
     if (!file_exists(place.text))
         return true;
     if (!folder_create(folder.text, error))

@@ -9,6 +9,7 @@
 #include "daemon/images/checksum.h"
 #include "daemon/images/download.h"
 #include "daemon/images/image.h"
+#include "daemon/service/shared_store.h"
 #include "daemon/store/chain.h"
 #include "host/lock.h"
 
@@ -101,7 +102,7 @@ static void part_remove(const char *path)
 /* A download that broke off stays in the state folder, for the next pull of that URL. */
 static bool part_fetch(struct pull *pull, struct error *error)
 {
-    struct path folder = path_join(pull->draft->service->folder.text, DOWNLOADS_FOLDER);
+    struct path folder = store_path(pull->draft->service, DOWNLOADS_FOLDER);
     char name[32];
     unsigned long long hash = XXH3_64bits(pull->url, strlen(pull->url));
     snprintf(name, sizeof name, "%016llx.part", hash);

@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "daemon/images/container/container.h"
 #include "daemon/service/process.h"
+#include "daemon/service/shared_store.h"
 #include "daemon/store/chain.h"
 #include "host/state_folder.h"
 
@@ -55,7 +56,7 @@ static bool recipe_run(struct image_draft *draft, const char *recipe, struct err
                error_set(error, ERR_RECIPE_NOT_FOUND, "there is no recipe named %s; choose from %s",
                          recipe, names);
     }
-    if (file_exists(path_join(draft->service->folder.text, BERTH_MANAGED_NAME).text))
+    if (file_exists(store_path(draft->service, BERTH_MANAGED_NAME).text))
         return error_set(
             error, ERR_RECIPE_UNAVAILABLE,
             "the packaged service may not build images; pull one, such as debian:13, or run "

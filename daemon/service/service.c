@@ -168,7 +168,7 @@ int64_t service_free_space(const struct service *service)
 
 static bool folder_take(struct service *service, struct error *error)
 {
-    struct path path = path_join(service->folder.text, "berthd.pid");
+    struct path path = path_join(service->folder.text, SERVICE_PID_FILE);
     service->pid_file = file_open(path.text, UV_FS_O_RDWR | UV_FS_O_CREAT, error);
     if (service->pid_file < 0)
         return false;
@@ -194,7 +194,18 @@ static bool scratch_remove(void *context, const char *folder, const char *name, 
 static void on_signal(uv_signal_t *handle, int number)
 {
     (void)number;
-    uv_stop(handle->loop);
+    if (!((struct service *)handle->data)->ignores_signals)
+        uv_stop(handle->loop);
+}
+
+static void loop_stop(void *service)
+{
+    uv_stop(&((struct service *)service)->loop);
+}
+
+void service_stop(struct service *service)
+{
+    service_call(service, loop_stop, service);
 }
 
 bool service_owns_folder(const struct service *service)
@@ -226,6 +237,7 @@ static bool loop_open(struct service *service, struct error *error)
     uv_timer_start(&service->clock, on_clock, 0, CLOCK_PERIOD_MS);
     for (unsigned i = 0; i < 2; i++) {
         uv_signal_init(&service->loop, &service->signals[i]);
+        service->signals[i].data = service;
         uv_signal_start(&service->signals[i], on_signal, i ? SIGINT : SIGTERM);
     }
     return true;
@@ -261,6 +273,7 @@ bool service_open(struct service *service, const char *folder, json_t *configura
                   struct error *error)
 {
     *service = (struct service){.folder = path_of(folder),
+                                .store = path_of(folder),
                                 .configuration = configuration,
                                 .events = events_create(),
                                 .claimed_images = json_object(),
@@ -269,7 +282,7 @@ bool service_open(struct service *service, const char *folder, json_t *configura
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     uv_mutex_init(&service->lock);
     uv_mutex_init(&service->networks.lock);
-    uv_mutex_init(&service->images_lock);
+    uv_mutex_init(&service->store_lock);
     uv_mutex_init(&service->trash_lock);
     uv_mutex_init(&service->crashes_lock);
     uv_cond_init(&service->changed);

@@ -7,6 +7,9 @@
 #include "host/clock.h"
 #include "host/files.h"
 
+#define SERVICE_PID_FILE "berthd.pid"
+#define RUNS_FOLDER "runs" /* in the store, with the folders of standalone services */
+
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)
 
@@ -28,6 +31,8 @@ struct reconciler {
 struct service {
     struct reconciler reconciler;
     struct path folder;
+    struct path store; /* see daemon/service/shared_store.h */
+    bool is_standalone, ignores_signals;
     struct path program;   /* berthd itself, which is also the worker */
     json_t *configuration; /* see daemon/service/configuration.h; never changed */
     struct events *events;
@@ -46,7 +51,7 @@ struct service {
     json_t *verdict;         /* see daemon/trial/verdict.h; NULL until one is needed */
     uint64_t verdict_expiry; /* by uv_hrtime(), or 0 */
     bool is_trying_engine;
-    json_t *claimed_images; /* its keys are the names of those that are being pulled */
+    json_t *claimed_images; /* the lock files of those that are being pulled, by name */
 
     struct {
         uint64_t deadline;       /* VMs stay paused until then; 0 once the host is awake */
@@ -61,8 +66,9 @@ struct service {
         bool is_reconciling;
     } networks;
 
-    uv_mutex_t images_lock; /* held while an image or volume is opened, replaced or removed */
-    uv_mutex_t trash_lock;  /* held while volumes are deleted; taken before the images' */
+    uv_mutex_t store_lock;
+    uv_file store_lock_file;
+    uv_mutex_t trash_lock; /* held while volumes are deleted; taken before the store's */
     uv_mutex_t crashes_lock;
     _Atomic bool is_sealing; /* a VM is reading layers for their checksums, in the background */
 
@@ -79,6 +85,9 @@ bool service_open(struct service *service, const char *folder, json_t *configura
 /* Needs the reconciler. Returns when the daemon should end. Nothing has to be finished first:
  * whatever is cut off is recovered as after a crash, and workers carry on. */
 void service_run(struct service *service);
+
+/* From another thread than the loop's: has service_run() return. */
+void service_stop(struct service *service);
 
 /* False once the folder has been deleted. Nobody can reach the daemon then, so it ends. */
 bool service_owns_folder(const struct service *service);

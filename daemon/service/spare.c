@@ -201,6 +201,8 @@ static void keeper_start(void *argument)
 void spare_note_start(struct spare *spare, const struct spare_kind *kind, const char *socket,
                       int pid)
 {
+    if (spare->service->is_standalone)
+        return; /* no other VM will follow */
     uv_mutex_lock(&spare->lock);
     uint64_t now = uv_hrtime();
     spare->wanted_kind = *kind;

@@ -6,6 +6,7 @@
 
 #include "common/text.h"
 #include "daemon/service/crashes.h"
+#include "vmm/worker/worker.h"
 
 /* A process closes its connections a moment before it has ended. */
 enum { EXIT_WAIT_MS = 2000 };
@@ -65,12 +66,23 @@ static uv_file process_spawn(struct spawn *spawn)
     return -1;
 }
 
+/* The connection is never closed, so the worker ends when this process does. */
+static bool worker_tether(const char *socket, struct error *error)
+{
+    uv_file tether;
+    json_decref(worker_open_stream(socket, "tether", NULL, NULL, &tether, error));
+    return tether >= 0;
+}
+
 bool worker_process_start(struct service *service, struct worker_process *process,
                           const char *socket, bool has_gpu, unsigned relaxations,
                           struct error *error)
 {
-    struct spawn spawn = {
-        service, {service->program.text, socket, has_gpu, .relaxations = relaxations}, error, NULL};
+    struct spawn spawn = {service,
+                          {service->program.text, socket, has_gpu,
+                           .stays_in_job = service->is_standalone, .relaxations = relaxations},
+                          error,
+                          NULL};
     uv_file output = process_spawn(&spawn);
     if (output < 0)
         return false;
@@ -85,7 +97,7 @@ bool worker_process_start(struct service *service, struct worker_process *proces
     file_close(output);
     line[strcspn(line, "\r\n")] = '\0';
     if (strcmp(line, "ready") == 0)
-        return true;
+        return !service->is_standalone || worker_tether(socket, error);
     struct error ending;
     if (!*line && worker_process_examine(service, process, socket, &ending))
         return error_set(error, ERR_SPAWN_FAILED, "its worker ended at once, with %s",

@@ -8,6 +8,7 @@
 
 #include "common/members.h"
 #include "common/text.h"
+#include "daemon/service/shared_store.h"
 #include "host/clock.h"
 
 /* Files that others delete leave their entries behind, so the list starts afresh at this size. */
@@ -18,6 +19,8 @@ static struct {
     json_t *entries; /* by inode number: {stamp, is_intact} */
     bool is_dirty;
     struct path path;
+    const char *store; /* set if other processes have the list too */
+    uv_file store_lock;
 } list;
 
 struct stamp {
@@ -31,15 +34,58 @@ static void list_create(void)
     list.entries = json_object();
 }
 
+static void list_read(void)
+{
+    struct error missing;
+    size_t size;
+    char *text = file_load(list.path.text, FILE_LIMIT, &size, &missing);
+    json_object_clear(list.entries);
+    if (text)
+        json_object_update_new(list.entries, json_loadb(text, size, 0, NULL));
+    free(text);
+}
+
+/* Frees the text. It is written in place and not synced: a list that a crash has cut off does not
+ * parse. */
+static void list_write(char *text)
+{
+    if (!text)
+        return;
+    struct error error;
+    const char *path = list.path.text;
+    uv_file file = file_open(path, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_TRUNC, &error);
+    if (file < 0 || !file_check(file_write(file, text, strlen(text)), "write", path, &error))
+        error_log(&error, "cannot note which files are verified");
+    file_close(file);
+    free(text);
+}
+
+/* NULL if nothing has changed. */
+static char *changes_take(void)
+{
+    char *text = list.is_dirty ? json_dumps(list.entries, JSON_COMPACT) : NULL;
+    list.is_dirty = false;
+    return text;
+}
+
+/* Each new link changes a file's stamp, so processes that share files must share the list. */
 static void list_lock(void)
 {
     static uv_once_t once = UV_ONCE_INIT;
     uv_once(&once, list_create);
     uv_mutex_lock(&list.lock);
+    if (list.store) {
+        list.store_lock = store_lock_file(list.store, "verified");
+        list_read();
+    }
 }
 
 static void list_unlock(void)
 {
+    if (list.store) {
+        list_write(changes_take());
+        file_close(list.store_lock);
+    }
     uv_mutex_unlock(&list.lock);
 }
 
@@ -77,35 +123,24 @@ static void entry_remove(const uv_stat_t *status)
         list.is_dirty = true;
 }
 
-void verified_load(const char *state_folder)
+void verified_load(const struct service *service)
 {
-    struct error missing;
-    size_t size;
     list_lock();
-    list.path = path_join(state_folder, "verified.json");
-    char *text = file_load(list.path.text, FILE_LIMIT, &size, &missing);
-    if (text)
-        json_object_update_new(list.entries, json_loadb(text, size, 0, NULL));
-    free(text);
+    list.path =
+        store_path(service, service->is_standalone ? "verified-runs.json" : "verified.json");
+    list_read();
     list_unlock();
+    list.store = service->is_standalone ? service->store.text : NULL;
 }
 
-/* It is written in place and not synced: a list that a crash has cut off does not parse. */
 void verified_save(void)
 {
-    list_lock();
-    char *text = list.is_dirty ? json_dumps(list.entries, JSON_COMPACT) : NULL;
-    list.is_dirty = false;
-    list_unlock();
-    if (!text)
+    if (list.store)
         return;
-    struct error error;
-    const char *path = list.path.text;
-    uv_file file = file_open(path, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_TRUNC, &error);
-    if (file < 0 || !file_check(file_write(file, text, strlen(text)), "write", path, &error))
-        error_log(&error, "cannot note which files are verified");
-    file_close(file);
-    free(text);
+    list_lock();
+    char *text = changes_take();
+    list_unlock();
+    list_write(text);
 }
 
 bool verified_has(const char *path)
@@ -126,6 +161,7 @@ void verified_begin(const char *path)
         if (json_object_size(list.entries) >= ENTRY_LIMIT)
             json_object_clear(list.entries);
         json_object_set_new(list.entries, stamp.inode, json_pack("{ss}", "stamp", stamp.text));
+        list.is_dirty = true;
     }
     list_unlock();
 }

@@ -6,7 +6,8 @@
 #include "host/files.h"
 
 /* The list is kept in the state folder. Losing it only costs reading the files again. */
-void verified_load(const char *state_folder);
+struct service;
+void verified_load(const struct service *service);
 void verified_save(void);
 
 bool verified_has(const char *path);

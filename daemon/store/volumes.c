@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/service/fields.h"
+#include "daemon/service/shared_store.h"
 #include "host/folder.h"
 
 /* Volumes that are being deleted lie here, under a name that no volume can have. */
@@ -12,7 +13,7 @@
 
 struct path volume_path(const struct service *service, const char *name)
 {
-    return path_join(path_join(service->folder.text, "volumes").text, name);
+    return path_join(store_path(service, "volumes").text, name);
 }
 
 /* Windows takes names that differ in letter case, or by a last dot, for the same. */
@@ -42,14 +43,34 @@ static bool volume_prepare(const char *path, struct error *error)
            file_set_mode(path, (int)(status.st_mode & ALL_MODES) | OWNER_ALL, error);
 }
 
+static bool volume_try_lock(const struct service *service, const char *name, bool exclusive,
+                            uv_file *lock)
+{
+    char claim[PATH_LIMIT];
+    snprintf(claim, sizeof claim, "volume-%s", name);
+    return store_try_lock_file(service->store.text, claim, exclusive, lock);
+}
+
+static bool is_free_of_runs(const struct service *service, const char *name, struct error *error)
+{
+    uv_file lock;
+    bool is_free = volume_try_lock(service, name, true, &lock);
+    file_close(lock);
+    return is_free ||
+           error_set(error, ERR_VOLUME_IN_USE, "a standalone run has the volume %s", name);
+}
+
 uv_file volume_open(struct service *service, const char *name, struct error *error)
 {
     if (!volume_name_check(name, error))
         return -1;
     struct path path = volume_path(service, name);
-    uv_mutex_lock(&service->images_lock);
+    store_lock(service);
+    /* Other services cannot see its VM, so it holds this for as long as it runs. */
+    if (service->is_standalone)
+        volume_try_lock(service, name, false, &(uv_file){0});
     uv_file folder = volume_prepare(path.text, error) ? host_folder_open(path.text, error) : -1;
-    uv_mutex_unlock(&service->images_lock);
+    store_unlock(service);
     return folder;
 }
 
@@ -121,7 +142,8 @@ static bool volume_discard(struct service *service, const char *name, volume_use
     if (!file_exists(volume_path(service, name).text))
         return error_set(error, ERR_VOLUME_NOT_FOUND,
                          "there is no volume named %s; `berth volume ls` lists them", name);
-    if (is_in_use(service, name, error) || !folder_create(trash.folder.text, error))
+    if (is_in_use(service, name, error) || !is_free_of_runs(service, name, error) ||
+        !folder_create(trash.folder.text, error))
         return false;
     return entry_discard(&trash, volume_path(service, "").text, name, error);
 }
@@ -131,8 +153,8 @@ bool volume_remove(struct service *service, const char *name, volume_user_finder
 {
     if (!volume_name_check(name, error))
         return false;
-    uv_mutex_lock(&service->images_lock);
+    store_lock(service);
     bool ok = volume_discard(service, name, is_in_use, error);
-    uv_mutex_unlock(&service->images_lock);
+    store_unlock(service);
     return ok && volumes_empty_trash(service, error);
 }

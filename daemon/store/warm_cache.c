@@ -5,6 +5,7 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/service/json_file.h"
+#include "daemon/service/shared_store.h"
 #include "daemon/store/checkpoint.h"
 #include "daemon/store/folders.h"
 #include "daemon/store/record.h"
@@ -26,7 +27,7 @@ bool warm_cache_is_on(const struct service *service)
 
 static struct path entry_folder(const struct service *service, const char *key)
 {
-    return path_join(path_join(service->folder.text, "warm").text, key);
+    return path_join(store_path(service, "warm").text, key);
 }
 
 static struct path entry_file(const struct service *service, const char *key)
@@ -121,7 +122,7 @@ bool warm_cache_adopt(struct service *service, const char *key, json_t *draft, c
 {
     struct error error;
     json_t *files = json_object();
-    uv_mutex_lock(&service->images_lock);
+    store_lock(service);
     json_t *entry = entry_read(service, key);
     checkpoint_files(entry, files);
     bool ok = entry && layers_link(entry_folder(service, key).text, folder, files, &error);
@@ -131,7 +132,7 @@ bool warm_cache_adopt(struct service *service, const char *key, json_t *draft, c
     } else if (entry) {
         error_log(&error, "cannot use a cached boot");
     }
-    uv_mutex_unlock(&service->images_lock);
+    store_unlock(service);
     json_decref(files);
     json_decref(entry);
     return ok;
@@ -209,15 +210,15 @@ static bool entry_fill(struct service *service, json_t *entry, json_t *record, c
 static bool entry_install(struct service *service, const char *key, const char *folder,
                           struct error *error)
 {
-    if (!folder_create(path_join(service->folder.text, "warm").text, error))
+    if (!folder_create(store_path(service, "warm").text, error))
         return false;
-    uv_mutex_lock(&service->images_lock);
+    store_lock(service);
     entry_discard(service, key);
     bool ok = file_rename(folder, entry_folder(service, key).text, error);
     if (ok)
         entry_note_use(service, key);
     cache_prune(service, NULL);
-    uv_mutex_unlock(&service->images_lock);
+    store_unlock(service);
     return ok;
 }
 
@@ -236,9 +237,9 @@ bool warm_cache_store(struct service *service, const char *key, json_t *record, 
 
 void warm_cache_drop(struct service *service, const char *key)
 {
-    uv_mutex_lock(&service->images_lock);
+    store_lock(service);
     entry_discard(service, key);
-    uv_mutex_unlock(&service->images_lock);
+    store_unlock(service);
 }
 
 static bool entry_clear(void *service, const char *folder, const char *key, struct error *error)
@@ -250,9 +251,9 @@ static bool entry_clear(void *service, const char *folder, const char *key, stru
 
 void warm_cache_clear(struct service *service)
 {
-    uv_mutex_lock(&service->images_lock);
+    store_lock(service);
     entries_visit(service, entry_clear, service);
-    uv_mutex_unlock(&service->images_lock);
+    store_unlock(service);
 }
 
 void warm_cache_forget_image(struct service *service, const char *image)

@@ -17,5 +17,5 @@ bool warm_cache_store(struct service *service, const char *key, json_t *record, 
 void warm_cache_clear(struct service *service);
 void warm_cache_drop(struct service *service, const char *key);
 
-/* With the images' lock held. */
+/* With the store's lock held. */
 void warm_cache_forget_image(struct service *service, const char *image);

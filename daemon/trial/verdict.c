@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "common/version.h"
 #include "daemon/service/json_file.h"
+#include "daemon/service/shared_store.h"
 #include "daemon/service/worker_process.h"
 #include "daemon/trial/search.h"
 #include "host/facts.h"
@@ -20,7 +21,7 @@ const struct engine_ops *verdict_engine(void)
 
 static struct path verdict_path(const struct service *service)
 {
-    return path_join(service->folder.text, "verdict.json");
+    return store_path(service, "verdict.json");
 }
 
 static json_t *cpu_identify(void)

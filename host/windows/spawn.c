@@ -94,7 +94,7 @@ static HANDLE process_create(const struct confined *process, STARTUPINFOEXW *sta
     PROCESS_INFORMATION made;
     bool ok = false;
     /* It leaves the daemon's own job, which may end with a terminal, if that job lets it. */
-    for (int leaves = 1; token && !ok && leaves >= 0; leaves--)
+    for (int leaves = !process->stays_in_job; token && !ok && leaves >= 0; leaves--)
         ok = CreateProcessAsUserW(token, process->program, command.text, &rules, &rules, TRUE,
                                   EXTENDED_STARTUPINFO_PRESENT | DETACHED_PROCESS |
                                       CREATE_UNICODE_ENVIRONMENT |
@@ -208,6 +208,7 @@ struct host_worker *host_worker_spawn(uv_loop_t *loop, const struct host_worker_
         .arguments = arguments,
         .input = options->dump < 0 ? NULL : uv_get_osfhandle(options->dump),
         .output = uv_get_osfhandle(options->output),
+        .stays_in_job = options->stays_in_job,
         .has_plain_token = options->relaxations & HOST_RELAX_TOKEN,
         .spared_limits = limits_to_spare(options),
     };

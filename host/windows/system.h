@@ -87,6 +87,7 @@ struct confined {
     const char *arguments;
     HANDLE input, output; /* either may be NULL; the standard error is this process's */
     bool keeps_privileges;
+    bool stays_in_job;
     bool has_plain_token; /* one without a restricting list */
     DWORD spared_limits;  /* of the job's JOB_OBJECT_UILIMIT_ bits */
 };

@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "daemon/images/container/container.h"
 #include "daemon/images/container/registry.h"
+#include "daemon/service/shared_store.h"
 #include "host/descriptor.h"
 #include "host/disk.h"
 
@@ -239,7 +240,7 @@ bool container_pull(struct image_draft *draft, struct error *error)
     struct pull pull = {.draft = draft};
     if (!reference_parse(text_member(draft->request, "reference", ""), &pull.reference, error))
         return false;
-    pull.folder = path_join(path_join(draft->service->folder.text, DOWNLOADS_FOLDER).text,
+    pull.folder = path_join(store_path(draft->service, DOWNLOADS_FOLDER).text,
                             text_member(draft->request, "name", ""));
     bool ok = pull_run(&pull, error);
     container_image_free(&pull.image);
