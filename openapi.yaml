@@ -901,6 +901,79 @@ paths:
           content: {application/octet-stream: {schema: {type: string, format: binary}}}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/vms/{name}/push:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: pushVm
+      summary: Send the VM and its snapshots to a registry
+      description: >-
+        Only the blobs that the registry lacks are sent. A running VM runs on, and is there as a saved
+        one. This call and the next three that move data report progress as `POST /v1/images` does.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/VmPushRequest"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Pushed"}
+        "2XX": {$ref: "#/components/responses/Progress"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/images/{name}/push:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: pushImage
+      summary: Send an image to a registry
+      description: >-
+        `POST /v1/images` with that `reference` fetches it again.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/PushRequest"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Pushed"}
+        "2XX": {$ref: "#/components/responses/Progress"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/registry/pull:
+    post:
+      operationId: pullVm
+      summary: Make a VM of one in a registry
+      description: >-
+        It is saved or stopped, as after an import. The request may change its LiveSettings and its
+        engine. One that needs another CPU or GPU is refused before the download.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/PullRequest"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Vm"}
+        "2XX": {$ref: "#/components/responses/Progress"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/registry/retract:
+    post:
+      operationId: retract
+      summary: Point a tag at nothing
+      description: >-
+        Berth then treats the tag as missing. Many registries let no client delete one.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/PushRequest"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Pushed"}
+        "2XX": {$ref: "#/components/responses/Progress"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/registry/inspect:
+    post:
+      operationId: inspectReference
+      summary: Tell whether a reference is a VM or an image
+      description: >-
+        If nothing is there, the code is `unknown_image`.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/InspectRequest"}}}
+      responses:
+        "200": {$ref: "#/components/responses/Inspected"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/networks:
     get:
       operationId: listNetworks
@@ -1013,6 +1086,15 @@ components:
     Job:
       description: The job.
       content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}
+    Pushed:
+      description: What the tag now names.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Pushed"}}}
+    Inspected:
+      description: What is there.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Inspected"}}}
+    Progress:
+      description: Lines of `progress`, then one with the `result` or the `error`. The status is 200.
+      content: {application/x-ndjson: {schema: {type: object, minProperties: 1, maxProperties: 1}}}
     Problem:
       description: Why the call failed.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
@@ -1336,7 +1418,7 @@ components:
             type: object
             required: [kind, used, own]
             properties:
-              kind: {type: string, examples: [image, vm, volume, warm, downloads]}
+              kind: {type: string, examples: [image, vm, volume, warm, downloads, blobs, standalone]}
               name: {type: string}
               used: {type: integer, format: int64, description: "Bytes, with the files that it shares."}
               own: {type: integer, format: int64, description: Bytes that nothing else shares.}
@@ -1869,6 +1951,78 @@ components:
               present: {type: boolean, description: The VM needs it as it is now.}
               snapshots: {type: array, items: {$ref: "#/components/schemas/Name"}}
 
+    Credentials:
+      description: For the registry of `reference`. They are not kept.
+      type: object
+      properties:
+        username: {type: string, maxLength: 1024}
+        password: {type: string, maxLength: 32768}
+        identity_token: {type: string, maxLength: 32768}
+
+    RegistryPlace:
+      type: object
+      required: [reference]
+      properties:
+        reference:
+          description: HOST/REPOSITORY:TAG. An operator may name only the service's `operator_registries`.
+          type: string
+          minLength: 1
+          maxLength: 640
+        credentials: {$ref: "#/components/schemas/Credentials"}
+        proxy: {type: string, maxLength: 1024, description: As in ImageRequest.}
+        no_proxy: {type: string, maxLength: 8192}
+
+    PushRequest:
+      type: object
+      required: [target]
+      properties:
+        target: {$ref: "#/components/schemas/RegistryPlace"}
+
+    VmPushRequest:
+      allOf:
+        - $ref: "#/components/schemas/PushRequest"
+        - type: object
+          properties:
+            with_memory:
+              description: Without it, a VM is refused if it or one of its snapshots has memory.
+              type: boolean
+              default: false
+
+    Pushed:
+      type: object
+      required: [reference, digest, size, sent]
+      properties:
+        reference: {type: string}
+        digest: {type: string, description: Of the manifest.}
+        size: {type: integer, format: int64, description: Bytes of all its blobs.}
+        sent: {type: integer, format: int64, description: Bytes of those that the registry lacked.}
+
+    InspectRequest:
+      type: object
+      required: [source]
+      properties:
+        source: {$ref: "#/components/schemas/RegistryPlace"}
+
+    Inspected:
+      type: object
+      required: [kind, digest]
+      properties:
+        kind: {type: string, enum: [vm, image]}
+        digest: {type: string}
+
+    PullRequest:
+      allOf:
+        - $ref: "#/components/schemas/InspectRequest"
+        - type: object
+          properties:
+            name: {$ref: "#/components/schemas/Name", description: "If left out, the one that it had."}
+            copy:
+              description: Give it an identity of its own, as a fork has.
+              type: boolean
+              default: false
+            engine: {oneOf: [{$ref: "#/components/schemas/Engine"}, {type: "null"}], description: "Default: auto."}
+        - $ref: "#/components/schemas/LiveSettings"
+
     ImageRequest:
       type: object
       properties:
@@ -1882,13 +2036,7 @@ components:
           type: string
           minLength: 1
           maxLength: 640
-        credentials:
-          description: For `reference`. They are not kept.
-          type: object
-          properties:
-            username: {type: string, maxLength: 1024}
-            password: {type: string, maxLength: 32768}
-            identity_token: {type: string, maxLength: 32768}
+        credentials: {$ref: "#/components/schemas/Credentials"}
         recipe: {$ref: "#/components/schemas/Name", description: "A source: a recipe to run."}
         file: {$ref: "#/components/schemas/Path", description: "A source: a disk file, container archive or exported image."}
         url:

@@ -53,3 +53,16 @@ bool image_check_access(const struct request *request, const char *name, struct 
 route_handler handle_network_list, handle_network_create, handle_network_show,
     handle_network_remove;
 extern const struct field network_body[];
+
+route_handler handle_vm_push, handle_image_push, handle_registry_inspect, handle_registry_pull,
+    handle_registry_retract;
+extern const struct field vm_push_body[], target_body[], source_body[];
+
+/* Fails if the caller may not use the reference's registry. */
+bool registry_check_access(const struct request *request, const char *reference,
+                           struct error *error);
+
+/* For a route that reports progress to a caller that asks for it. `result` is consumed, and NULL
+ * after a failure. */
+void progress_begin(struct request *request);
+bool progress_end(struct request *request, unsigned status, json_t *result);

@@ -82,25 +82,45 @@ bool handle_image_list(struct request *request, struct error *error)
     return images && reply_json(request, 200, json_pack("{so}", "images", images));
 }
 
+bool registry_check_access(const struct request *request, const char *reference,
+                           struct error *error)
+{
+    return request->principal.identity ||
+           container_is_open_to_operators(request->service, reference) ||
+           access_require(&request->principal, ROLE_ADMIN,
+                          "use a registry that operator_registries does not list", error);
+}
+
+/* A generated client may list every type of the route, and can read only the first. */
+static bool wants_progress(struct request *request)
+{
+    const char *accepted = request_header(request, "Accept");
+    const char *lines = strstr(accepted, TYPE_JSON_LINES), *document = strstr(accepted, TYPE_JSON);
+    return lines && (!document || lines < document);
+}
+
+void progress_begin(struct request *request)
+{
+    if (wants_progress(request))
+        reply_begin(request, TYPE_JSON_LINES);
+}
+
+bool progress_end(struct request *request, unsigned status, json_t *result)
+{
+    if (result && wants_progress(request))
+        return reply_line(request, json_pack("{so}", "result", result));
+    return reply_json(request, status, result);
+}
+
 bool handle_image_create(struct request *request, struct error *error)
 {
     const char *reference = text_member(request->body, "reference", NULL);
-    if (reference && !request->principal.identity &&
-        !container_is_open_to_operators(request->service, reference) &&
-        !access_require(&request->principal, ROLE_ADMIN,
-                        "pull from a registry that operator_registries does not list", error))
+    if (reference && !registry_check_access(request, reference, error))
         return false;
-    /* A generated client may list every type of the route, and can read only the first. */
-    const char *accepted = request_header(request, "Accept");
-    const char *lines = strstr(accepted, TYPE_JSON_LINES), *document = strstr(accepted, TYPE_JSON);
-    bool wants_progress = lines && (!document || lines < document);
-    if (wants_progress)
-        reply_begin(request, TYPE_JSON_LINES);
-    json_t *image = image_create(request->service, request->body, request->principal.name,
-                                 image_commit, &request->caller, error);
-    if (image && wants_progress)
-        return reply_line(request, json_pack("{so}", "result", image));
-    return reply_json(request, 201, image);
+    progress_begin(request);
+    return progress_end(request, 201,
+                        image_create(request->service, request->body, request->principal.name,
+                                     image_commit, &request->caller, error));
 }
 
 bool handle_image_upload(struct request *request, struct error *error)

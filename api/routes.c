@@ -135,6 +135,17 @@ const struct route api_routes[] = {
     {"GET", "/v1/images/{name}/export", ROLE_OPERATOR, .handle = handle_image_export,
      .query = image_export_query, .streams = true},
 
+    {"POST", "/v1/vms/{name}/push", ROLE_OPERATOR, .handle = handle_vm_push, .body = vm_push_body,
+     .streams = true},
+    {"POST", "/v1/images/{name}/push", ROLE_OPERATOR, .handle = handle_image_push,
+     .body = target_body, .streams = true},
+    {"POST", "/v1/registry/inspect", ROLE_OPERATOR, .handle = handle_registry_inspect,
+     .body = source_body},
+    {"POST", "/v1/registry/pull", ROLE_OPERATOR, .handle = handle_registry_pull,
+     .body = settings_fields, .checks_body = true, .streams = true},
+    {"POST", "/v1/registry/retract", ROLE_OPERATOR, .handle = handle_registry_retract,
+     .body = target_body, .streams = true},
+
     {"GET", "/v1/networks", ROLE_READ_ONLY, .handle = handle_network_list},
     {"POST", "/v1/networks", ROLE_OPERATOR, .handle = handle_network_create, .body = network_body},
     {"GET", "/v1/networks/{name}", ROLE_READ_ONLY, .handle = handle_network_show},

@@ -116,7 +116,7 @@ bool handle_vm_import(struct request *request, struct error *error)
 {
     struct import_request import = {text_member(request->query, "name", NULL),
                                     request->principal.role == ROLE_ADMIN, body_read, request,
-                                    memory_count};
+                                    .reserve = memory_count};
     request->vm = vm_import(request->service, &import, error);
     return request->vm && reply_json(request, 201, vm_describe(request->vm));
 }

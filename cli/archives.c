@@ -1,6 +1,7 @@
 /* An archive passes through this process, so it is the user's and the service may be remote. */
 #include <string.h>
 
+#include "cli/artifacts.h"
 #include "cli/command.h"
 #include "cli/transfer.h"
 #include "common/members.h"
@@ -48,12 +49,16 @@ static bool export_receive(struct invocation *invocation, struct call call, stru
 
 bool run_export(struct invocation *invocation, struct error *error)
 {
+    if (artifact_reference(invocation->operands[1]))
+        return run_vm_push(invocation, error);
     struct call call = {"GET", .path = client_path("vms", invocation->operands[0], "export")};
     return export_receive(invocation, call, error);
 }
 
 bool run_image_export(struct invocation *invocation, struct error *error)
 {
+    if (artifact_reference(invocation->operands[1]))
+        return run_image_push(invocation, error);
     const char *ending = strrchr(path_leaf(invocation->operands[1]), '.') ?: "";
     bool is_raw = !strcasecmp(ending, ".raw") || !strcasecmp(ending, ".img");
     const char *format = is_raw ? "raw" : !strcasecmp(ending, ".qcow2") ? "qcow2" : "archive";
@@ -73,6 +78,8 @@ bool run_image_export(struct invocation *invocation, struct error *error)
 bool run_import(struct invocation *invocation, struct error *error)
 {
     const char *source = invocation->operands[0], *name = invocation->operands[1];
+    if (artifact_reference(source))
+        return run_vm_pull(invocation, error);
     bool is_input = strcmp(source, "-") == 0;
     struct transfer archive = {source, "Imported",
                                .file = is_input ? 0 : file_open(source, UV_FS_O_RDONLY, error)};

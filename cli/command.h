@@ -115,8 +115,9 @@ void terminal_make_raw(void);
  * `program` is AGENT_PROGRAM_GIVEN or AGENT_PROGRAM_ENTRYPOINT. */
 #define SHELL_FLAGS "env env-file user dir "
 #define EXEC_FLAGS SHELL_FLAGS "tty interactive no-input detach timeout "
+struct session_place;
 bool exec_in_vm(struct invocation *invocation, const char *name, enum agent_program program,
-                struct error *error);
+                struct session_place *saved_at, struct error *error);
 
 /* A stream to a VM's agent, by the route "exec" or "copy"; or -1. */
 uv_file agent_open(struct client *client, const char *name, const char *route, struct error *error);
@@ -183,7 +184,7 @@ command_runner run_snapshot_take, run_snapshot_restore, run_snapshot_list, run_s
 command_runner run_save, run_fork, run_clone, run_export, run_import, run_verify;
 command_runner run_exec, run_copy, run_list_live, run_restart, run_rename, run_version;
 command_runner run_job_list, run_job_logs, run_job_attach, run_job_wait, run_job_kill;
-command_runner run_space, run_prune, run_volume_list, run_volume_remove;
+command_runner run_image_push, run_space, run_prune, run_volume_list, run_volume_remove;
 command_runner run_network_create, run_network_list, run_network_show, run_network_remove;
 command_runner run_logs, run_console, run_keys, run_screenshot, run_stats, run_doctor, run_selftest;
 
@@ -193,3 +194,6 @@ command_runner run_image_build, run_image_pull, run_image_import, run_image_comm
 command_runner run_token_create, run_token_local, run_token_list, run_token_remove, run_host_save,
     run_events;
 command_runner run_image_list, run_image_show, run_image_export, run_image_remove;
+
+/* Adds this process's proxy to a request for a local service. */
+void proxy_pass(const struct client *client, json_t *request, bool is_https);

@@ -131,7 +131,7 @@ static bool job_start(struct invocation *invocation, const char *name,
 }
 
 bool exec_in_vm(struct invocation *invocation, const char *name, enum agent_program program,
-                struct error *error)
+                struct session_place *saved_at, struct error *error)
 {
     /* The session's threads may outlast this call. */
     static struct agent_request request;
@@ -147,7 +147,11 @@ bool exec_in_vm(struct invocation *invocation, const char *name, enum agent_prog
     bool is_prompt = !(invocation->rest && *invocation->rest) && has_input &&
                      uv_guess_handle(0) == UV_TTY && uv_guess_handle(1) == UV_TTY;
     id = job_id_new();
-    struct session_options session = {name, id.text, &request, .has_input = has_input,
+    struct session_options session = {name,
+                                      id.text,
+                                      &request,
+                                      .has_input = has_input,
+                                      .saved_at = saved_at,
                                       .has_terminal =
                                           is_prompt || member_is_on(options, "terminal")};
     return session_run(invocation, &session, error);
@@ -155,5 +159,5 @@ bool exec_in_vm(struct invocation *invocation, const char *name, enum agent_prog
 
 bool run_exec(struct invocation *invocation, struct error *error)
 {
-    return exec_in_vm(invocation, invocation->operands[0], AGENT_PROGRAM_GIVEN, error);
+    return exec_in_vm(invocation, invocation->operands[0], AGENT_PROGRAM_GIVEN, NULL, error);
 }

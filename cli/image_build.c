@@ -133,7 +133,7 @@ static bool result_keep(struct invocation *invocation, const char *vm, struct er
 
 static bool build_run(struct invocation *invocation, const char *vm, struct error *error)
 {
-    if (!exec_in_vm(invocation, vm, AGENT_PROGRAM_GIVEN, error))
+    if (!exec_in_vm(invocation, vm, AGENT_PROGRAM_GIVEN, NULL, error))
         return false;
     int status = invocation->exit_code;
     bool ok = status == 0 ? result_keep(invocation, vm, error)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/artifacts.h"
 #include "cli/command.h"
 #include "cli/transfer.h"
 #include "common/members.h"
@@ -65,6 +66,17 @@ static void variable_pass(json_t *request, const char *field, const char *name, 
         json_object_set_new(request, field, text_from(value));
 }
 
+void proxy_pass(const struct client *client, json_t *request, bool is_https)
+{
+    if (client_is_remote(client))
+        return;
+    if (is_https)
+        variable_pass(request, "proxy", "https_proxy", "HTTPS_PROXY");
+    else
+        variable_pass(request, "proxy", "http_proxy", "HTTP_PROXY");
+    variable_pass(request, "no_proxy", "no_proxy", "NO_PROXY");
+}
+
 static bool container_pull(struct invocation *invocation, struct error *error)
 {
     struct reference reference;
@@ -77,14 +89,10 @@ static bool container_pull(struct invocation *invocation, struct error *error)
 
 bool run_image_pull(struct invocation *invocation, struct error *error)
 {
+    invocation->operands[0] =
+        artifact_reference(invocation->operands[0]) ?: invocation->operands[0];
     const char *reference = invocation->operands[0], *name = invocation->operands[1];
-    if (!client_is_remote(invocation->client)) {
-        if (strncasecmp(reference, "http://", 7) == 0)
-            variable_pass(invocation->options, "proxy", "http_proxy", "HTTP_PROXY");
-        else
-            variable_pass(invocation->options, "proxy", "https_proxy", "HTTPS_PROXY");
-        variable_pass(invocation->options, "no_proxy", "no_proxy", "NO_PROXY");
-    }
+    proxy_pass(invocation->client, invocation->options, strncasecmp(reference, "http://", 7) != 0);
     if (reference_is_explicit(reference))
         return container_pull(invocation, error);
     struct path derived = name_from(reference);

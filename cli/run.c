@@ -1,27 +1,107 @@
 /* `berth run`. */
-#include "cli/command.h"
+#include <string.h>
+
+#include "cli/artifacts.h"
+#include "cli/drain.h"
 #include "cli/run_copies.h"
 #include "cli/standalone.h"
 #include "common/members.h"
+#include "common/text.h"
+
+static struct drain drain;
+
+/* Sets the place's job to the guest's latest that runs, or leaves it empty. */
+static bool running_job_find(struct client *client, const char *vm, struct session_place *place,
+                             struct error *error)
+{
+    struct call call = {"GET", .path = client_path("vms", vm, "jobs")};
+    json_t *reply = client_call(client, &call, error), *jobs = json_object_get(reply, "jobs");
+    for (size_t i = 0; i < json_array_size(jobs); i++) {
+        json_t *job = json_array_get(jobs, i);
+        if (!strcmp(text_member(job, "state", ""), "running"))
+            snprintf(place->job.text, sizeof place->job.text, "%s", text_member(job, "id", ""));
+    }
+    json_decref(reply);
+    return reply || error->code == ERR_AGENT_TOO_OLD;
+}
+
+/* A guest from a registry may be at work already. */
+static bool job_find(const struct invocation *invocation, const char *vm,
+                     struct session_place *place, struct error *error)
+{
+    if (drain.has_vm)
+        return drain_find_job(invocation->client, vm, place, error);
+    bool has_command = (invocation->rest && *invocation->rest) ||
+                       json_object_get(invocation->options, "entrypoint");
+    if (has_command || !json_object_get(invocation->settings, "source"))
+        return true;
+    return running_job_find(invocation->client, vm, place, error);
+}
+
+static bool job_follow(struct invocation *invocation, const char *vm, struct session_place *place,
+                       struct error *error)
+{
+    if (member_is_on(invocation->options, "detach")) {
+        printf("%s/%s\n", vm, place->job.text);
+        invocation->exit_code = 0;
+        return true;
+    }
+    struct session_options session = {
+        vm, place->job.text, .join_flags = AGENT_JOIN_OUTPUT | AGENT_JOIN_WAIT | AGENT_JOIN_INPUT,
+        .position = place->position, .saved_at = drain.place ? place : NULL};
+    return session_run(invocation, &session, error);
+}
 
 static bool command_run(struct invocation *invocation, const char *vm, struct error *error)
 {
-    if (!run_copy_inputs(invocation, vm, error))
+    static struct session_place place; /* the session's threads may outlast this call */
+    if (!job_find(invocation, vm, &place, error))
         return false;
-    bool ok = exec_in_vm(invocation, vm, AGENT_PROGRAM_ENTRYPOINT, error);
+    if (!drain.has_vm && !run_copy_inputs(invocation, vm, error))
+        return false;
+    bool ok = *place.job.text ? job_follow(invocation, vm, &place, error)
+                              : exec_in_vm(invocation, vm, AGENT_PROGRAM_ENTRYPOINT,
+                                           drain.place ? &place : NULL, error);
     if (!ok && error->code != ERR_TIMED_OUT)
         return false;
-    if (run_copy_artifacts(invocation, vm, error))
-        return ok;
-    invocation->exit_code = EXIT_NOT_RUN;
-    return false;
+    bool is_whole = place.is_saved ? drain_push(&drain, invocation->client, vm, &place, error)
+                                   : run_copy_artifacts(invocation, vm, error) &&
+                                         drain_retract(&drain, invocation->client, error);
+    if (!is_whole)
+        invocation->exit_code = EXIT_NOT_RUN;
+    return is_whole && ok;
+}
+
+/* Turns the settings into those of a pull if the operand is a VM, and otherwise into an image's. */
+static bool source_provide(struct invocation *invocation, struct error *error)
+{
+    const char *reference = artifact_reference(invocation->operands[0]);
+    bool is_vm = false;
+    json_t *place = reference ? artifact_place(invocation->client, reference, error) : NULL;
+    if (reference && (!place || !artifact_inspect(invocation->client, place, &is_vm, error))) {
+        json_decref(place);
+        return false;
+    }
+    if (is_vm)
+        return json_object_update_new(invocation->settings,
+                                      json_pack("{so sb}", "source", place, "copy", true)) == 0;
+    json_decref(place);
+    invocation->operands[0] = reference ?: invocation->operands[0];
+    if (invocation->client->is_standalone)
+        standalone_choose_size(invocation->settings);
+    return image_provide(invocation, error);
 }
 
 static bool vm_run(struct invocation *invocation, struct error *error)
 {
-    if (invocation->client->is_standalone)
-        standalone_choose_size(invocation->settings);
-    return image_provide(invocation, error) && run_in_new_vm(invocation, command_run, error);
+    if (!drain_open(&drain, invocation, error))
+        return false;
+    if (!drain.has_vm && !source_provide(invocation, error))
+        return false;
+    /* The ports that it had elsewhere may be another task's here. */
+    if (json_object_get(invocation->settings, "source"))
+        member_array(invocation->settings, "publish");
+    return run_in_new_vm(invocation, command_run, error);
 }
 
 bool run_run(struct invocation *invocation, struct error *error)

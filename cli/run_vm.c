@@ -1,5 +1,6 @@
 /* A VM for one piece of work, which is gone afterwards however this process ends. */
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/command.h"
@@ -7,13 +8,14 @@
 #include "common/streams/agent_client.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "host/terminal.h"
 
 /* If this process is killed outright, the VM's time to live runs out. */
 enum { LEASE_S = 120, RENEWAL_MS = 30000, RETRY_MS = 1000 };
 
 enum { BOOT_TIMEOUT_S = 15 * 60, PAUSE_POLL_MS = 200 };
 
-static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP};
+static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, HOST_BREAK_SIGNAL};
 enum { SIGNAL_COUNT = sizeof watched_signals / sizeof *watched_signals };
 
 /* A thread that renews the lease, and answers signals while the main one waits for the boot. */
@@ -26,6 +28,7 @@ struct keeper {
     uv_timer_t renewal;
     uv_async_t finish;
     _Atomic bool is_created; /* until then, a VM of that name may be somebody else's */
+    _Atomic bool is_pulling; /* hanging up ends that */
     _Atomic bool is_booted;  /* from then on, signals are the command's */
     _Atomic int signal;
 };
@@ -36,6 +39,8 @@ static void on_signal(uv_signal_t *handle, int number)
     struct keeper *keeper = handle->loop->data;
     if (keeper->is_booted)
         return;
+    if (keeper->is_pulling)
+        _Exit(EXIT_SIGNAL_BASE + number);
     keeper->signal = number;
     /* The main thread cleans up too, and reports what fails. */
     if (keeper->is_created)
@@ -45,6 +50,8 @@ static void on_signal(uv_signal_t *handle, int number)
 static void on_renewal(uv_timer_t *timer)
 {
     struct keeper *keeper = timer->loop->data;
+    if (!keeper->is_created)
+        return;
     /* The command's own error tells of the lease's end. */
     if (!call_discarding(&keeper->client, "PATCH", client_path("vms", keeper->vm.name, NULL), NULL,
                          json_pack("{si}", "ttl", LEASE_S), &(struct error){0}))
@@ -127,15 +134,28 @@ static bool vm_await_ready(struct client *client, const char *name, json_t *time
     return true;
 }
 
+static json_t *vm_make(struct invocation *invocation, struct keeper *keeper, const char *key,
+                       struct error *error)
+{
+    struct call call = {"POST", path_of("/v1/vms"), .body = invocation->settings};
+    if (!json_object_get(call.body, "source")) {
+        call.idempotency_key = key;
+        return client_call(invocation->client, &call, error);
+    }
+    call.path = path_of("/v1/registry/pull");
+    keeper->is_pulling = true;
+    json_t *vm = client_call_with_progress(invocation->client, &call, error);
+    keeper->is_pulling = false;
+    return vm;
+}
+
 static bool vm_boot(struct invocation *invocation, struct keeper *keeper, const char *key,
                     struct error *error)
 {
     struct client *client = invocation->client;
     const char *name = keeper->vm.name;
     client->is_patient = true;
-    struct call call = {"POST", path_of("/v1/vms"), .body = invocation->settings,
-                        .idempotency_key = key};
-    json_t *vm = client_call(client, &call, error);
+    json_t *vm = vm_make(invocation, keeper, key, error);
     keeper->is_created = vm != NULL;
     json_decref(vm);
     if (!keeper->is_created || keeper->signal)

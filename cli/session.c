@@ -4,10 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/run_cleanup.h"
+#include "host/terminal.h"
+
 enum { LINUX_SIGPIPE = 13, INPUT_CHUNK = 65536, LEAVE_KEY = ']' & 0x1f };
 
 /* SIGINT, SIGTERM and SIGHUP have Linux's numbers on every host. */
-static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGWINCH};
+static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGWINCH, HOST_BREAK_SIGNAL};
 enum { SIGNAL_COUNT = sizeof watched_signals / sizeof *watched_signals };
 
 /* On the heap and never freed: its threads block in calls that cannot be interrupted. */
@@ -20,7 +23,7 @@ struct session {
     uv_signal_t signals[SIGNAL_COUNT];
     uv_async_t ended;
     uv_tty_t screen;
-    bool has_screen, can_leave;
+    bool has_screen, can_leave, must_save;
     int last_signal, gave_up_on;
     _Atomic bool input_has_ended, output_has_ended, has_left;
 
@@ -268,6 +271,12 @@ static void output_copy(void *argument)
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct session *session = handle->loop->data;
+    number = number == HOST_BREAK_SIGNAL ? SIGTERM : number;
+    if (number == SIGTERM && session->options.saved_at) {
+        session->must_save = true;
+        uv_stop(handle->loop);
+        return;
+    }
     if (number != SIGWINCH && number == session->last_signal) {
         session->gave_up_on = number;
         uv_stop(handle->loop);
@@ -321,16 +330,35 @@ static bool session_begin(struct session *session, struct error *error)
     /* A client that only watches is ended by a signal, as any program is. */
     if (session->flags & AGENT_JOIN_INPUT)
         signals_take(session);
-    bool ok = is_owner(session)
-                  ? agent_start(&session->agent, &session->request, error)
-                  : agent_join(&session->agent, session->options.job, session->flags, 0, 0, error);
+    bool ok = is_owner(session) ? agent_start(&session->agent, &session->request, error)
+                                : agent_join(&session->agent, session->options.job, session->flags,
+                                             0, session->position, error);
     if (ok)
         sending_resume(session, 0);
     /* Reading finds a broken stream too, and recovers. */
     return ok || error->code == ERR_AGENT_LOST;
 }
 
-static bool threads_run(struct session *session, struct error *error)
+/* The save ends the stream, unless the command has done so first. */
+static bool session_save(struct session *session, struct client *client, uv_thread_t *output,
+                         struct error *error)
+{
+    struct session_place *place = session->options.saved_at;
+    struct path save = client_path("vms", session->options.vm, "save");
+    if (!call_discarding(client, "POST", save, NULL, NULL, error))
+        return false;
+    uv_thread_join(output);
+    if (session->ok)
+        return call_discarding(client, "POST", client_path("vms", session->options.vm, "restore"),
+                               NULL, NULL, error);
+    struct session_place reached = {true, .position = session->position};
+    snprintf(reached.job.text, sizeof reached.job.text, "%s", session->options.job);
+    *place = reached;
+    session->gave_up_on = SIGTERM;
+    return true;
+}
+
+static bool threads_run(struct session *session, struct client *client, struct error *error)
 {
     uv_thread_t input, output;
     if (uv_thread_create(&input, input_copy, session) != 0 ||
@@ -340,6 +368,8 @@ static bool threads_run(struct session *session, struct error *error)
     /* Wine can crash a process that exits while one of its threads is ending. */
     if (session->input_has_ended)
         uv_thread_join(&input);
+    if (session->must_save)
+        return session_save(session, client, &output, error);
     if (session->output_has_ended)
         uv_thread_join(&output);
     return true;
@@ -356,6 +386,7 @@ static struct session *session_create(const struct client *client,
     }
     session->loop.data = session->agent.context = session;
     session->options = *options;
+    session->position = options->position;
     session->flags = options->request ? AGENT_JOIN_AS_OWNER : options->join_flags;
     session->request = options->request ? *options->request : (struct agent_request){0};
     session->request.job = options->job;
@@ -375,7 +406,8 @@ bool session_run(struct invocation *invocation, const struct session_options *op
 {
     invocation->exit_code = EXIT_NOT_RUN;
     struct session *session = session_create(invocation->client, options, error);
-    bool ok = session && session_begin(session, error) && threads_run(session, error);
+    bool ok =
+        session && session_begin(session, error) && threads_run(session, invocation->client, error);
     uv_tty_reset_mode();
     if (!ok)
         return false;

@@ -5,11 +5,22 @@
 #include "cli/command.h"
 #include "common/streams/agent_client.h"
 
+/* Where a command's output goes on. */
+struct session_place {
+    bool is_saved;
+    struct job_id job;
+    uint64_t position;
+};
+
 struct session_options {
     const char *vm, *job;
     const struct agent_request *request; /* NULL to join a job that runs already */
     uint32_t join_flags;                 /* for that */
+    uint64_t position;                   /* likewise */
     bool has_input, has_terminal;
+    /* If it is given, a stop signal saves the VM in place of reaching the command, and fills it in.
+     */
+    struct session_place *saved_at;
 };
 
 /* Sets the exit code. Signals stay caught afterwards, so that they cannot cut short a caller's

@@ -35,6 +35,7 @@ static const char usage[] =
     "  --upload-limit SIZE     the largest upload (1T)\n"
     "  --memory-limit SIZE     for all running and paused VMs together (the host's memory)\n"
     "  --warm-limit SIZE       for the booted machines that `berth run` starts from (4G)\n"
+    "  --blob-limit SIZE       for the files of VMs and images that registries have (64G)\n"
     "  --log-size SIZE         start a new log past this, and keep three old ones (8M)\n"
     "  --relax-confinement X   on Windows, spare VMs' processes desktop, token or both (none)\n";
 

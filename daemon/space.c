@@ -9,6 +9,7 @@
 #include "daemon/images/image.h"
 #include "daemon/service/shared_store.h"
 #include "daemon/standalone.h"
+#include "daemon/store/blob_cache.h"
 #include "daemon/store/volumes.h"
 #include "daemon/store/warm_cache.h"
 #include "daemon/vm/internal.h"
@@ -154,6 +155,7 @@ json_t *space_describe(struct service *service, struct error *error)
         {"vm", "vms", true},
         {"warm", "warm", false},
         {"downloads", DOWNLOADS_FOLDER, false},
+        {"blobs", BLOB_CACHE_FOLDER, false},
         {"standalone", RUNS_FOLDER, false},
     };
     json_t *volumes = volumes_list(service, error);
@@ -289,6 +291,7 @@ json_t *space_prune(struct service *service, bool has_images, bool has_volumes, 
     json_t *report = json_object();
     json_t *images = member_array(report, "images"), *volumes = member_array(report, "volumes");
     warm_cache_clear(service);
+    blob_cache_clear(service);
     standalone_sweep(service);
     bool ok =
         !file_exists(downloads.text) || folder_visit(downloads.text, download_drop, service, error);

@@ -5,7 +5,6 @@
 #include "common/text.h"
 #include "daemon/service/shared_store.h"
 #include "daemon/snapshots/snapshots.h"
-#include "daemon/store/folders.h"
 #include "daemon/store/record.h"
 #include "host/lock.h"
 #include "host/state_folder.h"
@@ -36,14 +35,24 @@ static bool has_ended(const char *run)
     return is_free;
 }
 
+/* Windows may keep a link to a file that another run has open. A later sweep tries again, and the
+ * renaming keeps it from taking the remains for VMs. */
+static void run_remove(struct service *service, const char *run)
+{
+    struct error error;
+    struct path vms = path_join(run, "vms");
+    bool ok =
+        !file_exists(vms.text) || file_rename(vms.text, path_join(run, "removed").text, &error);
+    if ((!ok || !file_remove(run, &error)) && !service->is_standalone)
+        error_log(&error, "cannot remove what a standalone run has left");
+}
+
 static bool run_sweep(void *service, const char *folder, const char *name, struct error *error)
 {
     struct path run = path_join(folder, name), vms = path_join(run.text, "vms");
-    if (!has_ended(run.text) ||
-        (file_exists(vms.text) && !folder_visit(vms.text, vm_is_worthless, NULL, error)))
-        return true;
-    if (!store_discard(service, run.text, error))
-        error_log(error, "cannot remove what a standalone run has left");
+    if (has_ended(run.text) &&
+        (!file_exists(vms.text) || folder_visit(vms.text, vm_is_worthless, NULL, error)))
+        run_remove(service, run.text);
     return true;
 }
 
@@ -118,13 +127,12 @@ bool standalone_follow_input(struct service *service, struct error *error)
 
 void standalone_close(struct service *service)
 {
-    struct error error;
     service_lock(service);
     bool has_vms = service->vms;
     service_unlock(service);
     uv_file lock = store_lock_file(service->store.text, RUNS_FOLDER);
     file_close(service->pid_file);
-    if (!has_vms && !file_remove(service->folder.text, &error))
-        error_log(&error, "the next run deletes this one's folder");
+    if (!has_vms)
+        run_remove(service, service->folder.text);
     file_close(lock);
 }

@@ -127,7 +127,8 @@ static size_t records_scan(const uint8_t *bytes, size_t size, struct record *rec
     return count;
 }
 
-bool state_find(const uint8_t *bytes, size_t size, uint32_t tag, size_t *start, size_t *end)
+static bool record_find(const uint8_t *bytes, size_t size, uint32_t tag, uint32_t index,
+                        size_t *start, size_t *end)
 {
     if (records_scan(bytes, size, NULL) == SIZE_MAX)
         return false;
@@ -135,10 +136,24 @@ bool state_find(const uint8_t *bytes, size_t size, uint32_t tag, size_t *start, 
         struct header header;
         memcpy(&header, bytes + *start, sizeof header);
         *end = *start + sizeof header + header.size;
-        if (header.tag == tag && header.index == 0)
+        if (header.tag == tag && header.index == index)
             return true;
     }
     return false;
+}
+
+bool state_find(const uint8_t *bytes, size_t size, uint32_t tag, size_t *start, size_t *end)
+{
+    return record_find(bytes, size, tag, 0, start, end);
+}
+
+struct state_span state_peek(struct state_span group, uint32_t tag, uint32_t index)
+{
+    size_t start, end;
+    if (!record_find(group.bytes, group.size, tag, index, &start, &end))
+        return (struct state_span){0};
+    start += sizeof(struct header);
+    return (struct state_span){group.bytes + start, end - start};
 }
 
 static bool group_parse(struct state *state, const uint8_t *bytes, size_t size)

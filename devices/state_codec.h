@@ -16,6 +16,14 @@ bool state_load(state_fields *fields, void *object, const uint8_t *bytes, size_t
 /* Finds where a top-level record starts and ends in untrusted `bytes`, without loading any. */
 bool state_find(const uint8_t *bytes, size_t size, uint32_t tag, size_t *start, size_t *end);
 
+struct state_span {
+    const uint8_t *bytes;
+    size_t size;
+};
+
+/* The contents of a record in a group. `bytes` is NULL if there is none. */
+struct state_span state_peek(struct state_span group, uint32_t tag, uint32_t index);
+
 /* Fails the save or load with an error of the caller's own, unless it has failed already. */
 void state_fail(struct state *state, const struct error *cause);
 

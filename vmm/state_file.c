@@ -1,5 +1,6 @@
 #include "vmm/state_file.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -170,4 +171,30 @@ bool state_file_load_model(uv_file file, struct x86_model *model, struct error *
                   state_load(model_fields, model, bytes + start, end - start, error);
     free(bytes);
     return loaded;
+}
+
+static void text_take(char *text, size_t room, struct state_span field)
+{
+    snprintf(text, room, "%.*s", (int)field.size, field.bytes ? (const char *)field.bytes : "");
+}
+
+bool state_file_find_gpu(uv_file file, struct state_gpu *gpu, struct error *error)
+{
+    /* The tags of board_devices.c, virtio.c, and the two state.c of the GPU. */
+    enum { DEVICES = 7, GPU = 11, VIRTIO_DEVICE = 6, RENDERER = 1, CONTEXT = 1, OBJECTS = 4 };
+    enum { NAME = 1, DRIVER = 2 };
+    size_t size;
+    uint8_t *bytes = records_read(file, &size, error);
+    if (!bytes)
+        return false;
+    struct state_span device =
+        state_peek(state_peek((struct state_span){bytes, size}, DEVICES, 0), GPU, 0);
+    struct state_span renderer = state_peek(state_peek(device, VIRTIO_DEVICE, 0), RENDERER, 0);
+    struct state_span context, objects = {0};
+    for (uint32_t i = 0; !objects.bytes && (context = state_peek(renderer, CONTEXT, i)).bytes; i++)
+        objects = state_peek(context, OBJECTS, 0);
+    text_take(gpu->name, sizeof gpu->name, state_peek(objects, NAME, 0));
+    text_take(gpu->driver, sizeof gpu->driver, state_peek(objects, DRIVER, 0));
+    free(bytes);
+    return true;
 }

@@ -23,3 +23,10 @@ bool state_file_load_table(uv_file file, uint64_t memory_size, struct memory_tab
 
 /* Loads only the CPU model. */
 bool state_file_load_model(uv_file file, struct x86_model *model, struct error *error);
+
+struct state_gpu {
+    char name[256], driver[520];
+};
+
+/* The card on which a program of the guest has objects. The name is empty if none has. */
+bool state_file_find_gpu(uv_file file, struct state_gpu *gpu, struct error *error);

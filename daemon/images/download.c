@@ -62,6 +62,32 @@ bool url_is_loopback(const char *url)
     return is_loopback;
 }
 
+/* For json_decref(), or NULL. */
+static json_t *origin_of(const char *url)
+{
+    CURLU *parts = curl_url();
+    char *scheme = NULL, *host = NULL, *port = NULL;
+    bool ok = !curl_url_set(parts, CURLUPART_URL, url, 0) &&
+              !curl_url_get(parts, CURLUPART_SCHEME, &scheme, 0) &&
+              !curl_url_get(parts, CURLUPART_HOST, &host, 0) &&
+              !curl_url_get(parts, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT);
+    json_t *origin = ok ? json_pack("[sss]", scheme, host, port) : NULL;
+    curl_free(scheme);
+    curl_free(host);
+    curl_free(port);
+    curl_url_cleanup(parts);
+    return origin;
+}
+
+bool urls_share_origin(const char *one, const char *other)
+{
+    json_t *first = origin_of(one), *second = origin_of(other);
+    bool is_same = json_equal(first, second);
+    json_decref(first);
+    json_decref(second);
+    return is_same;
+}
+
 static bool url_is_secure(const char *url)
 {
     return strncasecmp(url, "https:", strlen("https:")) == 0;
@@ -118,6 +144,18 @@ static void proxy_exceptions_set(CURL *curl, const struct download_options *opti
     json_decref(list);
 }
 
+static void method_set(CURL *curl, const struct download_options *options)
+{
+    if (!strcmp(options->method, "HEAD")) {
+        curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+        return;
+    }
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 0L);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, options->method);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)options->body_size);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, options->body ?: "");
+}
+
 static bool transfer_open(struct transfer *transfer, const char *url, curl_write_callback write)
 {
     const struct download_options *options = transfer->options;
@@ -131,6 +169,10 @@ static bool transfer_open(struct transfer *transfer, const char *url, curl_write
     curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_SSL_OPTIONS,
                      (long)CURLSSLOPT_NATIVE_CA); /* Windows' store too */
+    if (getenv("SSL_CERT_FILE"))
+        curl_easy_setopt(curl, CURLOPT_CAINFO, getenv("SSL_CERT_FILE"));
+    if (getenv("SSL_CERT_DIR"))
+        curl_easy_setopt(curl, CURLOPT_CAPATH, getenv("SSL_CERT_DIR"));
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, (long)!options->form);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
     curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, on_request);
@@ -142,6 +184,8 @@ static bool transfer_open(struct transfer *transfer, const char *url, curl_write
     proxy_exceptions_set(curl, options);
     if (options->form)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, options->form);
+    if (options->method)
+        method_set(curl, options);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
@@ -158,7 +202,8 @@ static bool transfer_open(struct transfer *transfer, const char *url, curl_write
 /* libcurl keeps an Authorization header from any other host, port or scheme that it is led to. */
 static CURLcode transfer_perform(struct transfer *transfer, const char *condition)
 {
-    const char *lines[] = {transfer->options->authorization, transfer->options->accept, condition};
+    const char *lines[] = {transfer->options->authorization, transfer->options->accept,
+                           transfer->options->content_type, condition};
     struct curl_slist *headers = NULL;
     for (size_t i = 0; i < sizeof lines / sizeof *lines; i++)
         if (lines[i])
@@ -169,6 +214,22 @@ static CURLcode transfer_perform(struct transfer *transfer, const char *conditio
     return result;
 }
 
+static void location_note(CURL *curl, struct download_reply *reply)
+{
+    struct curl_header *header;
+    char *base = NULL, *whole = NULL;
+    if (curl_easy_header(curl, "Location", 0, CURLH_HEADER, -1, &header) != CURLHE_OK)
+        return;
+    curl_easy_getinfo(curl, CURLINFO_EFFECTIVE_URL, &base);
+    CURLU *url = curl_url();
+    if (!curl_url_set(url, CURLUPART_URL, base, 0) &&
+        !curl_url_set(url, CURLUPART_URL, header->value, 0) &&
+        !curl_url_get(url, CURLUPART_URL, &whole, 0) && strlen(whole) < sizeof reply->location)
+        memcpy(reply->location, whole, strlen(whole) + 1);
+    curl_free(whole);
+    curl_url_cleanup(url);
+}
+
 static void reply_note(const struct transfer *transfer, CURLcode result,
                        struct download_reply *reply)
 {
@@ -177,6 +238,7 @@ static void reply_note(const struct transfer *transfer, CURLcode result,
     reply->status = response_code(transfer);
     reply->lacks_tls = result == CURLE_SSL_CONNECT_ERROR;
     reply->was_redirected = redirects > 0;
+    location_note(transfer->curl, reply);
     /* Of several challenges, a token is preferred. */
     struct curl_header *header;
     for (size_t i = 0; curl_easy_header(transfer->curl, "WWW-Authenticate", i, CURLH_HEADER, -1,

@@ -13,6 +13,7 @@ struct download_reply {
     bool was_redirected;  /* so the status may be another server's */
     bool has_advanced;    /* more of the file has come */
     char challenge[2048]; /* WWW-Authenticate */
+    char location[4096];  /* absolute; where an upload goes on */
 };
 
 struct download_options {
@@ -22,9 +23,13 @@ struct download_options {
     /* All that follows may be left out. */
     const char *message; /* for the progress */
     const char *authorization,
-        *accept;      /* whole header lines; the first is for the URL's host only */
-    const char *form; /* makes it a POST, which follows no redirect */
-    uint64_t limit;   /* in bytes */
+        *accept;              /* whole header lines; the first is for the URL's host only */
+    const char *form;         /* makes it a POST, which follows no redirect */
+    const char *method;       /* HEAD, or another that sends the body and follows no redirect */
+    const char *content_type; /* a whole header line */
+    const void *body;
+    size_t body_size;
+    uint64_t limit;                     /* in bytes */
     bool needs_https, may_use_loopback; /* the second lets plain HTTP pass there */
     struct download_reply *reply;
 };
@@ -43,3 +48,6 @@ bool download_check_url(const char *url, const struct download_options *options,
                         struct error *error);
 
 bool url_is_loopback(const char *url);
+
+/* Whether the two have the same scheme, host and port. */
+bool urls_share_origin(const char *one, const char *other);

@@ -1,16 +1,10 @@
 /* Making an image: a source fills a scratch folder, which then goes into the store in one step. */
 #include "common/text.h"
 #include "daemon/images/container/container.h"
+#include "daemon/images/container/registry.h"
 #include "daemon/service/json_file.h"
 #include "daemon/store/chain.h"
 #include "daemon/store/folders.h"
-
-static const struct field credential_fields[] = {
-    {"username", FIELD_TEXT, .max = 1024},
-    {"password", FIELD_TEXT, .max = 32768},
-    {"identity_token", FIELD_TEXT, .max = 32768},
-    {0},
-};
 
 const struct field image_request_fields[] = {
     {"name", FIELD_NAME, .traits = 0},

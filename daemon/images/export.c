@@ -1,8 +1,9 @@
-/* An image as one file: an archive that has all of it, or its disk alone. */
+/* An image as an archive or an artifact that has all of it, or as its disk alone. */
 #include <string.h>
 
 #include "common/members.h"
 #include "common/text.h"
+#include "daemon/images/artifact/artifact.h"
 #include "daemon/images/container/container.h"
 #include "daemon/store/archive.h"
 #include "daemon/store/chain.h"
@@ -13,8 +14,7 @@
 static const char *const file_names[] = {IMAGE_DISK, IMAGE_KERNEL, IMAGE_INITRD};
 enum { FILE_COUNT = sizeof file_names / sizeof *file_names };
 
-static bool archive_send(json_t *image, const char *folder, struct caller *caller,
-                         struct error *error)
+static json_t *manifest_of(json_t *image, const char *folder)
 {
     json_t *manifest = json_object(), *files = member_array(manifest, "files");
     member_copy(member_object(manifest, "image"), image, "format");
@@ -23,6 +23,13 @@ static bool archive_send(json_t *image, const char *folder, struct caller *calle
     for (size_t i = 0; i < FILE_COUNT; i++)
         if (file_exists(path_join(folder, file_names[i]).text))
             json_array_append_new(files, json_string(file_names[i]));
+    return manifest;
+}
+
+static bool archive_send(json_t *image, const char *folder, struct caller *caller,
+                         struct error *error)
+{
+    json_t *manifest = manifest_of(image, folder), *files = json_object_get(manifest, "files");
     struct archive_writer *writer = archive_writer_open(caller, manifest, error);
     bool ok = writer;
     for (size_t i = 0; ok && i < json_array_size(files); i++)
@@ -90,6 +97,46 @@ bool image_export(struct service *service, const char *name, const char *format,
     return ok;
 }
 
+static bool files_check(json_t *manifest, const char *folder, struct error *error)
+{
+    json_t *files = json_object_get(manifest, "files");
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const char *name = item_text(files, i);
+        json_t *checksum = json_object_get(json_object_get(manifest, "checksums"), name);
+        if (!layer_check(folder, name, checksum, NULL, error))
+            return false;
+    }
+    return true;
+}
+
+static json_t *artifact_send(json_t *image, const char *folder, struct artifact *artifact,
+                             struct error *error)
+{
+    json_t *manifest = manifest_of(image, folder), *files = json_object_get(manifest, "files");
+    member_copy(manifest, image, "checksums");
+    bool ok = files_check(manifest, folder, error);
+    for (size_t i = 0; ok && i < json_array_size(files); i++) {
+        const char *name = item_text(files, i);
+        ok = artifact_push_file(artifact, name, path_join(folder, name).text, true, error);
+    }
+    json_t *pushed =
+        ok ? artifact_push_end(artifact, ARTIFACT_TYPE_IMAGE, manifest, NULL, error) : NULL;
+    json_decref(manifest);
+    return pushed;
+}
+
+json_t *image_push(const char *name, struct artifact *artifact, struct error *error)
+{
+    struct path folder;
+    if (!service_scratch(artifact->service, &folder, error))
+        return NULL;
+    json_t *image = image_link_files(artifact->service, name, folder.text, error);
+    json_t *pushed = image ? artifact_send(image, folder.text, artifact, error) : NULL;
+    json_decref(image);
+    store_discard_scratch(folder.text);
+    return pushed;
+}
+
 bool image_is_export(const char *path)
 {
     struct error unreadable; /* reading it as a disk then says why */
@@ -142,5 +189,37 @@ bool image_take_export(struct image_draft *draft, const char *path, struct error
     archive_reader_close(reader);
     json_decref(manifest);
     file_close(file);
+    return ok;
+}
+
+/* A cached file may be the very one whose damage has made the user pull again. */
+static bool files_fetch(struct artifact *artifact, json_t *manifest, const char *folder,
+                        struct error *error)
+{
+    json_t *files = json_object_get(manifest, "files");
+    if (!artifact_fetch_files(artifact, files, folder, "", error))
+        return false;
+    if (files_check(manifest, folder, error))
+        return true;
+    artifact_forget_files(artifact, files);
+    for (size_t i = 0; i < json_array_size(files); i++)
+        if (!file_remove(path_join(folder, item_text(files, i)).text, error))
+            return false;
+    return artifact_fetch_files(artifact, files, folder, "", error) &&
+           files_check(manifest, folder, error);
+}
+
+bool image_take_artifact(struct image_draft *draft, struct artifact *artifact, struct error *error)
+{
+    const char *type = artifact_type_of(artifact->manifest);
+    if (!strcmp(type, ARTIFACT_TYPE_VM))
+        return error_set(error, ERR_UNSUPPORTED_IMAGE,
+                         "it is a VM, which `berth run` and `berth import` take as oci://...");
+    if (strcmp(type, ARTIFACT_TYPE_IMAGE) != 0)
+        return error_set(error, ERR_UNSUPPORTED_IMAGE, "it is no image that this Berth knows");
+    json_t *manifest = artifact_fetch_configuration(artifact, error);
+    bool ok = manifest && manifest_take(draft, manifest, error) &&
+              files_fetch(artifact, manifest, draft->folder.text, error);
+    json_decref(manifest);
     return ok;
 }

@@ -53,6 +53,11 @@ json_t *image_link_files(struct service *service, const char *name, const char *
 bool image_export(struct service *service, const char *name, const char *format,
                   struct caller *caller, struct error *error);
 
+struct artifact;
+
+/* Returns what artifact_push_end() does. */
+json_t *image_push(const char *name, struct artifact *artifact, struct error *error);
+
 /* Whether building or pulling from that source again would give the image back. */
 bool image_source_repeats(json_t *source);
 
@@ -104,3 +109,6 @@ bool image_capture(struct image_draft *draft, const struct image_capture *captur
 
 /* Where a message starts with the path of a temporary file, puts `name` there. Returns false. */
 bool image_error_rename(struct error *error, const char *path, const char *name);
+
+/* Takes the image whose manifest the artifact has. */
+bool image_take_artifact(struct image_draft *draft, struct artifact *artifact, struct error *error);

@@ -20,6 +20,7 @@ static const struct field fields[] = {
      .fallback = "1099511627776"},
     {"memory_limit", FIELD_SIZE, .min = 1 << 20, .max = INT64_C(1) << 50},
     {"warm_limit", FIELD_SIZE, .max = INT64_C(1) << 50, .fallback = "4294967296"},
+    {"blob_limit", FIELD_SIZE, .max = INT64_C(1) << 50, .fallback = "68719476736"},
     {"registry_mirrors", FIELD_TEXT, .max = 4096},
     {"operator_registries", FIELD_TEXT, .max = 4096, .fallback = "\"docker.io\""},
     {"container_limit", FIELD_SIZE, .min = 1 << 20, .max = CONTAINER_DISK_MAX,

@@ -1,9 +1,12 @@
-/* Sends a VM as an archive. It holds the VM's lock, so it gives way rather than let a slow reader
- * hold up other calls. */
+/* Sends a VM as an archive, or to a registry. It holds the VM's lock, so it gives way rather than
+ * let a slow reader hold up other calls. */
 #include "common/members.h"
+#include "daemon/images/artifact/artifact.h"
 #include "daemon/snapshots/internal.h"
+#include "daemon/snapshots/needs.h"
 #include "daemon/store/archive.h"
 #include "daemon/store/checkpoint.h"
+#include "daemon/store/checksums.h"
 #include "daemon/store/manifest.h"
 
 /* How long the reader may take nothing: while another call waits, and at all. */
@@ -59,28 +62,91 @@ static bool archive_send(struct vm *vm, const struct manifest_export *export, st
     return ok;
 }
 
-/* A running VM is in the archive as a saved one. */
-static bool export_locked(struct vm *vm, struct caller *reader, struct error *error)
+/* A running VM is in it as a saved one. Returns its present checkpoint, or NULL. */
+static json_t *export_open(struct vm *vm, struct manifest_export *export, struct error *error)
 {
     json_t *current = vm_phase(vm) == PHASE_STARTED ? vm_capture(vm, NULL, true, error)
                                                     : checkpoint_copy(vm->record);
-    if (!current)
-        return false;
-    struct manifest_export export = {0};
-    bool ok =
-        manifest_export_open(&export, vm->name, vm->record, current, vm->folder.text, error) &&
-        archive_send(vm, &export, reader, error);
-    manifest_export_close(&export);
+    if (!current ||
+        manifest_export_open(export, vm->name, vm->record, current, vm->folder.text, error))
+        return current;
     json_decref(current);
-    return ok;
+    return NULL;
+}
+
+static void export_close(struct vm *vm, struct manifest_export *export, json_t *current)
+{
+    manifest_export_close(export);
+    json_decref(current);
+    vm_compact(vm, true);
+    vm_unlock(vm);
 }
 
 bool vm_export(struct vm *vm, struct caller *caller, struct error *error)
 {
     if (!vm_lock(vm, VM_USABLE, "export", error))
         return false;
-    bool ok = export_locked(vm, caller, error);
-    vm_compact(vm, true);
-    vm_unlock(vm);
+    struct manifest_export export = {0};
+    json_t *current = export_open(vm, &export, error);
+    bool ok = current && archive_send(vm, &export, caller, error);
+    export_close(vm, &export, current);
     return ok || error_prefix(error, "cannot export VM %s", vm->name);
+}
+
+static bool sender_is_gone(struct caller *caller)
+{
+    struct sender *sender = (struct sender *)caller;
+    sender->cut_off = reason_to_give_way(sender->vm, 0);
+    return sender->cut_off || sender->reader->is_gone(sender->reader);
+}
+
+static json_t *artifact_send(struct vm *vm, const struct manifest_export *export, json_t *current,
+                             struct artifact *artifact, struct error *error)
+{
+    json_t *files = manifest_files(export->manifest), *pushed = NULL;
+    json_t *needs = needs_describe(current, vm->folder.text, error);
+    struct sender sender = {{.is_gone = sender_is_gone}, artifact->caller, vm, NULL};
+    artifact->registry.options.caller = &sender.caller;
+    bool ok = needs;
+    for (size_t i = 0; ok && i < json_array_size(files); i++) {
+        const char *name = item_text(files, i);
+        bool is_frozen =
+            !json_object_get(export->sources, name) && !record_may_write(vm->record, name);
+        ok = artifact_push_file(artifact, name,
+                                manifest_export_path(export, vm->folder.text, name).text, is_frozen,
+                                error);
+    }
+    if (ok)
+        pushed = artifact_push_end(artifact, ARTIFACT_TYPE_VM, export->manifest, needs, error);
+    if (!pushed && sender.cut_off)
+        error_set(error, ERR_TIMED_OUT, "%s", sender.cut_off);
+    artifact->registry.options.caller = artifact->caller;
+    json_decref(needs);
+    return pushed;
+}
+
+static bool has_memory(const struct vm *vm)
+{
+    json_t *checkpoint;
+    for (size_t i = 0; (checkpoint = record_checkpoint(vm->record, i)); i++)
+        if (checkpoint_state(checkpoint))
+            return true;
+    return vm_phase(vm) == PHASE_STARTED;
+}
+
+json_t *vm_push(struct vm *vm, struct artifact *artifact, bool with_memory, struct error *error)
+{
+    if (!vm_lock(vm, VM_USABLE, "push", error))
+        return NULL;
+    struct manifest_export export = {0};
+    json_t *current = NULL, *pushed = NULL;
+    if (!with_memory && has_memory(vm))
+        error_set(error, ERR_WRONG_STATE,
+                  "VM %s or one of its snapshots has memory, which holds the guest's keys and "
+                  "passwords; give --with-memory if all who can pull it may see those",
+                  vm->name);
+    else if ((current = export_open(vm, &export, error)))
+        pushed = artifact_send(vm, &export, current, artifact, error);
+    export_close(vm, &export, current);
+    return pushed;
 }

@@ -1,11 +1,13 @@
-/* Makes a VM from an archive. Its folder is filled and checked in the scratch folder, so that a bad
- * or broken archive leaves nothing. */
+/* Makes a VM from an archive or an artifact. Its folder is filled and checked in the scratch
+ * folder, so that a bad or broken archive leaves nothing. */
 #include <string.h>
 
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/settings.h"
+#include "daemon/images/artifact/artifact.h"
 #include "daemon/snapshots/internal.h"
+#include "daemon/snapshots/needs.h"
 #include "daemon/store/archive.h"
 #include "daemon/store/checkpoint.h"
 #include "daemon/store/checksums.h"
@@ -66,21 +68,28 @@ static bool id_is_free(struct service *service, const char *id)
 }
 
 /* A VM that has moved here keeps its identity. Beside its original, it is a copy. */
-static void identity_choose(struct service *service, json_t *record, const char *id)
+static void identity_choose(struct service *service, json_t *record, const char *id, bool is_copy)
 {
-    if (id_is_free(service, id))
+    if (!is_copy && id_is_free(service, id))
         record_set_id(record, id);
     else
         record_set_needs_identity(record, true);
 }
 
-static bool folder_fill(struct archive_reader *reader, json_t *files, json_t *record,
-                        const char *folder, struct error *error)
+struct import {
+    struct service *service;
+    const struct import_request *request;
+    json_t *manifest;
+    /* Puts the manifest's files into the folder, and checks them against the record. */
+    bool (*fill)(const struct import *import, json_t *record, const char *folder,
+                 struct error *error);
+    void *source;
+};
+
+static bool folder_fill(const struct import *import, json_t *record, const char *folder,
+                        struct error *error)
 {
-    for (size_t i = 0; i < json_array_size(files); i++)
-        if (!archive_read_file(reader, folder, item_text(files, i), error))
-            return false;
-    if (!archive_reader_finish(reader, error) || !record_check(record, folder, error))
+    if (!import->fill(import, record, folder, error))
         return false;
     /* New overlays keep the guest from writing to anything that came in the archive. */
     json_t *current = checkpoint_copy(record);
@@ -89,11 +98,33 @@ static bool folder_fill(struct archive_reader *reader, json_t *files, json_t *re
     return ok && record_seal_base(record, folder, error);
 }
 
-static struct vm *vm_unpack(struct service *service, const struct import_request *request,
-                            struct archive_reader *reader, json_t *manifest, struct error *error)
+/* A saved state suits every engine. */
+static bool changes_apply(json_t *record, json_t *changes, struct error *error)
 {
-    const char *name = request->name ? request->name : manifest_name(manifest);
-    if (json_object_get(manifest, "image")) {
+    if (!changes)
+        return true;
+    json_t *others = json_copy(changes);
+    json_object_del(others, "engine");
+    bool changes_machine = settings_need_stopped(others);
+    json_decref(others);
+    if (changes_machine)
+        return error_set(
+            error, ERR_INVALID_FIELD,
+            "a VM from a registry keeps its machine; only its engine, ports, networks, "
+            "rules, shares, volumes, labels and times can differ");
+    json_t *settings = settings_change(record_settings(record), changes, error);
+    if (settings)
+        record_set_settings(record, settings);
+    json_decref(settings);
+    return settings;
+}
+
+static struct vm *vm_unpack(const struct import *import, struct error *error)
+{
+    struct service *service = import->service;
+    const struct import_request *request = import->request;
+    const char *name = request->name ? request->name : manifest_name(import->manifest);
+    if (json_object_get(import->manifest, "image")) {
         error_set(error, ERR_DAMAGED_ARCHIVE,
                   "it holds an image, which `berth image import` takes");
         return NULL;
@@ -101,20 +132,44 @@ static struct vm *vm_unpack(struct service *service, const struct import_request
     if (!vm_name_is_free(service, name, error))
         return NULL;
     struct path home = vm_folder_of(service, name), folder;
-    struct manifest_import import = {home.text, settings_import, settings_of_machine, request};
-    json_t *record = manifest_to_record(manifest, &import, error);
+    struct manifest_import rules = {home.text, settings_import, settings_of_machine, request};
+    json_t *record = manifest_to_record(import->manifest, &rules, error);
     struct vm *vm = NULL;
-    if (record && service_scratch(service, &folder, error)) {
-        json_object_update_new(record, record_create(record_settings(record), service->boot_id));
-        if (folder_fill(reader, manifest_files(manifest), record, folder.text, error)) {
-            identity_choose(service, record, manifest_id(manifest));
+    if (record && changes_apply(record, request->changes, error) &&
+        service_scratch(service, &folder, error)) {
+        if (folder_fill(import, record, folder.text, error)) {
+            identity_choose(service, record, manifest_id(import->manifest), request->is_copy);
             vm = vm_install(service, name, folder.text, record, error);
         }
         if (!vm)
             store_discard_scratch(folder.text);
     }
     json_decref(record);
+    if (vm) {
+        vm_compact(vm, true);
+        vm_unlock(vm);
+    }
     return vm;
+}
+
+/* Its time to live starts only now, as a download can be long. */
+static bool record_complete(const struct import *import, json_t *record, const char *folder,
+                            struct error *error)
+{
+    json_object_update_new(record,
+                           record_create(record_settings(record), import->service->boot_id));
+    return record_check_arrived(record, folder, error);
+}
+
+static bool archive_fill(const struct import *import, json_t *record, const char *folder,
+                         struct error *error)
+{
+    json_t *files = manifest_files(import->manifest);
+    for (size_t i = 0; i < json_array_size(files); i++)
+        if (!archive_read_file(import->source, folder, item_text(files, i), error))
+            return false;
+    return archive_reader_finish(import->source, error) &&
+           record_complete(import, record, folder, error);
 }
 
 struct vm *vm_import(struct service *service, const struct import_request *request,
@@ -122,15 +177,56 @@ struct vm *vm_import(struct service *service, const struct import_request *reque
 {
     if (request->name && !vm_name_is_free(service, request->name, error))
         return NULL;
-    json_t *manifest = NULL;
     struct archive_source source = {request->read, request->context, request->reserve};
-    struct archive_reader *reader = archive_reader_open(&source, &manifest, error);
-    struct vm *vm = reader ? vm_unpack(service, request, reader, manifest, error) : NULL;
-    archive_reader_close(reader);
-    json_decref(manifest);
-    if (vm) {
-        vm_compact(vm, true);
-        vm_unlock(vm);
-    }
+    struct import import = {service, request, .fill = archive_fill};
+    import.source = archive_reader_open(&source, &import.manifest, error);
+    struct vm *vm = import.source ? vm_unpack(&import, error) : NULL;
+    archive_reader_close(import.source);
+    json_decref(import.manifest);
+    return vm;
+}
+
+static bool artifact_fill(const struct import *import, json_t *record, const char *folder,
+                          struct error *error)
+{
+    json_t *files = manifest_files(import->manifest);
+    if (!artifact_fetch_files(import->source, files, folder, LAYER_SEED, error))
+        return false;
+    if (record_complete(import, record, folder, error))
+        return true;
+    artifact_forget_files(import->source, files);
+    return false;
+}
+
+static bool artifact_check(struct artifact *artifact, struct error *error)
+{
+    if (!artifact_fetch_manifest(artifact, error))
+        return false;
+    if (strcmp(artifact_type_of(artifact->manifest), ARTIFACT_TYPE_VM) != 0)
+        return error_set(error, ERR_UNSUPPORTED_IMAGE,
+                         "it is no VM that this Berth knows; `berth image pull` takes images");
+    return needs_check(artifact->service, json_object_get(artifact->manifest, "annotations"),
+                       error);
+}
+
+static struct vm *artifact_unpack(struct artifact *artifact, const struct import_request *request,
+                                  struct error *error)
+{
+    struct import import = {artifact->service, request,
+                            artifact_fetch_configuration(artifact, error), artifact_fill, artifact};
+    struct vm *vm = import.manifest ? vm_unpack(&import, error) : NULL;
+    json_decref(import.manifest);
+    return vm;
+}
+
+struct vm *vm_pull(struct artifact *artifact, const struct import_request *request,
+                   struct error *error)
+{
+    struct vm *vm =
+        artifact_check(artifact, error) ? artifact_unpack(artifact, request, error) : NULL;
+    if (!vm && artifact->doubts_cache)
+        vm = artifact_unpack(artifact, request, error);
+    if (!vm)
+        error_prefix(error, "cannot pull %.300s", artifact->reference.text);
     return vm;
 }

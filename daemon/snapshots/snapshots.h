@@ -41,6 +41,11 @@ json_t *vm_verify(struct vm *vm, struct error *error);
 /* Writes the archive to the caller. */
 bool vm_export(struct vm *vm, struct caller *caller, struct error *error);
 
+struct artifact;
+
+/* Returns what artifact_push_end() does. Without `with_memory`, a VM that has any is refused. */
+json_t *vm_push(struct vm *vm, struct artifact *artifact, bool with_memory, struct error *error);
+
 struct import_request {
     const char *name;   /* NULL for the one in the archive */
     bool is_privileged; /* the caller may have settings that open the host */
@@ -49,8 +54,14 @@ struct import_request {
     void *context;
     /* Counts memory against the caller, and may refuse. It may be NULL. */
     bool (*reserve)(void *context, size_t size, struct error *error);
+    json_t *changes; /* to its settings, as for a fork; may be NULL */
+    bool is_copy;    /* it gets an identity of its own in any case */
 };
 
 /* Returns the new VM, to release, or NULL. */
 struct vm *vm_import(struct service *service, const struct import_request *request,
                      struct error *error);
+
+/* The same from a registry. The request needs no callbacks. */
+struct vm *vm_pull(struct artifact *artifact, const struct import_request *request,
+                   struct error *error);

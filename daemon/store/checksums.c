@@ -168,3 +168,14 @@ bool records_share_layers(json_t *one, json_t *other)
     }
     return false;
 }
+
+bool record_may_write(json_t *record, const char *name)
+{
+    const char *drive;
+    json_t *names;
+    json_object_foreach (checkpoint_chains(record), drive, names)
+        if (!strcmp(item_text(names, 0), name))
+            return true;
+    return !strcmp(name, LAYER_SEED) ||
+           !strcmp(name, text_member(record, "variables", LAYER_VARIABLES));
+}

@@ -32,3 +32,6 @@ bool record_check_changed_layers(json_t *record, const char *folder, json_t *nam
 
 /* Whether two VMs have a frozen layer in common. Without checksums, its name has to do. */
 bool records_share_layers(json_t *one, json_t *other);
+
+/* Whether the guest or its next boot may change that file. */
+bool record_may_write(json_t *record, const char *name);

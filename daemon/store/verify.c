@@ -7,10 +7,12 @@
 #include "daemon/store/identity.h"
 #include "daemon/store/record.h"
 #include "daemon/store/states.h"
+#include "daemon/store/verified.h"
 
 struct check {
     json_t *record;
     const char *folder;
+    bool trusts_list;   /* of verified files */
     json_t *checkpoint; /* the one being checked */
     json_t *verdicts;   /* by file: true, or its entry in `damage` */
     json_t *damage;
@@ -53,12 +55,22 @@ static void verdict_add(struct check *check, const char *name, bool is_intact,
     }
 }
 
+static bool is_trusted(const struct check *check, const char *name)
+{
+    return check->trusts_list && verified_has(path_join(check->folder, name).text);
+}
+
+static bool contents_check(const struct check *check, const char *name, struct error *error)
+{
+    return is_trusted(check, name) ||
+           record_check_layer(check->record, check->folder, name, NULL, error);
+}
+
 static void plain_check(struct check *check, const char *name)
 {
     struct error error;
     if (name && *name && !was_checked(check, name))
-        verdict_add(check, name,
-                    record_check_layer(check->record, check->folder, name, NULL, &error), &error);
+        verdict_add(check, name, contents_check(check, name, &error), &error);
 }
 
 /* `identity` is as for chain_reopen(). */
@@ -70,8 +82,7 @@ static void disk_check(struct check *check, json_t *identity, bool is_in_use)
     struct error error;
     struct chain chain = {.is_in_use = is_in_use};
     json_t *list = json_pack("[O]", identity);
-    bool ok = (path_is_absolute(name) ||
-               record_check_layer(check->record, check->folder, name, NULL, &error)) &&
+    bool ok = (path_is_absolute(name) || contents_check(check, name, &error)) &&
               chain_reopen(&chain, list, check->folder, false, &error);
     json_decref(list);
     chain_close(&chain);
@@ -105,9 +116,11 @@ static void state_check_through(struct check *check, json_t *state)
     }
     for (size_t i = 0; is_readable && i < json_array_size(memory); i++) {
         const char *layer = item_text(memory, i);
-        if (!was_checked(check, layer))
-            verdict_add(check, layer, state_check_layer(check->folder, state, layer, &error),
-                        &error);
+        if (was_checked(check, layer))
+            continue;
+        bool is_intact =
+            is_trusted(check, layer) || state_check_layer(check->folder, state, layer, &error);
+        verdict_add(check, layer, is_intact, &error);
     }
 }
 
@@ -143,9 +156,10 @@ static void checkpoint_check(struct check *check, bool is_live)
     json_decref(base);
 }
 
-json_t *record_verify(json_t *record, const char *folder, bool is_live)
+static json_t *report_make(json_t *record, const char *folder, bool is_live, bool trusts_list)
 {
-    struct check check = {record, folder, .verdicts = json_object(), .damage = json_array()};
+    struct check check = {record, folder, trusts_list, .verdicts = json_object(),
+                          .damage = json_array()};
     for (size_t m = 0; (check.checkpoint = record_checkpoint(record, m)); m++)
         checkpoint_check(&check, is_live && m == 0);
     json_t *report = json_pack("{sI sI so}", "files", (json_int_t)json_object_size(check.verdicts),
@@ -154,15 +168,30 @@ json_t *record_verify(json_t *record, const char *folder, bool is_live)
     return report;
 }
 
-bool record_check(json_t *record, const char *folder, struct error *error)
+json_t *record_verify(json_t *record, const char *folder, bool is_live)
 {
-    json_t *report = record_verify(record, folder, false);
+    return report_make(record, folder, is_live, false);
+}
+
+/* Consumes the report. */
+static bool report_is_clean(json_t *report, struct error *error)
+{
     json_t *first = json_array_get(json_object_get(report, "damage"), 0);
     bool ok =
         !first || error_set(error, error_code_named(text_member(first, "code", ""), ERR_INTERNAL),
                             "%s", text_member(first, "message", ""));
     json_decref(report);
     return ok;
+}
+
+bool record_check(json_t *record, const char *folder, struct error *error)
+{
+    return report_is_clean(record_verify(record, folder, false), error);
+}
+
+bool record_check_arrived(json_t *record, const char *folder, struct error *error)
+{
+    return report_is_clean(report_make(record, folder, false, true), error);
 }
 
 bool record_check_present(json_t *record, const char *folder, struct error *error)

@@ -167,6 +167,9 @@ class Berth:
             return (folder / "worker.sock").read_bytes() in arguments
         return dump.parent == folder
 
+    def standalone_services(self) -> list[int]:
+        return self._processes(lambda arguments: arguments[1:2] == [b"--standalone"])
+
     def _processes(self, matches: Callable[[list[bytes]], bool]) -> list[int]:
         """Only those of this state folder, which the test itself caused to run."""
         found = []

@@ -58,7 +58,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
-        form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        form = body.decode() if self.command == "POST" else ""
         request = Request(path, parse_qs(form or query), self.headers)
         self.server.requests.append(request)
         answer = self.server.intercept(request) or self.server.look_up(request)
@@ -70,7 +71,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if answer.hold:
             answer.hold.wait()
 
-    do_POST = do_GET  # noqa: N815
+    do_POST = do_PUT = do_HEAD = do_GET  # noqa: N815
 
     def log_message(self, *arguments: Any) -> None:
         pass
@@ -155,13 +156,17 @@ class TokenService(Site):
         given = request.headers["Authorization"] or request.parameters.get("refresh_token", [""])[0]
         if given not in ("", self.authorization, self.refresh_token):
             return Answer(401)
-        kind, name, action = request.parameters["scope"][0].split(":")
-        actions = [action] if given or name.startswith("public/") else []
+        access = []
+        for scope in " ".join(request.parameters["scope"]).split():
+            kind, name, actions = scope.split(":")
+            public = ["pull"] if name.startswith("public/") else []
+            granted = actions.split(",") if given else public
+            access.append({"type": kind, "name": name, "actions": granted})
         claims = {
             "iss": "tests",
             "aud": request.parameters["service"][0],
             "exp": int(time.time()) + 600,
-            "access": [{"type": kind, "name": name, "actions": actions}],
+            "access": access,
         }
         member = "access_token" if given == self.refresh_token else "token"
         return Answer(200, json.dumps({member: self._sign(claims)}).encode())

@@ -116,6 +116,13 @@ def test_the_specification_has_every_route_with_its_fields(declared, settings):
     bodies = {
         "POST /v1/vms": {"name": name, **settings},
         "PATCH /v1/vms/{name}": with_trait(settings, PERMANENT, present=False),
+        "POST /v1/registry/pull": {
+            **declared["routes"]["POST /v1/registry/inspect"]["body"],
+            **with_trait(settings, ANY_TIME),
+            "name": {**name, "required": False},
+            "copy": sharing,
+            "engine": settings["engine"],
+        },
         "POST /v1/vms/{name}/clone": copy,
         "POST /v1/vms/{name}/fork": fork,
         "POST /v1/vms/{name}/forks": {

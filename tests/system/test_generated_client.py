@@ -71,8 +71,9 @@ def api(generated, berth):
 
 
 def test_the_generator_leaves_out_only_a_stream(generated):
-    assert re.findall("WARNING.*", generated[1]) == [
-        "WARNING parsing POST /v1/images within default."
+    with_progress = "images images/{name}/push registry/pull registry/retract vms/{name}/push"
+    assert sorted(re.findall("WARNING.*", generated[1])) == [
+        f"WARNING parsing POST /v1/{path} within default." for path in with_progress.split()
     ]
     assert "Unsupported content_type application/x-ndjson" in generated[1]
 
@@ -151,6 +152,19 @@ def network_calls(api, name):
     assert api("listNetworks").networks == []
 
 
+def registry_calls(api, registry):
+    m = api.models
+    host = registry.url.removeprefix("http://")
+    vm, image = m.RegistryPlace(f"{host}/team/vm:1"), m.RegistryPlace(f"{host}/team/image:1")
+    assert api("pushImage", "sent", body=m.PushRequest(image)).sent > 0
+    pushed = api("pushVm", "pc", body=m.VmPushRequest(vm))
+    assert api("inspectReference", body=m.InspectRequest(vm)).digest == pushed.digest
+    assert api("pullVm", body=m.PullRequest(vm, name="pulled")).state == m.State.STOPPED
+    api("removeVm", "pulled")
+    api("retract", body=m.PushRequest(vm))
+    assert api.attempt("inspectReference", body=m.InspectRequest(vm)).code == "unknown_image"
+
+
 def snapshot_calls(api, name):
     m = api.models
     assert api("takeSnapshot", name, body=m.TakeSnapshotBody("s")).has_memory
@@ -172,7 +186,7 @@ def snapshot_calls(api, name):
     assert api("removeVm", "fork", force=True) is None
 
 
-def test_every_call(api, busybox, tmp_path):
+def test_every_call(api, busybox, registry, tmp_path):
     m = api.models
     host_calls(api)
     (tmp_path / "disk").write_bytes(bytes(510) + b"\x55\xaa" + bytes((1 << 20) - 512))
@@ -198,6 +212,7 @@ def test_every_call(api, busybox, tmp_path):
 
     api("createVm", body=m.VmRequest("pc", image="sent", memory="64M", firmware=m.Firmware.BIOS))
     network_calls(api, "pc")
+    registry_calls(api, registry)
     api("startVm", "pc")
     api("waitForVm", "pc", log="Booting from Hard Disk")
     assert api("getScreenshot", "pc").payload.read().startswith(b"\x89PNG")

@@ -123,3 +123,16 @@ def test_a_fork_of_a_live_snapshot_and_its_parent_both_go_on(host):
     host.berth("fork", "vm", "twin", "--snapshot", "busy")
     host.goes_on("twin")
     assert host.ask("twin") == host.expected
+
+
+def test_a_copy_from_a_registry_goes_on_and_another_card_downloads_nothing(host, registry):
+    place = f"oci://{registry.host}/llm:1"
+    host.berth("pause", "vm")
+    host.berth("export", "vm", place, "--with-memory")
+    host.restart(VK_DRIVER_FILES=str(host.rig.lavapipe))
+    assert re.search(f"saved on {CARD} with the driver", host.berth.fails("import", place, "copy"))
+    assert not re.search('"GET /v2/llm/blobs', registry.log.read_text())
+    host.restart()
+    host.berth("run", place, "--name", "copy", "--detach", "--publish", 8080, "--", "sleep", "inf")
+    host.goes_on("copy")
+    assert host.ask("copy") == host.expected

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from guest_packages import fetch_packages
 from harness import GUESTS, PATIENCE, Berth, eventually
 from manual import ROOT, blocks_of
 
@@ -151,14 +152,6 @@ def test_completion_in_bash(root, shared_berth, tmp_path, line, offers):
     assert told == offers + "\n"
 
 
-def fetch_dependencies(deb, status, folder):
-    """What apt would fetch in the guest, which has no network."""
-    (folder / "partial").mkdir()
-    places = ["-o", f"Dir::State::Status={status}", "-o", f"Dir::Cache::Archives={folder}"]
-    install = ["-o", "Dir::Cache::pkgcache=", "install", "--yes", "--download-only", deb]
-    output_of(ROOT / "guest/debian-apt", "trixie", *places, *install)
-
-
 @pytest.mark.skipif("BERTH_LONG_TESTS" not in os.environ, reason="takes minutes; see building.md")
 def test_installing_upgrading_and_rebooting_under_systemd(
     berth, linux_guest, deb, root_tarball, tmp_path
@@ -172,8 +165,7 @@ def test_installing_upgrading_and_rebooting_under_systemd(
         return berth("exec", "host", "--", "sh", "-ec", prefix + script).strip()
 
     berth("wait", "host")
-    berth("cp", "host:/var/lib/dpkg/status", tmp_path / "status")
-    fetch_dependencies(deb, tmp_path / "status", tmp_path)
+    fetch_packages(berth, "host", tmp_path, deb)
     for file in deb, root_tarball, GUESTS / "echo.elf":
         (tmp_path / file.name).write_bytes(Path(file).read_bytes())
     shell("apt-get install -y --no-install-recommends ./*.deb >&2; mkdir /srv/shared")

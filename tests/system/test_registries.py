@@ -141,6 +141,43 @@ def test_a_private_image_takes_the_right_credentials(berth, guarded, tmp_path, w
         assert PASSWORD[:6] not in text and LOGIN["auth"] not in text
 
 
+@pytest.fixture
+def pushable(berth, tmp_path):
+    (tmp_path / "disk.raw").write_bytes(NOISE)
+    berth("image", "import", tmp_path / "disk.raw", "noise")
+    yield "noise"
+    berth("image", "rm", "noise")
+
+
+@pytest.mark.parametrize("way", ["basic", "token"])
+def test_a_push_takes_credentials_too(berth, guarded, pushable, tmp_path, way):
+    def reference(repository):
+        return f"{guarded[way]}/public/{way}-{repository}:1"
+
+    assert "`docker login" in berth.fails("image", "push", pushable, reference("one"))
+    log_in(tmp_path, guarded[way])
+    one, other = (
+        json.loads(berth("image", "push", pushable, reference(name), "--json"))
+        for name in ("one", "other")
+    )
+    assert other["sent"] < 1000 < len(NOISE) < one["sent"]
+    assert pull(berth, reference("other"))["source"] == {"reference": reference("other")}
+
+
+def test_an_upload_at_another_host_gets_no_credentials(berth, pushable, site, other_site, tmp_path):
+    def answer(request):
+        if not request.headers["Authorization"]:
+            return challenge('Basic realm="site"')
+        if request.path.endswith("/uploads/"):
+            return Answer(202, headers={"Location": f"{other_site.url}/upload"})
+
+    site.intercept = answer
+    other_site.intercept = lambda request: challenge('Basic realm="other"')
+    log_in(tmp_path, site.host)
+    assert "cannot push" in berth.fails("image", "push", pushable, f"{site.host}/app:1")
+    assert [request.headers["Authorization"] for request in other_site.requests] == [None]
+
+
 def test_tokens_are_got_anonymously_and_for_a_refresh_token(berth, guarded, tmp_path):
     host = guarded["token"]
     assert "has no public/app:2" in berth.fails("image", "pull", f"{host}/public/app:2")
@@ -482,6 +519,11 @@ def test_plain_http_is_for_the_loopback_only(berth, tmp_path, monkeypatch):
             return berth.fails("image", "pull", f"{site.host}/app:1")
 
         assert "certificate" in refusal(secure)
+        with monkeypatch.context() as patch:
+            patch.setitem(berth.environment, "SSL_CERT_FILE", str(certificate))
+            berth.restart_daemon()
+            assert REACHED in refusal(secure)
+        berth.restart_daemon()
         tool(*island.enter, "mount", "--bind", certificate.parent, "/etc/ssl/certs")
         said = refusal(secure)
         assert REACHED in said and f"its mirror: {plain.url} is not HTTPS" in said

@@ -108,6 +108,10 @@ REASONS = {
         "test_shares_owners.py::test_what_a_user_makes_*",
         "test_shares_programs.py::test_tar_*",
     ],
+    "Wine cannot send Ctrl-Break, which is Windows' SIGTERM": [
+        "test_artifacts.py::test_a_drain*",
+        "test_standalone.py::test_a_signal_*",
+    ],
     "Wine takes a MiB of memory for each thread": ["test_tokens.py::test_bodies_past_the_budget_*"],
     "Wine has no sparse files": [
         "test_changed_files.py::test_a_change_far_into_a_large_file_is_seen[[]-1-*",

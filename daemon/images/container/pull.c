@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "daemon/images/artifact/artifact.h"
 #include "daemon/images/container/container.h"
 #include "daemon/images/container/registry.h"
 #include "daemon/service/shared_store.h"
@@ -17,6 +18,7 @@ struct pull {
     struct path folder; /* where the blobs stay until the image is made */
     struct registry registry;
     struct container_image image;
+    bool is_artifact; /* Berth has pushed it, so there is nothing to unpack */
 };
 
 /* Takes the next item off a setting that is a list. False at its end. */
@@ -146,22 +148,40 @@ static bool blobs_get(struct pull *pull, struct error *error)
     return true;
 }
 
+static bool layers_take(struct pull *pull, json_t *manifest, struct error *error)
+{
+    return manifest_resolve(manifest, document_get, &pull->registry, &pull->image, error) &&
+           blobs_get(pull, error);
+}
+
+static bool artifact_take(struct pull *pull, json_t *manifest, struct error *error)
+{
+    struct artifact artifact = {pull->draft->service, pull->draft->caller, pull->reference,
+                                pull->registry, .manifest = manifest};
+    bool ok = image_take_artifact(pull->draft, &artifact, error);
+    pull->registry = artifact.registry; /* which may have logged in again */
+    return ok;
+}
+
 static bool registry_pull(struct pull *pull, struct error *error)
 {
     json_t *manifest = manifest_get(pull, error);
     if (!manifest)
         return false;
     pull->draft->is_current = image_is_current(pull->draft);
+    pull->is_artifact =
+        !strncmp(artifact_type_of(manifest), ARTIFACT_TYPE_PREFIX, strlen(ARTIFACT_TYPE_PREFIX));
     container_image_free(&pull->image);
     bool ok = pull->draft->is_current ||
-              manifest_resolve(manifest, document_get, &pull->registry, &pull->image, error);
+              (pull->is_artifact ? artifact_take : layers_take)(pull, manifest, error);
     json_decref(manifest);
-    return ok && (pull->draft->is_current || blobs_get(pull, error));
+    return ok;
 }
 
 static bool source_try(struct pull *pull, const char *mirror, struct error *error)
 {
-    bool ok = registry_open(&pull->registry, &pull->reference, mirror, pull->draft, error) &&
+    bool ok = registry_open(&pull->registry, &pull->reference, mirror, pull->draft->request,
+                            pull->draft->caller, error) &&
               registry_pull(pull, error);
     pull->draft->is_private = pull->registry.credentials && pull->registry.authorization;
     registry_close(&pull->registry);
@@ -225,7 +245,7 @@ static bool pull_run(struct pull *pull, struct error *error)
     if (json_object_set_new(draft->record, "kit", initramfs_version(draft->service, error)) != 0)
         return false;
     bool ok = sources_try(pull, error);
-    if (ok && !draft->is_current)
+    if (ok && !draft->is_current && !pull->is_artifact)
         ok = container_unpack(draft, &pull->image, error);
     if (!ok && is_resumable(pull, error))
         return error_append(error, "; pull again to resume");

@@ -15,19 +15,26 @@
     "application/vnd.docker.distribution.manifest.list.v2+json, "                                  \
     "application/vnd.docker.distribution.manifest.v2+json"
 
+enum { HTTP_CREATED = 201, HTTP_ACCEPTED = 202 };
 enum { HTTP_UNAUTHORIZED = 401, HTTP_FORBIDDEN = 403, HTTP_NOT_FOUND = 404, HTTP_TOO_MANY = 429 };
-enum { TOKEN_REPLY_LIMIT = 1 << 20, PARAMETER_SIZE = 1024 };
+enum { TOKEN_REPLY_LIMIT = 1 << 20, PARAMETER_SIZE = 1024, PUSH_REPLY_LIMIT = 1 << 16 };
+
+const struct field credential_fields[] = {
+    {"username", FIELD_TEXT, .max = 1024},
+    {"password", FIELD_TEXT, .max = 32768},
+    {"identity_token", FIELD_TEXT, .max = 32768},
+    {0},
+};
 
 bool registry_open(struct registry *registry, const struct reference *reference, const char *mirror,
-                   const struct image_draft *draft, struct error *error)
+                   json_t *request, struct caller *caller, struct error *error)
 {
     const char *host = reference->registry;
     *registry = (struct registry){
         .reference = reference,
-        .credentials = mirror ? NULL : json_object_get(draft->request, "credentials"),
-        .options = {text_member(draft->request, "proxy", NULL),
-                    text_member(draft->request, "no_proxy", NULL), draft->caller,
-                    .needs_https = true},
+        .credentials = mirror ? NULL : json_object_get(request, "credentials"),
+        .options = {text_member(request, "proxy", NULL), text_member(request, "no_proxy", NULL),
+                    caller, .needs_https = true},
     };
     if (mirror)
         snprintf(registry->url, sizeof registry->url, "%s", mirror);
@@ -183,16 +190,21 @@ struct fetch {
     uv_file file; /* or -1, to get the bytes */
     char *bytes;
     size_t size;
+    const char *url; /* in place of the route and the name */
+    struct download_reply reply;
 };
 
 static bool fetch_attempt(struct registry *registry, struct fetch *fetch,
                           struct download_reply *reply, struct error *error)
 {
-    char url[sizeof registry->url + sizeof(struct reference)];
-    snprintf(url, sizeof url, "%s/v2/%s/%s/%s", registry->url, registry->reference->repository,
+    char own[sizeof registry->url + sizeof(struct reference) + PARAMETER_SIZE];
+    snprintf(own, sizeof own, "%s/v2/%s/%s/%s", registry->url, registry->reference->repository,
              fetch->route, fetch->name);
+    const char *url = fetch->url ?: own;
     struct download_options options = fetch->options;
-    options.authorization = json_string_value(registry->authorization);
+    /* An upload may go on at another host, which must not get the credentials. */
+    if (urls_share_origin(url, registry->url))
+        options.authorization = json_string_value(registry->authorization);
     options.reply = reply;
     *reply = (struct download_reply){0};
     if (fetch->file >= 0)
@@ -221,24 +233,24 @@ static bool failure_explain(const struct registry *registry, const struct fetch 
 
 static bool fetch_run(struct registry *registry, struct fetch *fetch, struct error *error)
 {
-    struct download_reply reply;
-    bool ok = fetch_attempt(registry, fetch, &reply, error);
-    if (!ok && registry->may_be_plain && reply.lacks_tls) {
+    struct download_reply *reply = &fetch->reply;
+    bool ok = fetch_attempt(registry, fetch, reply, error);
+    if (!ok && registry->may_be_plain && reply->lacks_tls) {
         snprintf(registry->url, sizeof registry->url, "http://%s", registry->reference->registry);
-        ok = fetch_attempt(registry, fetch, &reply, error);
+        ok = fetch_attempt(registry, fetch, reply, error);
     }
     registry->may_be_plain = false;
     /* A token may last only a minute, so one can run out before any request. A challenge after a
      * redirect is another server's, which must not get the credentials. */
-    for (bool is_due = true; !ok && is_due && reply.status == HTTP_UNAUTHORIZED;) {
-        if (reply.was_redirected)
+    for (bool is_due = true; !ok && is_due && reply->status == HTTP_UNAUTHORIZED;) {
+        if (reply->was_redirected || (fetch->url && !urls_share_origin(fetch->url, registry->url)))
             break;
-        if (!log_in(registry, reply.challenge, error))
+        if (!log_in(registry, reply->challenge, error))
             return false;
-        ok = fetch_attempt(registry, fetch, &reply, error);
-        is_due = reply.has_advanced;
+        ok = fetch_attempt(registry, fetch, reply, error);
+        is_due = reply->has_advanced;
     }
-    return ok || failure_explain(registry, fetch, &reply, error);
+    return ok || failure_explain(registry, fetch, reply, error);
 }
 
 char *registry_get_document(struct registry *registry, const char *name, bool is_manifest,
@@ -259,4 +271,85 @@ bool registry_get_blob(struct registry *registry, const char *digest, uint64_t s
     fetch.options.limit = size;
     fetch.options.message = message;
     return fetch_run(registry, &fetch, error);
+}
+
+char *registry_get_bytes(struct registry *registry, const char *digest, size_t limit, size_t *size,
+                         struct error *error)
+{
+    struct fetch fetch = {"blobs", digest, registry->options, .file = -1};
+    fetch.options.limit = limit;
+    fetch_run(registry, &fetch, error);
+    *size = fetch.size;
+    return fetch.bytes;
+}
+
+static struct fetch change_of(const struct registry *registry, const char *method,
+                              const char *route, const char *name)
+{
+    struct fetch fetch = {route, name, registry->options, .file = -1};
+    fetch.options.method = method;
+    fetch.options.content_type = "Content-Type: application/octet-stream";
+    fetch.options.limit = PUSH_REPLY_LIMIT;
+    return fetch;
+}
+
+static bool change_run(struct registry *registry, struct fetch *fetch, long wanted_status,
+                       struct error *error)
+{
+    bool ok = fetch_run(registry, fetch, error);
+    free(fetch->bytes);
+    if (!ok)
+        return false;
+    return fetch->reply.status == wanted_status ||
+           error_set(error, ERR_DOWNLOAD_FAILED, "the registry answers a %s with the status %ld",
+                     fetch->options.method, fetch->reply.status);
+}
+
+/* A registry that will not do it begins an ordinary upload, which then runs out. */
+static bool blob_mount(struct registry *registry, const char *digest, const char *neighbour)
+{
+    char name[PARAMETER_SIZE];
+    snprintf(name, sizeof name, "uploads/?mount=%s&from=%s", digest, neighbour);
+    struct fetch fetch = change_of(registry, "POST", "blobs", name);
+    struct error refusal; /* the blob is then sent */
+    return change_run(registry, &fetch, HTTP_CREATED, &refusal);
+}
+
+bool registry_find_blob(struct registry *registry, const char *digest, const char *neighbour,
+                        bool *is_there, struct error *error)
+{
+    struct fetch fetch = change_of(registry, "HEAD", "blobs", digest);
+    *is_there = fetch_run(registry, &fetch, error);
+    free(fetch.bytes);
+    if (*is_there || fetch.reply.status != HTTP_NOT_FOUND)
+        return *is_there;
+    *is_there = neighbour && blob_mount(registry, digest, neighbour);
+    return true;
+}
+
+bool registry_put_blob(struct registry *registry, const char *digest, const void *bytes,
+                       size_t size, struct error *error)
+{
+    struct fetch begin = change_of(registry, "POST", "blobs", "uploads/");
+    if (!change_run(registry, &begin, HTTP_ACCEPTED, error))
+        return false;
+    const char *location = begin.reply.location;
+    if (!*location)
+        return error_set(error, ERR_DOWNLOAD_FAILED, "the registry names no place for the upload");
+    char url[sizeof begin.reply.location + PARAMETER_SIZE];
+    snprintf(url, sizeof url, "%s%cdigest=%s", location, strchr(location, '?') ? '&' : '?', digest);
+    struct fetch put = change_of(registry, "PUT", "blobs", digest);
+    put.url = url;
+    put.options.body = bytes;
+    put.options.body_size = size;
+    return change_run(registry, &put, HTTP_CREATED, error);
+}
+
+bool registry_put_manifest(struct registry *registry, const char *text, struct error *error)
+{
+    struct fetch put = change_of(registry, "PUT", "manifests", registry->reference->tag);
+    put.options.content_type = "Content-Type: " REGISTRY_TYPE_MANIFEST;
+    put.options.body = text;
+    put.options.body_size = strlen(text);
+    return change_run(registry, &put, HTTP_CREATED, error);
 }

@@ -2,8 +2,13 @@
 #pragma once
 
 #include "common/reference.h"
+#include "daemon/images/checksum.h"
 #include "daemon/images/download.h"
 #include "daemon/images/image.h"
+
+#define REGISTRY_TYPE_MANIFEST "application/vnd.oci.image.manifest.v1+json"
+
+extern const struct field credential_fields[];
 
 struct registry {
     char url[512]; /* the scheme, the host, and a mirror's path */
@@ -14,9 +19,10 @@ struct registry {
     bool may_be_plain;     /* it is on the loopback, and no answer has shown yet what it speaks */
 };
 
-/* `mirror` is a URL, or NULL for the reference's own registry. Only that gets the credentials. */
+/* `mirror` is a URL, or NULL for the reference's own registry. Only that gets the
+ * request's credentials. */
 bool registry_open(struct registry *registry, const struct reference *reference, const char *mirror,
-                   const struct image_draft *draft, struct error *error);
+                   json_t *request, struct caller *caller, struct error *error);
 void registry_close(struct registry *registry);
 
 /* `name` is a tag or a digest. Returns the bytes, for free(), or NULL. */
@@ -26,3 +32,16 @@ char *registry_get_document(struct registry *registry, const char *name, bool is
 /* Completes `file`, which holds nothing or the start of the blob. The caller verifies it. */
 bool registry_get_blob(struct registry *registry, const char *digest, uint64_t size, uv_file file,
                        const char *message, struct error *error);
+
+/* The same into memory, for a blob of at most `limit` bytes. Returns them for free(), or NULL. */
+char *registry_get_bytes(struct registry *registry, const char *digest, size_t limit, size_t *size,
+                         struct error *error);
+
+/* `neighbour` is another repository of the registry to take the blob over from, or NULL. */
+bool registry_find_blob(struct registry *registry, const char *digest, const char *neighbour,
+                        bool *is_there, struct error *error);
+bool registry_put_blob(struct registry *registry, const char *digest, const void *bytes,
+                       size_t size, struct error *error);
+
+/* Under the reference's tag. */
+bool registry_put_manifest(struct registry *registry, const char *text, struct error *error);

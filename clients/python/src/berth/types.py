@@ -500,6 +500,43 @@ class Credentials(TypedDict):
     identity_token: NotRequired[str]
 
 
+class RegistryPlace(TypedDict):
+    reference: str
+    credentials: NotRequired[Credentials]
+    proxy: NotRequired[str]
+    no_proxy: NotRequired[str]
+
+
+class PushRequest(TypedDict):
+    target: RegistryPlace
+
+
+class VmPushRequest(PushRequest):
+    with_memory: NotRequired[bool]
+
+
+class Pushed(TypedDict):
+    reference: str
+    digest: str
+    size: int
+    sent: int
+
+
+class InspectRequest(TypedDict):
+    source: RegistryPlace
+
+
+class Inspected(TypedDict):
+    kind: Literal["vm", "image"]
+    digest: str
+
+
+class PullRequest(InspectRequest, LiveSettings):
+    name: NotRequired[Name]
+    copy: NotRequired[bool]
+    engine: NotRequired[Engine | None]
+
+
 class ImageRequest(TypedDict):
     name: NotRequired[Name]
     reference: NotRequired[str]

@@ -1,0 +1,172 @@
+#include "daemon/store/blob_cache.h"
+
+#include "common/members.h"
+#include "daemon/service/json_file.h"
+#include "daemon/service/shared_store.h"
+#include "daemon/store/folders.h"
+#include "daemon/store/layers.h"
+#include "daemon/store/verified.h"
+
+#define ENTRY_FILE "file"
+#define ENTRY_NOTE "note.json" /* its time is that of the last use */
+
+/* An entry takes at least this much of the limit, which so bounds their number too. */
+#define LEAST_SIZE (INT64_C(16) << 20)
+
+static struct path entry_folder(const struct service *service, const char *key)
+{
+    return path_join(store_path(service, BLOB_CACHE_FOLDER).text, key);
+}
+
+static void entries_visit(struct service *service, folder_visitor *visit, void *context)
+{
+    struct error error;
+    if (!folder_visit(store_path(service, BLOB_CACHE_FOLDER).text, visit, context, &error) &&
+        error.code != ERR_FILE_NOT_FOUND)
+        error_log(&error, "cannot look through the cached blobs");
+}
+
+static void entry_discard(struct service *service, const char *key)
+{
+    struct error error;
+    if (!store_discard(service, entry_folder(service, key).text, &error) &&
+        error.code != ERR_FILE_NOT_FOUND)
+        error_log(&error, "cannot drop a cached blob");
+}
+
+static void use_note(const char *entry)
+{
+    uv_fs_t request;
+    double now = (double)wall_clock_now();
+    uv_fs_utime(NULL, &request, path_join(entry, ENTRY_NOTE).text, now, now, NULL);
+    uv_fs_req_cleanup(&request);
+}
+
+bool blob_cache_link(struct service *service, const char *key, const char *folder, const char *name)
+{
+    struct path entry = entry_folder(service, key);
+    struct error error;
+    store_lock(service);
+    bool ok =
+        verified_link(path_join(entry.text, ENTRY_FILE).text, path_join(folder, name).text, &error);
+    if (ok)
+        use_note(entry.text);
+    else if (error.code != ERR_FILE_NOT_FOUND)
+        error_log(&error, "cannot use a cached blob");
+    store_unlock(service);
+    return ok;
+}
+
+struct census {
+    int64_t size;
+    struct path oldest;
+    long oldest_use;
+};
+
+static bool entry_count(void *context, const char *folder, const char *key, struct error *error)
+{
+    struct census *census = context;
+    struct path entry = path_join(folder, key);
+    uv_stat_t status;
+    long use = file_stat(path_join(entry.text, ENTRY_NOTE).text, &status, error)
+                   ? status.st_mtim.tv_sec
+                   : 0;
+    if (!*census->oldest.text || use < census->oldest_use) {
+        census->oldest = path_of(key);
+        census->oldest_use = use;
+    }
+    int64_t size = (int64_t)layer_space(entry.text, ENTRY_FILE);
+    census->size += size > LEAST_SIZE ? size : LEAST_SIZE;
+    return true;
+}
+
+static void cache_trim(struct service *service)
+{
+    for (int64_t before = INT64_MAX;;) {
+        struct census census = {0};
+        entries_visit(service, entry_count, &census);
+        if (census.size <= member_number(service->configuration, "blob_limit") ||
+            census.size == before)
+            return;
+        before = census.size;
+        entry_discard(service, census.oldest.text);
+    }
+}
+
+static bool entry_install(struct service *service, const char *key, const char *folder,
+                          struct error *error)
+{
+    if (!folder_create(store_path(service, BLOB_CACHE_FOLDER).text, error))
+        return false;
+    store_lock(service);
+    entry_discard(service, key);
+    bool ok = file_rename(folder, entry_folder(service, key).text, error);
+    cache_trim(service);
+    store_unlock(service);
+    return ok;
+}
+
+void blob_cache_add(struct service *service, const char *key, json_t *note, const char *path)
+{
+    struct error error;
+    struct path folder;
+    bool has_folder = service_scratch(service, &folder, &error);
+    bool ok = has_folder && verified_link(path, path_join(folder.text, ENTRY_FILE).text, &error) &&
+              json_file_write(path_join(folder.text, ENTRY_NOTE).text, note, &error);
+    if (ok && entry_install(service, key, folder.text, &error))
+        return;
+    error_log(&error, "cannot cache a blob");
+    if (has_folder)
+        store_discard_scratch(folder.text);
+}
+
+struct search {
+    uv_stat_t wanted;
+    json_t *note;
+};
+
+static bool entry_compare(void *context, const char *folder, const char *key, struct error *error)
+{
+    struct search *search = context;
+    struct path entry = path_join(folder, key);
+    uv_stat_t status;
+    if (search->note || !file_stat(path_join(entry.text, ENTRY_FILE).text, &status, error) ||
+        status.st_ino != search->wanted.st_ino || status.st_dev != search->wanted.st_dev)
+        return true;
+    search->note = json_file_read(path_join(entry.text, ENTRY_NOTE).text, error);
+    use_note(entry.text);
+    return true;
+}
+
+json_t *blob_cache_find(struct service *service, const char *path)
+{
+    struct search search = {0};
+    struct error missing; /* reading it then fails */
+    if (!file_stat(path, &search.wanted, &missing) || search.wanted.st_nlink < 2)
+        return NULL;
+    store_lock(service);
+    entries_visit(service, entry_compare, &search);
+    store_unlock(service);
+    return search.note;
+}
+
+void blob_cache_drop(struct service *service, const char *key)
+{
+    store_lock(service);
+    entry_discard(service, key);
+    store_unlock(service);
+}
+
+static bool entry_clear(void *service, const char *folder, const char *key, struct error *error)
+{
+    (void)folder, (void)error;
+    entry_discard(service, key);
+    return true;
+}
+
+void blob_cache_clear(struct service *service)
+{
+    store_lock(service);
+    entries_visit(service, entry_clear, service);
+    store_unlock(service);
+}
