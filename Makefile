@@ -17,7 +17,7 @@ ifneq ($(words $(CURDIR) $(CACHE)),2)
 $(error kBuild cannot build with a space in "$(CURDIR)" or "$(CACHE)": use another folder)
 endif
 
-.PHONY: all windows install deb dist demo test test-rigs test-windows unit soft fuzz races wine bench bench-counts bench-gpu bench-load bench-whp lint format clean
+.PHONY: all windows install deb container dist demo test test-rigs test-fleet test-windows unit soft fuzz races wine bench bench-counts bench-fleet bench-gpu bench-load bench-whp lint format clean
 .NOTPARALLEL:
 
 all:
@@ -39,6 +39,10 @@ install: $(if $(and $(SUDO_USER),$(wildcard out/bin/berthd)),,all)
 deb: all
 	@packaging/setup package
 	@packaging/deb/build out/dist
+
+container: deb
+	@packaging/setup container
+	@packaging/build-container out/dist/berth_*_amd64.deb out/dist/berth-container.tar
 
 dist: deb
 	name=berth-$$(out/bin/berth --version | cut -d' ' -f2) && \
@@ -63,6 +67,10 @@ test: windows
 test-rigs: all
 	@packaging/setup images test python
 	@$(if $(SHORT),,BERTH_LONG_TESTS=1) $(PYTHON) tests/run.py -- tests/system/test_nested_kvm.py $(ARGS)
+
+test-fleet: $(if $(SHORT),all,container)
+	@packaging/setup images test python nomad $(if $(SHORT),,kubernetes)
+	@$(if $(SHORT),,BERTH_LONG_TESTS=1) $(PYTHON) tests/run.py -- tests/fleet $(ARGS)
 
 test-windows: windows
 	@packaging/setup images test python
@@ -106,6 +114,10 @@ bench-counts: all
 
 bench-load: all
 	@python3 -m tests.bench.load $(ARGS)
+
+bench-fleet: all
+	@packaging/setup images test python nomad
+	@PYTHONPATH=tests/system $(PYTHON) -B tests/fleet/figures.py
 
 bench-whp: windows
 	@packaging/setup images test
