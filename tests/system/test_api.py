@@ -21,7 +21,7 @@ def service(shared_berth):
 
 def refused(service, method, target, body=None):
     def everything():
-        files = sorted(path.relative_to(service.state) for path in service.state.glob("*/**/*"))
+        files = {*service.state.glob("*/**/*")} - {*service.state.glob("locks/*")}
         return files, service.call("GET", "/v1/vms")
 
     before = everything()

@@ -103,8 +103,8 @@ def test_each_releases_firmware_boots(
 @pytest.mark.parametrize(
     ("firmware", "platform", "controller"),
     [
-        ("bios", "pc", "sata"),
         ("uefi", "efi", "scsi"),
+        pytest.param("bios", "pc", "sata", marks=LONG),
         pytest.param("bios", "pc", "scsi", marks=LONG),
         pytest.param("uefi", "efi", "sata", marks=LONG),
     ],

@@ -127,7 +127,8 @@ def test_a_fork_of_a_live_snapshot_and_its_parent_both_go_on(host):
 
 def test_a_copy_from_a_registry_goes_on_and_another_card_downloads_nothing(host, registry):
     place = f"oci://{registry.host}/llm:1"
-    host.berth("pause", "vm")
+    for name in host.berth("ls", "-q", "--state", "running").split():
+        host.berth("pause", name)
     host.berth("export", "vm", place, "--with-memory")
     host.restart(VK_DRIVER_FILES=str(host.rig.lavapipe))
     assert re.search(f"saved on {CARD} with the driver", host.berth.fails("import", place, "copy"))
