@@ -15,6 +15,7 @@ bool host_process_may_leave_mappings(void);
 
 /* Gives the host the memory that free() has kept for later. */
 void host_process_trim_heap(void);
+void host_process_prepare_trims(void); /* call it before the memory in question is freed */
 
 /* Gives libuv's pool, before its first use, a thread for each disk request that may block. */
 void host_process_size_pool(void);

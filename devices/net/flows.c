@@ -87,6 +87,8 @@ bool flows_note_opened(struct flows *flows, int socket, const struct packet *cau
         flow->listener_port = host_net_local_port(socket);
     if (++flows->tcp_count > flows->tcp_peak)
         flows->tcp_peak = flows->tcp_count;
+    if (flows->tcp_count == TRIM_LEAST_CLOSED && !flows->next_trim_ns)
+        host_process_prepare_trims();
     if (flows->tcp_count > flows->tcp_limit)
         flow_doom(flows, flow);
     return !flow->is_doomed;

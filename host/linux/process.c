@@ -28,6 +28,16 @@ bool host_process_may_leave_mappings(void)
     return true;
 }
 
+/* malloc_trim() leaves the top of a thread's heap alone. Only free() shrinks that, past a threshold
+ * that glibc may have raised to 64 MiB, and not across the small blocks that it keeps apart. */
+void host_process_prepare_trims(void)
+{
+    enum { THRESHOLD = 4 << 20 };
+    mallopt(M_TRIM_THRESHOLD, THRESHOLD);
+    mallopt(M_MMAP_THRESHOLD, 2 * THRESHOLD); /* which no longer rises by itself */
+    mallopt(M_MXFAST, 0);
+}
+
 void host_process_trim_heap(void)
 {
     malloc_trim(0);

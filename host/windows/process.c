@@ -21,6 +21,10 @@ bool host_process_may_leave_mappings(void)
     return false;
 }
 
+void host_process_prepare_trims(void)
+{
+}
+
 void host_process_trim_heap(void)
 {
     _heapmin();
