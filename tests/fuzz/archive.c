@@ -87,7 +87,7 @@ static void import_try(struct input input)
     archive[place % stream.size] ^= change;
     stream.bytes = archive;
     struct vm *vm = vm_import(
-        &service, &(struct import_request){NULL, false, archive_read, &stream, NULL}, &error);
+        &service, &(struct import_request){.read = archive_read, .context = &stream}, &error);
     free(archive);
     if (!vm)
         return;
