@@ -3,6 +3,7 @@
 #include "common/members.h"
 #include "daemon/service/json_file.h"
 #include "daemon/service/shared_store.h"
+#include "daemon/store/cache.h"
 #include "daemon/store/folders.h"
 #include "daemon/store/layers.h"
 #include "daemon/store/verified.h"
@@ -13,26 +14,7 @@
 /* An entry takes at least this much of the limit, which so bounds their number too. */
 #define LEAST_SIZE (INT64_C(16) << 20)
 
-static struct path entry_folder(const struct service *service, const char *key)
-{
-    return path_join(store_path(service, BLOB_CACHE_FOLDER).text, key);
-}
-
-static void entries_visit(struct service *service, folder_visitor *visit, void *context)
-{
-    struct error error;
-    if (!folder_visit(store_path(service, BLOB_CACHE_FOLDER).text, visit, context, &error) &&
-        error.code != ERR_FILE_NOT_FOUND)
-        error_log(&error, "cannot look through the cached blobs");
-}
-
-static void entry_discard(struct service *service, const char *key)
-{
-    struct error error;
-    if (!store_discard(service, entry_folder(service, key).text, &error) &&
-        error.code != ERR_FILE_NOT_FOUND)
-        error_log(&error, "cannot drop a cached blob");
-}
+static const struct cache blobs = {BLOB_CACHE_FOLDER, "blob"};
 
 static void use_note(const char *entry)
 {
@@ -44,7 +26,7 @@ static void use_note(const char *entry)
 
 bool blob_cache_link(struct service *service, const char *key, const char *folder, const char *name)
 {
-    struct path entry = entry_folder(service, key);
+    struct path entry = cache_entry_path(service, &blobs, key);
     struct error error;
     store_lock(service);
     bool ok =
@@ -84,12 +66,12 @@ static void cache_trim(struct service *service)
 {
     for (int64_t before = INT64_MAX;;) {
         struct census census = {0};
-        entries_visit(service, entry_count, &census);
+        cache_visit(service, &blobs, entry_count, &census);
         if (census.size <= member_number(service->configuration, "blob_limit") ||
             census.size == before)
             return;
         before = census.size;
-        entry_discard(service, census.oldest.text);
+        cache_discard(service, &blobs, census.oldest.text);
     }
 }
 
@@ -99,8 +81,8 @@ static bool entry_install(struct service *service, const char *key, const char *
     if (!folder_create(store_path(service, BLOB_CACHE_FOLDER).text, error))
         return false;
     store_lock(service);
-    entry_discard(service, key);
-    bool ok = file_rename(folder, entry_folder(service, key).text, error);
+    cache_discard(service, &blobs, key);
+    bool ok = file_rename(folder, cache_entry_path(service, &blobs, key).text, error);
     cache_trim(service);
     store_unlock(service);
     return ok;
@@ -145,28 +127,17 @@ json_t *blob_cache_find(struct service *service, const char *path)
     if (!file_stat(path, &search.wanted, &missing) || search.wanted.st_nlink < 2)
         return NULL;
     store_lock(service);
-    entries_visit(service, entry_compare, &search);
+    cache_visit(service, &blobs, entry_compare, &search);
     store_unlock(service);
     return search.note;
 }
 
 void blob_cache_drop(struct service *service, const char *key)
 {
-    store_lock(service);
-    entry_discard(service, key);
-    store_unlock(service);
-}
-
-static bool entry_clear(void *service, const char *folder, const char *key, struct error *error)
-{
-    (void)folder, (void)error;
-    entry_discard(service, key);
-    return true;
+    cache_drop(service, &blobs, key);
 }
 
 void blob_cache_clear(struct service *service)
 {
-    store_lock(service);
-    entries_visit(service, entry_clear, service);
-    store_unlock(service);
+    cache_clear(service, &blobs);
 }

@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "daemon/service/json_file.h"
 #include "daemon/service/shared_store.h"
+#include "daemon/store/cache.h"
 #include "daemon/store/checkpoint.h"
 #include "daemon/store/folders.h"
 #include "daemon/store/record.h"
@@ -14,6 +15,8 @@
 #define ENTRY_RECORD "warm.json"
 
 enum { ENTRY_LIMIT = 16 };
+
+static const struct cache boots = {"warm", "boot"};
 
 static int64_t size_limit(const struct service *service)
 {
@@ -25,14 +28,9 @@ bool warm_cache_is_on(const struct service *service)
     return size_limit(service) > 0;
 }
 
-static struct path entry_folder(const struct service *service, const char *key)
-{
-    return path_join(store_path(service, "warm").text, key);
-}
-
 static struct path entry_file(const struct service *service, const char *key)
 {
-    return path_join(entry_folder(service, key).text, ENTRY_RECORD);
+    return path_join(cache_entry_path(service, &boots, key).text, ENTRY_RECORD);
 }
 
 /* NULL if it is missing, or with a line in the log if it cannot be read. */
@@ -43,14 +41,6 @@ static json_t *entry_read(const struct service *service, const char *key)
     if (!entry && error.code != ERR_FILE_NOT_FOUND)
         error_log(&error, "cannot read a cached boot");
     return entry;
-}
-
-static void entry_discard(struct service *service, const char *key)
-{
-    struct error error;
-    if (!store_discard(service, entry_folder(service, key).text, &error) &&
-        error.code != ERR_FILE_NOT_FOUND)
-        error_log(&error, "cannot drop a cached boot");
 }
 
 /* The order of use is kept in the modification times of the entries' files. They count uses rather
@@ -77,18 +67,10 @@ static bool usage_add(void *context, const char *folder, const char *key, struct
     return true;
 }
 
-static void entries_visit(struct service *service, folder_visitor *visit, void *context)
-{
-    struct error error;
-    if (!folder_visit(entry_folder(service, "").text, visit, context, &error) &&
-        error.code != ERR_FILE_NOT_FOUND)
-        error_log(&error, "cannot look through the cached boots");
-}
-
 static struct usage usage_read(struct service *service)
 {
     struct usage usage = {0};
-    entries_visit(service, usage_add, &usage);
+    cache_visit(service, &boots, usage_add, &usage);
     return usage;
 }
 
@@ -125,7 +107,8 @@ bool warm_cache_adopt(struct service *service, const char *key, json_t *draft, c
     store_lock(service);
     json_t *entry = entry_read(service, key);
     checkpoint_files(entry, files);
-    bool ok = entry && layers_link(entry_folder(service, key).text, folder, files, &error);
+    bool ok =
+        entry && layers_link(cache_entry_path(service, &boots, key).text, folder, files, &error);
     if (ok) {
         entry_note_use(service, key);
         record_adopt_entry(draft, entry, key);
@@ -150,7 +133,7 @@ static bool entry_count(void *context, const char *folder, const char *key, stru
     struct census *census = context;
     json_t *entry = entry_read(census->service, key);
     if (!entry || (census->image && !strcmp(text_member(entry, "image", ""), census->image)))
-        entry_discard(census->service, key);
+        cache_discard(census->service, &boots, key);
     else
         census->size += member_number(entry, "size");
     json_decref(entry);
@@ -161,11 +144,11 @@ static void cache_prune(struct service *service, const char *image)
 {
     for (unsigned round = 0; round <= ENTRY_LIMIT; round++) {
         struct census census = {.service = service, .image = image};
-        entries_visit(service, entry_count, &census);
+        cache_visit(service, &boots, entry_count, &census);
         struct usage usage = usage_read(service);
         if (!usage.count || (usage.count <= ENTRY_LIMIT && census.size <= size_limit(service)))
             break;
-        entry_discard(service, usage.oldest.text);
+        cache_discard(service, &boots, usage.oldest.text);
     }
 }
 
@@ -210,11 +193,11 @@ static bool entry_fill(struct service *service, json_t *entry, json_t *record, c
 static bool entry_install(struct service *service, const char *key, const char *folder,
                           struct error *error)
 {
-    if (!folder_create(store_path(service, "warm").text, error))
+    if (!folder_create(store_path(service, boots.folder).text, error))
         return false;
     store_lock(service);
-    entry_discard(service, key);
-    bool ok = file_rename(folder, entry_folder(service, key).text, error);
+    cache_discard(service, &boots, key);
+    bool ok = file_rename(folder, cache_entry_path(service, &boots, key).text, error);
     if (ok)
         entry_note_use(service, key);
     cache_prune(service, NULL);
@@ -237,23 +220,12 @@ bool warm_cache_store(struct service *service, const char *key, json_t *record, 
 
 void warm_cache_drop(struct service *service, const char *key)
 {
-    store_lock(service);
-    entry_discard(service, key);
-    store_unlock(service);
-}
-
-static bool entry_clear(void *service, const char *folder, const char *key, struct error *error)
-{
-    (void)folder, (void)error;
-    entry_discard(service, key);
-    return true;
+    cache_drop(service, &boots, key);
 }
 
 void warm_cache_clear(struct service *service)
 {
-    store_lock(service);
-    entries_visit(service, entry_clear, service);
-    store_unlock(service);
+    cache_clear(service, &boots);
 }
 
 void warm_cache_forget_image(struct service *service, const char *image)
