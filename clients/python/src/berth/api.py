@@ -5,7 +5,7 @@ import json
 import socket
 from collections.abc import Iterator, Mapping
 from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 from urllib.parse import quote, urlencode
 
 from .endpoint import Endpoint
@@ -77,3 +77,21 @@ class Api:
                 yield piece
             if reply.length:
                 raise IncompleteRead(b"", reply.length)
+
+
+class Stream:
+    """A GET request whose connection stays open until it is closed."""
+
+    def __init__(self, api: Api, path: str, **headers: str) -> None:
+        self._api = api
+        self._socket, self._reply = api.open("GET", path, None, **headers)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._reply.close()
+        self._socket.close()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self, Unpack, cast
 
 from . import endpoint, types
-from .api import Api, path_of
+from .api import Api, Stream, path_of
 from .errors import Error
 from .vm import BYTES, TemporaryVm, Vm, new_name
 
@@ -18,22 +18,11 @@ class VmSettings(types.PermanentSettings, types.MachineSettings, types.LiveSetti
     pass
 
 
-class Events:
+class Events(Stream):
     """An iterator over all that happens from its making on."""
 
     def __init__(self, api: Api) -> None:
-        self._api = api
-        self._socket, self._reply = api.open("GET", path_of("events"))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._reply.close()
-        self._socket.close()
+        super().__init__(api, path_of("events"))
 
     def __iter__(self) -> Self:
         return self

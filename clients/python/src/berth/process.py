@@ -5,9 +5,9 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal, NamedTuple, Self, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
-from .api import Api
+from .api import Api, Stream
 from .errors import Error
 
 HEADER = struct.Struct(">B3xI")
@@ -96,31 +96,18 @@ def request_of(command: Command, options: CommandOptions) -> bytes:
     return b"".join([*frames, frame(Frame.START)])
 
 
-class Process:
+class Process(Stream):
     """Iterating gives its output as that comes. Closing it kills a command that still runs."""
 
     def __init__(self, api: Api, path: str, command: Command, options: CommandOptions) -> None:
         request = request_of(command, options)
         self.exit_code: int | None = None
         self.timed_out = False
-        self._api = api
         self._input = bytearray()  # that is yet to be sent
         self._room = INPUT_WINDOW
         self._must_end_input = False
-        self._socket, self._reply = api.open(
-            "GET", path, Connection="Upgrade", Upgrade="berth-exec"
-        )
+        super().__init__(api, path, Connection="Upgrade", Upgrade="berth-exec")
         self._send(request)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._reply.close()
-        self._socket.close()
 
     def write(self, data: bytes) -> None:
         """Never waits. What the command has no room for is sent while its output is read."""
