@@ -800,6 +800,11 @@ paths:
       operationId: exportVm
       summary: The VM with its snapshots and every file under them, as one archive
       description: A running VM goes on running, and is in the archive as a saved one.
+      parameters:
+        - name: format
+          in: query
+          description: An `ova` has the disks and settings of a stopped VM, for other programs.
+          schema: {type: string, enum: [archive, ova], default: archive}
       responses:
         "200":
           description: The archive. A failure on the way cuts the reply short.
@@ -813,6 +818,8 @@ paths:
       description: |
         Shares, volumes, join, allow_host, autostart and ttl are dropped. Published ports are kept, on
         127.0.0.1, if an admin calls.
+
+        The body may also be an OVA, a Vagrant box, or a tar or zip archive of a VirtualBox VM's folder.
       parameters:
         - name: name
           in: query
@@ -823,6 +830,19 @@ paths:
         content: {application/octet-stream: {schema: {type: string, format: binary}}}
       responses:
         "201": {$ref: "#/components/responses/Vm"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/appliances:
+    post:
+      operationId: importAppliance
+      summary: Make a stopped VM of an OVA, an OVF, a .vbox file or a Vagrant box
+      description: The disks are copied. The reply's `warnings` list what has no counterpart in Berth.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/ApplianceRequest"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Vm"}
+        "2XX": {$ref: "#/components/responses/Progress"}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/images:
@@ -1120,6 +1140,8 @@ components:
     Controller: {type: string, enum: [nvme, scsi, sata]}
     Engine: {type: string, enum: [auto, whp, kvm, soft]}
     Firmware: {type: string, enum: [bios, uefi]}
+    Rtc: {type: string, enum: [utc, local]}
+    Nic: {type: string, enum: [virtio, e1000]}
     Profile: {type: string, enum: [linux, windows, macos]}
     OnReboot: {type: string, enum: [restart, stop]}
     Network: {type: string, enum: [nat, none]}
@@ -1612,6 +1634,22 @@ components:
             A PS/2 keyboard and mouse. On for `windows` and `macos`, and set when a VM that boots
             through firmware is created.
           type: [boolean, "null"]
+        rtc:
+          description: The time that the clock shows. It is `local` for `windows`, and otherwise `utc`.
+          oneOf: [{$ref: "#/components/schemas/Rtc"}, {type: "null"}]
+        nic:
+          description: The network card. It is `virtio` for `linux`, and otherwise `e1000`.
+          oneOf: [{$ref: "#/components/schemas/Nic"}, {type: "null"}]
+        nic_slot:
+          description: The card's PCI slot, by which Linux names it. Usually 5.
+          type: [integer, "null"]
+          minimum: 1
+          maximum: 24
+        mac:
+          description: The card's address, such as 08:00:27:12:34:56. Otherwise it follows from the VM's id.
+          type: [string, "null"]
+          minLength: 1
+          maxLength: 17
         smbios:
           description: What the machine calls itself. The keys are manufacturer, product, serial and board.
           type: [object, "null"]
@@ -1760,6 +1798,10 @@ components:
       properties:
         name: {$ref: "#/components/schemas/Name"}
         state: {$ref: "#/components/schemas/State"}
+        warnings:
+          description: Only in the reply to an appliance's import, what had no counterpart in Berth.
+          type: array
+          items: {type: string}
         id: {type: string, format: uuid}
         created: {$ref: "#/components/schemas/Time"}
         expires: {$ref: "#/components/schemas/Time"}
@@ -2022,6 +2064,25 @@ components:
               default: false
             engine: {oneOf: [{$ref: "#/components/schemas/Engine"}, {type: "null"}], description: "Default: auto."}
         - $ref: "#/components/schemas/LiveSettings"
+
+    ApplianceRequest:
+      description: It has either `file` or `url`.
+      type: object
+      additionalProperties: false
+      properties:
+        name: {$ref: "#/components/schemas/Name", description: In place of the appliance's own.}
+        file: {$ref: "#/components/schemas/Path"}
+        url: {type: string, minLength: 1, maxLength: 4095, description: For admins only.}
+        checksum:
+          description: "Of what `url` names: sha256:HEX, sha512:HEX or the URL of a list of sums."
+          type: string
+          minLength: 1
+          maxLength: 8192
+        proxy: {type: string, maxLength: 1024, description: For admins only.}
+        no_proxy: {type: string, maxLength: 8192, description: For admins only.}
+        allow_backing:
+          $ref: "#/components/schemas/Path"
+          description: A folder besides the file's own in which its disks may be.
 
     ImageRequest:
       type: object

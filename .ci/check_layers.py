@@ -15,6 +15,7 @@ LAYERS = [
     "daemon/",
     "daemon/snapshots/",
     "daemon/vm/",
+    "daemon/appliances/",
     "daemon/images/",
     "daemon/boot/",
     "daemon/store/",
@@ -28,8 +29,8 @@ LAYERS = [
 ]
 
 PORTABLE_HEADER = re.compile(
-    r"(assert|ctype|errno|float|inttypes|limits|math|setjmp|signal|std\w+|strings?|time|wchar"
-    r"|cpuid|\w+intrin|uv|jansson|microhttpd|zstd\w*|xxhash|zlib|lzma|archive\w*|libslirp"
+    r"(assert|ctype|errno|float|inttypes|limits|locale|math|setjmp|signal|std\w+|strings?|time|wchar"
+    r"|cpuid|\w+intrin|uv|jansson|microhttpd|zstd\w*|xxhash|zlib|lzma|expat|archive\w*|libslirp"
     r"|venus_protocol|(curl|openssl|slirp|spirv|vulkan|Zydis|Zycore)/\w+)\.h"
 )
 PLATFORM_MACRO = re.compile(r"\b(_WIN32|_WIN64|__linux__|__unix__|__MINGW\w+)\b")

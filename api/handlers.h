@@ -37,8 +37,8 @@ extern const struct field job_body[], job_logs_query[], job_wait_query[], job_ki
 route_handler handle_snapshot_list, handle_snapshot_take, handle_snapshot_show;
 route_handler handle_snapshot_restore, handle_snapshot_remove;
 route_handler handle_vm_fork, handle_vm_fork_many, handle_vm_clone, handle_vm_verify,
-    handle_vm_export, handle_vm_import;
-extern const struct field start_body[], snapshot_body[], import_query[];
+    handle_vm_export, handle_vm_import, handle_appliance_import;
+extern const struct field start_body[], snapshot_body[], import_query[], export_query[];
 
 route_handler handle_image_list, handle_image_create, handle_image_show, handle_image_remove;
 route_handler handle_image_upload, handle_image_export;

@@ -1,5 +1,6 @@
 /* Every route, with what it accepts. openapi.yaml describes the same; tests compare the two. */
 #include "api/handlers.h"
+#include "daemon/appliances/appliance.h"
 #include "daemon/boot/settings.h"
 #include "daemon/images/image.h"
 
@@ -121,9 +122,12 @@ const struct route api_routes[] = {
     {"POST", "/v1/vms/{name}/clone", ROLE_OPERATOR, .handle = handle_vm_clone,
      .is_idempotent = true, .body = settings_fields, .checks_body = true},
     {"POST", "/v1/vms/{name}/verify", ROLE_OPERATOR, .handle = handle_vm_verify},
-    {"GET", "/v1/vms/{name}/export", ROLE_OPERATOR, .handle = handle_vm_export, .streams = true},
+    {"GET", "/v1/vms/{name}/export", ROLE_OPERATOR, .handle = handle_vm_export,
+     .query = export_query, .streams = true},
     {"POST", "/v1/import", ROLE_OPERATOR, .handle = handle_vm_import, .query = import_query,
      .reads_body = true},
+    {"POST", "/v1/appliances", ROLE_OPERATOR, .handle = handle_appliance_import,
+     .body = appliance_fields, .streams = true},
 
     {"GET", "/v1/images", ROLE_READ_ONLY, .handle = handle_image_list},
     {"POST", "/v1/images", ROLE_OPERATOR, .handle = handle_image_create,

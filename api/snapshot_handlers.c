@@ -1,4 +1,6 @@
 /* Snapshots, forks and archives. */
+#include <string.h>
+
 #include "api/handlers.h"
 #include "api/http/memory_budget.h"
 #include "common/members.h"
@@ -14,6 +16,11 @@ const struct field start_body[] = {
 const struct field snapshot_body[] = {
     {"name", FIELD_NAME, .required = true},
     {"live", FIELD_BOOLEAN, .fallback = "false"},
+    {0},
+};
+
+const struct field export_query[] = {
+    {"format", FIELD_CHOICE, .choices = "archive, ova", .fallback = "\"archive\""},
     {0},
 };
 
@@ -99,7 +106,8 @@ bool handle_vm_export(struct request *request, struct error *error)
     if (!request_reserve(request, EXPORT_MEMORY, error))
         return false;
     reply_begin(request, TYPE_BYTES);
-    return vm_export(request->vm, &request->caller, error);
+    bool is_ova = !strcmp(text_member(request->query, "format", ""), "ova");
+    return (is_ova ? vm_export_ova : vm_export)(request->vm, &request->caller, error);
 }
 
 static int64_t body_read(void *request, void *data, size_t size)
@@ -112,11 +120,39 @@ static bool memory_count(void *request, size_t size, struct error *error)
     return request_reserve(request, size, error);
 }
 
+/* Consumes the notes. NULL if there is no VM. */
+static json_t *import_describe(struct vm *vm, json_t *notes)
+{
+    json_t *description = vm ? vm_describe(vm) : NULL;
+    if (description && json_array_size(notes))
+        json_object_set(description, "warnings", notes);
+    json_decref(notes);
+    return description;
+}
+
 bool handle_vm_import(struct request *request, struct error *error)
 {
     struct import_request import = {text_member(request->query, "name", NULL),
                                     request->principal.role == ROLE_ADMIN, body_read, request,
                                     .reserve = memory_count};
-    request->vm = vm_import(request->service, &import, error);
-    return request->vm && reply_json(request, 201, vm_describe(request->vm));
+    json_t *notes = json_array();
+    request->vm = vm_import_upload(request->service, &import, &request->caller, notes, error);
+    return reply_json(request, 201, import_describe(request->vm, notes));
+}
+
+bool handle_appliance_import(struct request *request, struct error *error)
+{
+    json_t *source = request->body;
+    if (!json_object_get(source, "file") == !json_object_get(source, "url"))
+        return error_set(error, ERR_INVALID_FIELD,
+                         "an appliance needs exactly one of file and url");
+    if (json_object_get(source, "checksum") && !json_object_get(source, "url"))
+        return error_set(error, ERR_INVALID_FIELD, "checksum is for a download, so it needs url");
+    struct import_request import = {text_member(source, "name", NULL),
+                                    .is_privileged = request->principal.role == ROLE_ADMIN};
+    json_t *notes = json_array();
+    progress_begin(request);
+    request->vm =
+        vm_import_appliance(request->service, &import, source, &request->caller, notes, error);
+    return progress_end(request, 201, import_describe(request->vm, notes));
 }

@@ -19,9 +19,7 @@ bool image_create(struct invocation *invocation, const char *name, const char *f
     json_object_set_new(invocation->options, field, source);
     struct call call = {"POST", path_of("/v1/images"), .body = invocation->options};
     json_t *image = client_call_with_progress(invocation->client, &call, error);
-    json_t *warnings = json_object_get(image, "warnings");
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        print_warning(item_text(warnings, i));
+    print_warnings(image);
     return invocation_finish(invocation, image);
 }
 
@@ -49,6 +47,11 @@ static struct path name_from(const char *reference)
     name.text[strcspn(name.text, "?#")] = '\0';
     name = path_of(path_leaf(name.text));
     char *ending = strrchr(name.text, '.');
+    if (ending && (!strcmp(ending, ".xz") || !strcmp(ending, ".gz") || !strcmp(ending, ".zst") ||
+                   !strcmp(ending, ".zip"))) {
+        *ending = '\0';
+        ending = strrchr(name.text, '.');
+    }
     if (ending && isalpha((unsigned char)ending[1]))
         *ending = '\0';
     name.text[NAME_LENGTH] = '\0';

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/members.h"
+
 enum { MAX_COLUMNS = 16, GAP = 2 };
 
 struct short_text size_text(json_int_t bytes)
@@ -145,4 +147,11 @@ void print_table(const struct column *columns, json_t *rows)
         }
         putchar('\n');
     }
+}
+
+void print_warnings(json_t *reply)
+{
+    json_t *warnings = json_object_get(reply, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        print_warning(item_text(warnings, i));
 }

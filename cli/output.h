@@ -17,6 +17,7 @@ void print_text(FILE *stream, const char *text);
 
 /* A line on standard error. */
 void print_warning(const char *text);
+void print_warnings(json_t *reply); /* those that it lists; it may be NULL */
 
 void print_json(json_t *json);
 

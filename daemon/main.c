@@ -1,4 +1,5 @@
 /* berthd: the service, or with --worker the process that runs one machine. */
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,6 +56,7 @@ typedef __typeof__(service_open) service_opener;
 static bool parts_open(service_opener *open_service, char **flags, struct service *service,
                        struct server *server, struct error *error)
 {
+    setlocale(LC_CTYPE, "C.UTF-8"); /* libarchive gives the names in a zip file in this encoding */
     struct path folder;
     json_object_seed(0); /* before there are threads */
     host_process_seal_files();

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "common/agent_protocol.h"
 #include "devices/bytes.h"
@@ -241,13 +240,12 @@ struct device *backends_add_card(struct backends *backends, struct board *board,
                                  struct pci_bus *bus, unsigned slot,
                                  const struct machine_config *config, struct error *error)
 {
-    enum { LOCALLY_ADMINISTERED = 2 };
-    uint8_t mac[MAC_SIZE] = {LOCALLY_ADMINISTERED};
-    memcpy(mac + 1, &(uint64_t){XXH64(config->uuid, strlen(config->uuid), 0)}, MAC_SIZE - 1);
+    uint8_t mac[MAC_SIZE];
+    machine_config_mac(config, mac);
     /* A guest that was saved with a card keeps it, even if it has left all its networks. */
     if (!backends->network.nat && !network_open(&backends->network, &backends->config, error))
         return NULL;
-    if (profile_named(config->profile) != PROFILE_LINUX)
+    if (machine_has_e1000(config))
         return e1000_create(board, bus, slot, backends->network.nat, mac, error);
     return virtio_net_create(board, bus, slot, backends->network.nat, mac, error);
 }

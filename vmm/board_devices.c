@@ -22,6 +22,15 @@ struct row {
     __typeof__(nvme_create) *create_controller;
 };
 
+enum { NIC_SLOT = 5 };
+
+/* A network card that is to have another slot swaps with the device there. */
+static unsigned slot_for(const struct board *board, unsigned usual)
+{
+    unsigned nic = board->setup->config->nic_slot ?: NIC_SLOT;
+    return usual == NIC_SLOT ? nic : usual == nic ? NIC_SLOT : usual;
+}
+
 static void pic_output(void *machine, bool level)
 {
     struct engine *engine = machine;
@@ -47,6 +56,7 @@ static struct device *add_chipset(struct board *board, const struct row *row, st
         .ram_size = board->memory.size,
         .wires = {board->engine, pic_output, ioapic_routes},
         .for_firmware = machine->firmware.enabled,
+        .has_local_time = machine_has_local_time(machine),
     };
     board->chipset = chipset_create(board, &config, error);
     return board->chipset ? chipset_device(board->chipset) : NULL;
@@ -61,25 +71,26 @@ static struct device *add_serial(struct board *board, const struct row *row, str
 
 static struct device *add_rng(struct board *board, const struct row *row, struct error *error)
 {
-    return virtio_rng_create(board, chipset_pci_bus(board->chipset), row->slot, error);
+    return virtio_rng_create(board, chipset_pci_bus(board->chipset), slot_for(board, row->slot),
+                             error);
 }
 
 static struct device *add_card(struct board *board, const struct row *row, struct error *error)
 {
     return backends_add_card(board->setup->backends, board, chipset_pci_bus(board->chipset),
-                             row->slot, board->setup->config, error);
+                             slot_for(board, row->slot), board->setup->config, error);
 }
 
 static struct device *add_vsock(struct board *board, const struct row *row, struct error *error)
 {
     return backends_add_vsock(board->setup->backends, board, chipset_pci_bus(board->chipset),
-                              row->slot, error);
+                              slot_for(board, row->slot), error);
 }
 
 static struct device *add_fs(struct board *board, const struct row *row, struct error *error)
 {
     return backends_add_fs(board->setup->backends, board, chipset_pci_bus(board->chipset),
-                           row->slot, board->setup->config->cpus, error);
+                           slot_for(board, row->slot), board->setup->config->cpus, error);
 }
 
 static bool has_network(const struct board_setup *setup, const struct row *row)
@@ -90,7 +101,8 @@ static bool has_network(const struct board_setup *setup, const struct row *row)
 
 static struct device *add_balloon(struct board *board, const struct row *row, struct error *error)
 {
-    return virtio_balloon_create(board, chipset_pci_bus(board->chipset), row->slot, error);
+    return virtio_balloon_create(board, chipset_pci_bus(board->chipset), slot_for(board, row->slot),
+                                 error);
 }
 
 static bool has_gpu(const struct board_setup *setup, const struct row *row)
@@ -108,7 +120,8 @@ static struct device *add_gpu(struct board *board, const struct row *row, struct
         .window_limits = engine_window_limits(board->setup->engine),
         .borrowed = *gpu->share_key ? &gpu->borrowed : NULL,
     };
-    board->gpu = virtio_gpu_create(board, chipset_pci_bus(board->chipset), row->slot, setup, error);
+    board->gpu = virtio_gpu_create(board, chipset_pci_bus(board->chipset),
+                                   slot_for(board, row->slot), setup, error);
     return board->gpu;
 }
 
@@ -159,7 +172,7 @@ static struct device *add_controller(struct board *board, const struct row *row,
     struct disk_controller_config config = {
         .board = board,
         .bus = chipset_pci_bus(board->chipset),
-        .slot = row->slot,
+        .slot = slot_for(board, row->slot),
         .disks = disks,
         .cpu_count = machine->cpus,
     };
@@ -197,7 +210,8 @@ static struct device *add_firmware(struct board *board, const struct row *row, s
     };
     for (unsigned i = 0; i < machine->disk_count; i++) {
         const char *controller = machine->disks[i].controller;
-        config.disks[i] = (struct firmware_boot_disk){controller, slot_of(controller), 0};
+        config.disks[i] =
+            (struct firmware_boot_disk){controller, slot_for(board, slot_of(controller)), 0};
         for (unsigned earlier = 0; earlier < i; earlier++)
             config.disks[i].unit += strcmp(machine->disks[earlier].controller, controller) == 0;
     }
@@ -214,7 +228,7 @@ static const struct row rows[] = {
     {"scsi", 5, 3, has_disks, add_controller, virtio_scsi_create},
     {"sata", 6, 4, has_disks, add_controller, ahci_create},
     {"firmware", 16, 0, has_firmware, add_firmware, NULL},
-    {"network", 7, 5, has_network, add_card, NULL},
+    {"network", 7, NIC_SLOT, has_network, add_card, NULL},
     {"vsock", 8, 6, NULL, add_vsock, NULL},
     {"fs", 9, 7, NULL, add_fs, NULL},
     {"keyboard", 20, 0, has_keyboard, add_keyboard, NULL},

@@ -141,6 +141,10 @@ static const struct field config_fields[] = {
     FIELD(machine_config, smc_key, STRING),
     FIELD(machine_config, keyboard, FLAG),
     FIELD(machine_config, smbios, OBJECT, .members = smbios_fields),
+    FIELD(machine_config, rtc, STRING),
+    FIELD(machine_config, nic, STRING),
+    FIELD(machine_config, nic_slot, COUNT),
+    FIELD(machine_config, mac, STRING),
     FIELD(machine_config, kernel, DESCRIPTOR),
     FIELD(machine_config, initrd, DESCRIPTOR),
     FIELD(machine_config, extra_initrd, DESCRIPTOR),
@@ -195,6 +199,9 @@ bool machine_config_check(const struct machine_config *config, struct error *err
                          "memory must be a whole number of MiB, from %u MiB to %u GiB",
                          (unsigned)(MACHINE_MIN_MEMORY >> 20),
                          (unsigned)(MACHINE_MAX_MEMORY >> 30));
+    if (config->nic_slot > MACHINE_MAX_NIC_SLOT)
+        return error_set(error, ERR_INVALID_CONFIG, "the card's slot must be at most %d",
+                         MACHINE_MAX_NIC_SLOT);
     for (unsigned i = 0; i < config->disk_count; i++) {
         const char *controller = config->disks[i].controller;
         if (strcmp(controller, "nvme") != 0 && strcmp(controller, "scsi") != 0 &&

@@ -21,6 +21,8 @@ enum {
     MACHINE_MAX_HOST_PORTS = 256,
     MACHINE_MAX_SHARES = 64,
     MACHINE_SMC_KEY_SIZE = 64,
+    MACHINE_MAC_SIZE = 6,
+    MACHINE_MAX_NIC_SLOT = 24,
     MACHINE_MAX_MOUNT_POINT = 1024,
     MACHINE_MAX_APPEND = 2048, /* with its terminator: Linux's own limit */
 };
@@ -133,6 +135,10 @@ struct machine_config {
     char smc_key[MACHINE_SMC_KEY_SIZE + 1]; /* empty for no SMC */
     bool keyboard;
     struct smbios_names smbios;
+    char rtc[8];                    /* "utc", "local", or empty for the profile's */
+    char nic[8];                    /* "virtio", "e1000", or empty for the profile's */
+    unsigned nic_slot;              /* 0 for the usual one */
+    char mac[3 * MACHINE_MAC_SIZE]; /* empty for one that is made from the UUID */
 
     uv_file kernel, initrd; /* a restored machine needs them too, to reboot */
     uv_file extra_initrd;   /* is loaded as the initrd's end; may be MACHINE_NO_FILE */
@@ -153,6 +159,13 @@ void machine_config_init(struct machine_config *config);
 
 /* Checks the limits and names; does not read the files. */
 bool machine_config_check(const struct machine_config *config, struct error *error);
+
+bool machine_has_local_time(const struct machine_config *config);
+bool machine_has_e1000(const struct machine_config *config);
+void machine_config_mac(const struct machine_config *config, uint8_t mac[static MACHINE_MAC_SIZE]);
+
+/* Six pairs of digits with colons between them. Fails for an address that no card can have. */
+bool machine_mac_parse(const char *text, uint8_t mac[static MACHINE_MAC_SIZE]);
 
 /* The form on the worker's channel, where a file is its index in `files` and a setting at its
  * default is left out. */

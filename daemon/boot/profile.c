@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/settings.h"
 
@@ -78,6 +79,18 @@ static bool names_configure(json_t *given, struct smbios_names *names, struct er
     return true;
 }
 
+static bool card_configure(json_t *settings, struct machine_config *config, struct error *error)
+{
+    uint8_t mac[MACHINE_MAC_SIZE];
+
+    snprintf(config->nic, sizeof config->nic, "%s", text_member(settings, "nic", ""));
+    snprintf(config->mac, sizeof config->mac, "%s", text_member(settings, "mac", ""));
+    config->nic_slot = (unsigned)member_number(settings, "nic_slot");
+    return !*config->mac || machine_mac_parse(config->mac, mac) ||
+           error_set(error, ERR_INVALID_FIELD,
+                     "mac must be like 08:00:27:12:34:56, with an even first number");
+}
+
 bool profile_configure(json_t *settings, struct machine_config *config, struct error *error)
 {
     bool is_linux = profile_of(settings) == PROFILE_LINUX;
@@ -86,7 +99,9 @@ bool profile_configure(json_t *settings, struct machine_config *config, struct e
     config->keyboard = keyboard ? json_is_true(keyboard) : !is_linux;
     snprintf(config->profile, sizeof config->profile, "%s", text_member(settings, "profile", ""));
     snprintf(config->smc_key, sizeof config->smc_key, "%s", text_member(settings, "smc_key", ""));
-    return names_configure(json_object_get(settings, "smbios"), &config->smbios, error) &&
+    snprintf(config->rtc, sizeof config->rtc, "%s", text_member(settings, "rtc", ""));
+    return card_configure(settings, config, error) &&
+           names_configure(json_object_get(settings, "smbios"), &config->smbios, error) &&
            (is_linux || drivers_check(settings, config->profile, error)) &&
            macos_check(settings, error);
 }

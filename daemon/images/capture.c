@@ -7,6 +7,18 @@
 #include "daemon/images/sysprep.h"
 #include "daemon/store/chain.h"
 
+static bool disk_copy(struct image_draft *draft, const struct chain *chain, struct error *error)
+{
+    draft->caller->progress(draft->caller, json_pack("{ss}", "message", "Copying the disk"));
+    struct path disk = path_join(draft->folder.text, IMAGE_DISK);
+    struct block_layer target = {file_open(disk.text, UV_FS_O_RDWR | UV_FS_O_CREAT, error),
+                                 BLOCK_RAW};
+    bool ok = target.file >= 0 && block_chain_convert(chain->layers, chain->count, target, error);
+    file_close(target.file);
+    json_object_set_new(draft->record, "format", json_string(block_format_name(target.format)));
+    return ok;
+}
+
 static bool file_compare(const char *path, struct guest_file file, bool *is_equal,
                          struct error *error)
 {
@@ -80,7 +92,7 @@ static bool kernel_store(struct image_draft *draft, const struct image_capture *
 bool image_capture(struct image_draft *draft, const struct image_capture *capture,
                    struct error *error)
 {
-    if (!image_flatten(draft, capture->disk, error))
+    if (!disk_copy(draft, capture->disk, error))
         return false;
     struct path path = path_join(draft->folder.text, IMAGE_DISK);
     struct block_layer copy = {file_open(path.text, UV_FS_O_RDWR, error), BLOCK_RAW};

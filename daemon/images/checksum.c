@@ -7,18 +7,25 @@
 
 #include "host/files.h"
 
-enum { SHA256_DIGITS = 64, SHA512_DIGITS = 128, CHUNK = 64 << 10 };
+enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64, SHA512_DIGITS = 128, CHUNK = 64 << 10 };
 
 #define SEPARATORS " \t\r\n*()=\xef\xbb\xbf"
 
+#define HEXADECIMAL "0123456789abcdefABCDEF"
+
+static struct checksum checksum_lower(const char *text, size_t length)
+{
+    struct checksum checksum = {0};
+    for (size_t i = 0; i < length; i++)
+        checksum.text[i] = (char)tolower((unsigned char)text[i]);
+    return checksum;
+}
+
 static bool digits_take(const char *text, size_t length, struct checksum *checksum)
 {
-    if ((length != SHA256_DIGITS && length != SHA512_DIGITS) ||
-        strspn(text, "0123456789abcdefABCDEF") != length)
+    if ((length != SHA256_DIGITS && length != SHA512_DIGITS) || strspn(text, HEXADECIMAL) != length)
         return false;
-    *checksum = (struct checksum){0};
-    for (size_t i = 0; i < length; i++)
-        checksum->text[i] = (char)tolower((unsigned char)text[i]);
+    *checksum = checksum_lower(text, length);
     return true;
 }
 
@@ -62,6 +69,21 @@ bool checksum_find(const char *list, const char *name, struct checksum *checksum
     return false;
 }
 
+/* A line is "SHA1 (NAME) = HEX", with or without the spaces. */
+bool checksum_find_in_manifest(const char *list, const char *name, struct checksum *checksum)
+{
+    for (const char *at = list; (at = strchr(at, '(')); at += strcspn(at, "\n")) {
+        if (strncmp(++at, name, strlen(name)) != 0 || at[strlen(name)] != ')')
+            continue;
+        const char *digits = at + strlen(name) + strspn(at + strlen(name), ") =");
+        size_t length = strspn(digits, HEXADECIMAL);
+        *checksum = checksum_lower(digits, length == SHA1_DIGITS ? length : 0);
+        if (*checksum->text || digits_take(digits, length, checksum))
+            return true;
+    }
+    return false;
+}
+
 static struct checksum checksum_from(const uint8_t *digest, unsigned size)
 {
     struct checksum checksum = {0};
@@ -89,9 +111,11 @@ struct checksum_digest checksum_digest(const struct checksum *checksum)
 void hasher_begin(struct hasher *hasher, const struct checksum *expected)
 {
     *hasher = (struct hasher){*expected->text ? EVP_MD_CTX_new() : NULL, *expected};
+    size_t digits = strlen(expected->text);
     if (hasher->context)
-        EVP_DigestInit(hasher->context,
-                       strlen(expected->text) == SHA256_DIGITS ? EVP_sha256() : EVP_sha512());
+        EVP_DigestInit(hasher->context, digits == SHA1_DIGITS     ? EVP_sha1()
+                                        : digits == SHA256_DIGITS ? EVP_sha256()
+                                                                  : EVP_sha512());
 }
 
 void hasher_add(struct hasher *hasher, const void *bytes, size_t size)
@@ -100,29 +124,53 @@ void hasher_add(struct hasher *hasher, const void *bytes, size_t size)
         EVP_DigestUpdate(hasher->context, bytes, size);
 }
 
-bool hasher_finish(struct hasher *hasher, struct error *error)
+static struct checksum hasher_end(struct hasher *hasher)
 {
-    if (!hasher->context)
-        return !*hasher->expected.text || error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     uint8_t digest[EVP_MAX_MD_SIZE];
     unsigned size = 0;
     EVP_DigestFinal(hasher->context, digest, &size);
     EVP_MD_CTX_free(hasher->context);
-    struct checksum actual = checksum_from(digest, size);
+    return checksum_from(digest, size);
+}
+
+bool hasher_finish(struct hasher *hasher, struct error *error)
+{
+    if (!hasher->context)
+        return !*hasher->expected.text || error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    struct checksum actual = hasher_end(hasher);
     return strcmp(actual.text, hasher->expected.text) == 0 ||
            error_set(error, ERR_CHECKSUM_MISMATCH, "its checksum is %s instead of %s", actual.text,
                      hasher->expected.text);
+}
+
+static int64_t hasher_add_file(struct hasher *hasher, uv_file file)
+{
+    uint8_t chunk[CHUNK];
+    int64_t count;
+    for (int64_t offset = 0; (count = file_read(file, chunk, sizeof chunk, offset)) > 0;
+         offset += count)
+        hasher_add(hasher, chunk, (size_t)count);
+    return count;
 }
 
 bool checksum_verify(uv_file file, const struct checksum *expected, struct error *error)
 {
     struct hasher hasher;
     hasher_begin(&hasher, expected);
-    uint8_t chunk[CHUNK];
-    int64_t count;
-    for (int64_t offset = 0; (count = file_read(file, chunk, sizeof chunk, offset)) > 0;
-         offset += count)
-        hasher_add(&hasher, chunk, (size_t)count);
+    int64_t result = hasher_add_file(&hasher, file);
     bool matches = hasher_finish(&hasher, error);
-    return file_check(count, "read", "the download", error) && matches;
+    return file_check(result, "read", "it", error) && matches;
+}
+
+bool checksum_of_file(const char *path, struct checksum *checksum, struct error *error)
+{
+    struct hasher hasher = {.context = EVP_MD_CTX_new()};
+    if (!hasher.context)
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    EVP_DigestInit(hasher.context, EVP_sha256());
+    uv_file file = file_open(path, UV_FS_O_RDONLY, error);
+    bool ok = file >= 0 && file_check(hasher_add_file(&hasher, file), "read", path, error);
+    file_close(file);
+    *checksum = hasher_end(&hasher);
+    return ok;
 }

@@ -16,9 +16,13 @@ bool checksum_parse(const char *text, struct checksum *checksum);
 /* In what sha256sum prints, with or without --tag, or in a file that holds one sum and no name. */
 bool checksum_find(const char *list, const char *name, struct checksum *checksum);
 
+/* In the manifest of an OVF, which may also have SHA-1. */
+bool checksum_find_in_manifest(const char *list, const char *name, struct checksum *checksum);
+
 bool checksum_verify(uv_file file, const struct checksum *expected, struct error *error);
 
-struct checksum checksum_of(const void *bytes, size_t size); /* SHA-256 */
+struct checksum checksum_of(const void *bytes, size_t size); /* SHA-256, as is the next */
+bool checksum_of_file(const char *path, struct checksum *checksum, struct error *error);
 
 /* As registries spell it: "sha256:HEX". */
 struct checksum_digest {

@@ -62,6 +62,30 @@ bool url_is_loopback(const char *url)
     return is_loopback;
 }
 
+struct path url_beside(const char *url, const char *name)
+{
+    struct path beside = path_of(url);
+    beside.text[strcspn(beside.text, "?#")] = '\0';
+    char *slash = strrchr(beside.text, '/'), *escaped = curl_easy_escape(NULL, name, 0);
+    if (slash)
+        *slash = '\0';
+    for (char *at = escaped; at && (at = strstr(at, "%2F"));) {
+        *at++ = '/';
+        memmove(at, at + 2, strlen(at + 2) + 1);
+    }
+    beside = escaped ? path_join(beside.text, escaped) : path_of("");
+    curl_free(escaped);
+    return beside;
+}
+
+struct path url_unescape(const char *text)
+{
+    char *plain = curl_easy_unescape(NULL, text, 0, NULL);
+    struct path path = path_of(plain ?: "");
+    curl_free(plain);
+    return path;
+}
+
 /* For json_decref(), or NULL. */
 static json_t *origin_of(const char *url)
 {

@@ -47,6 +47,11 @@ char *download_bytes(const char *url, const struct download_options *options, si
 bool download_check_url(const char *url, const struct download_options *options,
                         struct error *error);
 
+/* The URL of a file in the same folder as `url`; empty if there is none. */
+struct path url_beside(const char *url, const char *name);
+
+struct path url_unescape(const char *text);
+
 bool url_is_loopback(const char *url);
 
 /* Whether the two have the same scheme, host and port. */

@@ -89,13 +89,15 @@ image_filler image_build, image_import, image_receive, image_pull;
 bool image_is_export(const char *path);
 bool image_take_export(struct image_draft *draft, const char *path, struct error *error);
 
-/* What fills a draft from that file, if it is an archive of an image and not a disk; or NULL. */
 typedef bool image_unpacker(struct image_draft *draft, const char *path, struct error *error);
-image_unpacker *image_choose_unpacker(const struct image_draft *draft, const char *path);
 
-/* Makes the draft's disk from what a guest would see through the chain. */
+enum image_origin { IMAGE_USERS_FILE, IMAGE_UPLOAD, IMAGE_DOWNLOAD };
+
+/* Fills the draft from a disk or an archive. An upload may be moved there. */
+bool image_take_file(struct image_draft *draft, const char *path, enum image_origin origin,
+                     struct error *error);
+
 struct chain;
-bool image_flatten(struct image_draft *draft, const struct chain *chain, struct error *error);
 
 struct image_capture {
     const struct chain *disk;

@@ -9,21 +9,21 @@
 #include "daemon/images/checksum.h"
 #include "daemon/images/download.h"
 #include "daemon/images/image.h"
+#include "daemon/images/pull.h"
 #include "daemon/service/shared_store.h"
-#include "daemon/store/chain.h"
 #include "host/lock.h"
 
 enum { CHECKSUM_LIST_LIMIT = 1 << 20 };
 
 struct pull {
-    struct image_draft *draft;
+    const struct pull_request *request;
     const char *url;
     struct download_options options;
     struct checksum checksum; /* empty if there is none */
     struct path part, version;
 };
 
-static bool is_url(const char *text)
+bool text_is_url(const char *text)
 {
     return strncasecmp(text, "http://", 7) == 0 || strncasecmp(text, "https://", 8) == 0;
 }
@@ -58,7 +58,7 @@ static json_t *catalogue_find(struct service *service, const char *name, struct 
 
 static bool checksum_get(struct pull *pull, const char *given, struct error *error)
 {
-    if (!is_url(given))
+    if (!text_is_url(given))
         return checksum_parse(given, &pull->checksum) ||
                error_set(error, ERR_INVALID_FIELD,
                          "checksum must be sha256:HEX, sha512:HEX or the URL of a list of them");
@@ -84,12 +84,8 @@ static bool part_use(struct pull *pull, uv_file file, struct error *error)
 {
     if (*pull->checksum.text && !checksum_verify(file, &pull->checksum, error))
         return false;
-    struct chain_source source = {.path = pull->part.text,
-                                  .format = text_member(pull->draft->request, "format", NULL)};
-    struct chain chain = {0};
-    bool ok = chain_open(&chain, &source, error) && image_flatten(pull->draft, &chain, error);
-    chain_close(&chain);
-    return ok || image_error_rename(error, pull->part.text, "the file");
+    return pull->request->use(pull->request->context, pull->part.text, error) ||
+           image_error_rename(error, pull->part.text, "the file");
 }
 
 static void part_remove(const char *path)
@@ -102,7 +98,7 @@ static void part_remove(const char *path)
 /* A download that broke off stays in the state folder, for the next pull of that URL. */
 static bool part_fetch(struct pull *pull, struct error *error)
 {
-    struct path folder = store_path(pull->draft->service, DOWNLOADS_FOLDER);
+    struct path folder = store_path(pull->request->service, DOWNLOADS_FOLDER);
     char name[32];
     unsigned long long hash = XXH3_64bits(pull->url, strlen(pull->url));
     snprintf(name, sizeof name, "%016llx.part", hash);
@@ -130,22 +126,32 @@ static bool part_fetch(struct pull *pull, struct error *error)
     return ok;
 }
 
+bool pull_file(const struct pull_request *request, const char *url, const char *checksum,
+               struct error *error)
+{
+    struct pull pull = {request, url,
+                        .options = {text_member(request->options, "proxy", NULL),
+                                    text_member(request->options, "no_proxy", NULL),
+                                    .caller = request->caller}};
+    return (!checksum || checksum_get(&pull, checksum, error)) && part_fetch(&pull, error);
+}
+
+static bool download_take(void *draft, const char *path, struct error *error)
+{
+    return image_take_file(draft, path, IMAGE_DOWNLOAD, error);
+}
+
 bool image_pull(struct image_draft *draft, struct error *error)
 {
-    json_t *request = draft->request;
-    const char *reference = text_member(request, "url", "");
-    json_t *entry = is_url(reference) ? NULL : catalogue_find(draft->service, reference, error);
-    struct pull pull = {.draft = draft,
-                        .url = text_member(entry, "url", reference),
-                        .options = {text_member(request, "proxy", NULL),
-                                    text_member(request, "no_proxy", NULL),
-                                    .caller = draft->caller}};
-    const char *checksum = text_member(request, "checksum", text_member(entry, "checksum", NULL));
-    bool ok = is_url(pull.url);
-    if (ok && checksum)
-        ok = checksum_get(&pull, checksum, error);
-    if (ok)
-        ok = part_fetch(&pull, error);
+    const char *reference = text_member(draft->request, "url", "");
+    json_t *entry =
+        text_is_url(reference) ? NULL : catalogue_find(draft->service, reference, error);
+    const char *url = text_member(entry, "url", reference);
+    const char *checksum =
+        text_member(draft->request, "checksum", text_member(entry, "checksum", NULL));
+    struct pull_request request = {draft->service, draft->caller, draft->request, download_take,
+                                   draft};
+    bool ok = text_is_url(url) && pull_file(&request, url, checksum, error);
     json_decref(entry);
     return ok || error_prefix(error, "cannot pull %.300s", reference);
 }

@@ -5,6 +5,8 @@
 
 #include "common/text.h"
 #include "daemon/images/container/container.h"
+#include "daemon/images/flatten.h"
+#include "daemon/images/packed.h"
 #include "daemon/service/process.h"
 #include "daemon/service/shared_store.h"
 #include "daemon/store/chain.h"
@@ -92,18 +94,6 @@ bool image_build(struct image_draft *draft, struct error *error)
     return file_remove(path.text, error);
 }
 
-bool image_flatten(struct image_draft *draft, const struct chain *chain, struct error *error)
-{
-    draft->caller->progress(draft->caller, json_pack("{ss}", "message", "Copying the disk"));
-    struct path disk = path_join(draft->folder.text, IMAGE_DISK);
-    struct block_layer target = {file_open(disk.text, UV_FS_O_RDWR | UV_FS_O_CREAT, error),
-                                 BLOCK_RAW};
-    bool ok = target.file >= 0 && block_chain_convert(chain->layers, chain->count, target, error);
-    file_close(target.file);
-    json_object_set_new(draft->record, "format", json_string(block_format_name(target.format)));
-    return ok;
-}
-
 bool image_error_rename(struct error *error, const char *path, const char *name)
 {
     struct error cause = *error;
@@ -117,35 +107,61 @@ bool image_error_rename(struct error *error, const char *path, const char *name)
 static bool has_disk_format(const char *path)
 {
     struct error no_disk;
-    struct chain chain = {0};
-    bool has_format = chain_open(&chain, &(struct chain_source){.path = path}, &no_disk) &&
-                      chain.layers[0].format != BLOCK_RAW;
-    chain_close(&chain);
+    struct disk_file file;
+    bool has_format = disk_file_open(&file, path, NULL, &no_disk) && file.layer.format != BLOCK_RAW;
+    disk_file_close(&file);
     return has_format;
 }
 
-image_unpacker *image_choose_unpacker(const struct image_draft *draft, const char *path)
+static bool disk_take(struct image_draft *draft, const struct flatten_source *source,
+                      struct error *error)
 {
-    if (json_object_get(draft->request, "format"))
+    json_object_set_new(draft->record, "format", json_string(block_format_name(BLOCK_RAW)));
+    bool ok =
+        disk_flatten(source, path_join(draft->folder.text, IMAGE_DISK).text, draft->caller, error);
+    disk_folders_close(source->folders);
+    return ok;
+}
+
+static bool packed_take(struct image_draft *draft, const char *path, struct error *error)
+{
+    struct path folder = path_join(draft->folder.text, "unpacked"), disk;
+    struct disk_folders folders = {.own = folder.text, .is_unpacked = true};
+    struct flatten_source source = {disk.text, NULL, &folders, .is_own = true, .is_movable = true};
+    if (packed_extract(path, folder.text, draft->caller, error) &&
+        packed_find_disk(folder.text, &disk, error) && disk_take(draft, &source, error))
+        return file_remove(folder.text, error);
+    packed_error_trim(error, folder.text);
+    return image_error_rename(error, PACKED_CONTENTS, "unpacked");
+}
+
+static image_unpacker *unpacker_choose(const char *path, enum image_origin origin)
+{
+    if (has_disk_format(path))
         return NULL;
-    if (image_is_export(path))
+    if (origin != IMAGE_DOWNLOAD && image_is_export(path))
         return image_take_export;
-    return container_is_archive(path) && !has_disk_format(path) ? container_import : NULL;
+    if (origin != IMAGE_DOWNLOAD && container_is_archive(path))
+        return container_import;
+    return file_is_packed(path) ? packed_take : NULL;
+}
+
+bool image_take_file(struct image_draft *draft, const char *path, enum image_origin origin,
+                     struct error *error)
+{
+    const char *format = text_member(draft->request, "format", NULL);
+    image_unpacker *unpack = format ? NULL : unpacker_choose(path, origin);
+    if (unpack)
+        return unpack(draft, path, error) || error_prefix(error, "%s", path);
+    struct disk_folders folders = {0};
+    if (origin == IMAGE_USERS_FILE)
+        folders.allowed = text_member(draft->request, "allow_backing", NULL);
+    struct flatten_source source = {path, format, &folders, .is_own = origin != IMAGE_USERS_FILE,
+                                    .is_movable = origin == IMAGE_UPLOAD};
+    return disk_take(draft, &source, error);
 }
 
 bool image_import(struct image_draft *draft, struct error *error)
 {
-    struct chain_source source = {.path = text_member(draft->request, "file", ""),
-                                  .format = text_member(draft->request, "format", NULL),
-                                  .allow_backing =
-                                      text_member(draft->request, "allow_backing", NULL)};
-    image_unpacker *unpack = image_choose_unpacker(draft, source.path);
-    if (unpack)
-        return unpack(draft, source.path, error) || error_prefix(error, "%s", source.path);
-    struct chain chain = {0};
-    bool ok = chain_open(&chain, &source, error) && chain_lock(&chain, false, error);
-    if (ok && !image_flatten(draft, &chain, error))
-        ok = error_prefix(error, "%s", source.path);
-    chain_close(&chain);
-    return ok;
+    return image_take_file(draft, text_member(draft->request, "file", ""), IMAGE_USERS_FILE, error);
 }

@@ -1,13 +1,19 @@
-/* Sends a VM as an archive, or to a registry. It holds the VM's lock, so it gives way rather than
- * let a slow reader hold up other calls. */
+/* Sends a VM as an archive or an OVA, or to a registry. It holds the VM's lock, so it gives way
+ * rather than let a slow reader hold up other calls. */
 #include "common/members.h"
+#include "common/text.h"
+#include "daemon/appliances/ova.h"
+#include "daemon/boot/firmware.h"
+#include "daemon/boot/profile.h"
 #include "daemon/images/artifact/artifact.h"
 #include "daemon/snapshots/internal.h"
 #include "daemon/snapshots/needs.h"
 #include "daemon/store/archive.h"
-#include "daemon/store/checkpoint.h"
+#include "daemon/store/base.h"
 #include "daemon/store/checksums.h"
+#include "daemon/store/drives.h"
 #include "daemon/store/manifest.h"
+#include "daemon/store/verify.h"
 
 /* How long the reader may take nothing: while another call waits, and at all. */
 enum { CONTENDED_STALL_S = 10, STALL_S = 600 };
@@ -98,6 +104,70 @@ static bool sender_is_gone(struct caller *caller)
     struct sender *sender = (struct sender *)caller;
     sender->cut_off = reason_to_give_way(sender->vm, 0);
     return sender->cut_off || sender->reader->is_gone(sender->reader);
+}
+
+static bool sender_progress(struct caller *caller, json_t *report)
+{
+    json_decref(report);
+    return !sender_is_gone(caller);
+}
+
+static bool hard_disks_open(struct vm *vm, struct chain *chains, unsigned *count,
+                            struct error *error)
+{
+    struct attached_drive drives[MACHINE_MAX_DISKS];
+    unsigned drive_count = drives_attached(vm->record, drives);
+    for (const struct attached_drive *drive = drives; drive < drives + drive_count; drive++) {
+        if (member_is_on(drive->options, "cdrom"))
+            continue;
+        struct chain *chain = &chains[(*count)++];
+        json_t *names = checkpoint_chain(vm->record, drive->name);
+        bool is_open = names ? drive_open(chain, vm->record, vm->folder.text, drive->name, names, 0,
+                                          DRIVE_READ_ONLY, error)
+                             : drive_open_in_place(chain, vm->record, drive->options, false, error);
+        if (!is_open || !chain_lock(chain, false, error))
+            return false;
+    }
+    return *count || error_set(error, ERR_WRONG_STATE, "it has no disk");
+}
+
+static bool ova_describe(struct vm *vm, struct ova *ova, struct error *error)
+{
+    struct direct_boot boot;
+    const char *firmware = text_member(ova->settings, "firmware", record_firmware(vm->record));
+    if (record_direct_boot(vm->record, vm->folder.text, &boot))
+        return error_set(
+            error, ERR_WRONG_STATE,
+            "it boots a kernel directly, which an OVA cannot hold; use an image with a "
+            "boot loader, such as a pulled one");
+    if (!firmware && profile_of(ova->settings) != PROFILE_LINUX)
+        firmware = "uefi";
+    if (!firmware && !firmware_detect(&ova->disks[0], &firmware, error))
+        return false;
+    ova->has_uefi = firmware && !strcmp(firmware, "uefi");
+    return true;
+}
+
+bool vm_export_ova(struct vm *vm, struct caller *caller, struct error *error)
+{
+    if (!vm_lock(vm, VM_STOPPED, "make an OVA of", error))
+        return false;
+    struct chain chains[MACHINE_MAX_DISKS] = {0};
+    struct ova ova = {vm->name, record_id(vm->record), record_settings(vm->record),
+                      .disks = chains};
+    struct sender sender = {{.write = sender_write, .progress = sender_progress}, caller, vm, NULL};
+    const char *name = checkpoint_variables(vm->record, vm->folder.text);
+    struct path variables = vm_path(vm, name ?: "");
+    bool ok = record_check(vm->record, vm->folder.text, error) &&
+              hard_disks_open(vm, chains, &ova.disk_count, error) && ova_describe(vm, &ova, error);
+    ova.variables = name && ova.has_uefi ? variables.text : NULL;
+    ok = ok && ova_send(vm->service, &ova, &sender.caller, error);
+    if (sender.cut_off)
+        error_set(error, ERR_TIMED_OUT, "%s", sender.cut_off);
+    for (unsigned i = 0; i < ova.disk_count; i++)
+        chain_close(&chains[i]);
+    vm_unlock(vm);
+    return ok || error_prefix(error, "cannot export VM %s", vm->name);
 }
 
 static json_t *artifact_send(struct vm *vm, const struct manifest_export *export, json_t *current,

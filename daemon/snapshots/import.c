@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "daemon/boot/settings.h"
 #include "daemon/images/artifact/artifact.h"
+#include "daemon/snapshots/import.h"
 #include "daemon/snapshots/internal.h"
 #include "daemon/snapshots/needs.h"
 #include "daemon/store/archive.h"
@@ -76,16 +77,6 @@ static void identity_choose(struct service *service, json_t *record, const char 
         record_set_needs_identity(record, true);
 }
 
-struct import {
-    struct service *service;
-    const struct import_request *request;
-    json_t *manifest;
-    /* Puts the manifest's files into the folder, and checks them against the record. */
-    bool (*fill)(const struct import *import, json_t *record, const char *folder,
-                 struct error *error);
-    void *source;
-};
-
 static bool folder_fill(const struct import *import, json_t *record, const char *folder,
                         struct error *error)
 {
@@ -119,7 +110,7 @@ static bool changes_apply(json_t *record, json_t *changes, struct error *error)
     return settings;
 }
 
-static struct vm *vm_unpack(const struct import *import, struct error *error)
+struct vm *vm_unpack(const struct import *import, struct error *error)
 {
     struct service *service = import->service;
     const struct import_request *request = import->request;
@@ -153,8 +144,8 @@ static struct vm *vm_unpack(const struct import *import, struct error *error)
 }
 
 /* Its time to live starts only now, as a download can be long. */
-static bool record_complete(const struct import *import, json_t *record, const char *folder,
-                            struct error *error)
+bool import_complete(const struct import *import, json_t *record, const char *folder,
+                     struct error *error)
 {
     json_object_update_new(record,
                            record_create(record_settings(record), import->service->boot_id));
@@ -169,7 +160,7 @@ static bool archive_fill(const struct import *import, json_t *record, const char
         if (!archive_read_file(import->source, folder, item_text(files, i), error))
             return false;
     return archive_reader_finish(import->source, error) &&
-           record_complete(import, record, folder, error);
+           import_complete(import, record, folder, error);
 }
 
 struct vm *vm_import(struct service *service, const struct import_request *request,
@@ -192,7 +183,7 @@ static bool artifact_fill(const struct import *import, json_t *record, const cha
     json_t *files = manifest_files(import->manifest);
     if (!artifact_fetch_files(import->source, files, folder, LAYER_SEED, error))
         return false;
-    if (record_complete(import, record, folder, error))
+    if (import_complete(import, record, folder, error))
         return true;
     artifact_forget_files(import->source, files);
     return false;

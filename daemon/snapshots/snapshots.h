@@ -38,8 +38,9 @@ bool vm_remove(struct vm *vm, bool force, json_t *dropped, struct error *error);
 /* Reads everything that the VM needs. Returns {files, size, damage}, or NULL if it cannot look. */
 json_t *vm_verify(struct vm *vm, struct error *error);
 
-/* Writes the archive to the caller. */
+/* These write to the caller. An OVA has only the settings and disks of a stopped VM. */
 bool vm_export(struct vm *vm, struct caller *caller, struct error *error);
+bool vm_export_ova(struct vm *vm, struct caller *caller, struct error *error);
 
 struct artifact;
 
@@ -61,6 +62,16 @@ struct import_request {
 /* Returns the new VM, to release, or NULL. */
 struct vm *vm_import(struct service *service, const struct import_request *request,
                      struct error *error);
+
+/* The same of another program's VM. `source` has appliance_fields. It adds what has no counterpart
+ * to `notes`. The request needs no callbacks. */
+struct vm *vm_import_appliance(struct service *service, const struct import_request *request,
+                               json_t *source, struct caller *caller, json_t *notes,
+                               struct error *error);
+
+/* One of the two, by what the request's bytes start with. */
+struct vm *vm_import_upload(struct service *service, const struct import_request *request,
+                            struct caller *caller, json_t *notes, struct error *error);
 
 /* The same from a registry. The request needs no callbacks. */
 struct vm *vm_pull(struct artifact *artifact, const struct import_request *request,

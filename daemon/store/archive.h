@@ -2,9 +2,9 @@
  * Memory stays constant, and what is zero takes no room in the stream or on the disk. */
 #pragma once
 
+#include "common/archive_magic.h"
 #include "daemon/service/service.h"
 
-#define ARCHIVE_MAGIC "BerthVM"
 enum { ARCHIVE_VERSION = 1, ARCHIVE_MANIFEST_LIMIT = 16 << 20 };
 
 struct archive_header {

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "daemon/store/disk_file.h"
 #include "daemon/store/identity.h"
-#include "host/identity.h"
 #include "host/lock.h"
 
 uv_file input_open(const char *path, int flags, uv_stat_t *status, struct error *error)
@@ -41,9 +41,9 @@ static bool layer_add(struct chain *chain, const struct chain_source *source,
         return error_prefix(error, "%s", source->path);
     if (description->size == 0)
         return error_set(error, ERR_DAMAGED_IMAGE, "%s is empty", source->path);
-    if (source->writable && !block_format_is_writable(layer->format))
+    if (source->writable && (description->is_read_only || !block_format_is_writable(layer->format)))
         return error_set(error, ERR_UNSUPPORTED_IMAGE,
-                         "%s: Berth does not write to %s images; give it as --image, or readonly",
+                         "%s: Berth does not write to such %s images; give it as --image, or readonly",
                          source->path, block_format_name(layer->format));
     if (chain->count == 1) {
         chain->size = description->size;
@@ -60,47 +60,23 @@ bool chain_open_alone(struct chain *chain, const struct chain_source *source, st
     return layer_add(chain, source, &description, error);
 }
 
-static bool backing_approve(const struct chain_source *source, const char *name,
-                            struct path *backing, struct error *error)
-{
-    struct path named =
-        path_is_absolute(name) ? path_of(name) : path_join(path_parent(source->path).text, name);
-    if (source->allow_backing) {
-        struct path allowed;
-        if (!path_resolve(source->allow_backing, &allowed, error))
-            return false;
-        if (!path_resolve(named.text, backing, error))
-            return error_prefix(error, "the backing file of %s", source->path);
-        allowed = path_join(allowed.text, "");
-        if (strncmp(backing->text, allowed.text, strlen(allowed.text)) == 0)
-            return host_identity_check_path(backing->text, error);
-        named = *backing;
-    }
-    return error_set(error, ERR_BACKING_NOT_ALLOWED,
-                     "%s names the backing file %s; if you trust that, allow its folder with "
-                     "--allow-backing",
-                     source->path, named.text);
-}
-
 bool chain_open(struct chain *chain, const struct chain_source *source, struct error *error)
 {
-    struct chain_source next = *source;
-    struct path path;
-    char format[sizeof((struct block_description *)0)->backing_format];
-    for (;;) {
-        struct block_description description = {0};
-        struct path backing;
-        if (!layer_add(chain, &next, &description, error))
-            return false;
-        if (!*description.backing_name)
-            return true;
-        if (!backing_approve(&next, description.backing_name, &backing, error))
-            return false;
-        path = backing;
-        memcpy(format, description.backing_format, sizeof format);
-        next = (struct chain_source){path.text, *format ? format : NULL,
-                                     .allow_backing = next.allow_backing};
+    struct disk_folders folders = {.allowed = source->allow_backing};
+    struct block_description description = {0};
+    bool ok = layer_add(chain, source, &description, error);
+    while (ok && block_has_parent(&description)) {
+        struct block_description child = description;
+        struct path path;
+        struct chain_source parent = {
+            .path = path.text, .format = *child.backing_format ? child.backing_format : NULL};
+        ok = disk_parent_find(&folders, chain_path(chain, chain->count - 1),
+                              chain->layers[chain->count - 1].format, &child, &path, error);
+        ok = ok && layer_add(chain, &parent, &description, error) &&
+             disk_parent_check(&child, path.text, &description, error);
     }
+    disk_folders_close(&folders);
+    return ok;
 }
 
 bool chain_reopen(struct chain *chain, json_t *identities, const char *folder, bool writable,
@@ -127,14 +103,19 @@ const char *chain_path(const struct chain *chain, unsigned index)
     return identity_file(json_array_get(chain->identities, index));
 }
 
-bool chain_lock_layer(const struct chain *chain, unsigned index, bool is_written,
-                      struct error *error)
+bool input_lock(uv_file file, const char *path, bool is_written, struct error *error)
 {
-    return host_file_lock(chain->layers[index].file, is_written) ||
+    return host_file_lock(file, is_written) ||
            error_set(error, ERR_FILE_IN_USE,
                      "%s is in use, and a file that is written cannot be shared; stop the other VM "
                      "or program, or give the file as --image or readonly in both",
-                     chain_path(chain, index));
+                     path);
+}
+
+bool chain_lock_layer(const struct chain *chain, unsigned index, bool is_written,
+                      struct error *error)
+{
+    return input_lock(chain->layers[index].file, chain_path(chain, index), is_written, error);
 }
 
 bool chain_lock(const struct chain *chain, bool writable, struct error *error)

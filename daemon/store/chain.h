@@ -49,3 +49,4 @@ void chain_close(struct chain *chain);
 
 /* Opens a regular file or a block device; opening a pipe could block for ever. */
 uv_file input_open(const char *path, int flags, uv_stat_t *status, struct error *error);
+bool input_lock(uv_file file, const char *path, bool is_written, struct error *error);

@@ -9,6 +9,11 @@ json_t *manifest_files(json_t *manifest);
 /* The id that the VM had, unchecked. */
 const char *manifest_id(json_t *manifest);
 
+/* The manifest of a VM that has only raw disks, and perhaps UEFI's variables. `boot` and
+ * `variables` are names of files, or NULL. So is the `file` of each of the settings' disks. */
+json_t *manifest_create(const char *name, const char *id, json_t *settings, const char *boot,
+                        const char *variables);
+
 struct manifest_import {
     const char *folder; /* where the VM will be */
     /* Both return new settings, or NULL. `check` gets those of one checkpoint, in which the paths

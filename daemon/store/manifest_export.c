@@ -107,6 +107,27 @@ bool manifest_export_open(struct manifest_export *export, const char *name, json
     return true;
 }
 
+json_t *manifest_create(const char *name, const char *id, json_t *settings, const char *boot,
+                        const char *variables)
+{
+    json_t *record =
+        json_pack("{ss sO ss*}", "id", id, "settings", settings, "variables", variables);
+    json_t *files = json_pack("[s* s*]", boot, variables),
+           *disks = json_object_get(settings, "disks");
+    if (boot) {
+        json_object_set_new(record, "base",
+                            json_pack("{s[{ss ss}]}", "layers", "file", boot, "format", "raw"));
+        member_array(member_object(record, "overlays"), DRIVE_BOOT);
+    }
+    for (size_t i = 0; i < json_array_size(disks); i++) {
+        const char *file = text_member(json_array_get(disks, i), "file", "");
+        frozen_add(record, file, json_pack("[{ss ss}]", "file", file, "format", "raw"));
+        member_array(member_object(record, "overlays"), file);
+        json_array_append_new(files, json_string(file));
+    }
+    return json_pack("{ss so so}", "name", name, "record", record, "files", files);
+}
+
 struct path manifest_export_path(const struct manifest_export *export, const char *folder,
                                  const char *name)
 {

@@ -2,6 +2,7 @@
  * else passes for one. */
 #include <stdlib.h>
 
+#include "devices/block/foreign/vmdk_descriptor.h"
 #include "devices/block/image.h"
 #include "devices/bytes.h"
 
@@ -17,6 +18,7 @@ struct sample {
 
 #define AT(offset, text) offset, text, sizeof(text) - 1
 #define UNPACK "; unpack it first"
+#define IMPORT "; give it to `berth image import`"
 #define CONVERT "; convert it with qemu-img"
 
 struct signature {
@@ -38,11 +40,12 @@ static const struct {
     struct signature signature;
     const char *what;
 } others[] = {
-    {{AT(257, "ustar")}, "a tar archive, such as an OVA or a Vagrant box" UNPACK},
-    {{AT(0, "\x1f\x8b\x08")}, "a gzip file" UNPACK},
-    {{AT(0, "\3757zXZ\0")}, "an xz file" UNPACK},
-    {{AT(0, "\x28\xb5\x2f\xfd")}, "a zstd file" UNPACK},
-    {{AT(1, "\x2a\x4d\x18")}, "a zstd file" UNPACK}, /* that starts with a skippable frame */
+    {{AT(257, "ustar")}, "a tar archive in place; `berth import` takes an OVA or a Vagrant box"},
+    {{AT(0, "\x1f\x8b\x08")}, "a gzip file in place" IMPORT},
+    {{AT(0, "\3757zXZ\0")}, "an xz file in place" IMPORT},
+    {{AT(0, "\x28\xb5\x2f\xfd")}, "a zstd file in place" IMPORT},
+    {{AT(1, "\x2a\x4d\x18")},
+     "a zstd file in place" IMPORT}, /* that starts with a skippable frame */
     {{AT(4, "1AY&SY")}, "a bzip2 file" UNPACK},
     {{AT(0, "\x04\x22\x4d\x18")}, "an lz4 file" UNPACK},
     {{AT(0, "\x02\x21\x4c\x18")}, "an lz4 file" UNPACK},
@@ -50,8 +53,8 @@ static const struct {
     {{AT(0, "\x89LZO\0")}, "an lzop file" UNPACK},
     {{AT(0, "\x5d\0\0\x80\0")}, "an lzma file" UNPACK},
     {{AT(0, "\x1f\x9d\x90")}, "a compress (.Z) file" UNPACK},
-    {{AT(0, "PK\3\4")}, "a zip file" UNPACK},
-    {{AT(0, "PK\7\10")}, "a zip file" UNPACK},
+    {{AT(0, "PK\3\4")}, "a zip file in place" IMPORT},
+    {{AT(0, "PK\7\10")}, "a zip file in place" IMPORT},
     {{AT(0, "7z\xbc\xaf\x27\x1c")}, "a 7z archive" UNPACK},
     {{AT(0, "Rar!\x1a\x07")}, "a RAR archive" UNPACK},
     {{AT(0, "07070")}, "a cpio archive" UNPACK},
@@ -124,26 +127,12 @@ static bool text_extract(const struct sample *sample, char text[static TEXT_PROB
     return used > 0;
 }
 
-static unsigned occurrences(const char *text, const char *word)
-{
-    unsigned count = 0;
-    for (; (text = strstr(text, word)); text++)
-        count++;
-    return count;
-}
-
-/* Its first line has several spellings, and some writers pad the file with zeros. */
+/* Some writers pad the file with zeros. */
 static const char *vmdk_descriptor_name(const struct sample *sample)
 {
     char text[TEXT_PROBE_SIZE + 1] = "";
     memcpy(text, sample->start, TEXT_PROBE_SIZE);
-    if (!strstr(text, "Disk Descriptor") && !(strstr(text, "createType") && strstr(text, "CID")))
-        return NULL;
-    unsigned extents = occurrences(text, "\nRW ") + occurrences(text, "\nRDONLY ");
-    bool is_flat = strstr(text, " FLAT ") || strstr(text, " VMFS ");
-    return extents == 1 && is_flat
-               ? "a VMDK descriptor; give the file that holds the data"
-               : "a VMDK descriptor; convert its disk to one file with qemu-img";
+    return vmdk_is_descriptor(text) ? "a VMDK descriptor in place" IMPORT : NULL;
 }
 
 static const char *text_name(const struct sample *sample)
@@ -203,7 +192,7 @@ static const char *other_name(const struct sample *sample)
     if (memcmp(sample->last, "koly", 4) == 0)
         return "a DMG image" CONVERT;
     if (is_old_tar(sample))
-        return "a tar archive" UNPACK;
+        return "a tar archive in place" IMPORT;
     if (is_pe_program(sample))
         return "a kernel or a program for Windows or EFI; give a kernel as --kernel";
     const char *text = vmdk_descriptor_name(sample) ?: text_name(sample);
@@ -265,6 +254,5 @@ bool block_name_check(const char *path, struct error *error)
     const char *dash = strrchr(path, '-');
     bool is_piece = dash && (dash[1] == 'f' || dash[1] == 'F') &&
                     strspn(dash + 2, "0123456789") == 3 && strcasecmp(dash + 5, ".vmdk") == 0;
-    return !is_piece ||
-           refuse("one piece of a split VMDK; convert the disk to one file with qemu-img", error);
+    return !is_piece || refuse(BLOCK_SPLIT_PIECE, error);
 }

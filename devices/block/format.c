@@ -6,9 +6,13 @@ static const struct {
     const char *name;
     const struct block_driver *driver;
 } formats[] = {
-    [BLOCK_RAW] = {"raw", &block_raw}, [BLOCK_QCOW2] = {"qcow2", &block_qcow2},
-    [BLOCK_VDI] = {"vdi", &block_vdi}, [BLOCK_VMDK] = {"vmdk", &block_vmdk},
-    [BLOCK_VHD] = {"vhd", &block_vhd}, [BLOCK_VHDX] = {"vhdx", &block_vhdx},
+    [BLOCK_RAW] = {"raw", &block_raw},
+    [BLOCK_QCOW2] = {"qcow2", &block_qcow2},
+    [BLOCK_VDI] = {"vdi", &block_vdi},
+    [BLOCK_VMDK] = {"vmdk", &block_vmdk},
+    [BLOCK_VHD] = {"vhd", &block_vhd},
+    [BLOCK_VHDX] = {"vhdx", &block_vhdx},
+    [BLOCK_VMDK_EXTENT] = {"vmdk", &block_vmdk_extent},
 };
 
 const char *block_format_name(enum block_format format)
@@ -37,4 +41,9 @@ bool block_format_parse(const char *name, enum block_format *format)
         }
     }
     return false;
+}
+
+bool block_has_parent(const struct block_description *description)
+{
+    return *description->backing_name || *description->parent_id.text;
 }

@@ -14,7 +14,15 @@
 #define BLOCK_BACKING_NAME_MAX 1023
 
 /* Only raw and qcow2 can be written. Store formats by name. */
-enum block_format { BLOCK_RAW, BLOCK_QCOW2, BLOCK_VDI, BLOCK_VMDK, BLOCK_VHD, BLOCK_VHDX };
+enum block_format {
+    BLOCK_RAW,
+    BLOCK_QCOW2,
+    BLOCK_VDI,
+    BLOCK_VMDK,
+    BLOCK_VHD,
+    BLOCK_VHDX,
+    BLOCK_VMDK_EXTENT, /* a sparse file that a descriptor names; it has no name of its own */
+};
 
 const char *block_format_name(enum block_format format);
 bool block_format_parse(const char *name, enum block_format *format);
@@ -33,13 +41,28 @@ struct block_layer {
     enum block_format format;
 };
 
+/* A UUID in lower case, or a number in hexadecimal; "" for none. */
+struct block_id {
+    char text[40];
+};
+
+/* Of a UUID that is written out, perhaps in braces. */
+struct block_id block_id_of_text(const char *text);
+
 struct block_description {
     uint64_t size;         /* as the guest sees it */
     uint64_t cluster_size; /* 0 if it has none */
+    bool is_read_only; /* it has a feature that Berth only reads, though it writes the format */
     /* What the image says lies under it, or "". Untrusted: follow it only if the user allows. */
     char backing_name[BLOCK_BACKING_NAME_MAX + 1];
     char backing_format[16]; /* "" when the image does not say */
+    /* A differencing image knows its parent by `id`. If it has none for it, it has a name. */
+    struct block_id id, parent_id;
+    /* A VMDK's changes when it is written to, which spoils its children. */
+    struct block_id content_id, parent_content_id;
 };
+
+bool block_has_parent(const struct block_description *description);
 
 /* Fails with "damaged_image" or "unsupported_image", naming the fault or the feature. */
 bool block_layer_describe(struct block_layer layer, struct block_description *description,
@@ -61,6 +84,26 @@ bool block_layer_grow(struct block_layer layer, uint64_t size, struct error *err
  * qcow2 image, and syncs it. */
 bool block_chain_convert(const struct block_layer *layers, unsigned count,
                          struct block_layer target, struct error *error);
+
+/* `size` bytes of a layer from `start` on, which belong at `offset` of a disk. */
+struct block_piece {
+    struct block_layer layer; /* without a file, they are zeros */
+    uint64_t start, size, offset;
+    bool is_over_data; /* the target may have other than zeros there */
+};
+
+/* Hears how many bytes of a job are done. Returns false to end it, and then sets `error`. */
+struct block_watcher {
+    bool (*goes_on)(struct block_watcher *watcher, uint64_t done, struct error *error);
+};
+
+/* Copies what the piece holds into a raw file, and leaves the rest. It does not sync. */
+bool block_piece_paste(struct block_piece piece, uv_file target, struct block_watcher *watcher,
+                       struct error *error);
+
+/* Writes what a guest would see into the empty `target`, as a stream-optimized VMDK. */
+bool block_chain_write_vmdk(const struct block_layer *layers, unsigned count, uv_file target,
+                            struct block_watcher *watcher, struct error *error);
 
 /* Two ways to make layers needless. Neither changes what the whole chain shows at any moment, so
  * one that was cut off is simply done again. Both sync what they write.

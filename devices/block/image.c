@@ -158,6 +158,14 @@ bool block_image_map(struct block_image *image, uint64_t offset, uint64_t size,
     return true;
 }
 
+uint64_t block_leading_zeros(const struct block_extent *extent)
+{
+    if (extent->kind != BLOCK_PLAIN)
+        return extent->kind == BLOCK_ZEROS ? extent->size : 0;
+    return min_u64(extent->size,
+                   host_disk_hole_size(extent->image->file->descriptor, extent->location));
+}
+
 /* Guests read a cluster in several pieces, so the last few stay unpacked. */
 static bool read_packed(const struct block_extent *extent, uint64_t offset, struct block_data data,
                         struct error *error)

@@ -60,7 +60,7 @@ struct block_driver {
 };
 
 extern const struct block_driver block_raw, block_qcow2, block_vdi, block_vmdk, block_vhd,
-    block_vhdx;
+    block_vhdx, block_vmdk_extent;
 
 const struct block_driver *block_format_driver(enum block_format format);
 
@@ -79,7 +79,11 @@ bool block_image_map(struct block_image *image, uint64_t offset, uint64_t size,
 bool block_image_read(struct block_image *image, uint64_t offset, struct block_data data,
                       struct error *error);
 
+/* How many of an extent's first bytes are known to be zeros without reading them. */
+uint64_t block_leading_zeros(const struct block_extent *extent);
+
 #define BLOCK_TOO_LARGE "a disk of more than 64 TiB"
+#define BLOCK_SPLIT_PIECE "one piece of a split VMDK; give its descriptor to `berth image import`"
 
 /* For drivers. The three failures return false, and accept a NULL `error`. */
 bool block_damaged(struct error *error, const char *format, ...)

@@ -78,14 +78,6 @@ static bool write_sparse(struct block_image *target, uint64_t offset, char *byte
     return true;
 }
 
-static uint64_t leading_zeros(const struct block_extent *extent)
-{
-    if (extent->kind != BLOCK_PLAIN)
-        return extent->kind == BLOCK_ZEROS ? extent->size : 0;
-    return min_u64(extent->size,
-                   host_disk_hole_size(extent->image->file->descriptor, extent->location));
-}
-
 static bool copy(struct block_image *source, struct block_image *target, struct error *error)
 {
     uint64_t size = source->description.size;
@@ -96,7 +88,7 @@ static bool copy(struct block_image *source, struct block_image *target, struct 
     for (uint64_t offset = 0, step; ok && offset < size; offset += step) {
         struct block_extent extent;
         ok = block_image_map(source, offset, size - offset, &extent, error);
-        step = ok ? align_down(leading_zeros(&extent), SPARSE_UNIT) : 0;
+        step = ok ? align_down(block_leading_zeros(&extent), SPARSE_UNIT) : 0;
         if (ok && step == 0) {
             step = min_u64(size - offset, COPY_SIZE);
             ok = block_image_read(source, offset, BLOCK_DATA(bytes, step), error) &&
@@ -126,26 +118,24 @@ bool block_chain_convert(const struct block_layer *layers, unsigned count,
 }
 
 /* Whether any of these layers says what the bytes at `offset` are. Cuts `*size` to that answer. */
-static bool holds(struct block_image *image, uint64_t offset, uint64_t *size, bool *is_quiesced,
+static bool holds(struct block_image *image, uint64_t offset, uint64_t *size, bool *is_held,
                   struct error *error)
 {
-    *is_quiesced = false;
-    for (; image && !*is_quiesced && offset < image->description.size; image = image->below) {
+    *is_held = false;
+    for (; image && !*is_held && offset < image->description.size; image = image->below) {
         struct block_extent extent;
         if (!image->driver->map(image, offset, min_u64(*size, image->description.size - offset),
                                 &extent, error))
             return false;
         *size = extent.size;
-        *is_quiesced = extent.kind != BLOCK_ABSENT;
+        *is_held = extent.kind != BLOCK_ABSENT;
     }
     return true;
 }
 
-static bool piece_move(struct block_image *source, struct block_image *target, uint64_t offset,
-                       char *bytes, size_t size, struct error *error)
+static bool write_or_clear(struct block_image *target, uint64_t offset, char *bytes, size_t size,
+                           struct error *error)
 {
-    if (!block_image_read(source, offset, BLOCK_DATA(bytes, size), error))
-        return false;
     for (size_t start = 0, end = 0; start < size; start = end) {
         bool zeros = bytes_are_zero(bytes + start, min_u64(size - start, SPARSE_UNIT));
         while (end < size && bytes_are_zero(bytes + end, min_u64(size - end, SPARSE_UNIT)) == zeros)
@@ -168,22 +158,79 @@ static bool merge(struct block_image *source, struct block_image *mask, struct b
         return block_no_memory(error);
     bool ok = grow(target, size, error), goes_on = true;
     for (uint64_t offset = 0, step, moved = 0; ok && goes_on && offset < size; offset += step) {
-        bool is_quiesced = false, is_masked = false;
+        bool is_held = false, is_masked = false;
         step = size - offset;
-        ok = holds(source, offset, &step, &is_quiesced, error) &&
+        ok = holds(source, offset, &step, &is_held, error) &&
              holds(mask, offset, &step, &is_masked, error);
-        if (!is_quiesced || is_masked)
+        if (!is_held || is_masked)
             continue;
         for (uint64_t done = 0; ok && goes_on && done < step; done += COPY_SIZE) {
             size_t count = min_u64(step - done, COPY_SIZE);
             moved += count;
             goes_on = yield_check(waiters, moved, error);
-            ok = !goes_on || piece_move(source, target, offset + done, bytes, count, error);
+            if (goes_on)
+                ok = block_image_read(source, offset + done, BLOCK_DATA(bytes, count), error) &&
+                     write_or_clear(target, offset + done, bytes, count, error);
         }
     }
     free(bytes);
     /* Work that gives way is flushed too, so that it leaves no clusters that no table names. */
     return ok && target->driver->flush(target, error) && goes_on;
+}
+
+struct paste {
+    struct block_piece piece;
+    struct block_image *source, *target; /* the source is NULL for zeros */
+    char *bytes;
+};
+
+/* Pastes the extent that follows the `*done` bytes, or the start of it. */
+static bool paste_step(const struct paste *paste, uint64_t *done, struct error *error)
+{
+    const struct block_piece *piece = &paste->piece;
+    struct block_image *source = paste->source, *target = paste->target;
+    uint64_t from = piece->start + *done, to = piece->offset + *done;
+    struct block_extent extent = {.kind = BLOCK_ZEROS, .size = piece->size - *done};
+    if (source && !source->driver->map(source, from, extent.size, &extent, error))
+        return false;
+    extent.image = source;
+    uint64_t zeros = block_leading_zeros(&extent);
+    if (extent.kind == BLOCK_ABSENT || zeros) {
+        *done += zeros ?: extent.size;
+        return !zeros || !piece->is_over_data ||
+               target->driver->clear(target, to, zeros, true, error);
+    }
+    size_t size = min_u64(extent.size, COPY_SIZE);
+    *done += size;
+    return block_image_read(source, from, BLOCK_DATA(paste->bytes, size), error) &&
+           (piece->is_over_data ? write_or_clear : write_sparse)(target, to, paste->bytes, size,
+                                                                 error);
+}
+
+static bool paste_open(struct paste *paste, uv_file target, struct error *error)
+{
+    const struct block_piece *piece = &paste->piece;
+    if (!(paste->bytes = malloc(COPY_SIZE)))
+        return block_no_memory(error);
+    paste->target = block_chain_open(&(struct block_layer){target, BLOCK_RAW}, 1, true, error);
+    if (!paste->target || piece->layer.file < 0)
+        return paste->target;
+    paste->source = block_chain_open(&piece->layer, 1, false, error);
+    return paste->source && (piece->start + piece->size <= paste->source->description.size ||
+                             block_damaged(error, "it is cut short"));
+}
+
+bool block_piece_paste(struct block_piece piece, uv_file target, struct block_watcher *watcher,
+                       struct error *error)
+{
+    struct paste paste = {.piece = piece};
+    bool ok = paste_open(&paste, target, error);
+    for (uint64_t done = 0; ok && done < piece.size;)
+        ok = paste_step(&paste, &done, error) && watcher->goes_on(watcher, done, error);
+    block_image_close(paste.source);
+    block_image_close(paste.target);
+    free(paste.bytes);
+    return ok;
 }
 
 bool block_chain_commit(const struct block_layer *layers, unsigned count, unsigned upper,

@@ -115,7 +115,7 @@ struct chipset *chipset_create(struct board *board, const struct chipset_config 
     ioapic_init(&chipset->ioapic, board, &config->wires);
     pit_init(&chipset->pit, board);
     rtc_init(&chipset->rtc, board, config->ram_size,
-             profile == PROFILE_WINDOWS ? host_utc_offset() : 0);
+             config->has_local_time ? host_utc_offset() : 0);
     power_init(&chipset->power, board, config->platform.keyboard);
     if (platform_has_hpet(&config->platform))
         hpet_init(&chipset->hpet, board, (struct hpet_wire){chipset, drive_line});

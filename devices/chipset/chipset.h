@@ -31,6 +31,7 @@ struct chipset_config {
     struct chipset_wires wires;
     /* A directly booted Linux gets no LPC bridge, as it would load a driver for it in vain. */
     bool for_firmware;
+    bool has_local_time; /* in the RTC */
     struct platform platform;
 };
 

@@ -16,6 +16,7 @@ OUT = HERE.parents[1] / "out"
 
 # Inputs in the short run, its seeds included: about three seconds' worth.
 SHORT_RUNS = {
+    "appliance": 2000,
     "archive": 600,
     "cpu": 6000,
     "devices": 3000,

@@ -6,6 +6,7 @@
 #include "daemon/boot/firmware.h"
 #include "daemon/images/guest_kernel.h"
 #include "daemon/images/sysprep.h"
+#include "devices/block/fs/crc.h"
 #include "devices/block/image.h"
 #include "host/pages.h"
 #include "tests/fuzz/support/input.h"
@@ -13,6 +14,29 @@
 #include "vmm/x86/model.h"
 
 enum { MAX_FILE = 64 << 20, PROBE_SIZE = 3 * BLOCK_SECTOR_SIZE, RAM_SIZE = 32 << 20 };
+
+static void crc_mend(uv_file file, off_t offset, const char *signature, size_t size)
+{
+    static uint8_t bytes[64 << 10];
+    if (size < 8 || size > sizeof bytes || pread(file, bytes, size, offset) != (ssize_t)size ||
+        memcmp(bytes, signature, 4) != 0)
+        return;
+    store_le32(bytes + 4, 0);
+    store_le32(bytes + 4, ~fs_crc32c(UINT32_MAX, bytes, size));
+    require(pwrite(file, bytes, 8, offset) == 8, "cannot mend a checksum");
+}
+
+/* Its headers and the first entries of its log, where qemu-img puts that. */
+static void vhdx_mend(uv_file file)
+{
+    crc_mend(file, 64 << 10, "head", 4096);
+    crc_mend(file, 128 << 10, "head", 4096);
+    for (off_t entry = 1 << 20; entry < (1 << 20) + 8 * 4096; entry += 4096) {
+        uint32_t size = 0;
+        if (pread(file, &size, sizeof size, entry + 8) == sizeof size)
+            crc_mend(file, entry, "loge", size);
+    }
+}
 
 static uv_file file_make(struct input input)
 {
@@ -25,6 +49,7 @@ static uv_file file_make(struct input input)
         require(pwrite(file, piece.bytes, piece.size, offset) >= 0, "cannot fill the file");
     }
     require(ftruncate(file, (off_t)size) == 0, "cannot size the file");
+    vhdx_mend(file);
     return file;
 }
 

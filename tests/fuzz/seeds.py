@@ -1,15 +1,21 @@
 """Valid inputs for each fuzzer to start from. Each function yields those of the target so named."""
 
+import io
 import os
 import random
 import re
 import struct
 import subprocess
+import tarfile
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from ipaddress import ip_address
 from pathlib import Path
 from struct import pack
+
+from tests.system import disk_chains
+from tests.system.appliances import OVF, VBOX
 
 GUESTS = Path(__file__).parents[2] / "out/guests"
 PC, NVME, SATA, E1000, SCSI, NET, RNG, BALLOON, VSOCK, FS, GPU = (bytes([n]) for n in range(11))
@@ -233,12 +239,28 @@ def thin(run: re.Match[bytes]) -> bytes:
     return run[0][:64].ljust(len(run[0]), b"\0")
 
 
+def chained_disks(source: Path) -> Iterator[bytes]:
+    parent, child = source.with_name("parent"), source.with_name("child")
+    for options, write in [
+        ("vdi", disk_chains.write_vdi),
+        ("vpc -o force_size=on", disk_chains.write_vhd),
+        ("vhdx -o block_size=1M", disk_chains.write_vhdx),
+    ]:
+        disk_chains.qemu_img("convert", "-O", *options.split(), source, parent)
+        write(child, parent, source.read_bytes(), {7: b"new!" * 128})
+        child.write_bytes(child.read_bytes().replace(b"?" * 512, bytes(512)))
+        yield sparse(child)
+    disk_chains.leave_table_in_log(parent, 0)
+    yield sparse(parent)
+
+
 def disk() -> Iterator[bytes]:
     formats = [
         "raw", "qcow2", "qcow2 -o cluster_size=512", "qcow2 -o compat=0.10,cluster_size=4096",
         "qcow2 -c -o cluster_size=4096", "qcow2 -c -o cluster_size=4096,compression_type=zstd",
         "qcow2 -o cluster_size=1024,refcount_bits=1", "vdi", "vmdk", "vpc",
         "vmdk -o subformat=streamOptimized", "vpc -o subformat=fixed", "vhdx -o block_size=1M",
+        "qcow2 -o extended_l2=on,cluster_size=16384",
     ]  # fmt: skip
     with tempfile.TemporaryDirectory() as folder:
         source, image = Path(folder, "source"), Path(folder, "image")
@@ -250,6 +272,7 @@ def disk() -> Iterator[bytes]:
                 ["qemu-img", "convert", "-O", *options.split(), source, image], check=True
             )
             yield sparse(image)
+        yield from chained_disks(source)
         for name in "etc/ssh/ssh_host_rsa_key", "etc/machine-id", "vmlinuz-1", "initrd.img-1":
             Path(folder, "tree", name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, "tree", name).write_bytes(b"data")
@@ -368,3 +391,27 @@ def archive() -> Iterator[bytes]:
             berth("export", "vm", snapshot)
             yield unpacked(Path(folder, snapshot).read_bytes())
             berth("snapshot", "take", "vm", snapshot)
+
+
+def appliance() -> Iterator[bytes]:
+    descriptor = 'CID=1\ncreateType="x"\nRW 4 FLAT "a.raw" 0\nRW 1 ZERO\nRW 2 VMFS "./a.raw" 3\n'
+    uuid = "12345678-0000-0000-0000-000000000000"
+    fields = {"system": "Windows", "iso": "a.raw", "port": 1, "more": "", "boot": uuid}
+    ovf = OVF.format(href="a.vmdk")
+    vbox = VBOX.format(registry=f'<HardDisk uuid="{uuid}" location="a.vmdk"/>', **fields)
+    for text in (
+        descriptor,
+        descriptor.replace("./a", "../b"),
+        descriptor + "parentFileNameHint=a.raw",
+    ):
+        yield from (f"{text}\0{description}".encode() for description in (ovf, vbox))
+    box = {"metadata.json": '{"provider": "libvirt", "disks": [{"path": "a.img"}]}', "a.img": "\0"}
+    for files in box, {"vm.ovf": ovf, "vm.mf": f"SHA1(a.vmdk)= {'0' * 40}", "a.vmdk": descriptor}:
+        tarred, zipped = io.BytesIO(), io.BytesIO()
+        with tarfile.open(fileobj=tarred, mode="w") as tar, zipfile.ZipFile(zipped, "w") as zip_:
+            for name, text in files.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(text)
+                tar.addfile(member, io.BytesIO(text.encode()))
+                zip_.writestr(name, text)
+        yield from (b"\0" + packed.getvalue() for packed in (tarred, zipped))

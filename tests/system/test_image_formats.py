@@ -29,16 +29,9 @@ def make(folder, how):
 
 
 OTHERS = {
-    "ova": ("mv noise vm.ovf; tar --format=ustar -cf given vm.ovf", "OVA"),
-    "box": ("mv noise box.img; tar -cf given box.img", "Vagrant box"),
-    "old tar": ("mv noise disk.raw; tar --format=v7 -cf given disk.raw", "tar archive"),
-    "packed box": ("mv noise box.img; tar -czf given ./box.img", "gzip"),
-    "zstd": ("zstd -o given noise", "zstd"),
-    "parallel zstd": ("pzstd -o given noise", "zstd"),
     "lzma": ("xz -F lzma <noise >given", "lzma"),
     "lz4": ("bsdtar --lz4 -cf given noise", "lz4"),
     "7z": ("bsdtar --format 7zip -cf given noise", "7z"),
-    "zip": ("bsdtar --format zip -cf given noise", "zip"),
     "cpio": ("echo noise | cpio -o -H newc >given", "cpio"),
     "parallels": ("qemu-img convert -O parallels noise given", "Parallels"),
     "page": (PAGE.encode("utf-8-sig").ljust(1024), "web page"),
@@ -48,9 +41,6 @@ OTHERS = {
     "text": ("Zugriff für Sie verweigert\r\n".encode("latin-1") * 512, "text file"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS"),
     "program": ((GUESTS / "echo.elf").read_bytes(), "--kernel"),
-    "flat": (f"{VMDK} -o subformat=monolithicFlat given 1M", "holds the data"),
-    "split": (f"{VMDK} -o subformat=twoGbMaxExtentFlat given 3G", "convert its disk"),
-    "spelling": (b'#Disk Descriptor File\nRW 8 SPARSE "a.vmdk"\n'.ljust(1024, b"\0"), "VMDK"),
     "cut mbr": ("truncate -s 9M given; echo , | /sbin/sfdisk given; truncate -s 4M given", "short"),
     "cut gpt": (
         "truncate -s 9M given; echo , | /sbin/sfdisk -X gpt given; truncate -s 4M given",
@@ -77,10 +67,29 @@ def test_what_is_no_disk_is_named(shared_berth, site, tmp_path, how, named):  # 
     assert shared_berth("image", "ls", "-q") == shared_berth("ls", "-q") == ""
 
 
+ONLY_IMPORTED = {
+    "ova": ("mv noise vm.ovf; tar --format=ustar -cf given vm.ovf", "OVA"),
+    "old tar": ("mv noise disk.raw; tar --format=v7 -cf given disk.raw", "tar archive"),
+    "packed box": ("mv noise box.img; tar -czf given ./box.img", "gzip"),
+    "parallel zstd": ("pzstd -o given noise", "zstd"),
+    "zip": ("bsdtar --format zip -cf given noise", "zip"),
+    "split": (f"{VMDK} -o subformat=twoGbMaxExtentFlat given 3G", "VMDK descriptor"),
+    "spelling": (b'#Disk Descriptor File\nRW 8 SPARSE "a.vmdk"\n'.ljust(1024, b"\0"), "VMDK"),
+}
+
+
+@pytest.mark.parametrize(("how", "named"), ONLY_IMPORTED.values(), ids=ONLY_IMPORTED)
+def test_what_has_to_be_imported_is_not_used_in_place(shared_berth, tmp_path, how, named):
+    given = make(tmp_path, how)
+    for flags in ["--image", given], ["--disk", f"{given},readonly"]:
+        message = shared_berth.fails("create", "new", *flags, *BOOT)
+        assert named in message.partition("Berth cannot use")[2] and " import`" in message
+
+
 @pytest.mark.parametrize(
     "line", [b"parentCID=1234abcd", b'ddb.uuid.parent="00000000-0000-0000-0000-0000000000a0"']
 )
-def test_a_vmdk_with_a_parent_is_refused(berth, tmp_path, line):
+def test_a_vmdk_without_its_parent_is_refused(berth, tmp_path, line):
     given = make(tmp_path, f"{VMDK} given 1M")
     end = b'ddb.toolsVersion = "2147483647"\n'
     whole = (

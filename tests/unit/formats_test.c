@@ -18,6 +18,7 @@ static const struct variant {
     {BLOCK_QCOW2, "qcow2 -o cluster_size=512"},
     {BLOCK_QCOW2, "qcow2 -c -o cluster_size=2M"},
     {BLOCK_QCOW2, "qcow2 -o preallocation=metadata"},
+    {BLOCK_QCOW2, "qcow2 -o extended_l2=on"},
     {BLOCK_VDI, "vdi"},
     {BLOCK_VDI, "vdi -o static=on"},
     {BLOCK_VMDK, "vmdk"},
@@ -177,7 +178,6 @@ static void unsupported_features_are_named(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"qemu-img create -q -f qcow2 -o extended_l2=on image 1M", "extended L2"},
         {"qemu-img create -q -f qcow2 -o data_file=data image 1M", "external data file"},
         {"qemu-img create -q -f qcow2 --object secret,id=s,data=x "
          "-o encrypt.format=aes,encrypt.key-secret=s image 1M",
@@ -186,8 +186,6 @@ static void unsupported_features_are_named(void **state)
         {"qemu-img create -q -f vmdk -o subformat=monolithicFlat image 1M", "VMDK descriptor"},
         {"qemu-img create -q -f vmdk -o subformat=twoGbMaxExtentSparse s 1M && mv s-s001 image",
          "split VMDK"},
-        {"qemu-img create -q -f vmdk p 1M && qemu-img create -q -f vmdk -b p -F vmdk image",
-         "differencing"},
         {"echo disk | gzip >image", "gzip"},
         {"echo disk | xz >image", "xz"},
     };
@@ -197,7 +195,7 @@ static void unsupported_features_are_named(void **state)
     }
 }
 
-static void a_vhdx_with_a_pending_log_is_refused_untouched(void **state)
+static void the_newer_intact_header_of_a_vhdx_counts(void **state)
 {
     (void)state;
     free(make_source());
@@ -206,15 +204,13 @@ static void a_vhdx_with_a_pending_log_is_refused_untouched(void **state)
     uint8_t *header = drive->bytes + (64 << 10);
     store_le64(header + 8, UINT64_MAX); /* the newer of the two */
     store_le32(header + 4, 0);
-    header[48] = 1;
+    header[66] = 2; /* the version */
     uint32_t crc = UINT32_MAX;
     for (unsigned bit = 0; bit < 4096 * 8; bit++)
         crc = crc >> 1 ^ ((crc ^ header[bit / 8] >> bit % 8) & 1) * 0x82f63b78;
     store_le32(header + 4, ~crc);
     images_store("image", drive->bytes, drive->size);
-    images_store("before", drive->bytes, drive->size);
-    assert_refused("image", ERR_UNSUPPORTED_IMAGE, "pending log");
-    images_run("cmp image before");
+    assert_refused("image", ERR_UNSUPPORTED_IMAGE, "version");
 
     patch("image", (64 << 10) + 200, "torn", 4); /* so the older header counts */
     assert_true(inspect("image", &(struct block_layer){0}, &(struct block_description){0},
@@ -294,7 +290,7 @@ int main(void)
         cmocka_unit_test(chains_show_the_newest_data_and_zero_clusters),
         cmocka_unit_test(a_vmdk_stream_may_keep_its_header_in_the_footer),
         cmocka_unit_test(unsupported_features_are_named),
-        cmocka_unit_test(a_vhdx_with_a_pending_log_is_refused_untouched),
+        cmocka_unit_test(the_newer_intact_header_of_a_vhdx_counts),
         cmocka_unit_test(damage_is_named),
         cmocka_unit_test(scrambled_images_fail_cleanly),
     };

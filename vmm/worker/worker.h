@@ -58,7 +58,7 @@
 /* The version that a worker announces as `protocol` in its status; one that announces none has
  * version 1. Raise it with each new call or setting. A worker outlives its daemon, so it is the
  * daemon that has to cope with every earlier version. */
-enum { WORKER_PROTOCOL = 8 };
+enum { WORKER_PROTOCOL = 9 };
 
 /* The folder beside its socket in which a worker's GPU driver keeps compiled shaders. */
 #define WORKER_SHADER_CACHE "shader-cache"

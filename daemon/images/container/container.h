@@ -63,9 +63,6 @@ bool container_is_archive(const char *path);
 /* Adds a plain archive's first members by name: [offset, size], or a link's target. */
 bool tar_list(const char *path, json_t *members, struct error *error);
 
-/* Drops a leading "/", "./" or "../". NULL gives "". */
-const char *tar_name_clean(const char *name);
-
 /* initramfs.c */
 
 /* Writes the draft's kernel and initrd. Without settings, they are those of the unpacking VM. */

@@ -5,7 +5,8 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/images/container/container.h"
-#include "daemon/images/container/decompress.h"
+#include "daemon/images/decompress.h"
+#include "daemon/images/tar.h"
 #include "host/descriptor.h"
 
 enum { LINKS_MAX = 8, CHUNK = 256 << 10, REPORT_INTERVAL = 16 << 20 };

@@ -7,7 +7,7 @@
 #include "common/streams/agent_client.h"
 #include "common/text.h"
 #include "daemon/images/container/container.h"
-#include "daemon/images/container/decompress.h"
+#include "daemon/images/decompress.h"
 #include "daemon/service/worker_process.h"
 #include "daemon/store/chain.h"
 #include "daemon/trial/engines.h"

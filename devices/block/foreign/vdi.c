@@ -1,4 +1,4 @@
-/* VirtualBox's VDI, dynamic or fixed. */
+/* VirtualBox's VDI, dynamic, fixed or differencing. */
 #include <stdlib.h>
 
 #include "devices/block/foreign/flat.h"
@@ -13,11 +13,13 @@ enum {
     AT_BLOCK_SIZE = 0x178,
     AT_BLOCK_PREFIX = 0x17c,
     AT_BLOCK_COUNT = 0x180,
-    HEADER_SIZE = 0x188,
+    AT_ID = 0x188,
+    AT_PARENT_ID = 0x1a8,
+    HEADER_SIZE = 0x1b8,
 };
 
-enum { TYPE_DYNAMIC = 1, TYPE_FIXED = 2 };
-#define FIRST_EMPTY_MARK 0xfffffffe
+enum { TYPE_DYNAMIC = 1, TYPE_FIXED = 2, TYPE_DIFFERENCING = 4 };
+#define ZERO_MARK 0xfffffffe /* the next number marks an absent block */
 
 static bool read_table(struct block_image *image, const uint8_t *header, struct error *error)
 {
@@ -26,8 +28,12 @@ static bool read_table(struct block_image *image, const uint8_t *header, struct 
         return block_damaged(error, "it lacks the VDI signature");
     if (load_le32(header + AT_VERSION) >> 16 != 1)
         return block_unsupported(error, "a VDI version other than 1");
-    if (type != TYPE_DYNAMIC && type != TYPE_FIXED)
-        return block_unsupported(error, BLOCK_DIFFERENCING);
+    if (type < TYPE_DYNAMIC || type > TYPE_DIFFERENCING)
+        return block_unsupported(error, "an unknown type of VDI");
+    image->description.id = block_id_of_guid(header + AT_ID);
+    if (type > TYPE_FIXED &&
+        !block_set_parent(image, block_id_of_guid(header + AT_PARENT_ID), error))
+        return false;
     struct block_flat *flat = block_flat_create(image, load_le64(header + AT_SIZE),
                                                 load_le32(header + AT_BLOCK_SIZE), error);
     if (!flat)
@@ -42,7 +48,9 @@ static bool read_table(struct block_image *image, const uint8_t *header, struct 
                                        "the block table", error);
     bool ok = table != NULL;
     for (size_t i = 0; ok && i < flat->count; i++)
-        if (table[i] < FIRST_EMPTY_MARK)
+        if (table[i] == ZERO_MARK)
+            flat->locations[i] = BLOCK_FLAT_ZEROS;
+        else if (table[i] < ZERO_MARK)
             ok = block_flat_set(image, i, first + table[i] * (image->cluster_size + prefix), error);
     free(table);
     return ok;

@@ -1,11 +1,12 @@
-/* Virtual PC's VHD, dynamic or fixed. */
+/* Virtual PC's VHD, dynamic, fixed or differencing. */
 #include <stdlib.h>
 
 #include "devices/block/foreign/flat.h"
 
 enum { FOOTER_SIZE = 512, AT_HEADER_OFFSET = 16, AT_SIZE = 48, AT_TYPE = 60, AT_CHECKSUM = 64 };
 enum { HEADER_SIZE = 1024, AT_TABLE_OFFSET = 16, AT_BLOCK_COUNT = 28, AT_BLOCK_SIZE = 32 };
-enum { TYPE_FIXED = 2, TYPE_DYNAMIC = 3 };
+enum { AT_ID = 68, AT_PARENT_ID = 40 }; /* in the footer, and in the header */
+enum { TYPE_FIXED = 2, TYPE_DYNAMIC = 3, TYPE_DIFFERENCING = 4 };
 
 static bool footer_is_valid(const uint8_t *footer)
 {
@@ -31,10 +32,15 @@ static bool read_table(struct block_image *image, const uint8_t *header, uint64_
     uint32_t *table = block_image_load(image, load_be64(header + AT_TABLE_OFFSET), flat->count * 4,
                                        "the block table", error);
     bool ok = table != NULL;
-    for (size_t i = 0; ok && i < flat->count; i++)
-        if (table[i] != UINT32_MAX)
-            ok =
-                block_flat_set(image, i, load_be32(&table[i]) * UINT64_C(512) + bitmap_size, error);
+    flat->is_high_bit_first = true;
+    for (size_t i = 0; ok && i < flat->count; i++) {
+        uint64_t start = load_be32(&table[i]) * UINT64_C(512);
+        if (table[i] == UINT32_MAX)
+            continue;
+        ok = block_flat_set(image, i, start + bitmap_size, error);
+        if (ok && block_has_parent(&image->description))
+            ok = block_flat_set_bitmap(image, i, start, error);
+    }
     free(table);
     return ok;
 }
@@ -52,15 +58,20 @@ static bool vhd_open(struct block_image *image, struct error *error)
     if (!footer_is_valid(footer))
         return block_damaged(error, "the footer is missing or fails its checksum");
     uint64_t size = load_be64(footer + AT_SIZE);
-    if (load_be32(footer + AT_TYPE) == TYPE_FIXED) {
+    uint32_t type = load_be32(footer + AT_TYPE);
+    image->description.id = block_id_of_guid(footer + AT_ID);
+    if (type == TYPE_FIXED) {
         image->description.size = size;
         return block_image_holds(image, FOOTER_SIZE, size, "the disk's end", error);
     }
-    if (load_be32(footer + AT_TYPE) != TYPE_DYNAMIC)
-        return block_unsupported(error, BLOCK_DIFFERENCING);
+    if (type != TYPE_DYNAMIC && type != TYPE_DIFFERENCING)
+        return block_unsupported(error, "an unknown type of VHD");
     uint8_t *header = block_image_load(image, load_be64(footer + AT_HEADER_OFFSET), HEADER_SIZE,
                                        "the dynamic disk header", error);
-    bool ok = header && read_table(image, header, size, error);
+    bool ok = header;
+    if (ok && type == TYPE_DIFFERENCING)
+        ok = block_set_parent(image, block_id_of_guid(header + AT_PARENT_ID), error);
+    ok = ok && read_table(image, header, size, error);
     free(header);
     return ok;
 }

@@ -18,9 +18,13 @@ static bool read_features(struct qcow2 *qcow2, const uint8_t *header, struct err
         return block_damaged(error, "it is marked as corrupt");
     if (features & FEATURE_DATA_FILE)
         return block_unsupported(error, "an external data file");
-    if (features & FEATURE_SUBCLUSTERS)
-        return block_unsupported(error, "extended L2 entries");
-    if (features & ~(uint64_t)(FEATURE_DIRTY | FEATURE_COMPRESSION))
+    qcow2->has_subclusters = features & FEATURE_SUBCLUSTERS;
+    qcow2->image->description.is_read_only = qcow2->has_subclusters;
+    if (qcow2->has_subclusters && qcow2->image->writable)
+        return block_unsupported(error, "extended L2 entries for writing");
+    if (qcow2->has_subclusters && qcow2->cluster_bits < 14)
+        return block_damaged(error, "its subclusters are smaller than a sector");
+    if (features & ~(uint64_t)(FEATURE_DIRTY | FEATURE_COMPRESSION | FEATURE_SUBCLUSTERS))
         return block_unsupported(error, "an image with an unknown incompatible feature");
     if (features & FEATURE_DIRTY && qcow2->image->writable)
         return block_unsupported(error, "stale lazy refcounts for writing; import the image");

@@ -63,6 +63,7 @@ struct qcow2 {
     struct block_image *image;
     unsigned version, cluster_bits, refcount_order;
     bool zstd;
+    bool has_subclusters; /* a bitmap follows each L2 entry; such an image is only read */
     struct qcow2_table *header, *l1;
     struct qcow2_table *_Atomic *l2; /* one for each entry of L1 */
 
@@ -83,7 +84,7 @@ static inline uint64_t qcow2_get(const struct qcow2_table *table, size_t index)
 /* Bytes of the disk under one L2 table. */
 static inline uint64_t qcow2_l2_span(const struct qcow2 *qcow2)
 {
-    return UINT64_C(1) << (2 * qcow2->cluster_bits - 3);
+    return UINT64_C(1) << (2 * qcow2->cluster_bits - 3 - qcow2->has_subclusters);
 }
 
 struct qcow2_table *qcow2_table_create(size_t size, enum qcow2_stage stage, struct error *error);

@@ -5,7 +5,7 @@
 
 #include "devices/block/qcow2/qcow2.h"
 
-enum { RAW_DEFLATE = -15 };
+enum { RAW_DEFLATE = -15, SUBCLUSTER_BITS = 5, SUBCLUSTERS = 1 << SUBCLUSTER_BITS };
 
 bool qcow2_l2_load(struct qcow2 *qcow2, size_t index, struct error *error)
 {
@@ -30,6 +30,13 @@ struct qcow2_range qcow2_packed_range(const struct qcow2 *qcow2, uint64_t entry)
     return (struct qcow2_range){.start = start, .end = align_down(start, 512) + sectors * 512};
 }
 
+static const char *check_start(const struct qcow2 *qcow2, uint64_t offset)
+{
+    return offset < qcow2->image->file->size
+               ? NULL
+               : "lies past the end of the file, which may be cut short";
+}
+
 /* Describes one cluster. Returns what is wrong with its entry, or NULL. */
 static const char *classify(const struct qcow2 *qcow2, uint64_t entry, struct block_extent *extent)
 {
@@ -47,8 +54,28 @@ static const char *classify(const struct qcow2 *qcow2, uint64_t entry, struct bl
         *extent = (struct block_extent){
             .kind = BLOCK_PLAIN, .location = offset, .shared = !(entry & QCOW2_EXCLUSIVE)};
     }
-    return offset < image->file->size ? NULL
-                                      : "lies past the end of the file, which may be cut short";
+    return check_start(qcow2, offset);
+}
+
+/* The same for a table's unit with that index, which is a cluster or a subcluster. */
+static const char *unit_classify(const struct qcow2 *qcow2, const struct qcow2_table *table,
+                                 size_t index, struct block_extent *extent)
+{
+    if (!qcow2->has_subclusters)
+        return classify(qcow2, qcow2_get(table, index), extent);
+    uint64_t entry = qcow2_get(table, index / SUBCLUSTERS * 2);
+    uint64_t bits = qcow2_get(table, index / SUBCLUSTERS * 2 + 1) >> index % SUBCLUSTERS;
+    bool is_allocated = bits & 1, is_zero = bits >> SUBCLUSTERS & 1;
+    if (entry & QCOW2_COMPRESSED)
+        return classify(qcow2, entry, extent);
+    *extent = (struct block_extent){.kind = is_zero ? BLOCK_ZEROS : BLOCK_ABSENT};
+    if (!is_allocated)
+        return NULL;
+    const char *fault = classify(qcow2, entry, extent);
+    extent->location += index % SUBCLUSTERS * (qcow2->image->cluster_size / SUBCLUSTERS);
+    if (!fault && (is_zero || extent->kind != BLOCK_PLAIN))
+        return "has a bitmap that contradicts it";
+    return fault ?: check_start(qcow2, extent->location);
 }
 
 static bool continues(const struct block_extent *run, const struct block_extent *next)
@@ -61,8 +88,7 @@ bool qcow2_map(struct block_image *image, uint64_t offset, uint64_t size,
                struct block_extent *extent, struct error *error)
 {
     struct qcow2 *qcow2 = image->details;
-    unsigned span_bits = 2 * qcow2->cluster_bits - 3;
-    size_t l1_index = offset >> span_bits;
+    size_t l1_index = offset >> __builtin_ctzll(qcow2_l2_span(qcow2));
     uint64_t in_span = offset & (qcow2_l2_span(qcow2) - 1);
     size = min_u64(size, qcow2_l2_span(qcow2) - in_span);
     *extent = (struct block_extent){.kind = BLOCK_ABSENT, .size = size};
@@ -72,20 +98,22 @@ bool qcow2_map(struct block_image *image, uint64_t offset, uint64_t size,
         return false;
 
     const struct qcow2_table *table = qcow2->l2[l1_index];
-    size_t index = in_span >> qcow2->cluster_bits;
-    const char *fault = table ? classify(qcow2, qcow2_get(table, index), extent) : "is not loaded";
+    unsigned unit_bits = qcow2->cluster_bits - (qcow2->has_subclusters ? SUBCLUSTER_BITS : 0);
+    size_t index = in_span >> unit_bits;
+    const char *fault = table ? unit_classify(qcow2, table, index, extent) : "is not loaded";
     if (fault) {
         *extent = (struct block_extent){.kind = BLOCK_UNKNOWN, .size = size};
         return !error || block_damaged(error, "the cluster for byte %" PRIu64 " %s", offset, fault);
     }
-    uint64_t in_cluster = offset & (image->cluster_size - 1);
-    extent->size = image->cluster_size - in_cluster;
+    uint64_t unit = extent->kind == BLOCK_PACKED ? image->cluster_size : UINT64_C(1) << unit_bits;
+    uint64_t in_unit = offset & (unit - 1);
+    extent->size = unit - in_unit;
     if (extent->kind == BLOCK_PLAIN)
-        extent->location += in_cluster;
+        extent->location += in_unit;
     struct block_extent next;
-    while (extent->size < size && !classify(qcow2, qcow2_get(table, ++index), &next) &&
+    while (extent->size < size && !unit_classify(qcow2, table, ++index, &next) &&
            continues(extent, &next))
-        extent->size += image->cluster_size;
+        extent->size += unit;
     extent->size = min_u64(extent->size, size);
     return true;
 }

@@ -1,6 +1,6 @@
 /* libarchive's filters would not do: they skip gzip's checksum, give xz any memory that it asks
  * for, and undo one compression inside another. */
-#include "daemon/images/container/decompress.h"
+#include "daemon/images/decompress.h"
 
 #define LZMA_API_STATIC
 #include <lzma.h>
@@ -190,9 +190,14 @@ uint64_t decompressor_skip(struct decompressor *source, uint64_t size)
     return size;
 }
 
+uint64_t decompressor_position(const struct decompressor *source)
+{
+    return source->offset - source->start;
+}
+
 json_t *decompressor_progress(const struct decompressor *source, const char *message)
 {
     return json_pack("{ss sI sI}", "message", message, "done",
-                     (json_int_t)(source->offset - source->start), "total",
+                     (json_int_t)decompressor_position(source), "total",
                      (json_int_t)(source->end - source->start));
 }

@@ -21,5 +21,7 @@ bool decompressor_is_needed(const struct decompressor *source);
 /* Returns how many bytes it has passed over: none if they would have to be decompressed. */
 uint64_t decompressor_skip(struct decompressor *source, uint64_t size);
 
+uint64_t decompressor_position(const struct decompressor *source); /* in the part */
+
 /* A report for a caller of how much of the part has been read. */
 json_t *decompressor_progress(const struct decompressor *source, const char *message);
