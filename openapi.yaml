@@ -376,13 +376,17 @@ paths:
         - name: for
           in: query
           description: >-
-            Ready is when the guest can run commands, and is what a call with neither `for` nor
-            `log` waits for. A saved VM counts as stopped. Reboot is when the guest is ready after
+            Ready is when the guest can run commands, and is what a call without `for`, `log`
+            or `screen` waits for. A saved VM counts as stopped. Reboot is when the guest is ready after
             a reboot; one since its latest command counts.
           schema: {type: string, enum: [ready, stopped, reboot]}
         - name: log
           in: query
           description: Wait instead until the serial log contains this text.
+          schema: {type: string, minLength: 1, maxLength: 1024}
+        - name: screen
+          in: query
+          description: Wait instead until the screen is in a text mode, and shows this text.
           schema: {type: string, minLength: 1, maxLength: 1024}
         - name: timeout
           in: query
@@ -467,12 +471,19 @@ paths:
       operationId: getScreenshot
       summary: The screen of a running or paused VM that boots through firmware or has a GPU
       description: Fails with `no_screen` until the firmware or the guest has set one up.
+      parameters:
+        - name: text
+          in: query
+          description: The rows of a VGA that is in a text mode, in UTF-8.
+          allowEmptyValue: true
+          schema: {type: boolean, default: false}
       responses:
         "200":
-          description: A PNG file. It has the second type if `Accept` names only that.
+          description: A PNG file, or text. It has the second type if `Accept` names only that.
           content:
             image/png: {schema: {type: string, format: binary}}
             application/octet-stream: {schema: {type: string, format: binary}}
+            text/plain: {schema: {type: string}}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/vms/{name}/stats:

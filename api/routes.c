@@ -31,9 +31,12 @@ static const struct field keys_body[] = {
 static const struct field wait_query[] = {
     {"for", FIELD_CHOICE, .choices = "ready, stopped, reboot"},
     {"log", FIELD_TEXT, .min = 1, .max = 1024},
+    {"screen", FIELD_TEXT, .min = 1, .max = 1024},
     {"timeout", FIELD_DURATION, .min = 1, .max = A_WEEK},
     {0},
 };
+
+static const struct field screenshot_query[] = {{"text", FIELD_BOOLEAN, .fallback = "false"}, {0}};
 
 static const struct field logs_query[] = {
     {"follow", FIELD_BOOLEAN, .fallback = "false"},
@@ -81,7 +84,8 @@ const struct route api_routes[] = {
     {"GET", "/v1/vms/{name}/console", ROLE_OPERATOR, .handle = handle_vm_console},
     {"POST", "/v1/vms/{name}/console", ROLE_OPERATOR, .handle = handle_vm_type, .reads_body = true},
     {"POST", "/v1/vms/{name}/keys", ROLE_OPERATOR, .handle = handle_vm_keys, .body = keys_body},
-    {"GET", "/v1/vms/{name}/screenshot", ROLE_READ_ONLY, .handle = handle_vm_screenshot},
+    {"GET", "/v1/vms/{name}/screenshot", ROLE_READ_ONLY, .handle = handle_vm_screenshot,
+     .query = screenshot_query},
     {"GET", "/v1/vms/{name}/stats", ROLE_READ_ONLY, .handle = handle_vm_stats},
 
     {"GET", "/v1/vms/{name}/exec", ROLE_OPERATOR, .handle = handle_vm_exec_stream,

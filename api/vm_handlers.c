@@ -1,5 +1,7 @@
 #include <stdlib.h>
 
+#include <string.h>
+
 #include "api/handlers.h"
 #include "common/members.h"
 #include "common/text.h"
@@ -94,13 +96,13 @@ bool handle_vm_stop(struct request *request, struct error *error)
 
 bool handle_vm_wait(struct request *request, struct error *error)
 {
-    struct vm_condition condition = {.until = text_member(request->query, "for", "ready"),
-                                     .text = text_member(request->query, "log", NULL),
-                                     .timeout_s = member_number(request->query, "timeout")};
-    if (condition.text && json_object_get(request->query, "for"))
-        return error_set(error, ERR_INVALID_FIELD, "give either for or log, not both");
-    if (condition.text)
-        condition.until = "log";
+    const char *until = text_member(request->query, "for", NULL);
+    const char *log = text_member(request->query, "log", NULL),
+               *screen = text_member(request->query, "screen", NULL);
+    if (!!until + !!log + !!screen > 1)
+        return error_set(error, ERR_INVALID_FIELD, "give only one of for, log and screen");
+    struct vm_condition condition = {log ? "log" : screen ? "screen" : until ?: "ready", log ?: screen,
+                                     member_number(request->query, "timeout")};
     return vm_wait(request->vm, &condition, &request->caller, error) && reply_vm(request);
 }
 
@@ -137,6 +139,10 @@ bool handle_vm_keys(struct request *request, struct error *error)
 
 bool handle_vm_screenshot(struct request *request, struct error *error)
 {
+    if (member_is_on(request->query, "text")) {
+        char *text = vm_read_screen(request->vm, error);
+        return text && reply_bytes(request, "text/plain; charset=utf-8", text, strlen(text));
+    }
     size_t size;
     char *png = vm_screenshot(request->vm, &size, error);
     return png && reply_bytes(request, "image/png", png, size);

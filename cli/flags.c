@@ -130,6 +130,8 @@ const struct flag command_flags[] = {
     {"for", "ready|stopped|reboot", "for", parse_text,
      .help = "stopped is off or saved; reboot is ready after one (ready)"},
     {"log", "TEXT", "log", parse_text, .help = "until the serial log contains the text"},
+    {"screen", "TEXT", "screen", parse_text, .help = "until a screen in text mode shows the text"},
+    {"text", NULL, "text", .help = "read a screen that is in a text mode, as FILE.txt does"},
     {"live", NULL, "live", .help = "copy memory while the guest runs"},
     {"snapshot", "SNAP", "snapshot", parse_text,
      .help = "from this snapshot, not from its current state"},

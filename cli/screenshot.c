@@ -19,10 +19,15 @@ static bool target_write(void *context, const char *data, size_t size, struct er
 
 bool run_screenshot(struct invocation *invocation, struct error *error)
 {
-    bool to_output = strcmp(invocation->operands[1], "-") == 0;
-    struct target target = {invocation->operands[1], to_output ? 1 : -1};
+    const char *path = invocation->operands[1];
+    if (!path && !json_object_get(invocation->options, "text"))
+        return error_set(error, ERR_USAGE, "give a file for the picture, or --text");
+    if (path && !strcasecmp(strrchr(path, '.') ?: "", ".txt"))
+        json_object_set_new(invocation->options, "text", json_true());
+    bool to_output = !path || strcmp(path, "-") == 0;
+    struct target target = {path ?: "-", to_output ? 1 : -1};
     struct call call = {"GET", client_path("vms", invocation->operands[0], "screenshot"),
-                        .receive = target_write, .context = &target};
+                        invocation->options, .receive = target_write, .context = &target};
     bool ok = client_call(invocation->client, &call, error) != NULL;
     if (!to_output)
         file_close(target.file);

@@ -17,7 +17,7 @@ static inline enum profile profile_named(const char *name)
 /* The parts that vary between machines and that a guest cannot find by itself. */
 struct platform {
     enum profile profile;
-    bool keyboard, smc;
+    bool keyboard, smc, vga;
 };
 
 static inline bool platform_has_hpet(const struct platform *platform)

@@ -62,6 +62,7 @@ struct board {
     struct serial *serial;
     struct device *keyboard;                   /* or NULL */
     struct firmware *firmware;                 /* NULL for a direct boot */
+    struct device *vga;                        /* or NULL */
     struct device *gpu;                        /* or NULL */
     struct device *devices[BOARD_MAX_DEVICES]; /* by row of the device table; NULL if absent */
 };

@@ -7,6 +7,7 @@
 #include "devices/input/i8042.h"
 #include "devices/smc.h"
 #include "devices/state_codec.h"
+#include "devices/vga.h"
 #include "devices/virtio/balloon.h"
 #include "devices/virtio/gpu.h"
 #include "devices/virtio/rng.h"
@@ -51,7 +52,8 @@ static struct device *add_chipset(struct board *board, const struct row *row, st
     (void)row;
     const struct machine_config *machine = board->setup->config;
     struct chipset_config config = {
-        .platform = {profile_named(machine->profile), machine->keyboard, *machine->smc_key != 0},
+        .platform = {profile_named(machine->profile), machine->keyboard, *machine->smc_key != 0,
+                     machine->firmware.has_vga},
         .cpus = machine->cpus,
         .ram_size = board->memory.size,
         .wires = {board->engine, pic_output, ioapic_routes},
@@ -123,6 +125,18 @@ static struct device *add_gpu(struct board *board, const struct row *row, struct
     board->gpu = virtio_gpu_create(board, chipset_pci_bus(board->chipset),
                                    slot_for(board, row->slot), setup, error);
     return board->gpu;
+}
+
+static bool has_vga(const struct board_setup *setup, const struct row *row)
+{
+    (void)row;
+    return setup->config->firmware.has_vga;
+}
+
+static struct device *add_vga(struct board *board, const struct row *row, struct error *error)
+{
+    return board->vga = vga_create(board, chipset_pci_bus(board->chipset),
+                                   slot_for(board, row->slot), error);
 }
 
 static bool has_keyboard(const struct board_setup *setup, const struct row *row)
@@ -206,6 +220,7 @@ static struct device *add_firmware(struct board *board, const struct row *row, s
         .facts = board_smbios_facts(board),
         .variables = machine->firmware.variables,
         .disk_count = machine->disk_count,
+        .has_vga = board->vga,
         .needs_whole_window = machine->gpu.enabled,
     };
     for (unsigned i = 0; i < machine->disk_count; i++) {
@@ -227,6 +242,7 @@ static const struct row rows[] = {
     {"nvme", 4, 2, has_disks, add_controller, nvme_create},
     {"scsi", 5, 3, has_disks, add_controller, virtio_scsi_create},
     {"sata", 6, 4, has_disks, add_controller, ahci_create},
+    {"vga", 22, 10, has_vga, add_vga, NULL},
     {"firmware", 16, 0, has_firmware, add_firmware, NULL},
     {"network", 7, NIC_SLOT, has_network, add_card, NULL},
     {"vsock", 8, 6, NULL, add_vsock, NULL},
@@ -268,7 +284,8 @@ static bool device_recreate(struct board *board, unsigned index, struct state *s
     const struct row *row = &rows[index];
     struct error error;
     bool saved = state_enter(state, row->tag, 0);
-    bool follows_state = !row->wanted || (saved && row->create == add_card);
+    /* A guest keeps a card that it was saved with, and gets a VGA only when it reboots. */
+    bool follows_state = !row->wanted || row->create == (saved ? add_card : add_vga);
     if (!follows_state && row->wanted(board->setup, row) != saved)
         error_set(&error, ERR_STATE_MISMATCH, "the state was saved %s the %s device",
                   saved ? "with" : "without", row->name);

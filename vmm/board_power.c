@@ -69,7 +69,7 @@ bool board_assemble(struct board *board, struct error *error)
     struct engine_config config = {
         .cpus = board->setup->config->cpus,
         .fallbacks = board->setup->config->fallbacks,
-        .has_window = board->setup->config->gpu.enabled,
+        .has_gpu = board->setup->config->gpu.enabled,
         .model = &board->model,
         .bus = {board, port_read, port_write, mmio_read, mmio_write, level_eoi, pic_acknowledge,
                 is_doorbell, map_waiting},

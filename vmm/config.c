@@ -58,6 +58,7 @@ static const struct field firmware_fields[] = {
     FIELD(machine_firmware, code, DESCRIPTOR),
     FIELD(machine_firmware, display_rom, DESCRIPTOR),
     FIELD(machine_firmware, variables, DESCRIPTOR),
+    FIELD(machine_firmware, has_vga, FLAG),
     {0},
 };
 
@@ -172,7 +173,7 @@ void machine_config_init(struct machine_config *config)
         .kernel = MACHINE_NO_FILE,
         .initrd = MACHINE_NO_FILE,
         .extra_initrd = MACHINE_NO_FILE,
-        .firmware = {false, MACHINE_NO_FILE, MACHINE_NO_FILE, MACHINE_NO_FILE},
+        .firmware = {false, MACHINE_NO_FILE, MACHINE_NO_FILE, MACHINE_NO_FILE, false},
         .serial_log = MACHINE_NO_FILE,
         .saved.state = MACHINE_NO_FILE,
     };
@@ -199,6 +200,8 @@ bool machine_config_check(const struct machine_config *config, struct error *err
                          "memory must be a whole number of MiB, from %u MiB to %u GiB",
                          (unsigned)(MACHINE_MIN_MEMORY >> 20),
                          (unsigned)(MACHINE_MAX_MEMORY >> 30));
+    if (config->firmware.has_vga && config->gpu.enabled) /* a board has one window */
+        return error_set(error, ERR_INVALID_CONFIG, "a machine has a VGA or a GPU, not both");
     if (config->nic_slot > MACHINE_MAX_NIC_SLOT)
         return error_set(error, ERR_INVALID_CONFIG, "the card's slot must be at most %d",
                          MACHINE_MAX_NIC_SLOT);

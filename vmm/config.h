@@ -79,6 +79,7 @@ struct machine_firmware {
     bool enabled; /* otherwise the kernel boots directly */
     uv_file code, display_rom;
     uv_file variables; /* UEFI's, open for writing; none for a BIOS */
+    bool has_vga;      /* a card, which the display ROM drives; otherwise a frame buffer in RAM */
 };
 
 struct machine_forward {

@@ -36,7 +36,7 @@ enum engine_fallback {
 struct engine_config {
     unsigned cpus;
     unsigned fallbacks;            /* of enum engine_fallback */
-    bool has_window;               /* there may be window slots */
+    bool has_gpu;                  /* window slots may hold the memory of a GPU's driver */
     const struct x86_model *model; /* outlives the engine */
     struct engine_bus bus;
 };

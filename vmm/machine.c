@@ -5,6 +5,7 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "devices/input/i8042.h"
+#include "devices/vga.h"
 #include "devices/virtio/gpu.h"
 #include "host/descriptor.h"
 #include "host/process.h"
@@ -181,11 +182,29 @@ bool machine_screenshot(struct machine *machine, uv_file file, struct error *err
               "a VM that boots its kernel directly has no screen; use --firmware or --gpu");
     size_t size = 0;
     uint8_t *png = board->gpu ? virtio_gpu_screenshot(board->gpu, &size, error) : NULL;
-    if (!png && board->firmware)
+    if (board->vga)
+        png = vga_screenshot(board->vga, &size, error);
+    else if (!png && board->firmware)
         png = firmware_screenshot(board->firmware, &size, error);
     bool written = png && descriptor_write(file, png, size, 0, "the screenshot", error);
     free(png);
     return written;
+}
+
+json_t *machine_read_screen(struct machine *machine, struct error *error)
+{
+    if (!machine_can_go_on(machine, error))
+        return NULL;
+    if (!machine->board->vga) {
+        error_set(
+            error, ERR_NO_SCREEN,
+            "only a VM that has booted through the BIOS, without --gpu, has a screen of text");
+        return NULL;
+    }
+    char *text = vga_read_text(machine->board->vga);
+    json_t *screen = json_pack("{ss*}", "text", text);
+    free(text);
+    return screen;
 }
 
 static bool keys_serve(struct machine *machine, json_t *arguments, struct error *error)

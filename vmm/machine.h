@@ -48,6 +48,9 @@ bool machine_press_power_button(struct machine *machine, struct error *error);
 /* Writes the screen into the empty `file` as a PNG image. */
 bool machine_screenshot(struct machine *machine, uv_file file, struct error *error);
 
+/* It has `text` while the screen is in a text mode. */
+json_t *machine_read_screen(struct machine *machine, struct error *error);
+
 /* Serves the worker's call `keys`; NULL on failure. */
 json_t *machine_keys(struct machine *machine, json_t *arguments, struct error *error);
 

@@ -54,8 +54,11 @@ static void piece_hide(struct window *window, struct window_piece *piece)
 void window_move(struct window *window, uint64_t address)
 {
     const struct memory *memory = &window->region->board->memory;
-    bool is_clear = address >= LAYOUT_HIGH_RAM + memory->size - memory->low_size &&
-                    address <= (UINT64_C(1) << ADDRESS_BITS) - window->region->size;
+    bool is_low = address < LAYOUT_HIGH_RAM;
+    uint64_t start =
+        is_low ? LAYOUT_LOW_RAM_LIMIT : LAYOUT_HIGH_RAM + memory->size - memory->low_size;
+    uint64_t end = is_low ? LAYOUT_PCI32_END : UINT64_C(1) << ADDRESS_BITS;
+    bool is_clear = address >= start && address < end && window->region->size <= end - address;
     uv_mutex_lock(&window->lock);
     for (size_t i = 0; i < window->count; i++)
         piece_hide(window, &window->pieces[i]);

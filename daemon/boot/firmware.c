@@ -10,6 +10,7 @@ struct packaged_file {
 };
 
 static const struct packaged_file bios = {"bios-256k.bin", "seabios", "/usr/share/seabios"};
+static const struct packaged_file vga = {"vgabios-stdvga.bin", "seabios", "/usr/share/seabios"};
 static const struct packaged_file display = {"vgabios-ramfb.bin", "seabios", "/usr/share/seabios"};
 static const struct packaged_file uefi = {"OVMF_CODE_4M.fd", "ovmf", "/usr/share/OVMF"};
 static const struct packaged_file variables = {"OVMF_VARS_4M.fd", "ovmf", "/usr/share/OVMF"};
@@ -71,7 +72,8 @@ bool firmware_open(struct machine_firmware *firmware, const struct service *serv
     firmware->enabled = true;
     if (strcmp(kind, "bios") == 0)
         return image_open(service, &bios, restore, &firmware->code, opened, error) &&
-               image_open(service, &display, restore, &firmware->display_rom, opened, error);
+               image_open(service, firmware->has_vga ? &vga : &display, restore,
+                          &firmware->display_rom, opened, error);
 
     /* A restored machine fills the file from its state. An empty one is what is left if that was
      * never resumed. */

@@ -1,6 +1,7 @@
 /* Calls to a live VM's worker that change no record, and so need no lock. */
 #include <string.h>
 
+#include "common/text.h"
 #include "daemon/store/folders.h"
 #include "daemon/vm/internal.h"
 #include "vmm/worker/worker.h"
@@ -49,4 +50,16 @@ char *vm_screenshot(struct vm *vm, size_t *size, struct error *error)
     json_decref(reply);
     store_discard_scratch(folder.text);
     return png;
+}
+
+char *vm_read_screen(struct vm *vm, struct error *error)
+{
+    json_t *screen = vm_call_worker(vm, "read the screen of", "read_screen", NULL, error);
+    const char *shown = text_member(screen, "text", NULL);
+    char *text = shown ? strdup(shown) : NULL;
+    if (screen && !text)
+        error_set(error, ERR_NO_SCREEN,
+                  "the guest's screen is not in a text mode; take a picture of it");
+    json_decref(screen);
+    return text;
 }

@@ -91,6 +91,8 @@ static bool firmware_add(struct launch *launch, struct error *error)
             error, ERR_NOT_BOOTABLE,
             "no disk of the VM has boot code or an EFI system partition; set --kernel, "
             "or --firmware to try anyway");
+    /* A GPU brings a display of its own, which the guest's console is to use. */
+    launch->config.firmware.has_vga = !strcmp(kind, "bios") && !settings_have_gpu(launch->settings);
     const char *variables = checkpoint_variables(vm->record, vm->folder.text);
     return settings_suit_firmware(launch->settings, kind, error) &&
            firmware_open(&launch->config.firmware, vm->service, kind,

@@ -114,8 +114,8 @@ bool vm_kill(struct vm *vm, struct error *error); /* from any state; drops a sav
 bool vm_stop(struct vm *vm, int64_t timeout_s, struct caller *caller, struct error *error);
 
 struct vm_condition {
-    const char *until; /* "ready", "reboot", "stopped" or "log" */
-    const char *text;  /* what the serial log is to contain */
+    const char *until; /* "ready", "reboot", "stopped", "log" or "screen" */
+    const char *text;  /* what one of the last two is to contain */
     int64_t timeout_s; /* 0 for none */
 };
 
@@ -143,6 +143,7 @@ uv_file vm_open_stream(struct vm *vm, const char *verb, const char *call, json_t
 
 /* A running or paused VM's screen as a PNG image, for free(), or NULL. */
 char *vm_screenshot(struct vm *vm, size_t *size, struct error *error);
+char *vm_read_screen(struct vm *vm, struct error *error); /* the same as text */
 
 /* Types on a running VM's keyboard, and returns once the guest has read it all. */
 bool vm_type_keys(struct vm *vm, const char *text, bool literal, struct caller *caller,

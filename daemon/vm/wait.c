@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/text.h"
 #include "daemon/vm/agent.h"
 #include "daemon/vm/identity.h"
 #include "daemon/vm/poll.h"
@@ -63,6 +64,31 @@ static bool is_transient(const struct error *error)
 {
     return error->code == ERR_AGENT_LOST || error->code == ERR_TIMED_OUT ||
            error->code == ERR_WRONG_STATE || error->code == ERR_WORKER_GONE;
+}
+
+static bool screen_await(struct vm *vm, const struct vm_condition *condition, struct caller *caller,
+                         struct error *error)
+{
+    uint64_t deadline = deadline_after(condition->timeout_s);
+    bool has_text = false;
+    for (; !caller->is_gone(caller) && !deadline_has_passed(deadline); vm_poll_delay(vm)) {
+        if (vm_is_starting(vm))
+            continue;
+        if (!vm_check_live(vm, error))
+            return false;
+        json_t *screen = vm_call_worker(vm, "read the screen of", "read_screen", NULL, error);
+        if (!screen && !is_transient(error))
+            return false;
+        bool is_shown = strstr(text_member(screen, "text", ""), condition->text);
+        has_text = json_object_get(screen, "text");
+        json_decref(screen);
+        if (is_shown)
+            return true;
+    }
+    return error_set(error, ERR_TIMED_OUT, "gave up waiting for VM %s after %d s; %s", vm->name,
+                     (int)condition->timeout_s,
+                     has_text ? "`berth screenshot --text` shows what it has instead"
+                              : "its screen is not in a text mode");
 }
 
 static bool worker_check(struct vm *vm, struct error *error)
@@ -195,6 +221,8 @@ bool vm_wait(struct vm *vm, const struct vm_condition *condition, struct caller 
 {
     if (strcmp(condition->until, "reboot") == 0)
         return reboot_await(vm, condition->timeout_s, caller, error);
+    if (strcmp(condition->until, "screen") == 0)
+        return screen_await(vm, condition, caller, error);
     if (strcmp(condition->until, "ready") == 0) {
         uv_file stream = agent_await_unless_paused(vm, condition->timeout_s, caller, error);
         file_close(stream);

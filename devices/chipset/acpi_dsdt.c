@@ -11,6 +11,7 @@
 #include "devices/serial.h"
 #include "devices/smc.h"
 
+#include "devices/vga.h"
 #include <stdio.h>
 
 enum { NOTIFY_CHANGED = 0x80, ANY_FUNCTION = 0xffff };
@@ -60,13 +61,15 @@ static void write_routes(struct aml *aml, const char *name, bool to_pic)
     aml_end(aml);
 }
 
-static void write_pci_windows(struct aml *aml, uint64_t ecam)
+static void write_pci_windows(struct aml *aml, uint64_t ecam, bool has_vga)
 {
     aml_resources(aml);
     aml_window(aml, AML_BUS_RANGE, 0, 1);
     aml_ports(aml, HOST_BRIDGE_PORTS, 8);
     aml_window(aml, AML_PORT_RANGE, 0, HOST_BRIDGE_PORTS);
     aml_window(aml, AML_PORT_RANGE, HOST_BRIDGE_PORTS + 8, LAYOUT_PCI_PORTS_END);
+    if (has_vga)
+        aml_window(aml, AML_MEMORY_RANGE, VGA_WINDOW, VGA_WINDOW_END);
     if (ecam > LAYOUT_LOW_RAM_LIMIT)
         aml_window(aml, AML_MEMORY_RANGE, LAYOUT_LOW_RAM_LIMIT, ecam);
     if (ecam + LAYOUT_ECAM_SIZE < LAYOUT_PCI32_END)
@@ -143,7 +146,7 @@ static void write_pci_root(struct aml *aml, const struct acpi_machine *machine)
         write_integer(aml, "_ADR", 0); /* its device paths are made of these */
     if (machine->platform.profile != PROFILE_LINUX)
         write_lpc_bridge(aml, &machine->platform);
-    write_pci_windows(aml, machine->ecam);
+    write_pci_windows(aml, machine->ecam, machine->platform.vga);
     write_routes(aml, "PRTA", false);
     write_routes(aml, "PRTP", true);
     aml_method(aml, "_PRT", 0);

@@ -117,7 +117,7 @@ static uint32_t write_fadt(struct acpi_tables *tables, const struct platform *pl
         {92, 1, POWER_GPE_SIZE},
         {96, 4, UINT32_MAX}, /* latencies that rule out C2 and C3 */
         {108, 1, RTC_CENTURY},
-        {109, 2, BOOT_LEGACY_DEVICES | BOOT_NO_VGA},
+        {109, 2, BOOT_LEGACY_DEVICES},
         {112, 4,
          FADT_WBINVD | FADT_C1 | FADT_NO_SLEEP_BUTTON | FADT_NO_RTC_WAKE | FADT_RESET_REGISTER},
         {116, 2, SPACE_PORTS | 8 << 8},
@@ -132,7 +132,8 @@ static uint32_t write_fadt(struct acpi_tables *tables, const struct platform *pl
     point(tables, start + 40, 4, dsdt);
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
         bytes_store(aml->bytes + start + fields[i].offset, fields[i].size, fields[i].value);
-    aml->bytes[start + 109] |= platform->keyboard ? BOOT_KEYBOARD : 0;
+    aml->bytes[start + 109] |=
+        (platform->keyboard ? BOOT_KEYBOARD : 0) | (platform->vga ? 0 : BOOT_NO_VGA);
     if (platform->profile != PROFILE_LINUX)
         widen_fadt(tables, start, dsdt);
     return end_table(tables, start);

@@ -6,6 +6,7 @@
 #include "devices/layout.h"
 #include "devices/serial.h"
 #include "devices/state_codec.h"
+#include "devices/vga.h"
 #include "host/descriptor.h"
 #include "host/pages.h"
 
@@ -40,6 +41,7 @@ struct firmware {
     struct board *board;
     uv_file variables;
     struct image images[IMAGES];
+    bool has_vga;
     bool is_mapped;     /* the code */
     struct flash flash; /* in use once it has a board */
     struct fw_cfg fw_cfg;
@@ -93,8 +95,9 @@ static bool images_attach(struct firmware *firmware, struct error *error)
         flash_init(&firmware->flash, firmware->board, address - variables->size, variables->bytes,
                    variables->size, firmware->variables);
     if (display_rom->bytes)
-        fw_cfg_add_file(&firmware->fw_cfg, "vgaroms/vgabios-ramfb.bin", display_rom->bytes,
-                        display_rom->size);
+        fw_cfg_add_file(&firmware->fw_cfg,
+                        firmware->has_vga ? VGA_ROM_NAME : "vgaroms/vgabios-ramfb.bin",
+                        display_rom->bytes, display_rom->size);
     firmware->is_mapped = board_map_rom(firmware->board, address, code->bytes, code->size, error);
     return firmware->is_mapped;
 }
@@ -254,6 +257,7 @@ struct firmware *firmware_create(struct board *board, const struct firmware_conf
     firmware->device.ops = &ops;
     firmware->board = board;
     firmware->variables = config->variables;
+    firmware->has_vga = config->has_vga;
     fw_cfg_init(&firmware->fw_cfg, board);
     offer_items(firmware, config);
     return firmware;

@@ -20,6 +20,7 @@ struct firmware_config {
     uv_file variables; /* UEFI's, open for writing; negative for a BIOS */
     struct firmware_boot_disk disks[FIRMWARE_MAX_BOOT_DISKS]; /* in the order to try them */
     unsigned disk_count;
+    bool has_vga;            /* the display ROM is for that, and not for the frame buffer */
     bool needs_whole_window; /* of 64-bit PCI space; OVMF otherwise takes a smaller one */
 };
 
@@ -28,7 +29,7 @@ struct firmware *firmware_create(struct board *board, const struct firmware_conf
                                  struct error *error);
 struct device *firmware_device(struct firmware *firmware);
 
-/* Reads the images. `display_rom` is a BIOS's driver for the frame buffer, or negative. */
+/* Reads the images. `display_rom` is a BIOS's driver for the screen, or negative. */
 bool firmware_power_on(struct firmware *firmware, uv_file code, uv_file display_rom,
                        struct error *error);
 

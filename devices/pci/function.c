@@ -78,10 +78,10 @@ void pci_add_bar(struct pci_function *function, unsigned index, enum pci_bar_kin
 }
 
 struct board_region *pci_add_memory_window(struct pci_function *function, unsigned index,
-                                           uint64_t size, const struct board_region_ops *ops,
-                                           void *device)
+                                           enum pci_bar_kind kind, uint64_t size,
+                                           const struct board_region_ops *ops, void *device)
 {
-    pci_add_bar(function, index, PCI_BAR_PREFETCHABLE, size, ops, device);
+    pci_add_bar(function, index, kind, size, ops, device);
     board_region_make_window(function->bars[index].region);
     return function->bars[index].region;
 }

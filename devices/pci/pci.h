@@ -41,10 +41,10 @@ enum pci_bar_kind {
 void pci_add_bar(struct pci_function *function, unsigned index, enum pci_bar_kind kind,
                  uint64_t size, const struct board_region_ops *ops, void *device);
 
-/* A prefetchable BAR that is a window: see board_region_make_window(). */
+/* A BAR that is a window: see board_region_make_window(). */
 struct board_region *pci_add_memory_window(struct pci_function *function, unsigned index,
-                                           uint64_t size, const struct board_region_ops *ops,
-                                           void *device);
+                                           enum pci_bar_kind kind, uint64_t size,
+                                           const struct board_region_ops *ops, void *device);
 
 /* See board_region_mark_doorbells(). */
 void pci_mark_doorbells(struct pci_function *function, unsigned index,

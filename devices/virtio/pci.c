@@ -308,7 +308,8 @@ struct board_region *virtio_add_window(struct virtio *virtio, uint8_t id, uint64
               .size = (uint32_t)size,
               .size_high = (uint32_t)(size >> 32)};
     pci_add_capability(virtio->pci.function, PCI_CAPABILITY_VENDOR, &body, sizeof body);
-    return pci_add_memory_window(virtio->pci.function, SHARED_MEMORY_BAR, size, ops, device);
+    return pci_add_memory_window(virtio->pci.function, SHARED_MEMORY_BAR, PCI_BAR_PREFETCHABLE,
+                                 size, ops, device);
 }
 
 void virtio_pci_state(struct virtio *virtio, struct state *state)

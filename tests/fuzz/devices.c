@@ -9,7 +9,7 @@ enum { MAX_STEPS = 200, MAX_RESTORES = 2, DISK_SIZE = 128 << 10 };
 
 static const struct rig_kind *const kinds[] = {&rig_pc,    &rig_nvme, &rig_sata, &rig_e1000,
                                                &rig_scsi,  &rig_net,  &rig_rng,  &rig_balloon,
-                                               &rig_vsock, &rig_fs,   &rig_gpu};
+                                               &rig_vsock, &rig_fs,   &rig_gpu, &rig_vga};
 
 void rig_add(struct rig *rig, struct device *part)
 {
@@ -164,7 +164,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     struct rig rig = {.kind = kinds[input_number(&input, 1) % (sizeof kinds / sizeof(void *))]};
     bool alive = true;
 
-    parts_create(&rig, fake_board_create(RIG_RAM));
+    parts_create(&rig, fake_board_create(rig.kind->ram_size ?: RIG_RAM));
     if (rig.kind->windows)
         parts_resume(&rig);
     else

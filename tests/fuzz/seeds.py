@@ -18,7 +18,7 @@ from tests.system import disk_chains
 from tests.system.appliances import OVF, VBOX
 
 GUESTS = Path(__file__).parents[2] / "out/guests"
-PC, NVME, SATA, E1000, SCSI, NET, RNG, BALLOON, VSOCK, FS, GPU = (bytes([n]) for n in range(11))
+PC, NVME, SATA, E1000, SCSI, NET, RNG, BALLOON, VSOCK, FS, GPU, VGA = (bytes([n]) for n in range(12))
 WAIT, SETTLE, ALL_FEATURES = b"\5\x19", b"\6", bytes(4)
 
 
@@ -217,6 +217,9 @@ def device_scripts() -> Iterator[bytes]:
     yield VSOCK + ALL_FEATURES + post(0, b"", 999) * 4 + WAIT + packets
     yield FS + ALL_FEATURES + post(1, pack("<IIQQ16xIIII", 56, 26, 1, 0, 7, 31, 0, 0), 999)
     yield GPU + ALL_FEATURES + gpu_script()
+    crtc = b"".join(write(0, 0x24, value, 2) for value in (0x0901, 0x0F09, 0x1F12, 0x0513))
+    yield VGA + write(0, 0x12, 1, 1) + crtc + WAIT
+    yield VGA + b"".join(post(0, bytes([n]), x) for n, x in enumerate((0, 99, 3, 16, 1, 7))) + WAIT
 
 
 def devices() -> Iterator[bytes]:

@@ -15,10 +15,21 @@ def png_rows(png: bytes) -> bytes:
         chunks[body[:4]] = body[4:]
     width, height = struct.unpack_from(">II", chunks[b"IHDR"])
     rows = zlib.decompress(chunks[b"IDAT"])
-    assert len(rows) == height * (1 + 3 * width) and width >= 640
+    assert len(rows) == height * (1 + 3 * width)
     return rows
 
 
 def lit_pixels(png: bytes) -> int:
     rows = png_rows(png)
     return (len(rows) - rows.count(0)) // 3
+
+
+def png_size(png: bytes) -> tuple[int, int]:
+    width, height = struct.unpack_from(">II", png, 16)
+    return width, height
+
+
+def pixel_at(png: bytes, x: int, y: int) -> str:
+    """As six hexadecimal digits."""
+    at = y * (1 + 3 * png_size(png)[0]) + 1 + 3 * x
+    return png_rows(png)[at : at + 3].hex()

@@ -223,7 +223,7 @@ def test_what_cannot_boot_is_refused_with_the_cause(berth, tmp_path):
     assert "append" in berth.fails("set", "vm", "--firmware", "bios", "--append", "quiet")
     assert "128M" in berth.fails("set", "vm", "--firmware", "uefi", "--memory", "16M")
 
-    for name in ("bios-256k.bin", "vgabios-ramfb.bin"):
+    for name in ("bios-256k.bin", "vgabios-stdvga.bin"):
         (tmp_path / name).write_text("version https://git-lfs.example/spec/v1\n")
     berth.environment["BERTH_FIRMWARE"] = str(tmp_path)
     berth.restart_daemon()

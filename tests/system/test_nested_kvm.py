@@ -18,7 +18,7 @@ from rig import SCRIPTS, Rig, berth_files
 LONG = "BERTH_LONG_TESTS" in os.environ
 FIRMWARE = [
     "/usr/share/seabios/bios-256k.bin",
-    "/usr/share/seabios/vgabios-ramfb.bin",
+    "/usr/share/seabios/vgabios-stdvga.bin",
     "/usr/share/OVMF/OVMF_CODE_4M.fd",
     "/usr/share/OVMF/OVMF_VARS_4M.fd",
 ]

@@ -86,7 +86,7 @@ static void quirks_disable(struct kvm *kvm)
     quirk_disable(kvm, KVM_QUIRK_SLOT_ZAP_ALL);
     /* Intel hosts otherwise cache a GPU's memory whatever the guest asks for. It takes Linux 6.16.
      * Other VMs keep the quirk, as some Xeons are slow at an uncached frame buffer. */
-    if (kvm->config.has_window)
+    if (kvm->config.has_gpu)
         quirk_disable(kvm, KVM_QUIRK_IGNORE_GUEST_PAT);
 }
 

@@ -59,7 +59,7 @@ bool kvm_finish_instruction(struct kvm *kvm, struct kvm_cpu *cpu)
     bool finished = x86_try(x86, step);
     const struct engine_bus *bus = &kvm->config.bus;
     bool is_unknown = !finished && x86->raised.vector == X86_VECTOR_UD;
-    if (is_unknown && kvm->config.has_window && bus->map_waiting && bus->map_waiting(bus->machine))
+    if (is_unknown && kvm->config.has_gpu && bus->map_waiting && bus->map_waiting(bus->machine))
         return true;
     /* A program gets its #UD, but a kernel is better served by being told what went wrong. */
     if (is_unknown && x86_cpl(x86) == 0)

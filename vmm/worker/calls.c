@@ -189,6 +189,11 @@ static bool call_power_button(struct worker_call *call)
     return machine_press_power_button(call->worker->machine, call->error);
 }
 
+static bool call_read_screen(struct worker_call *call)
+{
+    return (call->result = machine_read_screen(call->worker->machine, call->error));
+}
+
 static bool call_screenshot(struct worker_call *call)
 {
     const struct host_files *files = &call->request->files;
@@ -291,6 +296,7 @@ static const struct {
     {"snapshot", worker_call_snapshot, true},
     {"restack", worker_call_restack, true},
     {"screenshot", call_screenshot, true},
+    {"read_screen", call_read_screen, true},
     {"keys", call_keys, true},
     {"stats", call_stats, true},
     {"lend_gpu_memory", call_lend_gpu_memory, true},

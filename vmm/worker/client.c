@@ -52,9 +52,9 @@ static json_t *exchange(const char *socket_path, const char *call, json_t *argum
 /* These do no harm when they are served late. That holds for `quit`, which is never taken back. */
 static bool is_query(const char *call)
 {
-    static const char *const queries[] = {"status",    "watch",      "stats", "console",
-                                          "agent",     "screenshot", "quit",  "lend_gpu_memory",
-                                          "list_code", "members",    "link",  "idle"};
+    static const char *const queries[] = {
+        "status",          "watch",     "stats",   "console", "agent", "screenshot", "quit",
+        "lend_gpu_memory", "list_code", "members", "link",    "idle",  "read_screen"};
     for (size_t i = 0; i < sizeof queries / sizeof *queries; i++)
         if (strcmp(call, queries[i]) == 0)
             return true;

@@ -19,6 +19,7 @@
  *   restack        {config}, files -> status; reopens the disks after a merge, and closes their
  *                  former files. It takes only their layers, which must show the same contents.
  *   screenshot     one empty file -> status; writes the screen into it as a PNG image
+ *   read_screen    -> {text}, without that member unless the VGA is in a text mode
  *   keys           {text, literal} or {cancel} or {} -> {waiting}: strokes yet to be typed
  *   stats          -> {counters: {NAME: N}}
  *   lend_gpu_memory -> {}, then a second message, with files: a config with only gpu.borrowed. It

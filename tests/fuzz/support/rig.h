@@ -32,6 +32,7 @@ struct rig_kind {
     void (*observe)(struct rig *rig); /* as the host would; may be NULL */
     unsigned register_bar;
     const struct rig_window *windows; /* NULL for a PCI card; ends with an empty one */
+    uint64_t ram_size; /* if it needs more than RIG_RAM */
 };
 
 void rig_add(struct rig *rig, struct device *part);
@@ -48,5 +49,5 @@ struct nat *rig_mirror(void);
 /* Lets the fences and blobs of the stand-in renderer go. */
 void rig_renderer_release(void);
 
-extern const struct rig_kind rig_pc, rig_nvme, rig_sata, rig_e1000;
+extern const struct rig_kind rig_pc, rig_nvme, rig_sata, rig_e1000, rig_vga;
 extern const struct rig_kind rig_scsi, rig_net, rig_rng, rig_balloon, rig_vsock, rig_fs, rig_gpu;
