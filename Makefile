@@ -1,4 +1,4 @@
-# The front door; docs/building.md describes each target. kBuild does the compiling.
+# The front door; docs/internals/building.md describes each target. kBuild does the compiling.
 
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)

@@ -1,4 +1,5 @@
-/* The bytes behind devices/state.h, for whoever stores them. docs/saved-state.md has the format. */
+/* The bytes behind devices/state.h, for whoever stores them. docs/internals/saved-state.md has the
+ * format. */
 #pragma once
 
 #include "common/error.h"

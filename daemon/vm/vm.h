@@ -1,5 +1,5 @@
 /* The VMs, and the calls that users make on them. Calls block and may come from any thread. Those
- * that change a VM hold its lock; docs/architecture.md has the rules. */
+ * that change a VM hold its lock; docs/internals/architecture.md has the rules. */
 #pragma once
 
 #include "common/yield.h"

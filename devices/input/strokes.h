@@ -1,5 +1,5 @@
 /* What a user asks to have typed, as strokes: each presses and releases one key or button with its
- * modifiers, moves the mouse, or waits. docs/profiles.md has the notation. */
+ * modifiers, moves the mouse, or waits. docs/screen.md has the notation. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-"""Counts what a Linux guest's work costs the whp engine, on the double under Wine. docs/whp.md
+"""Counts what a Linux guest's work costs the whp engine, on the double under Wine. docs/internals/whp.md
 explains the table."""
 
 import argparse

@@ -1,1 +1,1 @@
-"""libFuzzer targets; docs/fuzzing.md describes them."""
+"""libFuzzer targets; docs/internals/fuzzing.md describes them."""

@@ -13,8 +13,9 @@ import subprocess
 import pytest
 from harness import PATIENCE, Berth
 from manual import ROOT, blocks_of
+from test_appliances import write_vbox
 
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 
 # By page, the blocks that are run.
 RUN = {
@@ -23,7 +24,7 @@ RUN = {
     "docs/cli.md": slice(None),
     "docs/images.md": slice(1, 2),
     "docs/jobs.md": slice(None),
-    "docs/vboxmanage.md": slice(None),
+    "docs/virtualbox.md": slice(None),
 }
 
 
@@ -31,7 +32,7 @@ def commands_of(page):
     """Those in its blocks and, on the page that is a table of them, in its cells."""
     text = "\n".join(blocks_of(page)).replace("\\\n", " ")
     found = re.findall(r"(?:^|&& |\$\()berth ([^&|)\n]*)", text, re.M)
-    if page == "docs/vboxmanage.md":
+    if page == "docs/virtualbox.md":
         found += re.findall(r"(?:\||,) `berth ([^`]*)`", (ROOT / page).read_text())
     return [shlex.split(command.partition(" -- ")[0], comments=True) for command in found]
 
@@ -45,10 +46,23 @@ def test_every_command_and_flag_in_the_manual_exists(tmp_path):
         assert result.returncode == 0 or b"no such file" in result.stderr, (page, result.stderr)
 
 
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_every_link_leads_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", (ROOT / page).read_text()):
-            assert ((ROOT / page).parent / target).exists(), (page, target)
+    broken = []
+    for page in (
+        ROOT / "CHANGELOG.md",
+        ROOT / "clients/python/README.md",
+        *map(ROOT.joinpath, PAGES),
+    ):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.relative_to(ROOT)}: {name}#{anchor}")
+    assert not broken, "\n".join(broken)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +89,7 @@ def home(prefix, small_disk, tmp_path_factory):
         "PATH": f"{prefix}/bin:{os.environ['PATH']}",
     }
     (folder / "Makefile").write_text("test:\n\ttrue\n")
-    subprocess.run(["qemu-img", "convert", "-O", "vdi", small_disk, folder / "old.vdi"], check=True)
+    write_vbox(folder / "VirtualBox VMs/Old", small_disk)
 
     def shell(script):
         strict = 'curl() { command curl -sS --fail-with-body "$@"; }\n' + script.replace(

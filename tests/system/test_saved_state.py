@@ -97,7 +97,7 @@ def test_damage_inside_memory_stops_the_guest_and_is_kept(berth, saved):
 
 @pytest.mark.parametrize("archive", sorted(RELEASES.glob("*.tar.xz")), ids=lambda path: path.name)
 def test_every_releases_state_still_restores(berth, tmp_path, archive):
-    """docs/saved-state.md says how each was made."""
+    """docs/internals/saved-state.md says how each was made."""
     (tmp_path / "disk").write_bytes(bytes(1 << 20))
     disks = [f"--disk={tmp_path}/disk,readonly,controller={name}" for name in ("nvme", "scsi")]
     berth.boot_guest("a", "echo", "--cpus", 2, *disks, until="ready")

@@ -1,4 +1,4 @@
-/* The soft engine as a whole. docs/soft-engine.md describes its design.
+/* The soft engine as a whole. docs/internals/soft-engine.md describes its design.
  *
  * The guest's vector registers stay in the host's until soft_fpu_release(). Everything here is
  * built without them, so the one rule is to release before calling a library or the machine. */

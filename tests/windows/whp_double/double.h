@@ -1,7 +1,7 @@
 /* A stand-in for WinHvPlatform.dll, for tests alone: the Windows Hypervisor Platform without a
  * local APIC, on the soft engine. It follows Microsoft's documentation and published observations
- * of the real one. Where those leave room it takes the harder reading; docs/whp.md has the
- * list.
+ * of the real one. Where those leave room it takes the harder reading; docs/internals/whp.md has
+ * the list.
  *
  * As in the soft engine, release the guest's vector registers before calling a library. */
 #pragma once
@@ -30,7 +30,7 @@ enum { MAX_LISTED = 64, MAX_PORTS = 256, MAX_MAPPINGS = 16384, CODE_FRAMES = 1 <
 /* Memory above this many pages is always backed. */
 enum { PAGED_FRAMES = 1 << 24 };
 
-/* BERTH_WHP_DOUBLE names these with hyphens. docs/whp.md says what each does. */
+/* BERTH_WHP_DOUBLE names these with hyphens. docs/internals/whp.md says what each does. */
 // clang-format off
 #define QUIRKS(X) \
     X(absent) X(runs_nothing) X(crashes) X(drops_interrupts) X(drops_deadline_timer) \

@@ -32,6 +32,12 @@ Engine: TypeAlias = Literal["auto", "whp", "kvm", "soft"]
 Firmware: TypeAlias = Literal["bios", "uefi"]
 
 
+Rtc: TypeAlias = Literal["utc", "local"]
+
+
+Nic: TypeAlias = Literal["virtio", "e1000"]
+
+
 Profile: TypeAlias = Literal["linux", "windows", "macos"]
 
 
@@ -366,6 +372,10 @@ class MachineSettings(TypedDict):
     gpu_memory: NotRequired[Size]
     profile: NotRequired[Profile | None]
     keyboard: NotRequired[bool | None]
+    rtc: NotRequired[Rtc | None]
+    nic: NotRequired[Nic | None]
+    nic_slot: NotRequired[int | None]
+    mac: NotRequired[str | None]
     smbios: NotRequired[dict[Literal["manufacturer", "product", "serial", "board"], str | None]]
     smc_key: NotRequired[str | None]
     on_reboot: NotRequired[OnReboot | None]
@@ -537,6 +547,16 @@ class PullRequest(InspectRequest, LiveSettings):
     engine: NotRequired[Engine | None]
 
 
+class ApplianceRequest(TypedDict):
+    name: NotRequired[Name]
+    file: NotRequired[Path]
+    url: NotRequired[str]
+    checksum: NotRequired[str]
+    proxy: NotRequired[str]
+    no_proxy: NotRequired[str]
+    allow_backing: NotRequired[Path]
+
+
 class ImageRequest(TypedDict):
     name: NotRequired[Name]
     reference: NotRequired[str]
@@ -648,6 +668,7 @@ class Worker(TypedDict):
 class VmStatus(TypedDict):
     name: Name
     state: State
+    warnings: NotRequired[list[str]]
     id: NotRequired[str]
     created: NotRequired[Time]
     expires: NotRequired[Time]
