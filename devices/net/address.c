@@ -5,7 +5,8 @@
 
 enum { IPV4_OFFSET = 12 };
 
-static const struct prefix mapped = {{[10] = 0xff, 0xff}, 96}, nat64 = {{0, 0x64, 0xff, 0x9b}, 96};
+const struct prefix nat64_prefix = {{0, 0x64, 0xff, 0x9b}, 96};
+static const struct prefix mapped = {{[10] = 0xff, 0xff}, 96};
 
 static const struct prefix private_ipv4[] = {
     {{10}, 8},         {{172, 16}, 12}, {{192, 168}, 16}, /* RFC 1918 */
@@ -34,7 +35,7 @@ bool prefixes_hold(const struct prefix *prefixes, size_t count, const uint8_t *a
 struct address address_of(uint16_t ether_type, const uint8_t *bytes)
 {
     struct address address;
-    if (ether_type == PACKET_IPV6 && !prefix_holds(&nat64, bytes)) {
+    if (ether_type == PACKET_IPV6 && !prefix_holds(&nat64_prefix, bytes)) {
         memcpy(address.bytes, bytes, sizeof address.bytes);
         return address;
     }

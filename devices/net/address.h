@@ -28,4 +28,6 @@ struct prefix {
     unsigned bits;
 };
 
+extern const struct prefix nat64_prefix; /* 64:ff9b::/96 */
+
 bool prefixes_hold(const struct prefix *prefixes, size_t count, const uint8_t *address);

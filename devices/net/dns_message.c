@@ -9,7 +9,7 @@ enum { FLAGS = 2, QUESTIONS = 4, ANSWERS = 6, AUTHORITIES = 8, ADDITIONALS = 10,
 enum { FLAG_RESPONSE = 0x8000, FLAG_OPCODE = 0x7800, FLAG_TRUNCATED = 0x200 };
 enum { FLAG_RECURSE = 0x100, FLAG_RECURSED = 0x80 };
 enum { TYPE_CNAME = 5, TYPE_OPT = 41, CLASS_INTERNET = 1 };
-enum { LABEL_MAX = 63, POINTER = 0xc000, ENCODED_NAME_MAX = DNS_NAME_MAX + 2 };
+enum { POINTER = 0xc000, ENCODED_NAME_MAX = DNS_NAME_MAX + 2 };
 enum { RECORD_FIXED_SIZE = 10, OPT_SIZE = 1 + RECORD_FIXED_SIZE, TIME_TO_LIVE_S = 5 };
 enum { UDP_SIZE_LEAST = 512, UDP_SIZE_MOST = 1232 }; /* the larger one needs no fragments */
 
@@ -19,7 +19,7 @@ static size_t name_read(struct dns_query *query)
     size_t at = HEADER_SIZE, length = 0;
     query->is_plain = true;
     for (size_t label; (label = query->message[at++]);) {
-        if (label > LABEL_MAX || at + label >= query->size ||
+        if (label > DNS_LABEL_MAX || at + label >= query->size ||
             length + !!length + label > DNS_NAME_MAX)
             return 0;
         if (length)
@@ -61,7 +61,7 @@ static size_t name_encode(uint8_t encoded[ENCODED_NAME_MAX], const char *name)
     size_t size = 0;
     while (*name) {
         size_t label = strcspn(name, ".");
-        if (!label || label > LABEL_MAX || size + 1 + label >= ENCODED_NAME_MAX)
+        if (!label || label > DNS_LABEL_MAX || size + 1 + label >= ENCODED_NAME_MAX)
             return 0;
         encoded[size++] = (uint8_t)label;
         memcpy(encoded + size, name, label);
@@ -149,7 +149,7 @@ static bool record_next(const struct dns_answer *answer, struct record *record)
 {
     const uint8_t *message = answer->message;
     size_t at = record->end;
-    while (at < answer->size && message[at] && message[at] <= LABEL_MAX)
+    while (at < answer->size && message[at] && message[at] <= DNS_LABEL_MAX)
         at += 1 + message[at];
     at += at < answer->size && message[at] ? 2 : 1;
     if (at + RECORD_FIXED_SIZE > answer->size)

@@ -36,7 +36,7 @@ static bool is_allowed(const struct policy *policy, const struct dns_query *quer
     if (policy->is_isolated)
         return false;
     return !policy->rules.count ||
-           (query->is_plain && rules_allow_name(&policy->rules, query->name));
+           (query->is_plain && rules_match_name(&policy->rules, query->name));
 }
 
 static void query_serve(void *context, const struct dns_query *query, const struct packet *reply)

@@ -6,7 +6,6 @@
 
 #define TCP_HEADER_SIZE 20
 #define UDP_HEADER_SIZE 8
-#define ARP_SIZE 28
 #define HOP_LIMIT 64
 #define HOP_LIMIT_OF_NEIGHBOURS 255 /* RFC 4861 drops messages with any other */
 
@@ -89,6 +88,12 @@ size_t packet_frame_size(const uint8_t *frame)
     if (load_be16(frame + 12) == PACKET_IPV4)
         return ETHERNET_HEADER_SIZE + load_be16(ip + IPV4_LENGTH);
     return 0;
+}
+
+bool packet_is_multicast(const struct packet *packet)
+{
+    const uint8_t *to = packet->destination.address;
+    return packet->ether_type == PACKET_IPV6 ? to[0] == 0xff : to[0] >= 224;
 }
 
 bool packet_is_syn(const struct packet *packet)

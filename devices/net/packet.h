@@ -9,6 +9,7 @@
 #define ETHERNET_HEADER_SIZE 14
 #define ETHERNET_MTU 1500
 #define ETHERNET_FRAME_MAX (ETHERNET_HEADER_SIZE + ETHERNET_MTU)
+#define ARP_SIZE 28
 #define IPV4_HEADER_SIZE 20
 #define IPV6_HEADER_SIZE 40
 #define FRAME_SIZE_MAX (ETHERNET_HEADER_SIZE + IPV6_HEADER_SIZE + 65535)
@@ -43,6 +44,9 @@ bool packet_parse(struct packet *packet, const uint8_t *frame, size_t size);
 /* The size of an IP frame, from its first PACKET_SIZE_PREFIX bytes; or 0 for any other frame. */
 #define PACKET_SIZE_PREFIX (ETHERNET_HEADER_SIZE + IPV4_HEADER_SIZE)
 size_t packet_frame_size(const uint8_t *frame);
+
+/* For IPv4, this includes the reserved range and 255.255.255.255. */
+bool packet_is_multicast(const struct packet *packet);
 
 /* Whether it is a TCP segment that asks for a connection. */
 bool packet_is_syn(const struct packet *packet);

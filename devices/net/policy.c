@@ -14,18 +14,17 @@ static const struct prefix closed_ipv4[] = {
 };
 
 static const struct prefix closed_ipv6[] = {
-    {{0}, 8},                    /* unspecified, loopback, and IPv4 mapped, but see below */
+    {{0}, 8},                    /* unspecified, loopback, and IPv4 mapped */
     {{0xfe, 0x80}, 10},          /* link-local */
     {{0xff}, 8},                 /* multicast */
     {{0xfd, 0, 0x0e, 0xc2}, 32}, /* Amazon's link-local services */
     {{POLICY_NETWORK_IPV6}, 64},
 };
 
-static const struct prefix nat64 = {{0, 0x64, 0xff, 0x9b}, 96};
-
+/* A NAT64 address is judged as the IPv4 address that it leads to. */
 static bool address_is_closed(uint16_t ether_type, const uint8_t *address)
 {
-    if (ether_type == PACKET_IPV6 && !prefixes_hold(&nat64, 1, address))
+    if (ether_type == PACKET_IPV6 && !prefixes_hold(&nat64_prefix, 1, address))
         return prefixes_hold(closed_ipv6, sizeof closed_ipv6 / sizeof *closed_ipv6, address);
     return prefixes_hold(closed_ipv4, sizeof closed_ipv4 / sizeof *closed_ipv4,
                          ether_type == PACKET_IPV6 ? address + 12 : address);
@@ -101,12 +100,10 @@ static bool is_neighbour_discovery(const struct packet *packet)
             !memcmp(to, (uint8_t[16]){0xfe, 0x80, [15] = POLICY_GATEWAY}, 16));
 }
 
-static bool is_to_many(const struct packet *packet)
+static bool is_subnet_broadcast(const struct packet *packet)
 {
-    const uint8_t *to = packet->destination.address;
-    return packet->ether_type == PACKET_IPV6
-               ? to[0] == 0xff
-               : to[0] >= 224 || address_is_local(PACKET_IPV4, to, 255);
+    return packet->ether_type == PACKET_IPV4 &&
+           address_is_local(PACKET_IPV4, packet->destination.address, 255);
 }
 
 static enum policy_verdict gateway_judge(const struct policy *policy, const struct packet *packet)
@@ -135,7 +132,7 @@ enum policy_verdict policy_judge(struct policy *policy, const struct packet *pac
     const uint8_t *to = packet->destination.address;
     if (type == PACKET_ARP || is_dhcp(packet) || is_neighbour_discovery(packet))
         return POLICY_LOCAL;
-    if (is_to_many(packet) || packet->fragment)
+    if (packet_is_multicast(packet) || is_subnet_broadcast(packet) || packet->fragment)
         return POLICY_IGNORE;
     if (is_to_caller(policy, packet))
         return POLICY_LOCAL;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LABEL_MAX = 63, ADDRESS_BITS = 128, IPV4_BITS = 32 };
+enum { ADDRESS_BITS = 128, IPV4_BITS = 32 };
 
 /* Cuts `text` at its first `separator`, and returns what followed, or NULL. */
 static char *text_split(char *text, char separator)
@@ -79,7 +79,7 @@ static bool name_parse(struct rule *rule, const char *text)
         return false;
     for (size_t i = is_wildcard; i < length; i++) {
         bool is_letter = isalnum((unsigned char)kept[i]) || kept[i] == '-' || kept[i] == '_';
-        if (is_letter ? label == LABEL_MAX : kept[i] != '.' || !label)
+        if (is_letter ? label == DNS_LABEL_MAX : kept[i] != '.' || !label)
             return false;
         label = is_letter ? label + 1 : 0;
     }

@@ -4,7 +4,7 @@
 #include "common/error.h"
 #include "devices/net/address.h"
 
-enum { DNS_NAME_MAX = 253, RULE_TEXT_MAX = 400, RULE_PORT_RANGES_MAX = 16 };
+enum { DNS_NAME_MAX = 253, DNS_LABEL_MAX = 63, RULE_TEXT_MAX = 400, RULE_PORT_RANGES_MAX = 16 };
 
 struct port_range {
     uint16_t first, last;

@@ -42,12 +42,12 @@ void rules_free(struct rules *rules)
         free(rules->learned[i].name);
 }
 
-bool rules_allow_name(const struct rules *rules, const char *name)
+bool rules_match_name(const struct rules *rules, const char *name)
 {
     for (unsigned i = 0; i < rules->count; i++)
         if (rule_has_name(&rules->list[i], name))
             return true;
-    return !rules->count;
+    return false;
 }
 
 void rules_learn(struct rules *rules, const char *name, const struct address *address)

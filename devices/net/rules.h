@@ -25,7 +25,9 @@ struct rules {
 bool rules_set(struct rules *rules, const char *text, struct error *error);
 void rules_free(struct rules *rules);
 
-bool rules_allow_name(const struct rules *rules, const char *name);
+/* Whether some rule matches the name. False if there are no rules. */
+bool rules_match_name(const struct rules *rules, const char *name);
+
 void rules_learn(struct rules *rules, const char *name, const struct address *address);
 
 /* The name that the guest most lately got this address for, or NULL. */

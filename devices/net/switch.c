@@ -52,12 +52,6 @@ static bool *claim_of(struct joined_network *network, uint16_t ether_type)
     return ether_type == PACKET_IPV6 ? &network->has_ipv6 : &network->has_ipv4;
 }
 
-static bool is_to_group(const struct packet *packet)
-{
-    const uint8_t *to = packet->destination.address;
-    return packet->ether_type == PACKET_IPV6 ? to[0] == 0xff : to[0] >= 224;
-}
-
 static bool is_broadcast(const struct packet *packet, const struct place *to)
 {
     return packet->ether_type == PACKET_IPV4 && to->network && to->host == MEMBER_BROADCAST;
@@ -84,7 +78,7 @@ static void on_received(void *context, struct link *link, uint8_t *frame, struct
         neighbour_is_control(frame, packet))
         return;
     memcpy(frame + MAC_SIZE, gateway_mac, MAC_SIZE);
-    if (is_to_group(packet) || (to.network == network && is_broadcast(packet, &to))) {
+    if (packet_is_multicast(packet) || (to.network == network && is_broadcast(packet, &to))) {
         wire_deliver(self->wire, frame, packet);
         return;
     }
@@ -259,7 +253,7 @@ bool switch_send(struct net_switch *self, uint8_t *frame, struct packet *packet)
         return false;
     struct place from = sender_of(self, packet->ether_type, packet->source.address);
     struct place to = place_of(self, packet->ether_type, packet->destination.address);
-    if (from.is_own && (is_to_group(packet) || is_broadcast(packet, &to))) {
+    if (from.is_own && (packet_is_multicast(packet) || is_broadcast(packet, &to))) {
         flood(from.network, frame, packet);
         return true;
     }
