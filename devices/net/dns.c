@@ -53,7 +53,7 @@ struct dns *dns_create(const struct dns_resolver *resolver, void (*answered)(voi
     return dns;
 }
 
-/* Whoever is last, the owner or a straggling look-up, frees. */
+/* Frees `dns` once it has been destroyed and its last look-up has ended. */
 static void dns_unlock(struct dns *dns)
 {
     bool is_last = !dns->answered && !dns->count;
@@ -64,7 +64,7 @@ static void dns_unlock(struct dns *dns)
     }
 }
 
-/* With the lock held. A task that is done needs it no more. */
+/* Needs the lock. Joining cannot deadlock, as a task on the list has already released it. */
 static struct task *done_take(struct dns *dns)
 {
     struct task *task = dns->done;

@@ -35,5 +35,5 @@ void dns_destroy(struct dns *dns);
 /* False if too many are under way. */
 bool dns_ask(struct dns *dns, const struct dns_query *query, const struct packet *reply);
 
-/* One that has its answer, for free(); or NULL. */
+/* Returns a finished look-up, which the caller frees, or NULL. */
 struct dns_lookup *dns_collect(struct dns *dns);

@@ -4,7 +4,7 @@
 
 #include "devices/bytes.h"
 
-enum { SEGMENT_SIZE = 536 }; /* which every TCP takes */
+enum { SEGMENT_SIZE = 536 }; /* TCP's default MSS */
 
 static struct dns_stream *stream_find(struct dns_streams *streams, const struct packet *reply)
 {
@@ -21,7 +21,7 @@ static void segment_send(struct dns_streams *streams, struct dns_stream *stream,
                          const uint8_t *data, size_t size)
 {
     stream->reply.tcp_flags = TCP_FLAG_ACK | flags;
-    wire_tell(streams->wire, &stream->reply, data, size);
+    wire_inject(streams->wire, &stream->reply, data, size);
     stream->reply.sequence += (uint32_t)size + !!(flags & (TCP_FLAG_SYN | TCP_FLAG_FIN));
     stream->last_use = ++streams->uses;
 }

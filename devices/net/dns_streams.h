@@ -24,7 +24,7 @@ struct dns_streams {
     void *context;
 
     uint64_t uses;
-    struct dns_stream streams[DNS_STREAMS_MAX]; /* the one unused for longest gives way */
+    struct dns_stream streams[DNS_STREAMS_MAX]; /* a new one evicts the least recently used */
 };
 
 void dns_streams_take(struct dns_streams *streams, const uint8_t *frame,

@@ -9,7 +9,7 @@ static unsigned key_bucket(const struct flow_key *key)
     return XXH3_64bits(key, sizeof *key) % FLOW_BUCKETS;
 }
 
-/* Windows' sockets are multiples of four. */
+/* The divisor is odd because Windows' socket numbers are multiples of four. */
 static unsigned socket_bucket(int socket)
 {
     return (unsigned)socket % (FLOW_BUCKETS - 1);

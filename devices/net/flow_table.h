@@ -15,7 +15,7 @@ struct flow_key {
 struct flow {
     struct flow_key key;
     int socket;
-    uint16_t listener_port; /* that a caller of a published port came to; otherwise 0 */
+    uint16_t listener_port; /* libslirp's published port that accepted it, or 0 */
 
     uint32_t sent, acknowledged; /* the numbers of libslirp's latest segment */
     uint32_t guest_acknowledged;
@@ -23,10 +23,10 @@ struct flow {
     bool guest_waits;        /* the guest has had that SYN, and no FIN or reset since */
     bool guest_has_finished; /* it has sent its FIN */
     bool has_failed;         /* the host's connection has broken */
-    bool is_doomed;          /* it is to be reset */
-    uint8_t probes_left;     /* once it has no socket */
-    bool is_calling;         /* a caller's, of which the guest has not yet answered the SYN */
-    uint64_t next_call_ns;
+    bool must_reset;
+    uint8_t probes_left; /* once it has no socket */
+    bool is_syn_pending; /* the guest has not yet answered this caller's SYN */
+    uint64_t next_syn_ns;
 
     struct flow *next_by_key, *next_by_socket;
 };

@@ -7,7 +7,7 @@
 enum { PROBES = 10, TRIM_LEAST_CLOSED = 16 };
 
 #define PROBE_INTERVAL_NS 600000000 /* Linux answers only two probes a second */
-#define CALL_INTERVAL_NS 20000000
+#define SYN_INTERVAL_NS 20000000
 #define TRIM_INTERVAL_NS 2000000000
 
 /* libslirp has one socket for all that a UDP port of the guest sends. */
@@ -20,7 +20,8 @@ static struct flow_key key_of(const struct packet *packet, bool is_to_guest)
     return key;
 }
 
-/* Until libslirp's SYN shows how the guest will see a caller. */
+/* A caller of a published port is known only by its source port, until libslirp's SYN shows which
+ * address the guest will see. */
 static struct flow_key key_of_caller(uint16_t port)
 {
     return (struct flow_key){.protocol = PACKET_TCP, .peer.port = port};
@@ -38,13 +39,13 @@ static void lost_begin(struct flows *flows, struct flow *flow)
 {
     flow->probes_left = PROBES;
     flow->guest_waits = true;
-    flow->is_doomed = false;
+    flow->must_reset = false;
     flows->lost_count++;
 }
 
-static void flow_doom(struct flows *flows, struct flow *flow)
+static void flow_schedule_reset(struct flows *flows, struct flow *flow)
 {
-    flow->is_doomed = flows->any_doomed = true;
+    flow->must_reset = flows->any_must_reset = true;
 }
 
 void flows_clear(struct flows *flows)
@@ -81,7 +82,8 @@ bool flows_note_opened(struct flows *flows, int socket, const struct packet *cau
         flows->datagram_count++;
         return true;
     }
-    /* Until the guest has finished, any end must show as a failure, even that of this process. */
+    /* Until the guest has sent its FIN, the peer must see any close as a reset, even one caused by
+     * the exit of this process. */
     host_net_set_abortive(socket, true);
     if (!cause)
         flow->listener_port = host_net_local_port(socket);
@@ -90,8 +92,8 @@ bool flows_note_opened(struct flows *flows, int socket, const struct packet *cau
     if (flows->tcp_count == TRIM_LEAST_CLOSED && !flows->next_trim_ns)
         host_process_prepare_trims();
     if (flows->tcp_count > flows->tcp_limit)
-        flow_doom(flows, flow);
-    return !flow->is_doomed;
+        flow_schedule_reset(flows, flow);
+    return !flow->must_reset;
 }
 
 void flows_note_closing(struct flows *flows, int socket)
@@ -132,7 +134,7 @@ void flows_note_trouble(struct flows *flows, struct host_poll *socket)
         socket->ready = HOST_POLL_IN; /* what came before the failure still goes to the guest */
     } else {
         socket->ready = 0;
-        flow_doom(flows, flow);
+        flow_schedule_reset(flows, flow);
     }
 }
 
@@ -140,7 +142,7 @@ void flows_note_sent(struct flows *flows, struct flow *flow, const struct packet
 {
     if (!flow || packet->protocol != PACKET_TCP)
         return;
-    flow->is_calling = false;
+    flow->is_syn_pending = false;
     flow->guest_acknowledged = packet->acknowledged;
     flow->guest_has_finished |= packet->tcp_flags & TCP_FLAG_FIN;
     if (packet->tcp_flags & TCP_FLAG_RST || packet_is_syn(packet)) {
@@ -156,12 +158,13 @@ static struct flow *caller_identify(struct flows *flows, const struct flow_key *
     if (flow) {
         lost_forget(flows, flow_find(&flows->table, key));
         flow_move(&flows->table, flow, key, flow->socket);
-        flow->is_calling = flows->any_calling = true;
+        flow->is_syn_pending = flows->any_syn_pending = true;
     }
     return flow;
 }
 
-/* libslirp would keep such a connection's socket and buffers through TIME-WAIT. */
+/* A connection that has ended cleanly is reset inside libslirp, which would otherwise keep its
+ * socket and buffers through TIME-WAIT. */
 static bool has_ended_cleanly(const struct flow *flow)
 {
     return flow->guest_has_finished && !flow->guest_waits &&
@@ -180,13 +183,13 @@ bool flows_note_output(struct flows *flows, const struct packet *packet)
     flow->sent = packet_sequence_end(packet);
     flow->acknowledged = packet->acknowledged;
     flow->is_connected |= packet->tcp_flags & TCP_FLAG_SYN;
-    if (flow->is_doomed || (flow->has_failed && packet->tcp_flags & TCP_FLAG_FIN)) {
-        flow_doom(flows, flow);
+    if (flow->must_reset || (flow->has_failed && packet->tcp_flags & TCP_FLAG_FIN)) {
+        flow_schedule_reset(flows, flow);
         return false;
     }
     if (has_ended_cleanly(flow))
-        flow_doom(flows, flow);
-    return !flow->is_calling;
+        flow_schedule_reset(flows, flow);
+    return !flow->is_syn_pending;
 }
 
 void flows_note_delivered(struct flows *flows, const struct packet *packet)
@@ -204,7 +207,7 @@ void flows_withdraw(struct flows *flows, flow_test *is_withdrawn, void *context)
     for (struct flow *flow = NULL; (flow = flow_next(&flows->table, flow));)
         if (flow->key.protocol == PACKET_TCP && flow->socket != FLOW_NO_SOCKET &&
             is_withdrawn(context, flow))
-            flow_doom(flows, flow);
+            flow_schedule_reset(flows, flow);
 }
 
 bool flows_have_callers(const struct flows *flows)
@@ -227,12 +230,12 @@ static struct packet reset_from_guest(const struct flow *flow)
 }
 
 /* libslirp ignores a reset while it is still connecting, so such a flow waits for its SYN. */
-static void doomed_reset(struct flows *flows, flow_sender *to_libslirp, void *context)
+static void resets_send(struct flows *flows, flow_sender *to_libslirp, void *context)
 {
-    flows->any_doomed = false;
+    flows->any_must_reset = false;
     for (struct flow *flow = flow_next(&flows->table, NULL), *next; flow; flow = next) {
         next = flow_next(&flows->table, flow);
-        if (flow->is_doomed && flow->is_connected) {
+        if (flow->must_reset && flow->is_connected) {
             struct packet reset = reset_from_guest(flow);
             to_libslirp(context, &reset);
         }
@@ -241,8 +244,8 @@ static void doomed_reset(struct flows *flows, flow_sender *to_libslirp, void *co
 
 void flows_reap(struct flows *flows, flow_sender *to_libslirp, void *context)
 {
-    if (flows->any_doomed)
-        doomed_reset(flows, to_libslirp, context);
+    if (flows->any_must_reset)
+        resets_send(flows, to_libslirp, context);
     if (flows->tcp_peak - flows->tcp_count < TRIM_LEAST_CLOSED || uv_hrtime() < flows->next_trim_ns)
         return;
     flows->next_trim_ns = uv_hrtime() + TRIM_INTERVAL_NS;
@@ -279,7 +282,7 @@ void flows_probe(struct flows *flows, flow_sender *to_guest, void *context)
 
 static bool awaits_answer(const struct flow *flow)
 {
-    return flow->is_calling && flow->socket != FLOW_NO_SOCKET && !flow->is_doomed;
+    return flow->is_syn_pending && flow->socket != FLOW_NO_SOCKET && !flow->must_reset;
 }
 
 static struct packet syn_of(const struct flow *flow)
@@ -290,23 +293,23 @@ static struct packet syn_of(const struct flow *flow)
     return syn;
 }
 
-void flows_call(struct flows *flows, flow_sender *to_guest, void *context)
+void flows_send_syns(struct flows *flows, flow_sender *to_guest, void *context)
 {
-    if (!flows->any_calling)
+    if (!flows->any_syn_pending)
         return;
     uint64_t now = uv_hrtime();
     struct port_set busy = {0};
-    flows->any_calling = false;
+    flows->any_syn_pending = false;
     for (const struct flow *flow = NULL; (flow = flow_next(&flows->table, flow));) {
-        flows->any_calling |= awaits_answer(flow);
-        if (awaits_answer(flow) && now < flow->next_call_ns)
+        flows->any_syn_pending |= awaits_answer(flow);
+        if (awaits_answer(flow) && now < flow->next_syn_ns)
             port_set_add(&busy, flow->key.guest.port);
     }
     for (struct flow *flow = NULL; (flow = flow_next(&flows->table, flow));) {
         if (!awaits_answer(flow) || port_set_has(&busy, flow->key.guest.port))
             continue;
         port_set_add(&busy, flow->key.guest.port);
-        flow->next_call_ns = now + CALL_INTERVAL_NS;
+        flow->next_syn_ns = now + SYN_INTERVAL_NS;
         struct packet syn = syn_of(flow);
         to_guest(context, &syn);
     }

@@ -26,9 +26,11 @@ int forward_listen(const struct forward *forward, uint16_t port, struct error *e
                      ? uv_ip6_addr(forward->host_address, port, &address)
                      : uv_ip4_addr(forward->host_address, port, (struct sockaddr_in *)&address);
     int socket = status ?: host_net_listen((struct sockaddr *)&address, forward->udp);
-    if (socket < 0)
+    if (socket < 0) {
         forward_refuse(forward, socket, error);
-    return socket < 0 ? -1 : socket;
+        return -1;
+    }
+    return socket;
 }
 
 /* libslirp binds UDP ports as shareable, so it would not notice another such holder, and on Windows
@@ -148,21 +150,22 @@ bool forward_equals(const struct forward *one, const struct forward *other)
            one->guest_port == other->guest_port && !strcmp(one->host_address, other->host_address);
 }
 
-/* Gives the first of `next` that is the same forward, and has no port yet, the old one's port.
- * Returns whether it has taken over the sockets too. */
-static bool forward_bequeath(const struct forward *old, struct forwards *next, bool *inherited)
+/* Passes an old forward's port on to the first equal forward in `next` that has none yet. Returns
+ * whether that one has taken over the sockets too. */
+static bool forward_hand_over(const struct forward *old, struct forwards *next, bool *inherited)
 {
     for (unsigned i = 0; i < next->count && old->bound_port; i++) {
-        struct forward *heir = &next->list[i];
-        if (heir->bound_port || !forward_equals(old, heir))
+        struct forward *successor = &next->list[i];
+        if (successor->bound_port || !forward_equals(old, successor))
             continue;
-        heir->bound_port = old->bound_port;
-        if (needs_relay(heir) != needs_relay(old))
+        successor->bound_port = old->bound_port;
+        if (needs_relay(successor) != needs_relay(old))
             return false;
-        heir->adopted = NULL;
-        heir->libslirp_port = old->libslirp_port;
-        heir->relay = old->relay;
-        return inherited[i] = true;
+        successor->adopted = NULL;
+        successor->libslirp_port = old->libslirp_port;
+        successor->relay = old->relay;
+        inherited[i] = true;
+        return true;
     }
     return false;
 }
@@ -195,7 +198,7 @@ bool forwards_change(struct forwards *current, const struct forward_hosts *hosts
         next.list[i].bound_port = 0;
     }
     for (unsigned i = 0; i < current->count; i++) {
-        kept[i] = forward_bequeath(&current->list[i], &next, inherited);
+        kept[i] = forward_hand_over(&current->list[i], &next, inherited);
         if (!kept[i])
             forward_close(&current->list[i], hosts);
     }
@@ -224,9 +227,10 @@ static unsigned forward_match(const struct forwards *forwards, const struct forw
     return forwards->count;
 }
 
-/* A state is not trusted to name a port that the host would not have chosen. */
-static void forward_return(struct forward *forward, const struct forward_hosts *hosts,
-                           uint16_t port)
+/* Moves an automatic forward back to its saved port. A saved state is untrusted, so the port must
+ * be one that the host could have chosen. */
+static void forward_restore_port(struct forward *forward, const struct forward_hosts *hosts,
+                                 uint16_t port)
 {
     struct forward moved = *forward;
     if (!forward->host_port && port >= FIRST_AUTOMATIC_PORT && port != forward->bound_port &&
@@ -250,7 +254,7 @@ void forwards_state(struct forwards *forwards, const struct forward_hosts *hosts
         unsigned index = forward_match(forwards, &saved, matched);
         if (state_loading(state) && index < forwards->count) {
             matched[index] = true;
-            forward_return(&forwards->list[index], hosts, saved.bound_port);
+            forward_restore_port(&forwards->list[index], hosts, saved.bound_port);
         }
     }
 }

@@ -14,8 +14,8 @@ struct forward {
     char host_address[FORWARD_ADDRESS_SIZE]; /* as text */
     uint16_t host_port;                      /* 0 lets the host choose */
     uint16_t guest_port;
-    bool is_lent;           /* its socket can be lent, and so is a relay's */
-    const uv_file *adopted; /* such a socket to take a copy of, or NULL; only for the change */
+    bool is_lent;           /* its socket may be lent to the daemon, so it needs a relay */
+    const uv_file *adopted; /* a lent socket to copy, or NULL; valid only during the change */
 
     /* The outcome. */
     uint16_t bound_port;

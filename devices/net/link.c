@@ -105,7 +105,8 @@ struct link *link_create(struct link_owner *owner, int socket, const struct memb
         host_net_close(socket);
         return NULL;
     }
-    memset(link, 0, offsetof(struct link, input)); /* an idle link then takes no page for it */
+    /* The large input buffer is left untouched, so that an idle link takes no memory for it. */
+    memset(link, 0, offsetof(struct link, input));
     link->socket = (struct stack_socket){.socket = socket, .serve = link_serve};
     link->owner = owner;
     link->peer = *peer;

@@ -14,7 +14,7 @@ static void answer_send(struct name_server *server, const struct dns_query *quer
         return;
     }
     dns_answer_fit_datagram(answer, query);
-    wire_tell(server->wire, reply, answer->message, answer->size);
+    wire_inject(server->wire, reply, answer->message, answer->size);
 }
 
 /* `member` may be NULL. Its name has no IPv6 address, as clients would prefer that, and many
@@ -52,7 +52,8 @@ static void query_serve(void *context, const struct dns_query *query, const stru
         refusals_add(server->refusals, &refusal);
         own_answer_send(server, query, reply, DNS_REFUSED, NULL);
     } else if (!dns_ask(server->dns, query, reply) && reply->protocol == PACKET_TCP) {
-        own_answer_send(server, query, reply, DNS_SERVER_FAILURE, NULL); /* UDP is sent again */
+        /* Too many look-ups are under way. A UDP query is just dropped, as the guest repeats it. */
+        own_answer_send(server, query, reply, DNS_SERVER_FAILURE, NULL);
     }
 }
 
@@ -148,8 +149,8 @@ static void names_load(struct name_server *server, struct state *state, uint32_t
     }
 }
 
-/* A restored guest may still use the addresses that it had got. A state is not trusted to say which
- * those were, so it has only the names, which are looked up again. */
+/* A restored guest may still use addresses that it looked up before the save. A saved state is
+ * untrusted and must not open addresses, so only the names are saved, and looked up again. */
 void name_server_state(struct name_server *server, struct state *state, uint32_t tag)
 {
     if (state_loading(state))

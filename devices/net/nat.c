@@ -79,7 +79,8 @@ static void packet_route(struct nat *nat, const uint8_t *frame, const struct pac
     case POLICY_CLOSED: packet_refuse(nat, packet, "closed"); break;
     case POLICY_PRIVATE: packet_refuse(nat, packet, "private"); break;
     case POLICY_NO_RULE:
-        /* The address may be about to be learned again, and the guest will then repeat its SYN. */
+        /* After a restore, a pending look-up may yet allow this address. The SYN is then dropped
+         * rather than refused, so that the guest repeats it. */
         if (!nat->names.relearning || !packet_is_syn(packet))
             packet_refuse(nat, packet, "no_rule");
         break;
@@ -89,7 +90,7 @@ static void packet_route(struct nat *nat, const uint8_t *frame, const struct pac
 static void packet_send_out(struct nat *nat, const uint8_t *frame, const struct packet *packet)
 {
     struct flow *flow = packet->protocol == PACKET_TCP ? flows_find(&nat->flows, packet) : NULL;
-    bool is_open = flow && flow->socket != FLOW_NO_SOCKET && !flow->is_doomed;
+    bool is_open = flow && flow->socket != FLOW_NO_SOCKET && !flow->must_reset;
     flows_note_sent(&nat->flows, flow, packet);
     /* A connection is judged when it begins, and when the rules change. Any SYN may begin one. */
     if (is_open && !packet_is_syn(packet))
@@ -118,30 +119,30 @@ static void on_output(void *context, const uint8_t *frame, size_t size)
         wire_deliver(&nat->wire, frame, &packet);
 }
 
-static void reset_send(void *context, const struct packet *headers)
+static void segment_send_to_libslirp(void *context, const struct packet *headers)
 {
     struct nat *nat = context;
     uint8_t frame[PACKET_HEADERS_MAX];
     slirp_input(nat->slirp, frame, (int)packet_build(frame, gateway_mac, headers, NULL, 0));
 }
 
-static void probe_send(void *wire, const struct packet *headers)
+static void segment_send_to_guest(void *wire, const struct packet *headers)
 {
-    wire_tell(wire, headers, NULL, 0);
+    wire_inject(wire, headers, NULL, 0);
 }
 
 static bool on_batch_end(void *context)
 {
     struct nat *nat = context;
     name_server_collect(&nat->names);
-    flows_reap(&nat->flows, reset_send, nat);
+    flows_reap(&nat->flows, segment_send_to_libslirp, nat);
     if (nat->wire.card.receive && !nat->wire.waiting.first) {
-        flows_probe(&nat->flows, probe_send, &nat->wire);
-        flows_call(&nat->flows, probe_send, &nat->wire);
+        flows_probe(&nat->flows, segment_send_to_guest, &nat->wire);
+        flows_send_syns(&nat->flows, segment_send_to_guest, &nat->wire);
     }
     wire_flush(&nat->wire);
     switch_end_batch(&nat->members);
-    return nat->flows.any_calling;
+    return nat->flows.any_syn_pending;
 }
 
 static void on_woken(void *context)
@@ -185,6 +186,7 @@ struct nat *nat_create(const struct dns_resolver *resolver, struct error *error)
         error_set(error, ERR_OUT_OF_MEMORY, "cannot start the network: out of memory");
         return NULL;
     }
+    /* The stack's thread starts running batches at once, so what they use is connected first. */
     nat->wire.flows = &nat->flows;
     nat->flows.tcp_limit = CONNECTIONS_LEAST;
     nat->names.wire = nat->pings.wire = nat->members.wire = &nat->wire;

@@ -52,7 +52,8 @@ const struct forwards *nat_published(const struct nat *nat);
  * the present while it has a caller to serve. */
 uint64_t nat_last_visit(struct nat *nat);
 
-/* Has relayed ports take no new callers, if the last visit is not after that time. */
+/* Stops accepting on relayed ports, unless there has been a visit after that time. Returns whether
+ * it has stopped. */
 bool nat_hold_callers(struct nat *nat, uint64_t unvisited_since_ns);
 void nat_admit_callers(struct nat *nat);
 

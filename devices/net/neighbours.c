@@ -61,7 +61,7 @@ static void advertisement_send(struct wire *wire, const struct neighbour_query *
     struct packet headers = {.ether_type = PACKET_IPV6, .protocol = PACKET_ICMPV6};
     memcpy(headers.source.address, query->target, 16);
     memcpy(headers.destination.address, query->sender, 16);
-    wire_tell(wire, &headers, message, sizeof message);
+    wire_inject(wire, &headers, message, sizeof message);
 }
 
 void neighbour_answer(struct wire *wire, const struct neighbour_query *query)

@@ -74,7 +74,7 @@ void packet_fill_checksum(uint8_t *frame, const struct packet *packet);
 void packet_set_source(uint8_t *frame, struct packet *packet, const uint8_t address[4]);
 void packet_set_destination(uint8_t *frame, struct packet *packet, const uint8_t address[4]);
 
-/* Gives an IP packet a new size. Of its checksums, only the header's follows. */
+/* Gives an IP packet a new size. It updates the IPv4 header's checksum, but not TCP's or UDP's. */
 void packet_set_end(uint8_t *frame, struct packet *packet, size_t end);
 
 /* Writes the part of a large TCP segment that starts `offset` bytes into its payload, and that

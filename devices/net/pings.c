@@ -19,7 +19,7 @@ static void reply_deliver(struct pings *pings, uint8_t *message, size_t size, co
     memcpy(reply.source.address, ping->peer, sizeof ping->peer);
     memcpy(reply.destination.address, ping->guest, sizeof ping->guest);
     memcpy(message + ECHO_NUMBERS, ping->numbers, sizeof ping->numbers);
-    wire_tell(pings->wire, &reply, message, size);
+    wire_inject(pings->wire, &reply, message, size);
 }
 
 static void reply_read(struct stack_socket *socket, int ready __attribute__((unused)))

@@ -19,6 +19,6 @@ struct pings {
     } pending[PINGS_PENDING_MAX];
 };
 
-/* Both are for a batch. The first takes an ICMPv6 packet, and ignores all but echo requests. */
+/* Call both in a batch. pings_send() takes an ICMPv6 packet, and ignores all but echo requests. */
 void pings_send(struct pings *pings, const uint8_t *frame, const struct packet *packet);
 void pings_close(struct pings *pings);

@@ -25,7 +25,7 @@ struct policy {
     struct port_set host_ports; /* of the loopback, open at the gateway's address */
     struct port_set published;  /* the guest's UDP ports */
 
-    /* The latest to have sent to a published UDP port, who may be answered. */
+    /* The most recent senders to published UDP ports. The guest may answer them. */
     struct udp_caller callers[POLICY_CALLERS_MAX];
     unsigned next_caller;
 };
@@ -36,9 +36,9 @@ enum policy_verdict {
     POLICY_NAME_QUERY,
 
     /* These are refusals. */
-    POLICY_IGNORE,  /* it has nowhere to go, as multicast has not */
+    POLICY_IGNORE,  /* dropped silently, such as multicast */
     POLICY_CLOSED,  /* no rule could open it */
-    POLICY_NO_RULE, /* none of the rules does */
+    POLICY_NO_RULE, /* no rule allows it */
     POLICY_PRIVATE, /* see RULES_PRIVATE */
 };
 
@@ -50,6 +50,6 @@ bool port_set_has(const struct port_set *set, uint16_t port);
 /* Takes a whole packet of the guest's, and ignores a fragment. */
 enum policy_verdict policy_judge(struct policy *policy, const struct packet *packet);
 
-/* Whether a packet of libslirp's may go to the guest. Its UDP sockets take datagrams from anyone.
- */
+/* Whether a packet from libslirp may go to the guest. The check is needed because libslirp's UDP
+ * sockets take datagrams from anyone. */
 bool policy_admit(struct policy *policy, const struct packet *packet);

@@ -3,7 +3,8 @@
 
 #include <stdint.h>
 
-/* All are counted, but at most so many are listed in any ten seconds, and each of those once. */
+/* Every refusal is counted. At most REFUSALS_LISTED are listed in any ten seconds, without
+ * repeats. */
 enum { REFUSALS_LISTED = 32, REFUSAL_TARGET_SIZE = 256 };
 
 struct refusal {

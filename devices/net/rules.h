@@ -15,7 +15,7 @@ struct rules {
     unsigned count;
     struct rule *list;
 
-    /* Also while there is no rule, as one may be given later. */
+    /* Addresses are learned even while there are no rules, as rules may be set later. */
     unsigned learned_count;
     uint64_t uses;
     struct learned_address learned[RULES_LEARNED_MAX];
@@ -30,7 +30,7 @@ bool rules_match_name(const struct rules *rules, const char *name);
 
 void rules_learn(struct rules *rules, const char *name, const struct address *address);
 
-/* The name that the guest most lately got this address for, or NULL. */
+/* The most recently used name that resolved to this address, or NULL. */
 const char *rules_name_of(const struct rules *rules, const struct address *address);
 
 enum rules_verdict {

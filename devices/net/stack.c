@@ -8,8 +8,8 @@
 #include "host/net.h"
 
 #define NS_PER_MS 1000000
-#define HURRY_MS 20
-#define GLANCE_SOCKETS_MAX 64 /* polling more would take longer than waking the thread */
+#define SHORT_TIMEOUT_MS 20
+#define BATCH_POLL_SOCKETS_MAX 64 /* polling more would take longer than waking the thread */
 
 /* The most that libslirp allows. It refuses larger IPv6 packets, such as offloaded segments. */
 #define MTU 65521
@@ -37,12 +37,13 @@ struct stack {
     uv_mutex_t lock;
     uv_mutex_t sleep; /* held by the thread for as long as it waits on `watched` */
     uv_thread_t thread;
-    struct host_poller *poller, *glancer; /* the thread's, and that of other threads' batches */
+    struct host_poller *poller;
+    struct host_poller *batch_poller; /* for batch_poll(), as the thread is waiting in `poller` */
     Slirp *slirp;
     struct stack_socket *sockets, *next_to_serve;
     struct watch_list watched, wanted;
-    bool disturbed; /* by a batch, since `watched` was made */
-    bool sockets_closed, woken, stopping, is_hurried;
+    bool has_batch_run; /* on another thread, since `watched` was made */
+    bool sockets_closed, woken, stopping, has_short_timeout;
     /* libslirp has one timer, for router advertisements. */
     SlirpTimerCb timer_expired;
     void *timer_argument;
@@ -96,7 +97,8 @@ static void on_socket_opened(int socket, void *opaque)
         stack->owner.socket_opened(stack->owner.context, socket);
 }
 
-/* A number may come back at once as another socket, which the list alone would not show. */
+/* A closed socket's number may be reused at once, so comparing watch lists would miss the
+ * change. */
 static void on_socket_closing(int socket, void *opaque)
 {
     struct stack *stack = opaque;
@@ -152,7 +154,7 @@ static int watch_list_ready(int index, void *opaque)
 
 static int watch_list_fill(struct watch_list *list, struct stack *stack)
 {
-    uint32_t timeout_ms = stack->is_hurried ? HURRY_MS : 1000;
+    uint32_t timeout_ms = stack->has_short_timeout ? SHORT_TIMEOUT_MS : 1000;
     list->count = 0;
     for (struct stack_socket *own = stack->sockets; own; own = own->next)
         own->index = own->wanted ? watch_list_add(own->socket, own->wanted, list) : -1;
@@ -197,13 +199,13 @@ static void stack_run(void *argument)
     uv_mutex_lock(&stack->lock);
     while (!stack->stopping) {
         int timeout_ms = watch_list_fill(watched, stack);
-        stack->disturbed = stack->sockets_closed = stack->woken = false;
+        stack->has_batch_run = stack->sockets_closed = stack->woken = false;
         uv_mutex_lock(&stack->sleep);
         uv_mutex_unlock(&stack->lock);
         bool woken = host_poller_wait(stack->poller, watched->sockets, watched->count, timeout_ms);
         uv_mutex_unlock(&stack->sleep);
         uv_mutex_lock(&stack->lock);
-        if (stack->disturbed) {
+        if (stack->has_batch_run) {
             watch_list_fill(watched, stack);
             woken |= host_poller_wait(stack->poller, watched->sockets, watched->count, 0);
         }
@@ -214,7 +216,7 @@ static void stack_run(void *argument)
             stack->timer_deadline_ms = UINT64_MAX;
             stack->timer_expired(stack->timer_argument);
         }
-        stack->is_hurried = stack->owner.batch_end(stack->owner.context);
+        stack->has_short_timeout = stack->owner.batch_end(stack->owner.context);
     }
     uv_mutex_unlock(&stack->lock);
 }
@@ -250,24 +252,25 @@ static bool watch_is_outdated(struct stack *stack)
     return stack->sockets_closed || !watch_list_covers(&stack->watched, &stack->wanted);
 }
 
-/* In a download, an acknowledgement makes room for data that is already waiting. Once that is read
- * the buffer is full again, and the thread need not wake at all. */
-static bool glance_suffices(struct stack *stack)
+/* Serves the sockets that are ready on the batch's own thread, and returns whether the stack's
+ * thread can go on sleeping. In a download, an acknowledgement makes room for data that is already
+ * waiting; once that is read the buffer is full again, and there is nothing new to watch. */
+static bool batch_poll(struct stack *stack)
 {
     struct watch_list *wanted = &stack->wanted;
-    if (stack->sockets_closed || wanted->count > GLANCE_SOCKETS_MAX)
+    if (stack->sockets_closed || wanted->count > BATCH_POLL_SOCKETS_MAX)
         return false;
-    host_poller_wait(stack->glancer, wanted->sockets, wanted->count, 0);
+    host_poller_wait(stack->batch_poller, wanted->sockets, wanted->count, 0);
     sockets_serve(stack, wanted);
-    stack->is_hurried = stack->owner.batch_end(stack->owner.context);
+    stack->has_short_timeout = stack->owner.batch_end(stack->owner.context);
     return !watch_is_outdated(stack);
 }
 
 void stack_unlock(struct stack *stack)
 {
-    stack->is_hurried = stack->owner.batch_end(stack->owner.context);
-    stack->disturbed = true;
-    bool wake = !stack->woken && watch_is_outdated(stack) && !glance_suffices(stack);
+    stack->has_short_timeout = stack->owner.batch_end(stack->owner.context);
+    stack->has_batch_run = true;
+    bool wake = !stack->woken && watch_is_outdated(stack) && !batch_poll(stack);
     stack->woken |= wake;
     uv_mutex_unlock(&stack->lock);
     if (wake)
@@ -310,13 +313,25 @@ static void stack_free(struct stack *stack)
         slirp_cleanup(stack->slirp);
     if (stack->poller)
         host_poller_destroy(stack->poller);
-    if (stack->glancer)
-        host_poller_destroy(stack->glancer);
+    if (stack->batch_poller)
+        host_poller_destroy(stack->batch_poller);
     uv_mutex_destroy(&stack->lock);
     uv_mutex_destroy(&stack->sleep);
     free(stack->watched.sockets);
     free(stack->wanted.sockets);
     free(stack);
+}
+
+static bool stack_start(struct stack *stack)
+{
+    stack->poller = host_poller_create();
+    stack->batch_poller = host_poller_create();
+    if (!stack->poller || !stack->batch_poller)
+        return false;
+    stack->slirp = slirp_create(stack);
+    if (!stack->slirp)
+        return false;
+    return uv_thread_create(&stack->thread, stack_run, stack) == 0;
 }
 
 struct stack *stack_create(const struct stack_owner *owner, struct error *error)
@@ -327,10 +342,7 @@ struct stack *stack_create(const struct stack_owner *owner, struct error *error)
         stack->timer_deadline_ms = UINT64_MAX;
         uv_mutex_init(&stack->lock);
         uv_mutex_init(&stack->sleep);
-        stack->poller = host_poller_create();
-        stack->glancer = host_poller_create();
-        if (stack->poller && stack->glancer && (stack->slirp = slirp_create(stack)) &&
-            !uv_thread_create(&stack->thread, stack_run, stack))
+        if (stack_start(stack))
             return stack;
         stack_free(stack);
     }

@@ -16,10 +16,10 @@ struct stack_owner {
     bool (*batch_end)(void *context); /* returns whether another batch must follow soon */
     void (*woken)(void *context);     /* on the stack's thread, after stack_wake() */
 
-    /* libslirp's sockets, but for those that listen. The second comes just before the close. */
+    /* For libslirp's sockets, except listening ones. `socket_closing` precedes the close. */
     void (*socket_opened)(void *context, int socket);
     void (*socket_closing)(void *context, int socket);
-    /* One has an error or a hang-up. The owner may change what libslirp is told is ready. */
+    /* A socket has an error or a hang-up. The owner may change the events that libslirp sees. */
     void (*socket_troubled)(void *context, struct host_poll *socket);
     void *context;
 };

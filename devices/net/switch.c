@@ -57,7 +57,7 @@ static bool is_broadcast(const struct packet *packet, const struct place *to)
     return packet->ether_type == PACKET_IPV4 && to->network && to->host == MEMBER_BROADCAST;
 }
 
-/* For an address that the guest does not have. */
+/* Resets a peer's attempt to connect to an address that the guest has not configured. */
 static void peer_refuse(struct link *link, const struct packet *packet)
 {
     if (!packet_is_syn(packet))
@@ -293,7 +293,8 @@ void switch_forget_claims(struct net_switch *self)
         self->networks[i]->has_ipv4 = self->networks[i]->has_ipv6 = false;
 }
 
-/* A fork has other addresses than its state, and so starts with no claims. */
+/* A claim is restored only for an address that the guest still has. A fork gets new addresses, and
+ * so starts with no claims. */
 void switch_state(struct net_switch *self, struct state *state, uint32_t tag)
 {
     uint32_t count = state_loading(state) ? MEMBER_NETWORKS_MAX : self->count;

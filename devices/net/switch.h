@@ -47,7 +47,7 @@ bool switch_has_link(const struct net_switch *self, const struct member_address 
 bool switch_look_up(const struct net_switch *self, const char *name,
                     struct member_address *address);
 
-/* False if the guest's frame is none of the switch's business. It may be changed otherwise. */
+/* Returns whether the switch has taken the guest's frame, which it may then have changed. */
 bool switch_send(struct net_switch *self, uint8_t *frame, struct packet *packet);
 
 void switch_end_batch(struct net_switch *self);

@@ -5,7 +5,8 @@
 /* libslirp takes a second to notice a lost segment, so frames wait here while the card is full. */
 #define WAITING_BYTES_MAX (8 << 20)
 
-/* Waiting frames are not saved, so a connection ends only when the guest has been told. */
+/* Waiting frames are not saved, so the flow table notes a SYN, FIN or reset only once the card has
+ * taken it. */
 static bool card_give(struct wire *wire, const uint8_t *frame, const struct packet *packet)
 {
     if (!wire->card.receive(wire->card.context, frame, packet))
@@ -58,7 +59,7 @@ void wire_deliver(struct wire *wire, const uint8_t *frame, const struct packet *
         fragments_deliver(wire, frame, packet);
 }
 
-void wire_tell(struct wire *wire, const struct packet *headers, const void *payload, size_t size)
+void wire_inject(struct wire *wire, const struct packet *headers, const void *payload, size_t size)
 {
     uint8_t frame[FRAME_SIZE_MAX];
     struct packet packet;
@@ -71,7 +72,7 @@ void wire_refuse(struct wire *wire, const struct packet *packet)
     if (packet->protocol != PACKET_TCP || packet->fragment || packet->tcp_flags & TCP_FLAG_RST)
         return;
     struct packet reset = packet_reset(packet);
-    wire_tell(wire, &reset, NULL, 0);
+    wire_inject(wire, &reset, NULL, 0);
 }
 
 void wire_flush(struct wire *wire)

@@ -22,14 +22,14 @@ struct wire {
     uint8_t guest_mac[MAC_SIZE];
     struct frame_queue waiting;
     uint32_t datagram_id; /* of the latest that was cut */
-    struct flows *flows;  /* learn what has reached the guest */
+    struct flows *flows;  /* are told what has reached the guest */
 };
 
 /* What is too large for the card is cut into segments or fragments. */
 void wire_deliver(struct wire *wire, const uint8_t *frame, const struct packet *packet);
 
-/* Delivers a packet of our own. */
-void wire_tell(struct wire *wire, const struct packet *headers, const void *payload, size_t size);
+/* Builds a packet from the gateway, and delivers it. */
+void wire_inject(struct wire *wire, const struct packet *headers, const void *payload, size_t size);
 
 /* Answers a TCP segment of the guest's with a reset, and ignores any other packet. */
 void wire_refuse(struct wire *wire, const struct packet *packet);
