@@ -54,7 +54,8 @@ static bool share_configure(struct service *service, json_t *given, struct machi
     share->read_only = member_is_on(given, "readonly");
     snprintf(share->mount_point, sizeof share->mount_point, "%s", mount_point);
     uint64_t hash = XXH64(folder, strlen(folder), share->read_only);
-    share->id = XXH64(mount_point, strlen(mount_point), hash) >> 1 | 1; /* JSON's are signed */
+    share->id =
+        XXH64(mount_point, strlen(mount_point), hash) >> 1 | 1; /* JSON's integers are signed */
     share->folder = volume ? volume_open(service, volume, error) : share_open(given, error);
     return share->folder >= 0;
 }

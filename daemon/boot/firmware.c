@@ -75,8 +75,8 @@ bool firmware_open(struct machine_firmware *firmware, const struct service *serv
                image_open(service, firmware->has_vga ? &vga : &display, restore,
                           &firmware->display_rom, opened, error);
 
-    /* A restored machine fills the file from its state. An empty one is what is left if that was
-     * never resumed. */
+    /* A restored machine fills the file from its state. If it was never resumed the file stays
+     * empty, so an empty file counts as missing. */
     uv_stat_t status;
     bool ready = restore || (file_stat(variables_path, &status, error) && status.st_size > 0);
     return image_open(service, &uefi, restore, &firmware->code, opened, error) &&

@@ -9,7 +9,8 @@
 #include "devices/net/member.h"
 #include "devices/net/rule.h"
 
-/* Their sockets go to a worker in one message, along with its disks and shares. */
+/* With idle_save, the sockets of the published ports go to a worker in one message, along with its
+ * disks and shares. That limits their number. */
 enum { LENT_PORTS_MAX = 64, ALIASES_MAX = 16 };
 
 const struct field publish_fields[] = {

@@ -10,7 +10,7 @@ extern const struct field publish_fields[], join_fields[];
 /* Checks the settings, and fills in their part of `backends`, but for the named networks. */
 bool network_configure(json_t *settings, struct machine_backends *backends, struct error *error);
 
-/* Adds those, with the addresses that the record has. */
+/* Adds the named networks, with the addresses that the record has. */
 void network_configure_addresses(json_t *settings, json_t *record,
                                  struct machine_backends *backends);
 

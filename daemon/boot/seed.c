@@ -35,7 +35,8 @@ static void text_normalise(struct bytes *bytes)
     bytes->data[bytes->size = used] = '\0';
 }
 
-/* cloud-init would skip anything else with no more than a line in its log. */
+/* cloud-init silently skips user data that starts in any other way, except for a line in its
+ * log. */
 static bool user_data_is_known(const char *text)
 {
     static const char *const starts[] = {
@@ -215,7 +216,8 @@ bool seed_is_wanted(json_t *settings, bool boots_from_disk)
     return choice ? json_is_true(choice) : boots_from_disk || has_user_input(settings);
 }
 
-/* JSON is YAML, and so the user's text stays text. */
+/* The meta-data is written as JSON, which is valid YAML and keeps the user's text from being read
+ * as markup. */
 static bool meta_data_get(const char *name, const char *id, json_t *settings, struct bytes *bytes,
                           struct error *error)
 {

@@ -29,5 +29,5 @@ bool settings_have_gpu(const json_t *settings);
 /* Fills in what needs no file, and checks it against this host. */
 bool settings_configure(json_t *settings, struct machine_config *config, struct error *error);
 
-/* Whether the others allow booting through "bios" or "uefi". */
+/* Whether the settings allow booting through firmware of this kind, "bios" or "uefi". */
 bool settings_suit_firmware(const json_t *settings, const char *kind, struct error *error);

@@ -31,7 +31,8 @@ static const struct field fields[] = {
     {0},
 };
 
-/* Letter case, and dashes for underscores, are let pass. An empty value is the default. */
+/* A name may be in any letter case, and have dashes for underscores. An empty value restores the
+ * default. */
 static bool setting_take(json_t **settings, const char *given_name, const char *text,
                          const char *folder, struct error *error)
 {
@@ -64,7 +65,8 @@ static char *trim(char *text)
     return text;
 }
 
-/* Takes away quotes around it, and a comment after it. NULL if the quotes do not add up. */
+/* Strips the quotes around a value and the comment after it. Returns NULL if a quote is not closed,
+ * or if anything but a comment follows it. */
 static char *value_of(char *text)
 {
     char *value = trim(text);
@@ -122,7 +124,7 @@ static bool file_take(json_t **settings, const char *path, struct error *error)
     return ok;
 }
 
-/* As {name: text}. */
+/* Adds each flag to `given`, as {name: text}. */
 static bool flags_collect(char **at, json_t *given, struct error *error)
 {
     for (; *at; at++) {

@@ -1,4 +1,5 @@
-/* The service's settings: lines of "name = value" in a file, and over those berthd's flags. */
+/* The service's settings. They come from lines of "name = value" in a file, which berthd's flags
+ * override. */
 #pragma once
 
 #include "daemon/service/fields.h"

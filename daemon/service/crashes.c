@@ -47,7 +47,7 @@ static json_t *address_describe(const struct host_crash *crash, uint64_t address
                   : json_sprintf("0x%" PRIx64, address);
 }
 
-/* In the form that the host's symbol servers take. */
+/* Returns the module's build id, in the form that the host's symbol servers take. */
 static json_t *build_describe(const struct host_crash_module *module)
 {
     char id[2 * sizeof module->build_id + 1];

@@ -1,4 +1,4 @@
-/* The latest workers that ended as they should not have, in the state folder's crashes/. */
+/* Keeps the latest crashes of workers, in crashes/ in the state folder. */
 #pragma once
 
 #include "daemon/service/service.h"

@@ -19,7 +19,7 @@ struct events *events_create(void)
     if (events && uv_gettimeofday(&now) == 0) {
         uv_mutex_init(&events->lock);
         uv_cond_init(&events->published);
-        /* Counting on from the time keeps ids rising from one daemon to the next. */
+        /* Ids start at the current time, so that they keep rising across restarts of the daemon. */
         events->first = events->latest = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_usec;
     }
     return events;

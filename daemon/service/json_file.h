@@ -6,7 +6,7 @@
 
 #include "common/error.h"
 
-/* The newest that can be read. VMs' records have it; all others have version 1. */
+/* The newest version that can be read. VMs' records have it; all other files have version 1. */
 enum { RECORD_VERSION = 2 };
 
 /* NULL if it is unreadable, damaged or from a newer Berth. */

@@ -97,7 +97,8 @@ static void on_wake(uv_async_t *wake)
     service->reconciler.scan(service, false);
 }
 
-/* Not libuv's pool: four workers that hang would hold up every other VM. */
+/* Each task has a thread of its own. libuv's pool has only four, so a few hung workers would hold
+ * up every other VM. */
 struct task {
     uv_async_t finished;
     uv_thread_t thread;

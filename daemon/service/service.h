@@ -61,8 +61,10 @@ struct service {
 
     struct {
         uv_mutex_t lock; /* held while one is added or removed, or gives out an address */
-        json_t *busy;    /* the rest is under the service's lock; these keys are being linked */
-        json_t *stale;   /* and these are to be, each from its time by uv_hrtime() on */
+
+        /* Under the service's lock. */
+        json_t *busy;  /* by name: the networks that are being linked */
+        json_t *stale; /* by name: the uv_hrtime() at which a network is next to be linked */
         bool is_reconciling;
     } networks;
 
@@ -115,7 +117,7 @@ bool service_detach(struct service *service, void (*function)(void *argument), v
  * all of these when it starts. */
 bool service_scratch(struct service *service, struct path *folder, struct error *error);
 
-/* For one that is not kept. A failure is only logged, as the next daemon tries again. */
+/* Deletes such a folder. A failure is only logged, as the next daemon tries again. */
 void service_scratch_drop(const char *folder);
 
 /* A file installed with Berth, below share/berth. */

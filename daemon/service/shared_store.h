@@ -1,7 +1,5 @@
-/* Images, volumes and caches lie in the store, which is a service's own folder. A standalone one
- * has a folder below the store's, and shares all that with others, so these locks reach across
- * processes.
- */
+/* The store holds images, volumes and caches. It is the daemon's own folder. Standalone services
+ * have folders below it and share its contents, so these locks work across processes. */
 #pragma once
 
 #include "daemon/service/service.h"
@@ -12,9 +10,9 @@ struct path store_path(const struct service *service, const char *name);
 void store_lock(struct service *service);
 void store_unlock(struct service *service);
 
-/* Waits for the lock on a file of that name, and returns the file to close. Where that cannot be
- * made, as on a full disk, work must go on without: the result is then -1. */
+/* Waits for the lock file of that name, and returns it to be closed. If it cannot be created, as on
+ * a full disk, this returns -1 and the caller goes on without the lock. */
 uv_file store_lock_file(const char *store, const char *name);
 
-/* As that, but false at once if somebody else has it. */
+/* As store_lock_file(), but returns false at once if another process has the lock. */
 bool store_try_lock_file(const char *store, const char *name, bool exclusive, uv_file *file);

@@ -1,5 +1,5 @@
-/* One thread keeps the spare, and ends when there is nothing left to keep. A failure here costs
- * only speed. */
+/* One thread maintains the spare worker, and ends once that has expired. A failure here only makes
+ * the next start slower. */
 #include "daemon/service/spare.h"
 
 #include <stdlib.h>
@@ -75,7 +75,7 @@ static char *list_fetch(struct spare *spare, const char *socket, int pid, size_t
         return NULL;
     json_t *reply = worker_call(socket, "list_code", NULL, &files, &error);
     file_close(files.files[0]);
-    /* Another VM may have taken that name meanwhile. */
+    /* Check the pid, as another VM may have taken over the socket's path meanwhile. */
     bool is_listed = reply && member_number(reply, "pid") == pid;
     char *list = is_listed ? file_load(path.text, ENGINE_CODE_LIST_MAX, size, &error) : NULL;
     json_decref(reply);
@@ -83,7 +83,8 @@ static char *list_fetch(struct spare *spare, const char *socket, int pid, size_t
     return list;
 }
 
-/* This and the next two have the lock, and give it up for their slow part. */
+/* This and the next two functions are called with the lock held, and release it for their slow
+ * part. */
 static void list_renew(struct spare *spare)
 {
     struct path source = spare->source;
@@ -103,7 +104,6 @@ static void list_renew(struct spare *spare)
     uv_cond_broadcast(&spare->changed);
 }
 
-/* The worker ends with its tether. */
 static void worker_drop(struct spare *spare)
 {
     struct worker_process worker = spare->worker;

@@ -4,11 +4,12 @@
 
 #include "daemon/service/worker_process.h"
 
-/* What a spare suits. Machines of one origin are likely to run the same code, and whoever may start
- * one of them may read all that the others started with. */
+/* The machines that a spare can serve. Machines of one origin are likely to run the same code.
+ * Sharing it reveals nothing: whoever may start one of them may read the state that the others
+ * started from. */
 struct spare_kind {
-    char
-        origin[64]; /* the id of the VM that they are forks of, or the name of their memory layer */
+    /* The id of the VM that they are forks of, or the name of their memory layer. */
+    char origin[64];
     bool has_network;
     unsigned disk_count;
 };
@@ -20,9 +21,9 @@ struct spare *spare_create(struct service *service);
 uv_file spare_take(struct spare *spare, const struct spare_kind *kind,
                    struct worker_process *process, const char *socket);
 
-/* Such a machine is about to run, in the worker at `socket`. */
+/* Notes that a machine of this kind is about to run in the worker at `socket`. */
 void spare_note_start(struct spare *spare, const struct spare_kind *kind, const char *socket,
                       int pid);
 
-/* For any worker, before it is told to quit. */
+/* Call this for every worker before it is told to quit. */
 void spare_note_end(struct spare *spare, const char *socket);

@@ -66,7 +66,7 @@ static uv_file process_spawn(struct spawn *spawn)
     return -1;
 }
 
-/* The connection is never closed, so the worker ends when this process does. */
+/* Opens a connection that is never closed, so that the worker ends when this process does. */
 static bool worker_tether(const char *socket, struct error *error)
 {
     uv_file tether;
@@ -106,7 +106,7 @@ bool worker_process_start(struct service *service, struct worker_process *proces
                      *line ? line : "it ended without a word");
 }
 
-/* Not durably, as no worker outlasts its host. */
+/* The rename need not be durable, as no worker survives a restart of the host. */
 static bool name_move(const char *from, const char *to)
 {
     uv_fs_t request;

@@ -12,7 +12,8 @@ struct archive_header {
     uint32_t version, reserved;
 };
 
-/* That many bytes follow. One of size 0 ends a file, at its size. */
+/* The header before `size` bytes of data. A piece of size 0 ends a file, and its offset is the
+ * file's size. */
 struct archive_piece {
     uint64_t offset, size;
     uint64_t checksum; /* XXH3-64 of the bytes, with the offset as its seed */

@@ -11,7 +11,7 @@
 #define ENTRY_FILE "file"
 #define ENTRY_NOTE "note.json" /* its time is that of the last use */
 
-/* An entry takes at least this much of the limit, which so bounds their number too. */
+/* Each entry counts as at least this size, so that the limit also bounds the number of entries. */
 #define LEAST_SIZE (INT64_C(16) << 20)
 
 static const struct cache blobs = {BLOB_CACHE_FOLDER, "blob"};

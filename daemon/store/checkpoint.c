@@ -51,7 +51,8 @@ json_t *checkpoint_copy(json_t *checkpoint)
     return copy;
 }
 
-/* The current state need not name a file that has the usual name. "" says that there is none. */
+/* If the checkpoint lacks `key`, the file has its usual name if it exists. An empty name means that
+ * there is no file. */
 static const char *optional_file(json_t *checkpoint, const char *key, const char *folder,
                                  const char *usual)
 {

@@ -28,8 +28,8 @@ json_t *checkpoint_copy(json_t *checkpoint);
 const char *checkpoint_seed(json_t *checkpoint, const char *folder);
 const char *checkpoint_variables(json_t *checkpoint, const char *folder);
 
-/* Gives a new checkpoint a seed and variables of its own, as the next boot replaces the current
- * seed and the guest goes on writing its variables. */
+/* Gives a new checkpoint its own seed and UEFI variables, because the next boot replaces the
+ * current seed and the guest goes on writing its variables. */
 bool checkpoint_freeze_small_files(json_t *checkpoint, const char *folder, struct error *error);
 
 /* Makes the saved state of a checkpoint just taken the one that the next save builds on. */

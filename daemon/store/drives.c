@@ -180,7 +180,7 @@ void drive_drop_overlay(json_t *record, const char *drive, const char *name)
         drive_forget(record, drive);
 }
 
-/* Every chain that has the first overlay has the others below it. */
+/* Only `first` is looked up, because every chain that has it also has the others below it. */
 void drive_replace_overlays(json_t *record, const char *drive, const char *first, size_t count,
                             const char *copy)
 {

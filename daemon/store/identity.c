@@ -10,8 +10,8 @@
 #include "daemon/store/layers.h"
 #include "host/clock.h"
 
-/* Reading more would slow every save. The start of a disk also holds its partition table and first
- * superblock, which any mount rewrites. */
+/* Only this much of a file is checksummed, as reading more would slow every save. The start of a
+ * disk holds its partition table and first superblock, which any mount rewrites. */
 enum { SAMPLE_SIZE = 256 << 20, NS_PER_SECOND = 1000000000 };
 
 /* These numbers are stored as text, as many JSON readers round large ones. */
@@ -58,14 +58,15 @@ static bool is_same_file(json_t *identity, const uv_stat_t *status)
            (born && born == number_read(identity, "born"));
 }
 
-/* What moves a file's change time without a write. */
+/* Returns the attributes whose change moves a file's change time without a write. */
 static json_t *attributes_of(const uv_stat_t *status)
 {
     return json_pack("[IIII]", (json_int_t)status->st_mode, (json_int_t)status->st_uid,
                      (json_int_t)status->st_gid, (json_int_t)status->st_nlink);
 }
 
-/* 0 if it cannot show a write: for a device, or where times are whole seconds. */
+/* Returns 0 where the change time cannot reveal a write: for a device, or if times are whole
+ * seconds. */
 static int64_t change_time(const uv_stat_t *status)
 {
     return (status->st_mode & S_IFMT) == S_IFREG && status->st_ctim.tv_nsec
@@ -174,8 +175,8 @@ static bool has_changed(json_t *identity, struct error *error)
         identity_file(identity), modified / NS_PER_SECOND, (int)(modified % NS_PER_SECOND));
 }
 
-/* Whether the file's change time has moved, and nothing but a write would explain that. A copy that
- * was put in its place has a new one anyway. */
+/* For a file whose change time has moved: whether only a write can explain that. A copy that was
+ * put in its place, or a change of attributes, moves the time too. */
 static bool may_have_been_written(json_t *identity, const uv_stat_t *status)
 {
     json_t *attributes = attributes_of(status);

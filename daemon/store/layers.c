@@ -205,7 +205,8 @@ static json_t *checksum_read(const char *folder, const char *name, json_t *expec
         return NULL;
     verified_begin(path.text);
     json_t *found = file_hash(file, name, &(uint64_t){UINT64_MAX}, waiters, error);
-    /* A read that gave way has learnt nothing, and the fork would have to repeat it. */
+    /* A read that yielded to a fork has learnt nothing. Leave the file's entry alone, or the fork
+     * would have to read the file again. */
     bool gave_way = !found && error->code == ERR_TIMED_OUT;
     if (!gave_way)
         verified_end(path.text, found && (!expected || json_equal(found, expected)));

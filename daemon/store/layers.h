@@ -26,13 +26,14 @@ struct layer_name {
     char text[48];
 };
 
-/* One that no folder has, such as "layer-5f0c9a1be2d47733.qcow2". */
+/* A new random name, such as "layer-5f0c9a1be2d47733.qcow2". */
 struct layer_name layer_name_new(const char *kind);
 
 /* `stem` for 0, otherwise "STEM.INDEX". */
 struct layer_name layer_name_numbered(const char *stem, unsigned index);
 
-/* Whether it is a name that a record may have. Such a file goes once no record does. */
+/* Whether a record may use this name for a layer. Such a file is deleted once the record no longer
+ * names it. */
 bool layer_name_is_valid(const char *name);
 
 /* These return -1 on failure. */

@@ -168,7 +168,7 @@ static bool checkpoint_translate(struct translation *translation, json_t *from, 
     return true;
 }
 
-/* A parent is an earlier snapshot, so there is no loop. */
+/* A reference must name a snapshot that has been translated already, which rules out cycles. */
 static bool reference_translate(struct translation *translation, json_t *from, json_t *to,
                                 const char *key)
 {

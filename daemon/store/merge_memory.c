@@ -20,9 +20,9 @@ static bool state_needs_any(json_t *state, json_t *set)
     return false;
 }
 
-/* Gives each unreferenced layer that a state still needs its dead bytes: the fewest that any state
- * leaves unused. That is exact on a line of snapshots, as a descendant uses no more of a layer than
- * its ancestor does. */
+/* For each unreferenced layer that a state still needs, puts its dead bytes in `dead`: the fewest
+ * that any state leaves unused. That is exact on a line of snapshots, as a descendant uses no more
+ * of a layer than its ancestor does. */
 static bool dead_measure(json_t *record, const char *folder, json_t *unreferenced, json_t *dead,
                          struct error *error)
 {

@@ -79,7 +79,8 @@ static json_t *subnet_choose(json_t *owners)
     }
 }
 
-/* A public one would hide a part of the Internet from the members. */
+/* The subnet must be private, as a public one would hide a part of the Internet from the
+ * members. */
 static bool subnet_check(json_t *owners, const char *text, struct error *error)
 {
     static const struct member_address nats = {{POLICY_NETWORK_IPV4}};
@@ -95,7 +96,7 @@ static bool subnet_check(json_t *owners, const char *text, struct error *error)
                      text_member(owners, text, ""), text);
 }
 
-/* Guests ask for NAME.NETWORK in any letter case. */
+/* Names must differ by more than letter case, because guests look up NAME.NETWORK in any case. */
 static bool name_is_free(json_t *networks, const char *name, struct error *error)
 {
     if (!name_check("network name", name, error))

@@ -183,7 +183,8 @@ void record_set_flag(json_t *record, enum record_flag flag, bool is_on)
     member_set(record, flag_keys[flag], is_on ? json_true() : NULL);
 }
 
-/* Stored records may also say "host_name". Those guests have long used the keys that they have. */
+/* Older records may also say "host_name". Those guests are left alone, as their keys have long been
+ * in use. */
 bool record_needs_identity(json_t *record)
 {
     return strcmp(text_member(record, "identity", ""), "all") == 0;

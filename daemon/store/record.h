@@ -9,8 +9,8 @@
 
 #define RECORD_FILE "vm.json"
 
-/* A worker counts only in PHASE_STARTED. There the record's saved state is merely the one that the
- * next save builds on. */
+/* A worker belongs to the VM only in PHASE_STARTED. In that phase, the record's saved state is just
+ * the base for the next save. */
 enum vm_phase { PHASE_STOPPED, PHASE_STARTED, PHASE_SAVED, PHASE_REMOVING, PHASE_BROKEN };
 
 enum record_flag {
@@ -60,7 +60,7 @@ void record_set_firmware(json_t *record, const char *kind);
 const char *record_address(json_t *record, const char *network);
 void record_set_address(json_t *record, const char *network, const char *address);
 
-/* Gives up those in the networks that its settings no longer join. */
+/* Drops the VM's addresses in the networks that its settings no longer join. */
 void record_prune_addresses(json_t *record);
 
 /* The host's port of each forward, from when the VM was last saved for being idle; or NULL. */

@@ -1,5 +1,5 @@
-/* Drivers change these files in place, so they cannot be linked. A worker writes them, so no link
- * among them is followed, and there are limits. */
+/* The files are copied and not linked, because drivers change them in place. They are written by a
+ * worker and so untrusted: no link is followed, and their number, depth and size are limited. */
 #include "daemon/store/shader_cache.h"
 
 #include "host/files.h"

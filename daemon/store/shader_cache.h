@@ -1,5 +1,6 @@
 /* The shaders that the host's GPU driver has compiled for a VM. */
 #pragma once
 
-/* From one VM's folder to another's, as far as it can: a fork compiles again what it lacks. */
+/* Copies as much of the cache as it can from one VM's folder to another's. A fork compiles again
+ * what is missing. */
 void shader_cache_copy(const char *from_folder, const char *to_folder);

@@ -34,5 +34,6 @@ bool state_check_layer(const char *folder, json_t *state, const char *name, stru
 /* Reads those of the state's layers that are not listed as verified. */
 bool state_check_changed_layers(const char *folder, json_t *state, struct error *error);
 
-/* Takes the layers off that list, once a worker has found damage in one. */
+/* Takes the state's layers off the list of verified files, once a worker has found damage in
+ * one. */
 void state_distrust(const char *folder, json_t *state);

@@ -15,7 +15,8 @@ bool record_note_user_files(json_t *record, bool afresh, struct error *error);
  * was replaced, is logged and stays noted as the very file that was open. */
 void checkpoint_pin_user_files(json_t *checkpoint);
 
-/* Pins again those that closing has changed. Only right after the worker has gone. */
+/* Pins again the files that changed when the worker closed them. Call it only right after the
+ * worker has ended. */
 void checkpoint_repin_user_files(json_t *checkpoint);
 
 bool checkpoint_check_user_files(json_t *checkpoint, struct error *error);

@@ -45,8 +45,8 @@ static void list_read(void)
     free(text);
 }
 
-/* Frees the text. It is written in place and not synced: a list that a crash has cut off does not
- * parse. */
+/* Frees the text. The file is written in place and not synced. That is safe, because a list that a
+ * crash has cut off does not parse and so counts as empty. */
 static void list_write(char *text)
 {
     if (!text)
@@ -202,7 +202,8 @@ bool verified_link(const char *from, const char *to, struct error *error)
     return ok;
 }
 
-/* With the lock held. The file is opened first, as its other names are not known. */
+/* With the lock held. Removing a link changes the file's stamp. Its other names are not known, so
+ * the new stamp is read from a descriptor that is opened first. */
 static bool shared_remove(const char *path, json_t *entry, struct error *error)
 {
     uv_file file = file_open(path, UV_FS_O_RDONLY, error);

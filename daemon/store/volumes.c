@@ -29,8 +29,9 @@ static bool volume_name_check(const char *name, struct error *error)
            error_set(error, ERR_INVALID_NAME, "the volume name %s must not end in a dot", name);
 }
 
-/* Programs expect the mode of an ordinary folder; the one above keeps other users out. A guest may
- * change that, but must not lock the service, and so every later job, out. */
+/* A volume gets the mode of an ordinary folder, which programs expect; its parent keeps other users
+ * out. A guest may change the mode, so the owner's rights are put back, or the service and every
+ * later VM would be locked out. */
 static bool volume_prepare(const char *path, struct error *error)
 {
     enum { ORDINARY = 0755, OWNER_ALL = 0700, ALL_MODES = 07777 };
@@ -66,7 +67,8 @@ uv_file volume_open(struct service *service, const char *name, struct error *err
         return -1;
     struct path path = volume_path(service, name);
     store_lock(service);
-    /* Other services cannot see its VM, so it holds this for as long as it runs. */
+    /* Other services cannot see a standalone run's VM, so the run holds a shared lock until it
+     * ends. */
     if (service->is_standalone)
         volume_try_lock(service, name, false, &(uv_file){0});
     uv_file folder = volume_prepare(path.text, error) ? host_folder_open(path.text, error) : -1;
@@ -97,7 +99,8 @@ struct trash {
     uint64_t count; /* of what has been moved there */
 };
 
-/* A folder is moved up instead of being entered, so that no depth or length of path is too much. */
+/* Subfolders are moved to the top of the trash and not entered, so that trees of any depth or path
+ * length can be deleted. */
 static bool entry_discard(void *context, const char *folder, const char *name, struct error *error)
 {
     struct trash *trash = context;

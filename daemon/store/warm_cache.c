@@ -152,7 +152,8 @@ static void cache_prune(struct service *service, const char *image)
     }
 }
 
-/* The overlay gets another name, as each VM that starts from it has a first overlay of its own. */
+/* The overlay is linked under a new name, because each VM that starts from the entry already has a
+ * LAYER_FIRST_OVERLAY. */
 static bool entry_link(json_t *entry, json_t *record, const char *from, const char *to,
                        struct error *error)
 {

@@ -13,7 +13,7 @@ json_t *engines_describe(struct service *service);
 bool engines_configure(struct service *service, json_t *switches, struct machine_config *config,
                        struct error *error);
 
-/* A number that differs if a guest that boots on that engine would see another CPU. */
+/* The set of fallbacks that hide CPU features from a guest that boots on this engine. */
 unsigned engines_hidden_features(struct service *service, const char *engine);
 
 /* Why `auto` has given a VM the last engine though the host has a hypervisor, or NULL. Starts

@@ -30,7 +30,7 @@ const char *fallback_effect(enum fallback fallback);
 /* Those of the set that hide a CPU feature from the guest. */
 unsigned fallbacks_visible(unsigned set);
 
-/* Those of the set that the user's own switches, the setting `cpu_features`, do not contradict. */
+/* Returns the set without the fallbacks that contradict the user's setting `cpu_features`. */
 unsigned fallbacks_allowed(unsigned set, json_t *switches);
 
 bool fallbacks_apply(unsigned set, struct machine_config *config, struct error *error);

@@ -38,7 +38,8 @@ static void oversleep_measure(void *median)
     *(json_t **)median = json_integer((json_int_t)late[SLEEPS / 2]);
 }
 
-/* A VM's folder is renamed, to make or remove it, while forks have its files open by their own. */
+/* Creating or removing a VM renames its folder, while forks may have its files open through their
+ * own hard links. The file system must allow that. */
 static bool linked_folder_rename(const char *scratch, struct error *error)
 {
     struct path folder = path_join(scratch, "folder"), original = path_join(scratch, "file");

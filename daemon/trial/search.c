@@ -8,7 +8,8 @@
 
 enum { MOST_REMEDIES = 4, LAST_PATIENCE = 4 };
 
-/* A trial that the host's trouble cut short is quick to repeat, and one that was stuck is not. */
+/* A trial that a host error cut short is cheap to repeat, so it is retried soon. One that timed out
+ * is slow, so it is retried later. */
 enum { RETRY_SOON_S = 60, RETRY_LATER_S = 3600 };
 
 /* What may get a run past each step, the least loss first. */
@@ -30,7 +31,8 @@ static const enum fallback remedies[STEP_DONE][MOST_REMEDIES + 1] = {
     [STEP_LIVE] = {FALLBACK_DIRTY_LOG, FALLBACK_DISCARD, FALLBACK_EXTRAS},
 };
 
-/* A feature that worked may yet be lost in a save. Each of these is tried after a step's own. */
+/* A feature that works in a running guest may still be lost in a save. These are tried after a
+ * step's own remedies. */
 static const enum fallback saved_features[] = {FALLBACK_AVX512, FALLBACK_XSAVE, FALLBACK_END};
 
 /* These guard against silent damage, so they stay on until the trial has shown them needless. */
@@ -40,7 +42,7 @@ struct search {
     struct service *service;
     struct attempt attempt; /* with the fallbacks that have proved needed */
     struct outcome failure; /* of the latest whole run */
-    bool is_troubled;       /* a run has failed for the host's sake */
+    bool is_troubled;       /* a run has failed for a cause other than the engine */
     json_t *verdict;
 };
 
@@ -58,7 +60,8 @@ static void candidates_add(struct candidates *candidates, const enum fallback *l
     }
 }
 
-/* After its first lap the guest uses all its features in every part. */
+/* Once the guest has been through all its parts, it uses every feature in each of them. A failure
+ * from then on has more possible remedies. */
 static struct candidates candidates_find(const struct search *search)
 {
     static const enum fallback lasting[] = {FALLBACK_PV_EOI, FALLBACK_X2APIC, FALLBACK_END};
@@ -118,9 +121,10 @@ static void fallbacks_note(struct search *search, unsigned set, json_t *reason)
     json_decref(reason);
 }
 
-/* A run that was stuck or refused may only have met a busy host. So it has to fail again, with more
- * time unless a remedy has just got through. A wrong result or a crash counts at once, as it may be
- * a rare one. */
+/* Returns whether the trial can go on after the latest failure. A timeout or a refusal may be due
+ * to a busy host, so the step is repeated before anything is turned off, with a longer time limit
+ * if no remedy has passed. A wrong result or a crash counts at once, as it may be hard to
+ * reproduce. */
 static bool step_overcome(struct search *search)
 {
     unsigned remedy = remedy_find(search);
@@ -181,7 +185,7 @@ json_t *search_run(struct service *service, const char *engine)
         .attempt = {engine, 0, worker_relaxations(service), .patience = 1, .last = STEP_LIVE},
         .verdict = json_pack("{s[]}", "fallbacks"),
     };
-    /* The bound is for a host on which whole runs are stuck and shorter ones are not. */
+    /* The number of runs is bounded, in case whole runs always time out while shorter ones pass. */
     for (unsigned runs = 1; !steps_run(service, &search.attempt, &search.failure); runs++) {
         search.is_troubled |= test_error_is_hosts(&search.failure.error);
         if (runs == FALLBACK_COUNT || !step_overcome(&search)) {

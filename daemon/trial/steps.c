@@ -5,8 +5,8 @@
 
 enum { CPUS = 2, MEMORY = 32 << 20 };
 
-/* The second descends from the first in the machine that booted, and the third in a restored one,
- * whose memory is views of a file. */
+/* Both children descend from FIRST. LIVE_CHILD is taken in the machine that booted, and
+ * RESTORED_CHILD in a restored one, whose memory is mapped from a file. */
 enum state { FIRST, LIVE_CHILD, RESTORED_CHILD, STATES, NO_STATE = STATES };
 
 static const struct {
@@ -52,8 +52,8 @@ static bool step_begin(struct run *run, enum step step)
     return step <= run->attempt->last;
 }
 
-/* Waits until the guest has been through all its parts once more. Only a part that it has not yet
- * been in counts as progress, so a guest that laps for ever without an answer is stuck too. */
+/* Waits until the guest has been through all its parts once more. Only entering a new part counts
+ * as progress, so a guest that loops for ever without answering also times out. */
 static bool guest_check(struct run *run)
 {
     struct outcome *outcome = run->outcome;
@@ -75,7 +75,8 @@ static bool guest_check(struct run *run)
     return false;
 }
 
-/* A machine that is refused some things does without, and only a counter shows it. */
+/* A machine silently does without an optional feature that the hypervisor refuses. Only a counter
+ * shows that. */
 static bool refusal_check(struct run *run, enum fallback fallback, const char *counter,
                           const char *what)
 {

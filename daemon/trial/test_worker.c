@@ -8,7 +8,8 @@
 #include "host/event.h"
 #include "vmm/worker/worker.h"
 
-/* How long a worker takes to start shows how slow or busy the host is. */
+/* The time limit grows with the time that the worker took to start, which shows how slow or busy
+ * the host is. */
 enum { TICK_MS = 100, LEAST_LIMIT_MS = 2000, LIMIT_IN_STARTS = 20 };
 
 /* A call may wait for a disk, or for drivers to load. */
@@ -59,7 +60,8 @@ static const char *call_begin(struct test_worker *worker)
     return worker->socket.text;
 }
 
-/* Replaces an error that only says that the worker is silent. Returns false. */
+/* If the error only says that the worker did not answer, replaces it with the cause. Returns
+ * false. */
 static bool silence_explain(struct test_worker *worker, struct error *error)
 {
     if (error->code != ERR_WORKER_GONE && error->code != ERR_WORKER_UNREACHABLE)
@@ -183,7 +185,6 @@ bool test_worker_type(struct test_worker *worker, char key, struct error *error)
     return false;
 }
 
-/* The other vCPU's failure may come in the middle of a line. */
 bool test_worker_read(struct test_worker *worker, struct error *error)
 {
     const char *end;
@@ -200,6 +201,7 @@ bool test_worker_read(struct test_worker *worker, struct error *error)
     snprintf(worker->line, sizeof worker->line, "%.*s", length, worker->output);
     worker->output_size -= (size_t)length + 1;
     memmove(worker->output, end + 1, worker->output_size);
+    /* The other vCPU may report a failure in the middle of a line. */
     const char *failure = strstr(worker->line, "FAIL ");
     return !failure || error_set(error, ERR_SELFTEST_FAILED, "%s", failure + strlen("FAIL "));
 }

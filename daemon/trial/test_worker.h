@@ -24,9 +24,9 @@ struct test_worker {
     _Atomic unsigned ticks_left;
     _Atomic bool has_timed_out;
 
-    char output[512]; /* the guest's, that is yet to be taken */
+    char output[512]; /* the guest's unread output */
     size_t output_size;
-    char line[256]; /* the latest that was taken */
+    char line[256]; /* the line that was read last */
 };
 
 /* Close it even if this fails. */
@@ -57,7 +57,8 @@ void test_worker_note_progress(struct test_worker *worker);
 json_t *test_worker_ask(struct service *service, const struct test_options *options,
                         const char *call, struct error *error);
 
-/* Whether an error says nothing of the engine, as when a disk is full. */
+/* Whether the host caused an error, as with a full disk, so that it says nothing about the
+ * engine. */
 bool test_error_is_hosts(const struct error *error);
 
 /* Runs `test` with less of a worker's confinement. If that helps, adds to `error` how to set it. */

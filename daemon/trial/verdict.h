@@ -1,5 +1,5 @@
 /* What the trial found of the host's hypervisor. It is stored, and kept until the host or Berth
- * changes. One that a busy host may have caused lasts only a while, and is not stored. */
+ * changes. A verdict that a busy host may have caused expires after a while, and is not stored. */
 #pragma once
 
 #include "daemon/service/service.h"
