@@ -43,7 +43,7 @@ int fs_getattr(struct call *call)
     if (share && node_is_share(node) && share_refresh(call->server, share, &status) == 0 &&
         host_file_id_equal(status.id, node->file))
         return attributes_reply(call, &status);
-    if (node->is_removed && node_open_file(node) < 0 &&
+    if (node->is_removed && node_descriptor(node) < 0 &&
         !mode_is(node->cache.mode, HOST_TYPE_FILE)) {
         status = removed_status(call);
         return attributes_reply(call, &status);
@@ -62,14 +62,11 @@ static int size_set(struct call *call, const struct fuse_set_attributes *set)
     struct handle *handle;
     if (set->which & FUSE_SET_HANDLE)
         return handle_find(call, set->handle, &handle) ?: file_truncate(handle->file, set->size);
-    struct host_status status;
-    struct folder_call host = {
-        {FOLDER_OPEN, .flags = FOLDER_WRITE}, .answer = &status, sizeof status};
-    int result = node_call(call, call->node, NULL, &host);
-    if (result < 0)
-        return result;
-    result = file_truncate(host.opened, set->size);
-    file_close(host.opened);
+    uv_file file = node_open(call, call->node, FOLDER_WRITE);
+    if (file < 0)
+        return file;
+    int result = file_truncate(file, set->size);
+    file_close(file);
     return result;
 }
 
@@ -83,8 +80,7 @@ static struct folder_request change_of(const struct call *call,
                                        const struct fuse_set_attributes *set)
 {
     const struct node_cache *cache = &call->node->cache;
-    struct host_owner owner = {call->header.user, call->header.group};
-    owner = cache->has_owner ? cache->owner : owner;
+    struct host_owner owner = cache->has_owner ? cache->owner : caller_of(call);
     return (struct folder_request){
         .verb = FOLDER_CHANGE,
         .flags = (set->which & FUSE_SET_MODE ? FOLDER_SET_MODE : 0) |

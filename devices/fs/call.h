@@ -105,6 +105,11 @@ typedef int fs_operation(struct call *call);
 
 void call_reply(struct call *call, const void *data, size_t size);
 
+static inline struct host_owner caller_of(const struct call *call)
+{
+    return (struct host_owner){call->header.user, call->header.group};
+}
+
 static inline bool mode_is(uint32_t mode, uint32_t type)
 {
     return (mode & HOST_TYPE_MASK) == type;
@@ -134,6 +139,9 @@ int node_call_by_file(struct fs_server *server, const struct node *node, uv_file
 /* Wherever they are. */
 int node_call(struct call *call, struct node *node, struct node *other, struct folder_call *host);
 int node_status(struct call *call, struct node *node, struct host_status *status);
+
+/* Returns a file that the caller closes, or an error. */
+uv_file node_open(struct call *call, struct node *node, uint32_t flags);
 
 /* Linux answers ESTALE by looking up the whole path again, once. This returns that error, and
  * notes that the thread is on its second try until call_end_retry(). */
@@ -205,8 +213,8 @@ uint32_t access_flags(uint32_t access); /* FOLDER_READ and FOLDER_WRITE */
 int handle_find(struct call *call, uint64_t id, struct handle **handle);
 int handle_open_file(struct call *call, struct handle *handle);
 
-/* Of a handle or a pin; or -1. */
-uv_file node_open_file(const struct node *node);
+/* A file that a handle or a pin already has open for the node, or -1. */
+uv_file node_descriptor(const struct node *node);
 void handles_state(struct fs_server *server, struct state *state);
 
 /* listing.c */

@@ -31,7 +31,7 @@ static int handle_reply(struct call *call, struct node *node, uv_file file,
 }
 
 /* If a cached name has led to a file that has moved away, the guest wants its successor. */
-static int node_open(struct call *call, struct folder_call *host)
+static int open_or_retry(struct call *call, struct folder_call *host)
 {
     struct node *node = call->node;
     int result = node_call_in_place(call->server, node, NULL, host);
@@ -51,7 +51,7 @@ int fs_open(struct call *call)
         return UV_EROFS;
     struct host_status status;
     struct folder_call host = {{FOLDER_OPEN, .flags = flags}, .answer = &status, sizeof status};
-    int result = node_open(call, &host);
+    int result = open_or_retry(call, &host);
     if (result < 0)
         return result;
     if (flags & FOLDER_TRUNCATE) {
@@ -74,7 +74,7 @@ int fs_create(struct call *call)
     struct host_status status;
     struct folder_call host = {{FOLDER_CREATE, .flags = open_flags_of(open->flags),
                                 .mode = open->mode & ~(uint32_t)HOST_TYPE_MASK,
-                                .owner = {call->header.user, call->header.group}},
+                                .owner = caller_of(call)},
                                .name = is_nameless ? "" : call->names[0],
                                .answer = &status,
                                sizeof status};

@@ -5,7 +5,7 @@
 #include "devices/fs/call.h"
 #include "host/files.h"
 
-uv_file node_open_file(const struct node *node)
+uv_file node_descriptor(const struct node *node)
 {
     if (mode_is(node->cache.mode, HOST_TYPE_FOLDER))
         return -1;
@@ -77,13 +77,10 @@ int handle_open_file(struct call *call, struct handle *handle)
         return UV_EROFS;
     if (mode_is(handle->node->cache.mode, HOST_TYPE_FOLDER))
         return UV_EISDIR;
-    struct host_status status;
-    struct folder_call host = {
-        {FOLDER_OPEN, .flags = access_flags(handle->access)}, .answer = &status, sizeof status};
-    int result = node_call(call, handle->node, NULL, &host);
-    if (result < 0)
-        return result;
-    handle->file = host.opened;
+    uv_file file = node_open(call, handle->node, access_flags(handle->access));
+    if (file < 0)
+        return file;
+    handle->file = file;
     return 0;
 }
 

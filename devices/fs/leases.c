@@ -159,7 +159,7 @@ static uint64_t node_check(struct fs_server *server, const struct node *node, ui
     uint64_t name_until = 0;
     if (node_call_in_place(server, node, NULL, &host) < 0) {
         name_until = cache->name_until;
-        if (node_open_file(node) < 0 || host_file_status(node_open_file(node), &status) != 0)
+        if (node_descriptor(node) < 0 || host_file_status(node_descriptor(node), &status) != 0)
             return max_u64(name_until, node->is_removed ? 0 : cache->attributes_until);
     }
     return max_u64(name_until,

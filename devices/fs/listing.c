@@ -102,18 +102,9 @@ static int shares_list(struct collector *collector)
     return failure;
 }
 
-static uv_file folder_open(struct call *call)
-{
-    struct host_status status;
-    struct folder_call host = {
-        {FOLDER_OPEN, .flags = FOLDER_READ}, .answer = &status, sizeof status};
-    int result = node_call(call, call->node, NULL, &host);
-    return result < 0 ? result : host.opened;
-}
-
 static int folder_list(struct call *call, struct collector *collector)
 {
-    uv_file folder = folder_open(call);
+    uv_file folder = node_open(call, call->node, FOLDER_READ);
     if (folder < 0)
         return folder;
     int failure = host_file_list(folder, listing_add, collector);
@@ -153,7 +144,7 @@ int fs_fsyncdir(struct call *call)
 {
     if (call->node->id == FUSE_ROOT || call->node->is_removed)
         return 0;
-    uv_file folder = folder_open(call);
+    uv_file folder = node_open(call, call->node, FOLDER_READ);
     if (folder < 0)
         return folder;
     int failure = host_file_sync(folder, false);

@@ -127,9 +127,9 @@ int node_call(struct call *call, struct node *node, struct node *other, struct f
         if (result != HOST_ESTALE)
             break;
         struct node *missing = other && !node_is_in_place(server, other) ? other : node;
-        if (missing == node && node_open_file(node) >= 0)
+        if (missing == node && node_descriptor(node) >= 0)
             return other_add(server, other, host)
-                       ?: node_call_by_file(server, node, node_open_file(node), host);
+                       ?: node_call_by_file(server, node, node_descriptor(node), host);
         int failure = node_recover(call, missing);
         if (failure)
             return failure;
@@ -137,9 +137,17 @@ int node_call(struct call *call, struct node *node, struct node *other, struct f
     return result;
 }
 
+uv_file node_open(struct call *call, struct node *node, uint32_t flags)
+{
+    struct host_status status;
+    struct folder_call host = {{FOLDER_OPEN, .flags = flags}, .answer = &status, sizeof status};
+    int result = node_call(call, node, NULL, &host);
+    return result < 0 ? result : host.opened;
+}
+
 int node_status(struct call *call, struct node *node, struct host_status *status)
 {
-    uv_file file = node_open_file(node);
+    uv_file file = node_descriptor(node);
     if (file >= 0)
         return host_file_status(file, status);
     struct folder_call host = {{.verb = FOLDER_STATUS}, .answer = status, sizeof *status};

@@ -87,24 +87,21 @@ static int owner_open_file(struct call *call, struct lock_owner *owner, bool is_
 {
     if (owner->file >= 0 && (owner->is_writable || !is_writable))
         return 0;
-    struct host_status status;
-    struct folder_call host = {
-        {FOLDER_OPEN, .flags = FOLDER_READ | (is_writable ? FOLDER_WRITE : 0)},
-        .answer = &status,
-        sizeof status};
-    int result = node_call(call, owner->handle->node, NULL, &host);
-    if (result < 0)
-        return result;
+    uv_file file =
+        node_open(call, owner->handle->node, FOLDER_READ | (is_writable ? FOLDER_WRITE : 0));
+    if (file < 0)
+        return file;
     struct host_lock *ranges = owner->locks.ranges;
-    for (unsigned i = 0; i < owner->locks.count && result >= 0; i++)
-        result = host_file_lock_range(host.opened, ranges[i], &(struct host_locks){ranges, i},
-                                      &(struct host_locks){ranges, i + 1});
-    if (result < 0) {
-        file_close(host.opened);
-        return result;
+    for (unsigned i = 0; i < owner->locks.count; i++) {
+        int result = host_file_lock_range(file, ranges[i], &(struct host_locks){ranges, i},
+                                          &(struct host_locks){ranges, i + 1});
+        if (result < 0) {
+            file_close(file);
+            return result;
+        }
     }
     owner_close_file(owner);
-    owner->file = host.opened;
+    owner->file = file;
     owner->is_writable = is_writable;
     return 0;
 }

@@ -30,17 +30,10 @@ static bool name_note(struct call *call, struct node *node, const char *name,
     return node_is_at(node, call->node, name);
 }
 
-static struct host_owner caller_of(const struct call *call)
-{
-    return (struct host_owner){call->header.user, call->header.group};
-}
-
 struct node *entry_fill(struct call *call, const char *name, const struct host_status *status,
                         bool is_new, struct fuse_entry *entry)
 {
-    struct nodes *nodes = &call->server->nodes;
-    uint64_t share = call->node->share;
-    struct node *node = nodes_find(nodes, share, status->id) ?: nodes_add(nodes, share, status->id);
+    struct node *node = nodes_find_or_add(&call->server->nodes, call->node->share, status->id);
     if (!node)
         return NULL;
     node->references++;

@@ -93,9 +93,12 @@ void nodes_set_file(struct nodes *nodes, struct node *node, struct host_file_id 
     bucket_add(nodes, node);
 }
 
-struct node *nodes_add(struct nodes *nodes, uint64_t share, struct host_file_id file)
+struct node *nodes_find_or_add(struct nodes *nodes, uint64_t share, struct host_file_id file)
 {
-    struct node *node = node_create(nodes);
+    struct node *node = nodes_find(nodes, share, file);
+    if (node)
+        return node;
+    node = node_create(nodes);
     if (node) {
         node->share = share;
         nodes_set_file(nodes, node, file);

@@ -53,7 +53,7 @@ bool nodes_reset(struct nodes *nodes);
 void nodes_free(struct nodes *nodes);
 
 struct node *nodes_find(const struct nodes *nodes, uint64_t share, struct host_file_id file);
-struct node *nodes_add(struct nodes *nodes, uint64_t share, struct host_file_id file);
+struct node *nodes_find_or_add(struct nodes *nodes, uint64_t share, struct host_file_id file);
 void nodes_set_file(struct nodes *nodes, struct node *node, struct host_file_id file);
 
 /* Notes where a node is, or with a NULL parent that this is unknown. Its former ancestors are freed

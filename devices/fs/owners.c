@@ -59,7 +59,7 @@ bool node_show_owner(struct call *call, struct node *node, const struct host_sta
     if (cache->owner.user != call->header.user && call->now < node->shown_at + DISPUTE_LIFE)
         node->disputed_until = call->now + DISPUTE_LIFE;
     node->shown_at = call->now;
-    cache->owner = (struct host_owner){call->header.user, call->header.group};
+    cache->owner = caller_of(call);
     return viewer_lease(call);
 }
 

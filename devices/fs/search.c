@@ -114,8 +114,7 @@ static struct node *child_note(struct fs_server *server, struct node *parent, co
         {.verb = FOLDER_LOOK_UP}, .data = name, strlen(name) + 1, .answer = &status, sizeof status};
     if (node_call_in_place(server, parent, NULL, &host) < 0 || status.error)
         return NULL;
-    struct node *child =
-        nodes_find(nodes, parent->share, status.id) ?: nodes_add(nodes, parent->share, status.id);
+    struct node *child = nodes_find_or_add(nodes, parent->share, status.id);
     if (child && !node_is_share(child) && !node_is_at(child, parent, name)) {
         server->unchecked_until = max_u64(server->unchecked_until, child->cache.name_until);
         nodes_move(nodes, child, parent, name);

@@ -50,8 +50,7 @@ struct node *share_node(struct fs_server *server, struct share *share)
     struct nodes *nodes = &server->nodes;
     if (!share->root.stamp)
         return NULL;
-    struct node *node = nodes_find(nodes, share->given.id, share->root)
-                            ?: nodes_add(nodes, share->given.id, share->root);
+    struct node *node = nodes_find_or_add(nodes, share->given.id, share->root);
     if (node)
         nodes_move(nodes, node, numbering_find(&nodes->numbers, FUSE_ROOT), "share");
     return node;
