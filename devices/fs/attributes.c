@@ -70,7 +70,7 @@ static int size_set(struct call *call, const struct fuse_set_attributes *set)
     return result;
 }
 
-/* "Now" is the host's, which also stamps every write. */
+/* "Now" is taken from the host's clock, as that also stamps every write. */
 static struct host_time time_of(uint64_t seconds, uint32_t nanoseconds, bool is_now)
 {
     return is_now ? HOST_TIME_NOW : (struct host_time){(int64_t)seconds, nanoseconds};

@@ -11,7 +11,8 @@
 #define FS_MS UINT64_C(1000000)
 #define FS_SECOND (1000 * FS_MS)
 
-/* In place of an error: serve this request again. It must have had no effect that would repeat. */
+/* Returned in place of an error, to have the request served again later. The first attempt must not
+ * have done anything that is unsafe to repeat. */
 enum { FS_LATER = -100000 };
 
 enum { FS_PINS = 64, FS_RETRIES = 64 };
@@ -45,7 +46,7 @@ struct pin {
     uint64_t until;
 };
 
-/* Who is looking at the files that have no owner. */
+/* The guest's users who look at files that have no recorded owner; see owners.c. */
 struct viewers {
     uint32_t latest, former, leased;
     uint64_t former_at, leases_until, shared_until;
@@ -66,8 +67,8 @@ struct fs_server {
     struct numbering handles, lock_owners;
     size_t listed_bytes, locked_ranges;
 
-    uint64_t leases_until;    /* the latest of all */
-    uint64_t unchecked_until; /* the latest of those that no node remembers */
+    uint64_t leases_until;    /* when the last lease ends */
+    uint64_t unchecked_until; /* likewise, for leases that no node remembers */
     struct viewers viewers;
 
     struct retry {
@@ -130,13 +131,13 @@ void shares_state(struct fs_server *server, struct state *state);
 
 /* locate.c: calls to the host. They fill in the subject, and `other` unless that is NULL. */
 
-/* Only where the nodes were last seen. */
+/* Tries only the paths where the nodes were last seen. */
 int node_call_in_place(struct fs_server *server, const struct node *node, const struct node *other,
                        struct folder_call *host);
 int node_call_by_file(struct fs_server *server, const struct node *node, uv_file file,
                       struct folder_call *host);
 
-/* Wherever they are. */
+/* These also reach a node that the host has moved or removed. */
 int node_call(struct call *call, struct node *node, struct node *other, struct folder_call *host);
 int node_status(struct call *call, struct node *node, struct host_status *status);
 
@@ -158,7 +159,7 @@ bool node_search(struct fs_server *server, struct node *node);
 
 /* leases.c; a lease is in nanoseconds. */
 
-/* Fills in what the guest is told, and returns for how long it may keep that. */
+/* Fills in the attributes for a reply, and returns how long the guest may cache them. */
 uint64_t node_show(struct call *call, struct node *node, const struct host_status *status,
                    struct fuse_attributes *attributes);
 uint64_t node_lease_name(struct call *call, struct node *node, uint64_t attributes_lease);

@@ -11,8 +11,9 @@ static uint32_t open_flags_of(uint32_t flags)
            (flags & FUSE_OPEN_EXCLUSIVE ? FOLDER_EXCLUSIVE : 0);
 }
 
-/* Appends bypass the guest's cache, which would cut them up at its pages and place them by a size
- * that may be old. Linux before 6.6 cannot map such a file, and only one that reads is mapped. */
+/* Appends bypass the guest's cache, which would split them at page boundaries and place them by a
+ * size that may be out of date. Linux before 6.6 cannot map such a file, so there this applies only
+ * to write-only handles, which are never mapped. */
 static int handle_reply(struct call *call, struct node *node, uv_file file,
                         const struct host_status *status)
 {
@@ -30,7 +31,8 @@ static int handle_reply(struct call *call, struct node *node, uv_file file,
     return 0;
 }
 
-/* If a cached name has led to a file that has moved away, the guest wants its successor. */
+/* If a cached name has led to a file that has moved away, the guest is made to look the name up
+ * again, so that it opens the file that has the name now. */
 static int open_or_retry(struct call *call, struct folder_call *host)
 {
     struct node *node = call->node;
@@ -58,7 +60,8 @@ int fs_open(struct call *call)
         node_note_write(node);
     } else if (node_has_stale_lease(node, &status, call->now) &&
                call->now >= node->cache.contended_until) {
-        /* Or the guest would read up to the size that it has cached. */
+        /* The guest must refresh the attributes first, or it would read only up to the size that it
+         * has cached. */
         file_close(host.opened);
         node_note_contention(call, node);
         return call_ask_for_retry(call);
@@ -81,7 +84,7 @@ int fs_create(struct call *call)
     if (!is_nameless && !*host.name)
         return UV_EINVAL;
     int result = node_call(call, call->node, NULL, &host);
-    /* Something else than a file has appeared there, which the guest has to resolve. */
+    /* The name has come to mean something other than a file, so the guest must look it up again. */
     if (result == UV_EEXIST && !(open->flags & FUSE_OPEN_EXCLUSIVE))
         return call_ask_for_retry(call);
     if (result < 0)
@@ -131,8 +134,10 @@ static int transfer(struct call *call, uv_file file, const struct dma_list *memo
         if (!dma_list_slice(slice, memory, start + done, size - done))
             return UV_EINVAL;
         int moved = slice_move(file, slice, transfer->offset + done, direction);
+        if (moved < 0 && (direction == READING || !done))
+            return moved;
         if (moved <= 0)
-            return done && direction != READING ? (int)done : moved ?: (int)done;
+            break;
         if (direction == READING)
             dma_list_written(slice, call->server->board, (uint64_t)moved);
         done += (uint32_t)moved;

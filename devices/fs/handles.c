@@ -1,4 +1,4 @@
-/* What the guest has open. Each of its openings is one on the host, with locks of its own. */
+/* The guest's open files. Each has its own descriptor on the host, and so its own locks. */
 #include <stdlib.h>
 
 #include "devices/bytes.h"

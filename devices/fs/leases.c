@@ -100,7 +100,8 @@ uint64_t node_show(struct call *call, struct node *node, const struct host_statu
                    struct fuse_attributes *attributes)
 {
     struct node_cache *cache = &node->cache;
-    /* A file that is being edited would make each new command wait. */
+    /* A file that somebody else is changing gets no lease, as each new command in the guest would
+     * have to wait for the stale lease to end. */
     if (cache->contents && !mode_is(status->mode, HOST_TYPE_FOLDER) && cache_differs(node, status))
         node_note_contention(call, node);
     bool may_keep = node_show_owner(call, node, status);
@@ -141,7 +142,7 @@ static bool time_is_settled(struct host_time time)
     return llabs(age_ms) > (time.nanoseconds ? STAMP_STEP_MS : WHOLE_SECONDS_STEP_MS);
 }
 
-/* Programs can set a file's other times back, but not that of its last change. */
+/* The version includes the change time, because programs can set the other times back. */
 bool node_renew_pages(struct node *node, const struct host_status *status)
 {
     uint64_t version = time_hash(status->changed, contents_hash(status));

@@ -124,8 +124,8 @@ static int listing_fill(struct call *call, struct listing *listing)
     return failure;
 }
 
-/* Once it is open the folder is followed wherever it goes, so its cached name must still be right.
- */
+/* An open folder is followed wherever the host moves it, so a cached name is checked first: it may
+ * by now mean another folder. */
 int fs_opendir(struct call *call)
 {
     struct node *node = call->node;

@@ -1,7 +1,7 @@
 /* A guest's locks are locks on the host, so that they hold among the host and all VMs.
  *
- * flock() belongs to a handle. Ranges belong to an owner, mostly a process, which gets an opening
- * of the file of its own. A saved VM holds none, and takes them again when it is restored. */
+ * flock() belongs to a handle. Ranges belong to an owner, usually a process, for which the file is
+ * opened separately. A saved VM holds no locks, and takes them again when it is restored. */
 #include <stdlib.h>
 
 #include "devices/fs/call.h"
@@ -14,7 +14,7 @@ struct lock_owner {
     uint32_t number, process;
     uint64_t id;
     struct lock_owner *next; /* among its node's */
-    struct handle *handle;   /* the one that it first used, whose end is also its own */
+    struct handle *handle;   /* the first that it used; closing that ends the owner */
     uv_file file;
     bool is_writable;
     struct host_locks locks;
@@ -29,7 +29,8 @@ static void owner_set_locks(struct fs_server *server, struct lock_owner *owner,
     owner->locks = locks;
 }
 
-/* Closing is not enough while the file proxy has yet to close its copy. */
+/* Unlocks first: the file proxy may still have its copy of the descriptor, which would keep the
+ * locks alive. */
 static void owner_close_file(struct lock_owner *owner)
 {
     if (owner->file >= 0 && owner->locks.count)
@@ -149,8 +150,9 @@ static int whole_lock(struct fs_server *server, struct handle *handle, uint32_t 
     return failure;
 }
 
-/* Who takes a lock must then read what its last holder wrote. From now on the guest asks before
- * each read whether the file has changed; what it may have cached already has to be waited out. */
+/* A process that takes a lock must see what the last holder wrote. From now on the file gets no
+ * leases, so the guest asks before each read whether it has changed. A stale lease that the guest
+ * already has must end first. */
 static int contents_refresh(struct call *call, const struct handle *handle)
 {
     struct node *node = call->node;
@@ -187,7 +189,7 @@ int fs_setlk(struct call *call)
     return failure || wanted.type == HOST_LOCK_NONE ? failure : contents_refresh(call, handle);
 }
 
-/* A holder outside this guest has no process here. */
+/* Returns the guest process that holds the lock, or 0 if the holder is outside this guest. */
 static uint32_t holder_find(const struct node *node, const struct lock_owner *asker,
                             struct host_lock lock)
 {
@@ -240,7 +242,7 @@ void locks_release(struct fs_server *server, struct handle *handle)
     }
 }
 
-/* Its process believes that it is alone, so it must not go on with the file. */
+/* The process still believes that it holds the lock, so its further use of the handle must fail. */
 static void handle_lose_lock(struct fs_server *server, struct handle *handle)
 {
     handle_close_file(server, handle);

@@ -55,7 +55,8 @@ static int entry_reply(struct call *call, const struct host_status *status, bool
     return 0;
 }
 
-/* The host may replace the file yet again, and Linux would not try a third time. */
+/* Serves the look-up of a retry after ESTALE. It pins the file, because the host may replace it yet
+ * again, and Linux would not try a third time. */
 static int name_look_up_again(struct call *call)
 {
     struct host_status status;
@@ -170,7 +171,8 @@ int fs_readlink(struct call *call)
     return 0;
 }
 
-/* Nothing moves or links between shares: one of them may be read-only. */
+/* Finds the other node of a link or rename. It must be in the same share, as one of two shares may
+ * be read-only. */
 static int second_node(const struct call *call, struct node **node)
 {
     *node = numbering_find(&call->server->nodes.numbers, *(const uint64_t *)call->arguments);

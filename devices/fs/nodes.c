@@ -183,7 +183,8 @@ static void cache_state(struct node_cache *cache, struct state *state)
     state_bool(state, 11, &cache->must_drop_pages);
 }
 
-/* Of most nodes, the guest will ask for everything again before it uses them. */
+/* The cache is saved only where it is needed: for most nodes, the guest will ask for everything
+ * again before it uses them. */
 static bool cache_matters(const struct node *node, uint64_t now)
 {
     return now < node->cache.name_until || now < node->cache.attributes_until || node->handles ||

@@ -12,8 +12,8 @@
 /* What the guest has cached of a node. Times are the guest's; see leases.c. */
 struct node_cache {
     uint64_t name_until, attributes_until;
-    uint64_t contents,
-        changed;       /* hashes of size and times; 0 once the guest has dropped its copy */
+    uint64_t contents; /* a hash of size and modification time; 0 once the guest has dropped them */
+    uint64_t changed;  /* likewise, of change time and link count */
     uint64_t modified; /* a hash of the time by which the guest judges its pages */
     uint64_t pages;    /* the version that those are of, or 0 if that is not certain */
     uint32_t mode;
@@ -37,7 +37,7 @@ struct node {
     struct pin *pin;
     bool is_removed;  /* by the guest */
     bool is_lost;     /* a search has failed */
-    bool keeps_owner; /* the host cannot, so it is in `cache` and the node stays */
+    bool keeps_owner; /* the host cannot store its owner, so `cache` does, and the node stays */
     struct node_cache cache;
     uint64_t shown_at, disputed_until; /* see owners.c */
 };

@@ -29,7 +29,7 @@ void restore_finish(struct fs_server *server)
         if (node && !node->file.stamp)
             node_identify(server, node);
     }
-    /* At once, so that the host may remove or replace an open file from now on. */
+    /* Files are reopened at once, so that the host may remove or replace them from now on. */
     struct call call = {.server = server, .now = board_now_ns(server->board)};
     for (uint32_t id = 1; id <= server->handles.end; id++) {
         struct handle *handle = numbering_find(&server->handles, id);

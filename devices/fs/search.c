@@ -7,8 +7,9 @@
 #include "devices/fs/call.h"
 #include "host/files.h"
 
-/* Other requests wait meanwhile, and a file that is gone costs a whole search. So searches may take
- * this long at once, a tenth of the time after that, and always long enough to look nearby. */
+/* Searches are rate-limited, because other requests wait meanwhile, and a file that is gone costs a
+ * search of the whole share. They may take SEARCH_BURST at once, and a tenth of the time after
+ * that. Each gets at least SEARCH_LEAST, enough to look nearby. */
 #define SEARCH_BURST (5 * FS_SECOND)
 #define SEARCH_LEAST (20 * FS_MS)
 enum { SEARCH_COST_FACTOR = 10 };

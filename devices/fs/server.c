@@ -163,7 +163,8 @@ static int call_serve(struct call *call, const struct operation *operation)
         return UV_EROFS;
     if (operation->traits & LOOKS && share && viewer_admit(call) == FS_LATER)
         return FS_LATER;
-    /* Held, as a guest may name a node that only its children keep, and those may move. */
+    /* Hold a reference: the guest may name a node that only its children keep alive, and the
+     * operation may move those. */
     node->references++;
     int status = operation->serve(call);
     node->references--;

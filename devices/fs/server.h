@@ -11,7 +11,7 @@
 #define FS_SHARE_NAME_FORMAT "%016" PRIx64
 #define FS_SHARE_NAME_SIZE 17
 
-/* Guest time after which a guest has nothing in its caches that it has now. */
+/* The longest that anything stays in the guest's caches, in guest time. */
 #define FS_CACHE_LIFE_NS UINT64_C(1130000000)
 
 struct fs_share {

@@ -1,7 +1,6 @@
-/* The requests that wait for a lock. Linux tells virtio-fs of no signals, and would leave a killed
- * process waiting. So the agent is given this list, and reports the threads that a signal has
- * woken.
- */
+/* The requests that wait for a lock. Linux does not report signals to virtio-fs, and would leave a
+ * killed process waiting. So the agent is given this list, and reports the threads that a signal
+ * has woken. */
 #include "devices/fs/call.h"
 
 static struct waiter *waiter_find(struct fs_server *server, uint64_t request)

@@ -6,7 +6,7 @@
 #define ACCESS_ACL "system.posix_acl_access"
 #define DEFAULT_ACL "system.posix_acl_default"
 
-/* With no room, the guest only asks how much it needs. */
+/* A size of 0 asks only for the value's size. */
 static int value_reply(struct call *call, int size)
 {
     uint32_t room = ((const struct fuse_xattr *)call->arguments)->size;

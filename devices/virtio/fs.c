@@ -14,8 +14,8 @@
 enum { REQUEST_QUEUES_MAX = 32, QUEUES_MAX = 1 + REQUEST_QUEUES_MAX };
 enum { BRIEF_REQUESTS_AT_ONCE = 16, PARKED_MAX = QUEUES_MAX * VIRTIO_QUEUE_SIZE_MAX };
 
-/* The host does not tell when a lock becomes free, so parked requests are tried ever more slowly.
- */
+/* The host does not report when a lock becomes free, so parked requests are retried, with
+ * backoff. */
 #define RETRY_FIRST_NS UINT64_C(500000)
 #define RETRY_SLOWEST_NS UINT64_C(25000000)
 #define WAITERS_PERIOD_NS UINT64_C(200000000)
@@ -35,7 +35,7 @@ struct fs {
     uv_thread_t thread;
     bool has_thread;
     atomic_bool stopping;
-    atomic_uint visitors;
+    atomic_uint lock_waiters;
 
     uv_mutex_t serving; /* from a request's pop to its push, and for what follows here */
     struct fs_server *server;
@@ -45,11 +45,12 @@ struct fs {
         uint16_t queue, head;
     } parked[PARKED_MAX];
     unsigned parked_count;
-    uint64_t retry_at, retry_pause, waiters_told_at; /* host time */
+    uint64_t retry_at, retry_pause, waiters_reported_at; /* host time */
     struct fs_check check;
     uint64_t checked_ticket; /* the latest that the check under way is for */
 
-    uv_mutex_t telling; /* for what follows, as the loop must not wait for the host's files */
+    /* Guards what follows. It is separate so that the loop never waits for the host's files. */
+    uv_mutex_t news_lock;
     struct fs_news news;
     uint64_t last_ticket, done_ticket, current_at_ns;
 
@@ -62,7 +63,7 @@ struct fs {
 
 enum outcome { QUEUE_EMPTY, REQUEST_SERVED, REQUEST_LEFT };
 
-/* These up to fs_run() need `serving`. */
+/* The functions from here to work_step() need `serving`. */
 
 static bool chain_serve(struct fs *fs, struct virtio_queue *queue, bool must_be_brief)
 {
@@ -124,9 +125,9 @@ static void parked_retry(struct fs *fs, uint64_t now)
 
 static void news_update(struct fs *fs)
 {
-    uv_mutex_lock(&fs->telling);
+    uv_mutex_lock(&fs->news_lock);
     fs_server_read_news(fs->server, &fs->news);
-    uv_mutex_unlock(&fs->telling);
+    uv_mutex_unlock(&fs->news_lock);
 }
 
 static bool alert_take(struct fs *fs)
@@ -140,11 +141,11 @@ static bool alert_take(struct fs *fs)
     return true;
 }
 
-static void waiters_tell(struct fs *fs, uint64_t now)
+static void waiters_report(struct fs *fs, uint64_t now)
 {
-    if (!fs->parked_count || now < fs->waiters_told_at + WAITERS_PERIOD_NS)
+    if (!fs->parked_count || now < fs->waiters_reported_at + WAITERS_PERIOD_NS)
         return;
-    fs->waiters_told_at = now;
+    fs->waiters_reported_at = now;
     news_update(fs);
     uv_async_send(&fs->wake);
 }
@@ -153,25 +154,25 @@ static void waiters_tell(struct fs *fs, uint64_t now)
 static bool check_step(struct fs *fs)
 {
     if (!fs->check.next_node) {
-        uv_mutex_lock(&fs->telling);
+        uv_mutex_lock(&fs->news_lock);
         fs->checked_ticket = fs->last_ticket;
-        uv_mutex_unlock(&fs->telling);
+        uv_mutex_unlock(&fs->news_lock);
     }
     if (fs->checked_ticket == fs->done_ticket)
         return false;
     if (fs_server_check_caches(fs->server, &fs->check))
         return true;
-    uv_mutex_lock(&fs->telling);
+    uv_mutex_lock(&fs->news_lock);
     fs_server_read_news(fs->server, &fs->news);
     fs->done_ticket = fs->checked_ticket;
     fs->current_at_ns = fs->check.current_at_ns;
-    uv_mutex_unlock(&fs->telling);
+    uv_mutex_unlock(&fs->news_lock);
     fs->check = (struct fs_check){0};
     uv_async_send(&fs->wake);
     return true;
 }
 
-/* Returns when to do the next. */
+/* Returns the host time at which the next step is due, or 0 for at once. */
 static uint64_t work_step(struct fs *fs)
 {
     bool has_more = false;
@@ -182,7 +183,7 @@ static uint64_t work_step(struct fs *fs)
     uint64_t now = uv_hrtime();
     fs->has_chores = fs->has_chores && fs_server_do_chores(fs->server);
     parked_retry(fs, now);
-    waiters_tell(fs, now);
+    waiters_report(fs, now);
     has_more |= check_step(fs);
     has_more |= alert_take(fs);
     return has_more           ? 0
@@ -198,7 +199,7 @@ static void fs_run(void *device)
         if (next)
             host_event_wait(fs->work, next);
         /* Mutexes are not fair, and a busy guest would keep others out for good. */
-        while (fs->visitors)
+        while (fs->lock_waiters)
             host_thread_yield();
         uv_mutex_lock(&fs->serving);
         next = fs->stopping ? 0 : work_step(fs);
@@ -208,9 +209,9 @@ static void fs_run(void *device)
 
 static void server_lock(struct fs *fs)
 {
-    fs->visitors++;
+    fs->lock_waiters++;
     uv_mutex_lock(&fs->serving);
-    fs->visitors--;
+    fs->lock_waiters--;
 }
 
 void virtio_fs_set_shares(struct device *device, const struct fs_share *shares, unsigned count)
@@ -225,17 +226,17 @@ void virtio_fs_set_shares(struct device *device, const struct fs_share *shares, 
 void virtio_fs_read_news(struct device *device, struct fs_news *news)
 {
     struct fs *fs = virtio_owner(device);
-    uv_mutex_lock(&fs->telling);
+    uv_mutex_lock(&fs->news_lock);
     *news = fs->news;
-    uv_mutex_unlock(&fs->telling);
+    uv_mutex_unlock(&fs->news_lock);
 }
 
 struct fs_ticket virtio_fs_take_ticket(struct device *device)
 {
     struct fs *fs = virtio_owner(device);
-    uv_mutex_lock(&fs->telling);
+    uv_mutex_lock(&fs->news_lock);
     struct fs_ticket ticket = {++fs->last_ticket, board_now_ns(fs->board) + FS_CACHE_LIFE_NS};
-    uv_mutex_unlock(&fs->telling);
+    uv_mutex_unlock(&fs->news_lock);
     host_event_signal(fs->work);
     return ticket;
 }
@@ -243,9 +244,9 @@ struct fs_ticket virtio_fs_take_ticket(struct device *device)
 bool virtio_fs_is_current(struct device *device, struct fs_ticket ticket)
 {
     struct fs *fs = virtio_owner(device);
-    uv_mutex_lock(&fs->telling);
+    uv_mutex_lock(&fs->news_lock);
     uint64_t at = fs->done_ticket >= ticket.number ? fs->current_at_ns : UINT64_MAX;
-    uv_mutex_unlock(&fs->telling);
+    uv_mutex_unlock(&fs->news_lock);
     uint64_t now = board_now_ns(fs->board);
     at = min_u64(at, ticket.deadline_ns);
     if (now < at && (at < fs->timer_ns || fs->timer_ns <= now))
@@ -349,7 +350,7 @@ static void fs_destroy(void *device)
         fs_server_destroy(fs->server);
     virtio_chain_free(&fs->chain);
     uv_mutex_destroy(&fs->serving);
-    uv_mutex_destroy(&fs->telling);
+    uv_mutex_destroy(&fs->news_lock);
     uv_close((uv_handle_t *)&fs->wake, fs_free);
 }
 
@@ -380,7 +381,7 @@ struct device *virtio_fs_create(struct board *board, struct pci_bus *bus, unsign
         return NULL;
     }
     uv_mutex_init(&fs->serving);
-    uv_mutex_init(&fs->telling);
+    uv_mutex_init(&fs->news_lock);
     fs->wake.data = fs;
     fs->board = board;
     fs->tag = tag;
