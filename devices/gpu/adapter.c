@@ -137,23 +137,23 @@ static void features_narrow(VkPhysicalDeviceFeatures2 *all)
     }
 }
 
-void gpu_adapter_ask(const struct gpu_adapter *adapter, void *properties)
+void gpu_adapter_get_properties(const struct gpu_adapter *adapter, void *properties)
 {
     VkPhysicalDeviceProperties2 all = {GPU_TYPE(PHYSICAL_DEVICE_PROPERTIES_2), properties, {0}};
     adapter->vk.GetPhysicalDeviceProperties2(adapter->physical, &all);
 }
 
 /* AMD's own drivers offer cooperative matrices on cards before RDNA 3 too, and emulate them slowly.
- * Programs know that by the driver's id, which Mesa replaces. Dot products of mixed signs came with
- * the same cards. */
-static bool has_false_matrices(const struct gpu_adapter *adapter)
+ * Programs detect that by the driver's id, but the guest's Mesa replaces the id. Accelerated dot
+ * products of mixed signs also came with RDNA 3, so they tell the cards apart. */
+static bool emulates_matrices(const struct gpu_adapter *adapter)
 {
     VkPhysicalDeviceShaderIntegerDotProductProperties products = {
         .sType = GPU_TYPE(PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES)};
     if (adapter->driver.driverID != VK_DRIVER_ID_AMD_PROPRIETARY &&
         adapter->driver.driverID != VK_DRIVER_ID_AMD_OPEN_SOURCE)
         return false;
-    gpu_adapter_ask(adapter, &products);
+    gpu_adapter_get_properties(adapter, &products);
     return !products.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
 }
 
@@ -171,12 +171,12 @@ static void properties_read(struct gpu_adapter *adapter, uint32_t version)
     adapter->properties.apiVersion = version | VK_API_VERSION_PATCH(all.properties.apiVersion);
 
     adapter->driver.sType = GPU_TYPE(PHYSICAL_DEVICE_DRIVER_PROPERTIES);
-    gpu_adapter_ask(adapter, &adapter->driver);
-    adapter->has_false_matrices = has_false_matrices(adapter);
+    gpu_adapter_get_properties(adapter, &adapter->driver);
+    adapter->emulates_matrices = emulates_matrices(adapter);
 
     adapter->vk.GetPhysicalDeviceMemoryProperties(adapter->physical, &adapter->memory);
     for (uint32_t i = 0; i < adapter->memory.memoryTypeCount; i++) {
-        /* Guests never tell of flushes. */
+        /* Guests never report flushes, so only coherent memory can be mappable. */
         VkMemoryPropertyFlags *flags = &adapter->memory.memoryTypes[i].propertyFlags;
         if (!(*flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT))
             *flags &= ~(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT);

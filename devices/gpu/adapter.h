@@ -16,7 +16,7 @@ struct gpu_adapter {
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t extension_versions[VENUS_EXTENSION_COUNT]; /* 0 for those that the card lacks */
     VkPhysicalDeviceDriverProperties driver;
-    bool has_addresses, has_false_matrices;
+    bool has_addresses, emulates_matrices;
     unsigned window_limits;
     bool imports; /* mappable RAM is pages of our own */
     bool shares;  /* memory with other processes */
@@ -39,7 +39,7 @@ const void *gpu_adapter_features(const struct gpu_adapter *adapter, VkStructureT
 bool gpu_adapter_allows(const struct gpu_adapter *adapter, uint32_t spirv_capability);
 
 /* Fills in one struct that extends VkPhysicalDeviceProperties2. */
-void gpu_adapter_ask(const struct gpu_adapter *adapter, void *properties);
+void gpu_adapter_get_properties(const struct gpu_adapter *adapter, void *properties);
 
 /* All zero for formats that are not offered. */
 VkFormatProperties gpu_adapter_format(const struct gpu_adapter *adapter, VkFormat format);

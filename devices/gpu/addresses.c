@@ -85,7 +85,8 @@ static bool slot_take(struct venus_call *call, struct gpu_memory *memory, uint32
     return true;
 }
 
-/* They are taken in turn, so that a stale address stays harmless for long. */
+/* Slots are taken in turn, so that a stale address points to an empty slot for as long as
+ * possible. */
 static uint32_t free_slot(const struct gpu_addresses *addresses)
 {
     for (uint32_t step = 1; step <= GPU_ADDRESS_SLOTS; step++) {
@@ -112,7 +113,9 @@ bool venus_get_buffer_device_address(struct venus_call *call,
 bool venus_restore_address(struct venus_call *call, struct venus_restore_address *args)
 {
     struct gpu_memory *memory = (void *)args->memory;
-    return need_addresses(call) &&
-           gpu_need(call, !memory->address_slot, "the memory has an address already") &&
-           slot_take(call, memory, args->slot);
+    if (!need_addresses(call))
+        return false;
+    if (!gpu_need(call, !memory->address_slot, "the memory has an address already"))
+        return false;
+    return slot_take(call, memory, args->slot);
 }

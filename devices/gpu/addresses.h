@@ -6,7 +6,7 @@
 /* The driver's address of the table, which is made if need be; 0 with the error set. */
 uint64_t gpu_addresses_table(struct venus_call *call);
 
-/* Enters where the memory is now, if it has a slot. */
+/* Writes the memory's present address to its slot, if it has one. */
 void gpu_address_update(const struct gpu_memory *memory);
 
 /* Empties its slot, once no shader can be reading that. */

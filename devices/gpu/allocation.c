@@ -93,9 +93,11 @@ static VkResult driver_allocate(struct gpu_allocation *allocation, uint64_t size
 static VkResult pages_import(struct gpu_allocation *allocation, uint64_t needed)
 {
     VkResult result = pages_allocate(allocation, needed);
+    if (result != VK_SUCCESS)
+        return result;
     VkImportMemoryHostPointerInfoEXT pages = {GPU_TYPE(IMPORT_MEMORY_HOST_POINTER_INFO_EXT), NULL,
                                               GPU_IMPORT_HANDLE, allocation->view.bytes};
-    return result ?: driver_allocate(allocation, allocation->view.size, &pages);
+    return driver_allocate(allocation, allocation->view.size, &pages);
 }
 
 static VkResult share_import(struct gpu_allocation *allocation, uint64_t size)
@@ -105,7 +107,7 @@ static VkResult share_import(struct gpu_allocation *allocation, uint64_t size)
     if (import.fd < 0)
         return VK_ERROR_TOO_MANY_OBJECTS;
     VkResult result = driver_allocate(allocation, size, &import);
-    if (result != VK_SUCCESS) /* or else it is the driver's */
+    if (result != VK_SUCCESS) /* on success, the driver owns the descriptor */
         descriptor_close(import.fd);
     return result;
 }
@@ -116,10 +118,13 @@ static VkResult share_export(struct gpu_allocation *allocation, uint64_t size)
     VkExportMemoryAllocateInfo export = {GPU_TYPE(EXPORT_MEMORY_ALLOCATE_INFO), NULL,
                                          GPU_SHARE_HANDLE};
     VkResult result = driver_allocate(allocation, size, &export);
+    if (result != VK_SUCCESS)
+        return result;
     VkMemoryGetFdInfoKHR info = {GPU_TYPE(MEMORY_GET_FD_INFO_KHR), NULL, allocation->memory,
                                  GPU_SHARE_HANDLE};
     uv_file file;
-    if (result == VK_SUCCESS && !(result = device->vk->GetMemoryFd(device->handle, &info, &file)))
+    result = device->vk->GetMemoryFd(device->handle, &info, &file);
+    if (result == VK_SUCCESS)
         allocation->share = file;
     return result;
 }
@@ -204,7 +209,7 @@ bool gpu_allocation_fits(const struct gpu_device *device, const struct gpu_budge
            gpu_range_fits(budget->in_heap[heap], size, memory->memoryHeaps[heap].size);
 }
 
-/* Takes its place in the budget. NULL if the type is of no use, or there is no room. */
+/* Charges a new allocation to the budget. NULL if the type is unusable, or there is no room. */
 static struct gpu_allocation *allocation_reserve(struct gpu_device *device,
                                                  struct gpu_budget *budget, uint32_t type,
                                                  uint64_t size)
@@ -227,8 +232,10 @@ static struct gpu_allocation *allocation_reserve(struct gpu_device *device,
 static VkResult allocation_finish(struct gpu_allocation *allocation,
                                   struct gpu_allocation **created)
 {
-    VkResult result;
-    if ((result = memory_allocate(allocation)) || (result = memory_prepare(allocation)))
+    VkResult result = memory_allocate(allocation);
+    if (result == VK_SUCCESS)
+        result = memory_prepare(allocation);
+    if (result != VK_SUCCESS)
         allocation_free(allocation);
     else
         *created = allocation;
@@ -261,12 +268,13 @@ VkResult gpu_allocation_create_shared(struct gpu_device *device, struct gpu_budg
 }
 
 VkResult gpu_allocation_create_mapped(struct gpu_device *device, struct gpu_budget *budget,
-                                      VkMemoryPropertyFlags wish, uint64_t size,
+                                      VkMemoryPropertyFlags preferred, uint64_t size,
                                       struct gpu_allocation **created)
 {
     const VkPhysicalDeviceMemoryProperties *memory = &device->renderer->adapter.memory;
     uint32_t mappable = gpu_types_with(memory, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT);
-    uint32_t wished = gpu_types_with(memory, wish), choices[] = {wished, ~wished};
+    uint32_t first_choice = gpu_types_with(memory, preferred),
+             choices[] = {first_choice, ~first_choice};
     for (unsigned choice = 0; choice < 2; choice++)
         for (uint32_t type = 0; type < memory->memoryTypeCount; type++)
             if ((mappable & choices[choice]) >> type & 1 &&

@@ -35,7 +35,7 @@ bool venus_allocate_memory(struct venus_call *call, struct venus_allocate_memory
 {
     struct gpu_renderer *renderer = call->context->renderer;
     const VkMemoryAllocateInfo *info = args->pAllocateInfo;
-    if (gpu_room_is_coming(call) &&
+    if (gpu_memory_is_being_freed(call) &&
         !gpu_allocation_fits(call->device, &renderer->memory, info->memoryTypeIndex,
                              info->allocationSize))
         return venus_call_again(call);

@@ -81,10 +81,12 @@ bool venus_call_step(struct venus_call *call, const uint8_t *bytes, size_t size,
         decoder->flags = 0;
     bool good = args && decoder->command->run(call, args);
     *done = decoder->at - bytes; /* a handler may have taken the commands that follow too */
-    good = good && gpu_need(call, !call->device || !call->device->lost, GPU_LOST_MESSAGE) &&
-           (!call->recording ||
-            gpu_recording_append(call, &call->recording->commands, bytes, *done)) &&
-           (!(decoder->flags & WIRE_WANTS_REPLY) || reply_write(call, args));
+    if (good && call->device)
+        good = gpu_need(call, !call->device->lost, GPU_LOST_MESSAGE);
+    if (good && call->recording)
+        good = gpu_recording_append(call, &call->recording->commands, bytes, *done);
+    if (good && decoder->flags & WIRE_WANTS_REPLY)
+        good = reply_write(call, args);
     if (!good && decoder->command)
         error_prefix(&decoder->error, "%s", decoder->command->args.name);
     return good;

@@ -16,9 +16,8 @@ struct venus_call {
     struct gpu_ring *ring; /* where replies go, if anywhere */
     struct wire_bytes reply;
     bool again;
-    bool is_replay; /* of a recording, which may name layouts that are destroyed by now */
-    uint64_t
-        working_id; /* of the memory that a saved state makes next, if that is working memory */
+    bool is_replay;      /* of a recording, which may name layouts that are destroyed by now */
+    uint64_t working_id; /* in a restore: the next memory's id, if it was saved as `is_working` */
 
     /* Of the command that is running. */
     const uint8_t *start;
@@ -77,7 +76,7 @@ bool gpu_recording_enter(struct venus_call *call, struct gpu_command_buffer *buf
 bool gpu_recording_append(struct venus_call *call, struct wire_bytes *list, const void *data,
                           size_t size);
 
-/* Has the driver record a command buffer's commands afresh, as objects under it are new. */
+/* Records a command buffer again in the driver, after driver objects that it uses were replaced. */
 bool gpu_recording_replay(struct venus_call *call, struct gpu_command_buffer *buffer);
 
 /* Each batch's pNext is the values of its timeline semaphores, if it has any. */

@@ -67,7 +67,7 @@ bool venus_free_command_buffers(struct venus_call *call, struct venus_free_comma
 }
 
 /* Destroying a pipeline layout leaves the command buffers that name it valid. */
-static bool is_quiesced(const struct gpu_object *used)
+static bool is_held(const struct gpu_object *used)
 {
     return used->type == VK_OBJECT_TYPE_PIPELINE_LAYOUT;
 }
@@ -75,7 +75,7 @@ static bool is_quiesced(const struct gpu_object *used)
 static void uses_free(struct wire_bytes *uses)
 {
     GPU_EACH (struct gpu_use, use, uses) {
-        if (is_quiesced(use->object))
+        if (is_held(use->object))
             gpu_object_release(use->object);
         else
             gpu_object_watch(&use->object, NULL);
@@ -97,13 +97,13 @@ void gpu_command_buffer_forget(struct gpu_command_buffer *buffer)
 bool gpu_command_buffer_is_valid(const struct gpu_command_buffer *buffer)
 {
     GPU_EACH (struct gpu_use, use, &buffer->uses)
-        if (!is_quiesced(use->object) &&
+        if (!is_held(use->object) &&
             (!gpu_object_is_usable(use->object) || use->object->generation != use->generation))
             return false;
     return true;
 }
 
-/* Also in the driver. */
+/* Drops the recording, both here and in the driver. */
 static bool buffer_empty(struct venus_call *call, struct gpu_command_buffer *buffer,
                          VkCommandBufferResetFlags flags)
 {
@@ -249,7 +249,7 @@ bool gpu_recording_use(struct venus_call *call, struct gpu_object *object)
     if (!gpu_recording_append(call, &buffer->uses, &use, sizeof use))
         return false;
     object->recording = buffer->number;
-    ++*(is_quiesced(object) ? &object->holds : &object->watches);
+    ++*(is_held(object) ? &object->holds : &object->watches);
     return true;
 }
 

@@ -70,7 +70,8 @@ static void batch_flush(struct batch *batch)
     batch->count = 0;
 }
 
-/* Writing what is there already spoils no command buffer, so that its recording can repeat. */
+/* A write that changes nothing is skipped, so that command buffers that use the set stay valid and
+ * their recordings can be reused. */
 static void descriptor_store(struct batch *batch, const struct cursor *at,
                              struct gpu_descriptor from)
 {

@@ -64,9 +64,12 @@ VkResult gpu_device_create(struct gpu_renderer *renderer, struct gpu_device **cr
         return VK_ERROR_OUT_OF_HOST_MEMORY;
     }
     *device = (struct gpu_device){.references = 1, .renderer = renderer, .vk = &adapter->vk};
-    VkResult result;
-    if ((result = handle_create(device, adapter)) || (result = gpu_memory_types_find(device)) ||
-        (result = tools_create(device, adapter)))
+    VkResult result = handle_create(device, adapter);
+    if (result == VK_SUCCESS)
+        result = gpu_memory_types_find(device);
+    if (result == VK_SUCCESS)
+        result = tools_create(device, adapter);
+    if (result != VK_SUCCESS)
         gpu_device_release(device);
     else
         *created = device;

@@ -56,15 +56,16 @@ bool gpu_chore_finish(struct gpu_device *device); /* also waits; false if the de
 VkResult gpu_allocation_create(struct gpu_device *device, struct gpu_budget *budget, uint32_t type,
                                uint64_t size, struct gpu_allocation **created);
 
-/* Memory that other processes can import, or else that which `borrowed` holds, unless it is -1. The
- * host does not map it. */
+/* Imports the memory behind `borrowed`, or, if that is -1, allocates memory that other processes
+ * can import. The host does not map it. */
 VkResult gpu_allocation_create_shared(struct gpu_device *device, struct gpu_budget *budget,
                                       uint32_t type, uint64_t size, uv_file borrowed,
                                       struct gpu_allocation **created);
 
-/* Of a type that the host can map, and that has the flags of `wish` if there is room in one. */
+/* Of a type that the host can map, and that has the flags of `preferred` if there is room in one.
+ */
 VkResult gpu_allocation_create_mapped(struct gpu_device *device, struct gpu_budget *budget,
-                                      VkMemoryPropertyFlags wish, uint64_t size,
+                                      VkMemoryPropertyFlags preferred, uint64_t size,
                                       struct gpu_allocation **created);
 
 /* Whether the budget and the type's heap have the room. */

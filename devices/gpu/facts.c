@@ -38,7 +38,7 @@ static bool extension_add(struct venus_call *call, struct wire_bytes *facts, uns
     if (!properties)
         return false;
     properties->sType = extension->properties_type;
-    gpu_adapter_ask(call->adapter, properties);
+    gpu_adapter_get_properties(call->adapter, properties);
     struct_add(facts, properties, extension->properties_size);
     return true;
 }
@@ -87,7 +87,8 @@ static void answer_write(struct venus_get_physical_device_sparse_image_format_pr
                min_u64(unit, facts->size - i * unit));
 }
 
-/* Sparse images are not offered, so every other question has no answer. */
+/* Berth's layer asks its questions through this call. Sparse images are not offered, so any other
+ * caller gets an empty list. */
 bool venus_get_physical_device_sparse_image_format_properties2(
     struct venus_call *call, struct venus_get_physical_device_sparse_image_format_properties2 *args)
 {

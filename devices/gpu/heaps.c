@@ -3,7 +3,7 @@
 #include "devices/bytes.h"
 #include "devices/gpu/call.h"
 
-#define PATIENCE_NS UINT64_C(5000000000)
+#define WAIT_MAX_NS UINT64_C(5000000000)
 
 uint64_t gpu_heaps_total(const struct gpu_adapter *adapter)
 {
@@ -13,19 +13,20 @@ uint64_t gpu_heaps_total(const struct gpu_adapter *adapter)
     return total;
 }
 
-static bool has_patience(const struct venus_call *call)
+static bool may_wait_longer(const struct venus_call *call)
 {
     uint64_t since = call->ring ? call->ring->blocked_since : 0;
-    return call->decoder.place == WIRE_RING && (!since || uv_hrtime() - since < PATIENCE_NS);
+    return call->decoder.place == WIRE_RING && (!since || uv_hrtime() - since < WAIT_MAX_NS);
 }
 
-/* A program that has just ended is still giving its memory back. And Mesa destroys the blob of
- * memory that it frees through the virtqueue, which the next allocation can overtake. */
-bool gpu_room_is_coming(const struct venus_call *call)
+/* Memory comes back late in two cases: a program that has just ended is still releasing its own,
+ * and Mesa destroys the blob of freed memory through the virtqueue, which the next allocation can
+ * overtake. */
+bool gpu_memory_is_being_freed(const struct venus_call *call)
 {
     const struct gpu_renderer *renderer = call->context->renderer;
     return (call->decoder.place == WIRE_RING && renderer->closing) ||
-           (renderer->memory.lingering && has_patience(call));
+           (renderer->memory.lingering && may_wait_longer(call));
 }
 
 static uint64_t left_of(uint64_t limit, uint64_t used)
@@ -75,11 +76,12 @@ VkPhysicalDeviceMemoryBudgetPropertiesEXT gpu_heaps_budget(struct gpu_context *c
     return budget;
 }
 
-/* Mesa asks once, as a program starts. Without a budget, programs take a heap's size for free. */
+/* Mesa asks once, as a program starts. Programs that see no memory budget assume that the whole
+ * heap is free, so the budget is reported as the heap's size. */
 bool venus_get_physical_device_memory_properties2(
     struct venus_call *call, struct venus_get_physical_device_memory_properties2 *args)
 {
-    if (call->context->renderer->closing && has_patience(call))
+    if (call->context->renderer->closing && may_wait_longer(call))
         return venus_call_again(call);
     VkPhysicalDeviceMemoryProperties *memory = &args->pMemoryProperties->memoryProperties;
     VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = gpu_heaps_budget(call->context);

@@ -9,4 +9,4 @@ uint64_t gpu_heaps_total(const struct gpu_adapter *adapter);
 VkPhysicalDeviceMemoryBudgetPropertiesEXT gpu_heaps_budget(struct gpu_context *context);
 
 /* Whether a command should be tried again later, as memory is on its way back. */
-bool gpu_room_is_coming(const struct venus_call *call);
+bool gpu_memory_is_being_freed(const struct venus_call *call);

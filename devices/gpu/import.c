@@ -93,7 +93,8 @@ static bool image_replace(struct gpu_image *image, VkMemoryRequirements *needs)
     const struct gpu_device *device = object->device;
     VkExternalMemoryImageCreateInfo external = {GPU_TYPE(EXTERNAL_MEMORY_IMAGE_CREATE_INFO), NULL,
                                                 GPU_IMPORT_HANDLE};
-    /* Vulkan allows no other for an external image. Drivers leave a linear one's bytes alone. */
+    /* Vulkan allows no other initial layout for an external image. Drivers still leave a linear
+     * image's bytes alone. */
     image->info.initialLayout = VK_IMAGE_LAYOUT_UNDEFINED;
     VkImageCreateInfo info = image->info;
     info.pNext = &external;

@@ -69,9 +69,9 @@ static void extension_list(struct venus_enumerate_device_extension_properties *a
 static bool is_listed(const struct gpu_adapter *adapter, unsigned index)
 {
     const struct venus_extension *extension = &venus_extensions[index];
-    bool is_false = adapter->has_false_matrices &&
-                    !strcmp(extension->name, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
-    return adapter->extension_versions[index] && !extension->is_for_layer && !is_false;
+    bool is_emulated = adapter->emulates_matrices &&
+                       !strcmp(extension->name, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+    return adapter->extension_versions[index] && !extension->is_for_layer && !is_emulated;
 }
 
 bool venus_enumerate_device_extension_properties(

@@ -43,7 +43,8 @@ static bool lacks_cached_memory(const struct gpu_card *card, unsigned window_lim
     return window_limits & WINDOW_CACHES_RAM && !card->has_cached_memory;
 }
 
-/* Only where there is a reason: amdgpu looks up every imported page at each submission. */
+/* Pages are imported only where the window needs that, because amdgpu looks up every imported page
+ * at each submission. */
 bool gpu_card_imports(const struct gpu_card *card, unsigned window_limits)
 {
     return card->import_limit &&

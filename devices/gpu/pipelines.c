@@ -107,21 +107,22 @@ static bool addresses_translate(struct venus_call *call, struct draft *draft)
 /* A card's shaders have an address space that holds only this VM's memory, so their loads may go
  * unchecked. A software driver's shaders run in ours. */
 static bool may_skip_checks(const struct gpu_adapter *adapter,
-                            const VkPipelineRobustnessCreateInfo *wish)
+                            const VkPipelineRobustnessCreateInfo *robustness)
 {
-    return wish && wish->storageBuffers == VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED &&
+    return robustness &&
+           robustness->storageBuffers == VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED &&
            adapter->card->kind != GPU_SOFTWARE &&
            gpu_adapter_has(adapter, VK_EXT_PIPELINE_ROBUSTNESS_EXTENSION_NAME);
 }
 
 static bool stores_guard(struct venus_call *call, struct draft *draft,
-                         const VkPipelineRobustnessCreateInfo *wish)
+                         const VkPipelineRobustnessCreateInfo *robustness)
 {
     struct wire_bytes code = {0};
     struct gpu_spirv_guards guards = {.on_matrices = true,
-                                      .on_others = may_skip_checks(call->adapter, wish)};
+                                      .on_others = may_skip_checks(call->adapter, robustness)};
     bool good = gpu_spirv_guard_stores(&draft->source, &guards, &code, &call->decoder.error);
-    if (code.size && !call->adapter->features.features.shaderInt64) { /* which the guards use */
+    if (code.size && !call->adapter->features.features.shaderInt64) { /* the guards need Int64 */
         guards = (struct gpu_spirv_guards){0};
         code.size = 0;
     }
@@ -140,12 +141,13 @@ static bool stage_check(struct venus_call *call, const VkPipelineShaderStageCrea
         return false;
     draft->source = (struct gpu_spirv_source){shader->words, shader->size, stage->pName,
                                               stage->pSpecializationInfo};
-    return gpu_need(call, constants_fit(stage->pSpecializationInfo),
-                    "a constant is out of range") &&
-           gpu_need(call, subgroup_fits(call->adapter, stage),
-                    "that subgroup size is not offered") &&
-           gpu_spirv_inspect(&draft->source, interface, &call->decoder.error) &&
-           gpu_need(call, group_fits(&call->adapter->properties.limits, interface->local_size),
+    if (!gpu_need(call, constants_fit(stage->pSpecializationInfo), "a constant is out of range"))
+        return false;
+    if (!gpu_need(call, subgroup_fits(call->adapter, stage), "that subgroup size is not offered"))
+        return false;
+    if (!gpu_spirv_inspect(&draft->source, interface, &call->decoder.error))
+        return false;
+    return gpu_need(call, group_fits(&call->adapter->properties.limits, interface->local_size),
                     "its workgroups are too large");
 }
 
@@ -163,10 +165,13 @@ static bool pipeline_add(struct venus_call *call, struct venus_create_compute_pi
     pipeline->takes_base = info->flags & VK_PIPELINE_CREATE_DISPATCH_BASE_BIT;
     pipeline->reach = (interface->uses_addresses ? GPU_USES_ADDRESSES : 0) |
                       (interface->writes_addresses ? GPU_WRITES_ADDRESSES : 0);
-    return gpu_object_depend(call, &pipeline->object, info->stage.module) &&
-           gpu_object_depend(call, &pipeline->object, info->layout) &&
-           accesses_list(call, pipeline, interface) &&
-           gpu_object_set_recipe(call, &pipeline->object, VENUS_NUMBER(create_compute_pipelines),
+    if (!gpu_object_depend(call, &pipeline->object, info->stage.module))
+        return false;
+    if (!gpu_object_depend(call, &pipeline->object, info->layout))
+        return false;
+    if (!accesses_list(call, pipeline, interface))
+        return false;
+    return gpu_object_set_recipe(call, &pipeline->object, VENUS_NUMBER(create_compute_pipelines),
                                  one);
 }
 
@@ -213,7 +218,8 @@ static VkResult driver_compile(const struct gpu_device *device, VkComputePipelin
     return result;
 }
 
-/* Programs compile on many threads, each with a ring of its own, so the context is let go. */
+/* Programs compile on many threads, each with a ring of its own, so the context is unlocked while
+ * the driver compiles. */
 static bool pipeline_compile(struct venus_call *call, struct venus_create_compute_pipelines *args,
                              uint32_t index, const struct draft *draft)
 {
@@ -241,7 +247,8 @@ bool venus_create_compute_pipelines(struct venus_call *call,
     if (!drafts)
         return false;
     bool good = true;
-    /* All are prepared first: that holds what they need while other rings run. */
+    /* Prepare all pipelines first. That takes references to their shaders and layouts, which other
+     * rings could otherwise destroy during a compilation. */
     for (uint32_t i = 0; good && i < args->createInfoCount; i++)
         good = pipeline_prepare(call, args, i, &drafts[i]);
     for (uint32_t i = 0; good && i < args->createInfoCount; i++)

@@ -22,7 +22,7 @@ static bool is_worth_sharing(const struct venus_call *call, const struct gpu_mem
            (local & ~types->imported) >> gpu_memory_type_backing(types, info->memoryTypeIndex) & 1;
 }
 
-/* What the driver will not share is the VM's own. */
+/* Falls back to private memory if the driver refuses to share. */
 VkResult gpu_memory_allocate(struct venus_call *call, struct gpu_memory *memory,
                              const VkMemoryAllocateInfo *info)
 {
@@ -72,7 +72,8 @@ static bool is_shared(const struct gpu_object *memory)
            ((const struct gpu_memory *)memory)->allocation->view.is_shared;
 }
 
-/* Blobs point to the allocation, so it stays, and trades its memory for the copy's. */
+/* Blobs point to the allocation, so the struct stays in place and swaps its memory with the
+ * copy. */
 static void contents_exchange(struct gpu_allocation *a, struct gpu_allocation *b)
 {
 #define EXCHANGE(member)                                                                           \
@@ -91,18 +92,17 @@ static void contents_exchange(struct gpu_allocation *a, struct gpu_allocation *b
     uv_mutex_unlock(&a->device->renderer->lock);
 }
 
-/* A buffer is bound for life, so each gets a new one in the driver. */
+/* Vulkan cannot rebind a buffer, so the driver's buffer is replaced by a new one. */
 static bool buffer_move(struct venus_call *call, struct gpu_bindable *buffer,
                         const struct gpu_allocation *allocation)
 {
     const struct gpu_device *device = allocation->device;
     buffer->object.generation++;
-    return gpu_need(call,
-                    gpu_import_prepare(buffer, allocation, buffer->offset) &&
-                        device->vk->BindBufferMemory(device->handle, buffer->object.handle,
-                                                     allocation->memory,
-                                                     buffer->offset) == VK_SUCCESS,
-                    "the driver cannot move a buffer out of shared memory");
+    bool good = gpu_import_prepare(buffer, allocation, buffer->offset);
+    if (good)
+        good = device->vk->BindBufferMemory(device->handle, buffer->object.handle,
+                                            allocation->memory, buffer->offset) == VK_SUCCESS;
+    return gpu_need(call, good, "the driver cannot move a buffer out of shared memory");
 }
 
 static bool is_live(const struct gpu_object *object, VkObjectType type,
@@ -127,7 +127,8 @@ static void recordings_list(struct gpu_object **objects, const struct gpu_device
     }
 }
 
-/* Moves buffers to the new memory, then descriptors, then the recordings that this spoils. */
+/* Moves buffers to the new memory, then descriptors, and then records again the command buffers
+ * that this has invalidated. */
 static bool users_move(struct venus_call *call, struct gpu_object **objects,
                        const struct gpu_memory *memory)
 {

@@ -10,12 +10,14 @@
 VkResult gpu_memory_allocate(struct venus_call *call, struct gpu_memory *memory,
                              const VkMemoryAllocateInfo *info);
 
-/* For memory that is about to get an image or a view, whose writes are not followed. */
+/* Makes memory private for good. Call it before the memory gets an image or a view, as writes
+ * through those are not tracked. */
 bool gpu_memory_make_working(struct venus_call *call, struct gpu_memory *memory);
 
 /* Notes that the command being recorded writes to a buffer that it uses. */
 bool gpu_recording_write(struct venus_call *call, void *buffer);
 bool gpu_recording_shader_write(struct venus_call *call, struct gpu_object *resource);
 
-/* Before it is submitted. */
+/* Gives the VM its own copy of all shared memory that a command buffer may write. Call it before
+ * the submission. */
 bool gpu_unshare_written(struct venus_call *call, const struct gpu_command_buffer *buffer);

@@ -93,7 +93,7 @@ static bool batch_submit(struct venus_call *call, const VkSubmitInfo *batch)
     VkCommandBuffer *handles =
         wire_allocate(&call->decoder, batch->commandBufferCount * sizeof *handles);
     bool good = handles;
-    /* First of all, as this submits work of its own. */
+    /* Unsharing comes first, as it submits work of its own. */
     for (uint32_t i = 0; good && i < batch->commandBufferCount; i++)
         good = gpu_unshare_written(call, (void *)batch->pCommandBuffers[i]);
     for (uint32_t i = 0; good && i < batch->waitSemaphoreCount; i++) {

@@ -34,7 +34,8 @@ static bool stage_create(struct uploader *uploader, struct error *error)
     return result == VK_SUCCESS || gpu_copy_failed(error, "the driver is out of memory");
 }
 
-/* A chore begins once the one before is over, and that frees the stage's other half. */
+/* gpu_chore_begin() waits for the previous copy, so the stage's other half is then free to be
+ * filled. */
 static bool job_run(struct uploader *uploader, const struct gpu_piece_job *job, struct error *error)
 {
     struct gpu_device *device = uploader->upload->device;

@@ -46,8 +46,8 @@ static uint32_t address_translate(struct translation *translation, uint32_t addr
     return SPIRV_U64(editor, Select, fits, inside, spirv_u64(editor, translation->table + spare));
 }
 
-/* The root moves, and the same indexes lead from there: a matrix's layout belongs to the struct
- * around it, and would be lost with a pointer to the matrix itself. */
+/* Moves the root pointer and applies the same indexes to it. A matrix's layout belongs to the
+ * struct around it, and would be lost with a pointer to the matrix itself. */
 static uint32_t pointer_move(struct spirv_editor *editor, uint32_t pointer,
                              const struct spirv_path *path, uint32_t distance)
 {

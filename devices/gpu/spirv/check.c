@@ -1,4 +1,4 @@
-/* What every shader must be before anything else reads it. */
+/* The checks that every shader must pass before any other code reads it. */
 #define SPV_ENABLE_UTILITY_CODE
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +7,9 @@
 
 enum { NEWEST_VERSION = 0x10600 };
 
-/* Drivers do not all hold instructions to the capabilities. So those of other APIs and extensions
- * are refused here, and spirv_accesses_of() knows every one that reaches memory. */
+/* Not all drivers check instructions against the declared capabilities. So instructions of other
+ * APIs and extensions are refused here, which lets spirv_accesses_of() know every one that reaches
+ * memory. */
 static bool is_offered(uint32_t opcode)
 {
     switch (opcode) {

@@ -94,7 +94,7 @@ static uint32_t extent_of(const struct spirv_extents *extents, struct placed pla
     case SpvOpTypeInt:
     case SpvOpTypeFloat: return spirv_scalar_size(module, placed.type) ?: UNKNOWN;
     case SpvOpTypePointer: return POINTER_SIZE;
-    case SpvOpTypeVector: /* which may be a column, with each number in another row */
+    case SpvOpTypeVector: /* in a row-major matrix, a column spans the rows */
         return run_extent(count, placed.is_row_major ? placed.matrix_stride : scalar, scalar);
     case SpvOpTypeMatrix:
         return run_extent(count, placed.is_row_major ? scalar : placed.matrix_stride,

@@ -1,5 +1,6 @@
-/* Puts a store to a buffer under a condition that it lies within its descriptor's range. That
- * splits its block in three, and the label of the last part is the note on the block's own. */
+/* Makes each store to a buffer conditional on lying within its descriptor's range. That splits the
+ * store's block in three. The `note` of the original label holds the label of the last part, which
+ * OpPhi must name instead. */
 #include "devices/gpu/spirv/tensor_layouts.h"
 
 enum kind { NO_STORE, MATRIX_STORE, OTHER_STORE };
@@ -82,7 +83,7 @@ static bool can_guard(const struct spirv_module *module, const uint32_t *at,
            is_word(module, spirv_operand(at, 3)) && is_word(module, spirv_operand(at, 4));
 }
 
-static bool *wish_for(struct gpu_spirv_guards *guards, enum kind kind)
+static bool *flag_for(struct gpu_spirv_guards *guards, enum kind kind)
 {
     return kind == MATRIX_STORE ? &guards->on_matrices : &guards->on_others;
 }
@@ -95,8 +96,8 @@ static bool guards_narrow(const struct spirv_module *module, struct gpu_spirv_gu
         struct store store;
         store_find(module, at, &store);
         if (store.kind) {
-            *wish_for(&present, store.kind) = *wish_for(&in_block, store.kind) = true;
-            *wish_for(guards, store.kind) &= can_guard(module, at, &store);
+            *flag_for(&present, store.kind) = *flag_for(&in_block, store.kind) = true;
+            *flag_for(guards, store.kind) &= can_guard(module, at, &store);
         } else if (spirv_opcode(at) == SpvOpLabel) {
             in_block = (struct gpu_spirv_guards){0};
         } else if (spirv_opcode(at) == SpvOpLoopMerge) { /* a loop's header must stay whole */
@@ -187,7 +188,7 @@ static bool is_guarded(const struct spirv_module *module, const uint32_t *at,
                        struct gpu_spirv_guards *guards, struct store *store)
 {
     store_find(module, at, store);
-    return store->kind && *wish_for(guards, store->kind);
+    return store->kind && *flag_for(guards, store->kind);
 }
 
 /* Takes two ids for each store, in order. Returns the first. */

@@ -86,7 +86,7 @@ static void variables_reach(const struct spirv_module *module, const uint32_t *a
         spirv_id(module, spirv_operand(at, i))->note |= REACHED;
 }
 
-/* Returns whether it writes to a buffer that it takes a run of the code to know. */
+/* Returns whether the instruction writes to a buffer that is known only at run time. */
 static bool accesses_note(const struct spirv_module *module, const uint32_t *at, uint8_t roles,
                           struct gpu_spirv_interface *interface)
 {
