@@ -104,7 +104,8 @@ static bool leaf_visit(struct btrfs *btrfs, const uint8_t *leaf, item_visitor *v
         struct key key = key_at(item);
         uint64_t at = (uint64_t)NODE_HEADER + load_le32(item + KEY_SIZE);
         uint64_t size = load_le32(item + KEY_SIZE + 4);
-        /* The order also ends a walk through a tree that names one node many times. */
+        /* Requiring ascending keys also stops a walk through a malformed tree that refers to one
+         * node many times. */
         if (!key_follows(key, btrfs->last_key) || at + size > btrfs->node_size)
             return malformed(error);
         btrfs->last_key = key;
@@ -124,10 +125,11 @@ static bool node_read(struct btrfs *btrfs, uint64_t address, unsigned level, uin
                      btrfs->node_size, error))
         return false;
     uint64_t count = load_le32(node + NODE_AT_COUNT);
-    return (load_le64(node + NODE_AT_ADDRESS) == address && node[NODE_AT_LEVEL] == level && count &&
-            NODE_HEADER + count * (level ? POINTER_SIZE : ITEM_SIZE) <= btrfs->node_size &&
-            checksum_holds(btrfs, node, btrfs->node_size)) ||
-           malformed(error);
+    if (load_le64(node + NODE_AT_ADDRESS) != address || node[NODE_AT_LEVEL] != level)
+        return malformed(error);
+    if (!count || NODE_HEADER + count * (level ? POINTER_SIZE : ITEM_SIZE) > btrfs->node_size)
+        return malformed(error);
+    return checksum_holds(btrfs, node, btrfs->node_size) || malformed(error);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): the level falls with each call
@@ -209,7 +211,7 @@ static bool root_note(struct btrfs *btrfs, struct key key, const uint8_t *item, 
 static void range_keep(struct btrfs *btrfs, uint64_t offset, uint64_t size)
 {
     for (uint64_t unit = offset / UNIT; unit * UNIT < min_u64(offset + size, btrfs->size); unit++)
-        btrfs->used[unit / 8] |= (uint8_t)(1 << unit % 8);
+        bit_set(btrfs->used, unit);
 }
 
 static bool extent_keep(struct btrfs *btrfs, struct key key, const uint8_t *item, size_t size,

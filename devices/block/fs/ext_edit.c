@@ -4,7 +4,7 @@
 #include "devices/block/fs/ext_format.h"
 
 enum { ATTRIBUTES_AT_REFERENCES = 4, ATTRIBUTES_AT_CHECKSUM = 16, EXTRA_SIZE = 32 };
-enum { EDITED_BLOCKS_MAX = 4096 }; /* keys and seeds are small, so a larger file is not one */
+enum { EDITED_BLOCKS_MAX = 4096 }; /* the files to edit, such as keys and seeds, are small */
 
 /* Blocks and inodes are numbered from `first`, and lie in groups of `per_group`. */
 struct pool {
@@ -144,7 +144,7 @@ bool ext_remove(struct ext *ext, const char *path, struct error *error)
            mark(ext, BITMAP_INODES, inode.number, false, error);
 }
 
-/* Only in groups that are in use already, as another would have to be initialised. */
+/* Searches only initialised groups, to avoid having to initialise one. */
 static bool find_free(const struct ext *ext, enum ext_bitmap which, uint64_t *number,
                       struct error *error)
 {

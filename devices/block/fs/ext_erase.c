@@ -1,5 +1,5 @@
-/* Erasing what deleted files leave behind. A block stays if its bitmap or any file claims it, so
- * that a bitmap that is behind the files loses nothing. */
+/* Erasing what deleted files leave behind. A block is kept if its bitmap or any file claims it, so
+ * that no data is lost when a bitmap is out of date after a crash. */
 #include <stdlib.h>
 
 #include "devices/block/fs/ext_format.h"
@@ -21,7 +21,7 @@ static bool claim(struct sweep *sweep, uint64_t first, uint64_t count, struct er
     for (uint64_t block = first; block < first + count; block++) {
         if (bit_is_set(sweep->claimed, block))
             return block_damaged(error, "block %llu is used twice", (unsigned long long)block);
-        sweep->claimed[block / 8] |= (uint8_t)(1 << block % 8);
+        bit_set(sweep->claimed, block);
     }
     return true;
 }
@@ -43,7 +43,7 @@ static bool run_claim(void *context, struct ext_run run, struct error *error)
     return kept == run.count || blocks_erase(sweep, run.block + kept, run.count - kept, error);
 }
 
-/* Looks at the first page of a file, where its blocks lie together. */
+/* Checks a file's first page for a swap header, if that page is contiguous on the disk. */
 static bool run_probe_swap(void *context, struct ext_run run, struct error *error)
 {
     struct sweep *sweep = context;

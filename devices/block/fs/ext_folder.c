@@ -151,7 +151,8 @@ bool ext_entry_remove(const struct ext *ext, const char *path, struct error *err
     return parent_scan(&(struct scan){ext, .visit = entry_clear}, path, error);
 }
 
-/* Puts the new entry in the room that follows another. An index would have to name its block. */
+/* Puts the new entry in the slack after an existing one. Indexed folders are skipped, as there the
+ * name's hash decides which block must hold it. */
 static bool entry_split(struct scan *scan, uint8_t *entry, struct error *error)
 {
     (void)error;

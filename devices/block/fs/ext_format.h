@@ -1,5 +1,4 @@
-/* The layout of ext4, as in Linux's Documentation/filesystems/ext4, and what the ext files share.
- */
+/* The layout of ext4 (see Linux's Documentation/filesystems/ext4), and shared helpers. */
 #pragma once
 
 #include "devices/block/fs/crc.h"

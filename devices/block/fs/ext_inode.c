@@ -118,7 +118,8 @@ static bool extent_visit(struct walk *walk, const uint8_t *extent, struct error 
         run.kind = RUN_UNWRITTEN;
         run.count -= EXTENT_LENGTH_MAX;
     }
-    /* The order also ends a walk through a tree that names one node many times. */
+    /* Requiring ascending positions also stops a walk through a malformed tree that refers to one
+     * node many times. */
     if (!run.count || run.position < walk->position)
         return block_damaged(error, "the extents of inode %u are out of order", walk->inode);
     walk->position = run.position + run.count;

@@ -40,7 +40,7 @@ static bool has_checksums(const struct journal *journal)
     return journal->features & (FEATURE_CHECKSUM_2 | FEATURE_CHECKSUM_3);
 }
 
-/* A checksum covers its block with zeros in its own place, and this leaves them there. */
+/* A block's checksum is computed with its own field zeroed. This leaves the field zeroed. */
 static bool checksum_holds(const struct journal *journal, uint8_t *block, size_t at)
 {
     if (!has_checksums(journal))
@@ -205,13 +205,13 @@ static bool journal_map(struct journal *journal, struct error *error)
     if (!ext_inode_read(ext, load_le32(ext->super + SUPER_JOURNAL_INODE), &inode, error))
         return false;
     uint64_t length = ext_inode_size(&inode) / ext->block_size;
-    bool is_valid = length > 0 && length <= LENGTH_MAX;
-    journal->blocks = is_valid ? calloc(length, sizeof *journal->blocks) : NULL;
+    if (!length || length > LENGTH_MAX) {
+        malformed(error);
+        return false;
+    }
+    journal->blocks = calloc(length, sizeof *journal->blocks);
     if (!journal->blocks) {
-        if (is_valid)
-            block_no_memory(error);
-        else
-            malformed(error);
+        block_no_memory(error);
         return false;
     }
     journal->length = (uint32_t)length;

@@ -1,6 +1,4 @@
 /* FAT12, FAT16 and FAT32, as on an EFI system partition. */
-#include <stdlib.h>
-
 #include "devices/block/fs/volume.h"
 #include "devices/bytes.h"
 

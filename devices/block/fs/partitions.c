@@ -96,8 +96,8 @@ static bool extended_read(struct table *table, uint64_t first, struct error *err
     return block_damaged(error, "its chain of logical partitions has no end");
 }
 
-/* A file system's boot sector ends like an MBR, but has code or a dummy where the table would be.
- */
+/* A file system's boot sector has the MBR's magic too, but code or a dummy entry in place of the
+ * table. */
 static bool is_mbr(const uint8_t *sector)
 {
     bool has_partition = false;

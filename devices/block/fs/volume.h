@@ -83,3 +83,8 @@ static inline bool bit_is_set(const uint8_t *bitmap, uint64_t index)
 {
     return bitmap[index / 8] >> index % 8 & 1;
 }
+
+static inline void bit_set(uint8_t *bitmap, uint64_t index)
+{
+    bitmap[index / 8] |= (uint8_t)(1 << index % 8);
+}
