@@ -44,12 +44,6 @@ bool handle_vm_exec_stream(struct request *request, struct error *error)
     return stream >= 0 && exec_filter_tunnel(request, stream, false, error);
 }
 
-static bool run_is_abandoned(void *context)
-{
-    struct caller *caller = &((struct run *)context)->request->caller;
-    return caller->is_gone(caller);
-}
-
 static bool run_start(struct agent_session *session, const struct agent_request *command,
                       struct error *error)
 {
@@ -63,8 +57,9 @@ static bool output_capture(void *context, uint8_t type, const void *data, size_t
                            struct error *error)
 {
     struct run *run = context;
+    struct caller *caller = &run->request->caller;
     exec_output_append(&run->output, run->request, type == AGENT_STDERR, data, size);
-    return !run_is_abandoned(run) || error_set(error, ERR_TIMED_OUT, "the caller has gone");
+    return !caller->is_gone(caller) || error_caller_gone(error);
 }
 
 static bool input_decode(json_t *body, bool is_base64, struct captured *input, struct error *error)

@@ -101,8 +101,7 @@ bool exec_output_reply(const struct exec_output *output, struct request *request
     bool is_truncated = output->streams[0].is_truncated || output->streams[1].is_truncated;
     json_object_set_new(outcome, "truncated", json_boolean(is_truncated));
     if (output->streams[0].size > PIECE_SIZE || output->streams[1].size > PIECE_SIZE)
-        return reply_in_pieces(output, request, outcome, is_base64) ||
-               error_set(error, ERR_TIMED_OUT, "the caller has gone");
+        return reply_in_pieces(output, request, outcome, is_base64) || error_caller_gone(error);
     for (size_t i = 0; i < 2; i++)
         json_object_set_new(
             outcome, stream_names[i],

@@ -30,11 +30,6 @@ bool handle_vm_copy_stream(struct request *request, struct error *error)
     return exec_filter_tunnel(request, session.client.stream, true, error);
 }
 
-static bool caller_gone(struct error *error)
-{
-    return error_set(error, ERR_TIMED_OUT, "the caller has gone");
-}
-
 static bool hole_reply(struct request *request, const struct copy_reader *reader,
                        struct error *error)
 {
@@ -45,7 +40,7 @@ static bool hole_reply(struct request *request, const struct copy_reader *reader
     for (size_t piece; size; size -= piece) {
         piece = size < sizeof zeros ? size : sizeof zeros;
         if (!reply_write(request, zeros, piece))
-            return caller_gone(error);
+            return error_caller_gone(error);
     }
     return true;
 }
@@ -58,7 +53,7 @@ static bool file_download(struct request *request, struct copy_client *client, s
         if (reader->type == COPY_HOLE)
             ok = hole_reply(request, reader, error);
         else if (reader->type == COPY_DATA)
-            ok = reply_write(request, reader->payload, reader->size) || caller_gone(error);
+            ok = reply_write(request, reader->payload, reader->size) || error_caller_gone(error);
         else
             ok = copy_malformed("a file has no end", error);
     }
@@ -75,7 +70,7 @@ static bool file_upload(struct request *request, struct copy_client *client, str
             return false;
         int64_t size = request_read(request, place, COPY_PAYLOAD_MAX);
         if (size < 0)
-            return caller_gone(error);
+            return error_caller_gone(error);
         copy_write_end(writer, size ? COPY_DATA : COPY_END, (size_t)size);
         if (!copy_flush(writer, error))
             return false;

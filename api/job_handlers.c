@@ -91,8 +91,7 @@ static bool output_reply(void *context, uint8_t type, const void *data, size_t s
     struct request *request = context;
     const char *left_out = type == AGENT_STDOUT ? "stderr" : "stdout";
     return !strcmp(text_member(request->query, "stream", ""), left_out) ||
-           reply_write(request, data, size) ||
-           error_set(error, ERR_TIMED_OUT, "the caller has gone");
+           reply_write(request, data, size) || error_caller_gone(error);
 }
 
 bool handle_job_logs(struct request *request, struct error *error)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/habits.h"
+#include "common/members.h"
 #include "common/text.h"
 
 #define USAGE(error, ...) error_set(error, ERR_USAGE, __VA_ARGS__)
@@ -129,9 +130,7 @@ static void volumes_sort(json_t *settings)
             i++;
             continue;
         }
-        if (!json_is_array(json_object_get(settings, "shares")))
-            json_object_set_new(settings, "shares", json_array());
-        json_array_append(json_object_get(settings, "shares"), json_array_get(volumes, i));
+        json_array_append(member_array(settings, "shares"), json_array_get(volumes, i));
         json_array_remove(volumes, i);
     }
     if (given && !json_array_size(volumes))

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "common/members.h"
 #include "common/text.h"
 
 enum { LABEL_WIDTH = 14, LINE_WIDTH = 100 };
@@ -9,11 +10,6 @@ enum { LABEL_WIDTH = 14, LINE_WIDTH = 100 };
 static void label_print(const char *label)
 {
     printf("%-*s", LABEL_WIDTH, label);
-}
-
-static json_int_t number(json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
 }
 
 static void words_print(const char *label, json_t *words)
@@ -50,7 +46,7 @@ static void engines_print(json_t *host)
         json_t *engine = json_array_get(engines, i);
         const char *name = text_member(engine, "name", "");
         label_print(i ? "" : "Engines");
-        if (json_is_true(json_object_get(engine, "usable"))) {
+        if (member_is_on(engine, "usable")) {
             bool is_picked = strcmp(name, text_member(host, "auto_engine", "")) == 0;
             printf("%s: usable%s\n", name, is_picked ? ", and what auto picks" : "");
             engine_fallbacks_print(engine, LABEL_WIDTH + 2);
@@ -59,7 +55,7 @@ static void engines_print(json_t *host)
             print_text(stdout, text_member(engine, "reason", ""));
             putchar('\n');
         }
-        if (json_is_true(json_object_get(engine, "provisional")))
+        if (member_is_on(engine, "provisional"))
             printf("%*sA busy host may be the cause, so it will be tried again\n", LABEL_WIDTH + 2,
                    "");
     }
@@ -72,13 +68,14 @@ static void engines_print(json_t *host)
 
 static void gpu_print(json_t *gpu)
 {
-    printf("%d: ", (int)number(gpu, "index"));
+    printf("%d: ", (int)member_number(gpu, "index"));
     print_text(stdout, text_member(gpu, "name", ""));
-    printf(", %s, %s, ", text_member(gpu, "kind", ""), size_text(number(gpu, "memory")).text);
+    printf(", %s, %s, ", text_member(gpu, "kind", ""),
+           size_text(member_number(gpu, "memory")).text);
     print_text(stdout, text_member(gpu, "driver", ""));
-    if (!json_is_true(json_object_get(gpu, "usable")))
+    if (!member_is_on(gpu, "usable"))
         printf(": not usable: %s", text_member(gpu, "reason", ""));
-    puts(json_is_true(json_object_get(gpu, "default")) ? ": what --gpu picks" : "");
+    puts(member_is_on(gpu, "default") ? ": what --gpu picks" : "");
     if (json_object_get(gpu, "engine_problem")) {
         label_print("");
         print_text(stdout, text_member(gpu, "engine_problem", ""));
@@ -108,7 +105,7 @@ static void host_print(json_t *host)
     json_t *cpu = json_object_get(host, "cpu");
     label_print("Service");
     printf("berthd %s, process %d, on %s\n", text_member(host, "version", ""),
-           (int)number(host, "pid"), text_member(host, "system", ""));
+           (int)member_number(host, "pid"), text_member(host, "system", ""));
     json_t *listen = json_object_get(host, "listen");
     if (listen) {
         label_print("Listens on");
@@ -118,13 +115,13 @@ static void host_print(json_t *host)
     }
     label_print("State folder");
     print_text(stdout, text_member(host, "state_folder", ""));
-    printf(", %s free\n", size_text(number(host, "free_space")).text);
+    printf(", %s free\n", size_text(member_number(host, "free_space")).text);
     label_print("Memory");
-    printf("%s; running VMs may have %s together\n", size_text(number(host, "memory")).text,
-           size_text(number(host, "memory_limit")).text);
+    printf("%s; running VMs may have %s together\n", size_text(member_number(host, "memory")).text,
+           size_text(member_number(host, "memory_limit")).text);
     label_print("CPU");
     printf("%s (%s), %d threads\n", text_member(cpu, "brand", "unknown"),
-           text_member(cpu, "design", "unknown design"), (int)number(cpu, "threads"));
+           text_member(cpu, "design", "unknown design"), (int)member_number(cpu, "threads"));
     words_print("Levels", json_object_get(cpu, "levels"));
     words_print("Guests get", json_object_get(cpu, "features"));
     engines_print(host);

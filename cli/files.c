@@ -1,9 +1,9 @@
 /* The files that the command line reads, mostly as flags' values. */
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli/command.h"
+#include "common/base64.h"
 
 enum { FILE_LIMIT = 256 << 10 };
 
@@ -18,12 +18,12 @@ struct path data_path(const char *name)
 json_t *parse_file_base64(const char *text, struct error *error)
 {
     size_t size;
-    uint8_t *bytes = (uint8_t *)file_load(text, FILE_LIMIT, &size, error);
-    uint8_t *encoded = bytes ? malloc(size / 3 * 4 + 5) : NULL;
-    if (encoded)
-        EVP_EncodeBlock(encoded, bytes, (int)size);
-    json_t *value = json_string((const char *)encoded);
-    if (bytes && !value)
+    char *bytes = file_load(text, FILE_LIMIT, &size, error);
+    if (!bytes)
+        return NULL;
+    char *encoded = base64_encode(bytes, size);
+    json_t *value = json_string(encoded);
+    if (!value)
         error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     free(encoded);
     free(bytes);

@@ -3,6 +3,7 @@
 
 #include "cli/client.h"
 #include "cli/output.h"
+#include "common/members.h"
 #include "common/text.h"
 
 /* A log gets the latest report now and then, and nothing from a call that is soon over. A report
@@ -24,7 +25,7 @@ struct progress {
 static void report_print(json_t *report)
 {
     json_t *done = json_object_get(report, "done");
-    json_int_t total = json_integer_value(json_object_get(report, "total"));
+    json_int_t total = member_number(report, "total");
     print_text(stderr, text_member(report, "message", ""));
     if (done)
         fprintf(stderr, " %s", size_text(json_integer_value(done)).text);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "common/members.h"
 #include "common/text.h"
 
 static void guests_print(json_t *guests)
@@ -22,15 +23,15 @@ static void report_print(json_t *engine)
 {
     json_t *exit_ns = json_object_get(engine, "exit_ns");
     printf("%s: ", text_member(engine, "name", ""));
-    if (!json_is_true(json_object_get(engine, "available"))) {
+    if (!member_is_on(engine, "available")) {
         fputs("not available: ", stdout);
         print_text(stdout, text_member(engine, "reason", ""));
         putchar('\n');
         return;
     }
-    puts(json_is_true(json_object_get(engine, "passed")) ? "pass" : "FAIL");
+    puts(member_is_on(engine, "passed") ? "pass" : "FAIL");
     guests_print(json_object_get(engine, "guests"));
-    if (json_is_true(json_object_get(engine, "passed")))
+    if (member_is_on(engine, "passed"))
         engine_fallbacks_print(engine, 2);
     json_t *touch_ns = json_object_get(engine, "first_touch_ns");
     if (touch_ns)
@@ -75,7 +76,7 @@ bool run_selftest(struct invocation *invocation, struct error *error)
         json_t *engine = json_array_get(engines, i);
         if (!invocation->wants_json)
             report_print(engine);
-        any_ran |= json_is_true(json_object_get(engine, "available"));
+        any_ran |= member_is_on(engine, "available");
         if (json_is_false(json_object_get(engine, "passed")))
             snprintf(failed, sizeof failed, "%s", text_member(engine, "name", "?"));
     }

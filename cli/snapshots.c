@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "common/members.h"
 #include "common/text.h"
 
 enum { DEPTH_SHOWN = 24 };
@@ -42,10 +43,9 @@ static void rows_add(json_t *rows, json_t *snapshots, const char *parent, int de
         if (strcmp(text_member(snapshot, "parent", ""), parent) != 0 || !*name ||
             json_object_get(snapshot, "tree"))
             continue;
-        json_object_set_new(
-            snapshot, "tree",
-            json_sprintf("%*s%s%s", 2 * (depth < DEPTH_SHOWN ? depth : DEPTH_SHOWN), "", name,
-                         json_is_true(json_object_get(snapshot, "current")) ? " *" : ""));
+        json_object_set_new(snapshot, "tree",
+                            json_sprintf("%*s%s%s", 2 * (depth < DEPTH_SHOWN ? depth : DEPTH_SHOWN),
+                                         "", name, member_is_on(snapshot, "current") ? " *" : ""));
         json_array_append(rows, snapshot);
         rows_add(rows, snapshots, name, depth + 1);
     }
@@ -102,15 +102,14 @@ bool run_clone(struct invocation *invocation, struct error *error)
 static void damage_print(json_t *damage)
 {
     json_t *snapshots = json_object_get(damage, "snapshots");
-    bool spoils_present = json_is_true(json_object_get(damage, "present"));
+    bool spoils_present = member_is_on(damage, "present");
     print_text(stdout, text_member(damage, "file", ""));
     fputs("\n  ", stdout);
     print_text(stdout, text_member(damage, "message", ""));
     fputs(spoils_present ? "\n  needed by: the VM as it is now" : "\n  needed by:", stdout);
     for (size_t i = 0; i < json_array_size(snapshots); i++) {
-        const char *name = json_string_value(json_array_get(snapshots, i));
         fputs(i || spoils_present ? ", " : " ", stdout);
-        print_text(stdout, name ? name : "");
+        print_text(stdout, item_text(snapshots, i));
     }
     putchar('\n');
 }
@@ -129,8 +128,7 @@ bool run_verify(struct invocation *invocation, struct error *error)
                   invocation->operands[0], (int)count,
                   text_member(json_array_get(damage, 0), "message", ""));
     else if (report && !invocation->wants_json)
-        printf("%d files, %s, all intact\n",
-               (int)json_integer_value(json_object_get(report, "files")),
-               size_text(json_integer_value(json_object_get(report, "size"))).text);
+        printf("%d files, %s, all intact\n", (int)member_number(report, "files"),
+               size_text(member_number(report, "size")).text);
     return invocation_finish(invocation, report) && !count;
 }

@@ -2,7 +2,16 @@
 
 #include <openssl/evp.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
+
+char *base64_encode(const void *bytes, size_t size)
+{
+    char *text = malloc((size + 2) / 3 * 4 + 1);
+    if (text)
+        EVP_EncodeBlock((uint8_t *)text, bytes, (int)size);
+    return text;
+}
 
 bool base64_decode(const char *text, void *bytes, size_t *size)
 {

@@ -44,6 +44,11 @@ bool error_append(struct error *error, const char *format, ...)
     return false;
 }
 
+bool error_caller_gone(struct error *error)
+{
+    return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+}
+
 void error_log(const struct error *error, const char *format, ...)
 {
     char context[sizeof error->message];

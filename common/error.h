@@ -27,6 +27,9 @@ bool error_prefix(struct error *error, const char *format, ...)
 bool error_append(struct error *error, const char *format, ...)
     __attribute__((format(gnu_printf, 2, 3)));
 
+/* Sets the error of a call whose client has hung up, and returns false. */
+bool error_caller_gone(struct error *error);
+
 /* For a failure that no caller can be told of: writes "berthd: context: message" to the log. */
 void error_log(const struct error *error, const char *format, ...)
     __attribute__((format(gnu_printf, 2, 3)));

@@ -34,8 +34,7 @@ static json_t *earlier_find(struct service *service, json_t *names, const char *
     json_t *descriptions = json_array_size(names) ? json_array() : NULL;
     for (size_t i = 0; descriptions && i < json_array_size(names); i++) {
         struct error missing;
-        struct vm *vm =
-            vm_find(service, json_string_value(json_array_get(names, i)) ?: "", &missing);
+        struct vm *vm = vm_find(service, item_text(names, i), &missing);
         if (vm && vm_has_idempotency_key(vm, fingerprint)) {
             json_array_append_new(descriptions, vm_describe(vm));
         } else {
@@ -95,7 +94,7 @@ bool idempotency_serve(struct request *request, const struct route *route, struc
         (void)uv_cond_timedwait(&idempotency->ended, &idempotency->lock, HANG_UP_CHECK_NS);
         if (request->caller.is_gone(&request->caller)) {
             uv_mutex_unlock(&idempotency->lock);
-            return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+            return error_caller_gone(error);
         }
     }
     json_object_set_new(idempotency->under_way, fingerprint, json_true());

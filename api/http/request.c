@@ -238,7 +238,7 @@ void exchange_fail(struct exchange *exchange, const struct error *error)
     json_t *problem = problem_create(error, exchange->request.failure_status);
     exchange->failure = error_code_name(error->code);
     if (!exchange->is_streaming) {
-        unsigned status = (unsigned)json_integer_value(json_object_get(problem, "status"));
+        unsigned status = (unsigned)member_number(problem, "status");
         reply_document(exchange, status, TYPE_PROBLEM, problem);
         if (exchange->response && *exchange->allowed)
             MHD_add_response_header(exchange->response, "Allow", exchange->allowed);

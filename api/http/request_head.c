@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "api/http/problem.h"
+#include "common/members.h"
 
 const char *request_head_bearer(const char *authorization)
 {
@@ -50,7 +51,7 @@ bool request_head_too_large(struct error *error)
 json_t *request_head_refusal(const struct error *error)
 {
     json_t *problem = problem_create(error, 0);
-    unsigned status = (unsigned)json_integer_value(json_object_get(problem, "status"));
+    unsigned status = (unsigned)member_number(problem, "status");
     char *body = json_dumps(problem, JSON_INDENT(2));
     json_decref(problem);
     if (!body)

@@ -111,7 +111,7 @@ static bool joiner_advance(struct joiner *joiner, struct error *error)
     json_t *report = json_pack("{ss sI sI}", "message", "Downloading", "done",
                                (json_int_t)artifact->size, "total", (json_int_t)joiner->total);
     if (!artifact->caller->progress(artifact->caller, report))
-        return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+        return error_caller_gone(error);
     for (unsigned attempt = 1; !blob_fetch(joiner, blob, error); attempt++)
         if (attempt == ATTEMPTS || error->code != ERR_DOWNLOAD_FAILED)
             return false;

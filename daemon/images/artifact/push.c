@@ -14,8 +14,7 @@
 static bool progress_report(const struct artifact *artifact, struct error *error)
 {
     json_t *report = json_pack("{ss sI}", "message", "Pushing", "done", (json_int_t)artifact->size);
-    return artifact->caller->progress(artifact->caller, report) ||
-           error_set(error, ERR_TIMED_OUT, "the caller has gone");
+    return artifact->caller->progress(artifact->caller, report) || error_caller_gone(error);
 }
 
 /* Returns {digest, size}, or NULL. */

@@ -30,7 +30,7 @@ static bool contents_copy(struct import *import, struct decompressor *source, uv
         if (!container_check_size(import->draft->service, size, error))
             return false;
         if (caller->is_gone(caller))
-            return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+            return error_caller_gone(error);
         if (!descriptor_write(file, chunk, (size_t)count, size, "its contents", error))
             return false;
         if (size >= report_size) {

@@ -211,7 +211,7 @@ static bool sources_try(struct pull *pull, struct error *error)
         if (source_try(pull, mirror, &of_mirror))
             return true;
         if (caller->is_gone(caller))
-            return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+            return error_caller_gone(error);
         error_log(&of_mirror, "cannot pull %s from a mirror", pull->reference.text);
     }
     if (source_try(pull, NULL, error))

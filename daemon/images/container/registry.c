@@ -1,10 +1,10 @@
 #include "daemon/images/container/registry.h"
 
 #include <curl/curl.h>
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base64.h"
 #include "common/text.h"
 #include "daemon/images/container/container.h"
 
@@ -82,10 +82,7 @@ static json_t *basic_header(json_t *credentials)
         return NULL;
     json_t *pair = json_sprintf("%s:%s", text_member(credentials, "username", ""),
                                 text_member(credentials, "password", ""));
-    uint8_t *encoded = malloc(json_string_length(pair) * 4 / 3 + 4);
-    if (encoded)
-        EVP_EncodeBlock(encoded, (const uint8_t *)json_string_value(pair),
-                        (int)json_string_length(pair));
+    char *encoded = base64_encode(json_string_value(pair), json_string_length(pair));
     json_t *header = encoded ? json_sprintf("Authorization: Basic %s", encoded) : NULL;
     free(encoded);
     json_decref(pair);

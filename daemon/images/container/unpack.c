@@ -125,7 +125,7 @@ static bool vm_check(struct unpacker *unpacker, unsigned waited_ms, struct error
 {
     struct caller *caller = unpacker->draft->caller;
     if (caller->is_gone(caller))
-        return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+        return error_caller_gone(error);
     if ((unpacker->stalled_ms += waited_ms) > STALL_LIMIT_MS)
         return error_set(error, ERR_TIMED_OUT, "the VM that unpacks it is stuck");
     json_t *status = worker_call(unpacker->socket.text, "status", NULL, NULL, error);
@@ -219,7 +219,7 @@ static bool layer_send(struct unpacker *unpacker, struct decompressor *source,
         report_time = uv_hrtime() + REPORT_INTERVAL_MS * NS_PER_MS;
         caller->progress(caller, decompressor_progress(source, message));
         if (caller->is_gone(caller))
-            return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+            return error_caller_gone(error);
     }
     return count == 0;
 }
@@ -303,5 +303,5 @@ bool container_unpack(struct image_draft *draft, const struct container_image *i
         if (attempt >= VMS_MAX)
             uv_sleep(QUEUE_POLL_MS);
     }
-    return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+    return error_caller_gone(error);
 }
