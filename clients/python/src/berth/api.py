@@ -46,7 +46,7 @@ class Api:
     def open(
         self, method: str, path: str, body: bytes | BinaryIO | None = None, **headers: str
     ) -> tuple[socket.socket, HTTPResponse]:
-        """The caller closes both."""
+        """Returns the socket and the reply, both of which the caller closes."""
         with self.talking(), contextlib.ExitStack() as on_failure:
             sender = HTTPConnection("localhost", blocksize=BLOCK_SIZE)
             sender.sock = connection = on_failure.enter_context(self._endpoint.connect())

@@ -19,7 +19,7 @@ class VmSettings(types.PermanentSettings, types.MachineSettings, types.LiveSetti
 
 
 class Events(Stream):
-    """An iterator over all that happens from its making on."""
+    """An iterator over the events that happen after it was created."""
 
     def __init__(self, api: Api) -> None:
         super().__init__(api, path_of("events"))
@@ -58,16 +58,16 @@ class Client:
         return self._api.call(method, path, body)
 
     def vm(self, name: str) -> Vm:
-        """One that exists."""
+        """Looks up an existing VM."""
         return Vm(self._api, self.call("GET", path_of("vms", name))["name"])
 
     def vms(self, *labels: str) -> list[Vm]:
-        """Those that have all the labels, each as KEY or KEY=VALUE."""
+        """Lists the VMs that have all the labels, each given as KEY or KEY=VALUE."""
         listed = self.call("GET", path_of("vms", label=labels or None))["vms"]
         return [Vm(self._api, vm["name"]) for vm in listed]
 
     def create(self, name: str, /, **settings: Unpack[VmSettings]) -> Vm:
-        """A stopped VM, which stays until it is removed."""
+        """Creates a stopped VM, which stays until it is removed."""
         return Vm(self._api, self.call("POST", path_of("vms"), {**settings, "name": name})["name"])
 
     def run(

@@ -1,4 +1,4 @@
-"""The ways to a service: its socket on this host, or a URL."""
+"""Connects to a service, through its socket on this host or at a URL."""
 
 import base64
 import hashlib
@@ -101,8 +101,8 @@ class WindowsLocal:
         self._locate()
 
     def _locate(self) -> None:
-        way = json.loads(run_berth(self._state, "token", "local", "--json"))
-        self._remote = Remote(way["url"], way["token"], "")
+        address = json.loads(run_berth(self._state, "token", "local", "--json"))
+        self._remote = Remote(address["url"], address["token"], "")
         self.headers = self._remote.headers
 
     def connect(self) -> socket.socket:

@@ -103,7 +103,7 @@ class Process(Stream):
         request = request_of(command, options)
         self.exit_code: int | None = None
         self.timed_out = False
-        self._input = bytearray()  # that is yet to be sent
+        self._input = bytearray()  # not yet sent
         self._room = INPUT_WINDOW
         self._must_end_input = False
         super().__init__(api, path, Connection="Upgrade", Upgrade="berth-exec")
@@ -154,7 +154,7 @@ class Process(Stream):
         return data
 
     def _send(self, frames: bytes) -> None:
-        # The command may have ended. Reading tells how.
+        # Sending fails once the command has ended. The next read reports how it ended.
         with contextlib.suppress(OSError):
             self._socket.sendall(frames)
 

@@ -51,7 +51,7 @@ class Vm:
         self._post("start", warm=warm)
 
     def wait(self, timeout: int | None = None) -> None:
-        """Until it is ready for commands."""
+        """Waits until the guest is ready for commands."""
         self._api.call("GET", self._path("wait", timeout=timeout))
 
     def stop(self, timeout: int | None = None) -> None:
@@ -172,7 +172,7 @@ class TemporaryVm(Vm):
         super().set(**settings)
 
     def keep(self) -> None:
-        """Makes it stay, until a time to live of your own is over."""
+        """Cancels the automatic removal. A `ttl` that you have set still applies."""
         self._is_kept = True
         if self._stop_renewing():
             self.set(ttl=None)
@@ -184,7 +184,7 @@ class TemporaryVm(Vm):
         self.close()
 
     def close(self) -> None:
-        """A VM that is saved, or whose writes would be lost, is kept, and that is an error."""
+        """Removes the VM. If it is saved, or its writes would be lost, keeps it and raises."""
         if self._is_kept:
             return
         try:
