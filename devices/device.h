@@ -50,7 +50,8 @@ struct board_region *board_region_create(struct board *board, enum board_space s
                                          const struct board_region_ops *ops, void *device);
 void board_region_move(struct board_region *region, uint64_t address);
 
-/* A part of an MMIO region whose writes need not stop the vCPU. An engine may still let them. */
+/* A part of an MMIO region whose writes need not stop the vCPU. An engine may still handle them as
+ * ordinary writes. */
 struct board_doorbells {
     uint64_t offset, size;
     /* The writes only signal this descriptor, which the device waits for. If it is negative, they

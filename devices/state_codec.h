@@ -33,7 +33,8 @@ void state_name_group(struct state *state, const char *name);
 
 /* Keeps the bytes of each state_bulk(). Without a store they lie among the other fields. */
 struct state_bulk_store {
-    /* These two note where the bytes are in the group that they are called in, and find that. */
+    /* `save` records in the current group where it has put the bytes, and `locate` reads that
+     * record back. */
     void (*save)(void *context, struct state *state, const void *bytes, uint64_t size);
     uint64_t (*locate)(void *context, struct state *state, uint64_t size);
     /* From any thread. */

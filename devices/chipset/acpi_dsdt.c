@@ -10,8 +10,8 @@
 #include "devices/layout.h"
 #include "devices/serial.h"
 #include "devices/smc.h"
-
 #include "devices/vga.h"
+
 #include <stdio.h>
 
 enum { NOTIFY_CHANGED = 0x80, ANY_FUNCTION = 0xffff };

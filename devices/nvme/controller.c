@@ -30,7 +30,8 @@ void nvme_update_intx(struct nvme *nvme, int asserting_change, uint32_t mask, ui
     uv_mutex_unlock(&nvme->intx_lock);
 }
 
-/* With shadows, a doorbell's value is not needed. Linux keeps none for the admin queues. */
+/* With shadow doorbells, the value written to a doorbell is not needed. The admin queues are left
+ * out, as Linux keeps no shadows for them. */
 void nvme_mark_doorbells(struct nvme *nvme)
 {
     struct board_doorbells doorbells = {.offset = DOORBELLS + 8,

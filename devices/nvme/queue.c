@@ -230,8 +230,9 @@ void nvme_ring_doorbell(struct nvme *nvme, unsigned index, uint32_t value)
         uv_mutex_unlock(&nvme->lock);
 }
 
-/* A completion queue's head matters only while it is full, and then its feeder is looked at too. Or
- * while it drives a pin, which the unlocking sees to. */
+/* Only the submission queues need serving. A completion queue's head matters while the queue is
+ * full, and serve() then reads it; or while the queue drives a pin, which unlock_and_interrupt()
+ * handles. */
 void nvme_ring_shadows(void *controller)
 {
     struct nvme *nvme = controller;

@@ -38,7 +38,7 @@ struct net_config {
     uint16_t status;
 };
 
-/* Locks nest in this order: the transmit queue, the NAT, the receive queue. */
+/* Locks nest in this order: the NAT, the transmit queue, the receive queue. */
 struct net {
     struct virtio *virtio;
     struct nat *nat;
@@ -154,7 +154,8 @@ static void frame_send(struct net *net, const struct dma_list *bytes)
     nat_send(net->nat, net->frame, &packet);
 }
 
-/* A bounded batch, or other vCPUs could keep this thread from ever showing them its work. */
+/* Returns whether there may be more. The batch is bounded, because the guest sees its results only
+ * at its end, and other vCPUs could keep the queue from ever running empty. */
 static bool net_transmit(struct net *net)
 {
     struct virtio_queue *queue = virtio_queue(net->virtio, QUEUE_TRANSMIT);

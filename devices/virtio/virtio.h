@@ -60,8 +60,9 @@ struct virtio_type {
     void (*destroy)(void *device);
 };
 
-/* Lets the doorbells of the queues from `first` on only signal `file`, if that is not negative. The
- * device then looks at all of those queues. The vCPU notifies it of the others. */
+/* Makes the doorbells of the queues from `first` on signal `file` instead of calling `notify`, so
+ * the device must check all those queues when it is signalled. The vCPU calls `notify` for the
+ * other queues. Does nothing if `file` is negative. */
 void virtio_signal_queues(struct virtio *virtio, unsigned first, uv_file file);
 
 /* Copies `type`. On failure `device` is still the caller's; otherwise `destroy` will free it. */

@@ -10,9 +10,9 @@ enum { COMMANDS_AT_ONCE = 16 };
 
 void gpu_lock(struct gpu *gpu)
 {
-    gpu->visitors++;
+    gpu->lock_waiters++;
     uv_mutex_lock(&gpu->serving);
-    gpu->visitors--;
+    gpu->lock_waiters--;
 }
 
 /* Nobody watches the screen, so the pointer is not drawn. */
@@ -72,7 +72,7 @@ static void gpu_run(void *device)
     while (host_event_wait(gpu->work, HOST_NEVER) && !gpu->stopping) {
         for (bool more = true; more;) {
             /* Mutexes are not fair, and a busy guest would keep others out for good. */
-            while (gpu->visitors)
+            while (gpu->lock_waiters)
                 host_thread_yield();
             uv_mutex_lock(&gpu->serving);
             more = gpu_work(gpu);

@@ -80,7 +80,7 @@ struct gpu {
     struct gpu_fenced fenced[GPU_QUEUE_SIZE];
     uint32_t context_count, delayed_count, fenced_count;
 
-    atomic_uint visitors;
+    atomic_uint lock_waiters;
     atomic_bool stopping;
     struct host_event *work;
     uv_thread_t thread;

@@ -4,7 +4,8 @@
 #include "devices/virtio/gpu.h"
 #include "devices/virtio/gpu/private.h"
 
-/* If the guest has put something else there too, its accesses keep coming here. */
+/* Mapping fails if the guest has mapped something else there too. Its accesses then keep coming to
+ * this file's handlers. */
 static void waiting_map(struct gpu *gpu, struct gpu_resource *resource, struct gpu_blob *blob)
 {
     gpu_blob_unshare(gpu->renderer, resource->id);
