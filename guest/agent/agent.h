@@ -17,8 +17,6 @@ struct frame {
 /* These block, and return false once the stream is of no more use. */
 bool frame_read(int stream, struct frame *frame);
 bool frame_write(int stream, enum agent_frame_type type, const void *payload, size_t size);
-bool frame_write_numbers(int stream, enum agent_frame_type type, const uint32_t *numbers,
-                         unsigned count);
 bool frame_write_text(int stream, enum agent_frame_type type, uint32_t number, const char *text);
 
 /* The payload's number at `index`, or 0 past its end. */

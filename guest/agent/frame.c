@@ -50,15 +50,6 @@ bool frame_write(int stream, enum agent_frame_type type, const void *payload, si
     return write_parts(stream, type, payload, size, NULL, 0);
 }
 
-bool frame_write_numbers(int stream, enum agent_frame_type type, const uint32_t *numbers,
-                         unsigned count)
-{
-    uint8_t payload[count][4];
-    for (unsigned i = 0; i < count; i++)
-        agent_number_store(payload[i], numbers[i]);
-    return frame_write(stream, type, payload, sizeof payload);
-}
-
 bool frame_write_text(int stream, enum agent_frame_type type, uint32_t number, const char *text)
 {
     uint8_t first[4];
