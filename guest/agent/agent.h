@@ -26,6 +26,8 @@ uint64_t frame_wide_number(const struct frame *frame, unsigned index);
 /* The text after `count` numbers. */
 const char *frame_text(const struct frame *frame, unsigned count);
 
+struct winsize frame_window(const struct frame *frame);
+
 /* Closing with input unread would reset the stream, and might lose the last frames. */
 void stream_finish(int stream);
 
@@ -123,7 +125,10 @@ struct request {
 bool request_read(struct request *request, int stream, struct frame *frame);
 bool request_refuse(int stream, uint32_t exit_code, const char *text); /* returns false */
 
-struct winsize frame_window(const struct frame *frame);
+/* Whether it is the command that a container image's VM was started for. */
+bool request_is_first_command(const struct request *request);
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /* The agent's ends of a running command. With a terminal, `errors` is -1. */
 struct command {

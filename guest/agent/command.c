@@ -17,7 +17,6 @@
 #include "guest/agent/container.h"
 #include "guest/agent/copy.h"
 
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define GROUPS_MAX 256
 #define WALK_DESCRIPTORS 64
 

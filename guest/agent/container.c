@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define SYSTEM_PATH KIT "/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define SYSTEM_PATH KIT "/bin:" DEFAULT_PATH
 
 const struct container *container;
 
@@ -64,9 +64,12 @@ void container_load(struct frame *frame)
 static char **shell_choose(void)
 {
     static char *shell[2];
-    shell[0] = !access("/bin/bash", X_OK) ? "/bin/bash"
-               : !access("/bin/sh", X_OK) ? "/bin/sh"
-                                          : KIT "/bin/sh";
+    if (access("/bin/bash", X_OK) == 0)
+        shell[0] = "/bin/bash";
+    else if (access("/bin/sh", X_OK) == 0)
+        shell[0] = "/bin/sh";
+    else
+        shell[0] = KIT "/bin/sh";
     return shell;
 }
 
@@ -88,6 +91,7 @@ static bool is_system(const struct request *request)
     return request->program == AGENT_PROGRAM_SYSTEM || request->is_copy;
 }
 
+/* A relative path starts at the image's working folder, or at the root if it has none. */
 static char *directory_choose(const char *given)
 {
     const char *base =
@@ -109,9 +113,7 @@ void container_complete_request(struct request *request)
     request->arguments = arguments_choose(request);
     request->user = request->user ? request->user : container->user;
     /* As with Docker, a first command's folder is made if it is missing. */
-    bool is_first =
-        request->program == AGENT_PROGRAM_ENTRYPOINT || request->program == AGENT_PROGRAM_MAIN;
-    bool makes_folder = is_first || !request->directory;
+    bool makes_folder = request_is_first_command(request) || !request->directory;
     request->directory = directory_choose(request->directory);
     if (makes_folder)
         folders_make(request->directory);

@@ -73,14 +73,16 @@ static pid_t child_start(const struct init *init)
 
 static void agent_start(struct init *init)
 {
-    if ((init->agent = child_start(init)) == 0)
+    init->agent = child_start(init);
+    if (init->agent == 0)
         _exit(listener_serve());
 }
 
 /* No command has to wait for these drivers. */
 static void late_drivers_start(struct init *init)
 {
-    if ((init->driver_loader = child_start(init)) != 0)
+    init->driver_loader = child_start(init);
+    if (init->driver_loader != 0)
         return;
     setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY);
     drivers_load("late");
@@ -176,9 +178,11 @@ _Noreturn void init_run(bool is_unpacking)
     kernel_configure();
     drivers_load("early");
     /* The kernel panics if this process ends, and the service then shows the console. */
-    if (!root_mount(!is_unpacking) || (!is_unpacking && !root_switch()))
+    if (!root_mount(!is_unpacking))
         _exit(1);
     if (!is_unpacking) {
+        if (!root_switch())
+            _exit(1);
         network_configure();
         gpu_offer();
     }

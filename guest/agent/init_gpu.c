@@ -45,12 +45,10 @@ static bool image_is_musl(void)
     return image_has("/lib/ld-musl-x86_64.so.1") && !image_has(GLIBC_FOLDERS "/libc.so.6");
 }
 
-/* Only a VM's first command says so, as the output of later ones may be read by programs. */
+/* Only a VM's first command warns, as programs may read the output of later ones. */
 static void musl_warn(const struct request *request)
 {
-    bool is_first =
-        request->program == AGENT_PROGRAM_ENTRYPOINT || request->program == AGENT_PROGRAM_MAIN;
-    if (is_first && !image_has(LIBRARY_FOLDERS "/libvulkan_virtio.so"))
+    if (request_is_first_command(request) && !image_has(LIBRARY_FOLDERS "/libvulkan_virtio.so"))
         (void)fputs("berth: warning: Berth's GPU driver needs glibc, and this image has musl; add "
                     "Mesa's Venus driver to it (Alpine: mesa-vulkan-virtio and vulkan-loader)\n",
                     stderr);
@@ -65,7 +63,7 @@ static bool request_sets(const struct request *request, const char *name)
     return false;
 }
 
-/* `usual` is what the list stands for while it is empty, or NULL. */
+/* `usual` is the default that programs assume while the variable is empty, or NULL. */
 static void list_append(const char *name, const char *usual, const char *folder)
 {
     const char *list = getenv(name);

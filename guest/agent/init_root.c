@@ -123,12 +123,20 @@ static void nodes_make(void)
     umask(mask);
 }
 
+static bool root_enter(void)
+{
+    if (chdir(CONTAINER_MOUNT_POINT) != 0)
+        return false;
+    if (mount(".", "/", NULL, MS_MOVE, NULL) != 0)
+        return false;
+    return chroot(".") == 0 && chdir("/") == 0;
+}
+
 /* The image's links are followed only after the switch, so that they lead into the image. */
 bool root_switch(void)
 {
     int kit = open_tree(AT_FDCWD, KIT, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    if (kit < 0 || chdir(CONTAINER_MOUNT_POINT) || mount(".", "/", NULL, MS_MOVE, NULL) ||
-        chroot(".") || chdir("/")) {
+    if (kit < 0 || !root_enter()) {
         init_complain("switch to the root file system");
         return false;
     }

@@ -213,9 +213,8 @@ static void job_serve(struct job *job, int stream)
     const struct request *request = job->request;
     for (unsigned i = 0; i < JOB_CLIENTS_MAX; i++)
         job->clients[i].stream = -1;
-    job->is_forgotten = !client_add(
-        job, stream,
-        &(struct join){.flags = request->mode == AGENT_JOB_OWNED ? AGENT_JOIN_AS_OWNER : 0});
+    struct join join = {.flags = request->mode == AGENT_JOB_OWNED ? AGENT_JOIN_AS_OWNER : 0};
+    job->is_forgotten = !client_add(job, stream, &join);
     while (!job->is_forgotten && !job->process.is_shutting_down)
         job_turn(job);
     if (job->listener >= 0) {

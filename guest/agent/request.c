@@ -10,6 +10,11 @@ bool request_refuse(int stream, uint32_t exit_code, const char *text)
     return false;
 }
 
+bool request_is_first_command(const struct request *request)
+{
+    return request->program == AGENT_PROGRAM_ENTRYPOINT || request->program == AGENT_PROGRAM_MAIN;
+}
+
 static bool job_id_take(struct request *request, const char *id)
 {
     if (!agent_job_id_is_valid(id))
