@@ -34,7 +34,7 @@ void stream_finish(int stream);
 int64_t clock_monotonic_ms(void);
 int64_t clock_real_ns(void);
 
-/* With its parents. A failure shows when the folder is used. */
+/* Makes a folder and its parents. A failure shows when the folder is used. */
 void folders_make(const char *path);
 
 /* Serves the host over vsock, and returns only on failure. */
@@ -62,10 +62,10 @@ struct network_addresses {
 /* Waits a while for a route through the NAT. */
 void network_await(void);
 
-/* Gives the card the addresses in `wanted`, in place of those in `applied`. With `is_news`, the
- * host is shown even those that the card had. */
+/* Gives the card the addresses in `wanted`, in place of those in `applied`. New ones are announced
+ * to the host, and with `announces_all` so are those that the card had already. */
 void network_apply(struct network_addresses *applied, const struct network_addresses *wanted,
-                   bool is_news);
+                   bool announces_all);
 
 /* Until `listener` has a caller, puts the addresses back whenever they go. A network manager that
  * restarts removes those that it does not know. */
@@ -81,7 +81,7 @@ struct setup {
     char failure[1024];
 };
 
-/* Reads a greeting, acts on it if it is news, and answers it. */
+/* Reads a greeting, applies what has changed since the last one, and answers it. */
 bool setup_greet(struct setup *setup, int stream, struct frame *frame);
 
 /* Makes the mounts match `wanted`, and describes in setup->failure what it could not. */

@@ -102,14 +102,14 @@ static bool user_find(const struct request *request, struct user *user,
            fail(failure, CANNOT_PREPARE, "join", group, "no such group");
 }
 
-static const struct user *heir; /* nftw() passes no context */
+static const struct user *new_owner; /* nftw() passes no context */
 
 static int entry_hand_over(const char *path, const struct stat *status, int type, struct FTW *place)
 {
     (void)type, (void)place;
     /* Even a change to the same owner would clear a program's set-ID bits. */
-    bool is_owned = status->st_uid == heir->uid && status->st_gid == heir->gid;
-    return is_owned ? 0 : lchown(path, heir->uid, heir->gid);
+    bool is_owned = status->st_uid == new_owner->uid && status->st_gid == new_owner->gid;
+    return is_owned ? 0 : lchown(path, new_owner->uid, new_owner->gid);
 }
 
 static bool user_become(const struct request *request, const struct user *user,
@@ -120,7 +120,7 @@ static bool user_become(const struct request *request, const struct user *user,
         (void)!fchown(descriptor, user->uid, user->gid);
     if (!request->user)
         return true;
-    heir = user;
+    new_owner = user;
     for (char **path = request->handed_over; *path; path++)
         if (nftw(*path, entry_hand_over, WALK_DESCRIPTORS, FTW_PHYS | FTW_MOUNT) != 0)
             return fail(failure, CANNOT_PREPARE, "hand over", *path, strerror(errno));

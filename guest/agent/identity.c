@@ -81,7 +81,7 @@ static bool machine_id_set(const char *id)
     return ok;
 }
 
-/* Debian's installer puts a tab after the address. */
+/* Matches "127.0.1.1 NAME", also with the tab that Debian's installer puts after the address. */
 static bool line_names_self(const char *line, size_t size, const char *name)
 {
     size_t length = strlen(OWN_ADDRESS);
@@ -105,7 +105,7 @@ static size_t own_lines_drop(char *text, size_t size, const char *name)
     return size;
 }
 
-/* The former name may be that of another VM, which the guest must not take for itself. */
+/* The former name is dropped, as it may be another VM's and must not resolve to this guest. */
 static bool hosts_rename(const char *name)
 {
     static char text[HOSTS_SIZE_MAX];

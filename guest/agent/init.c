@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SHUTDOWN_PATIENCE_MS = 10000, SHUTDOWN_POLL_MS = 5, RESTART_DELAY_S = 1 };
+enum { SHUTDOWN_TIMEOUT_MS = 10000, SHUTDOWN_POLL_MS = 5, RESTART_DELAY_S = 1 };
 enum { INPUT_DEVICES_MAX = 8, LOWEST_PRIORITY = 19 };
 
 struct init {
@@ -46,7 +46,7 @@ bool init_write_file(const char *path, const char *text)
     return text_write(path, O_CREAT | O_EXCL, text);
 }
 
-/* What Docker gives a container, since images rely on it. */
+/* Images rely on the settings that Docker gives a container. */
 static void kernel_configure(void)
 {
     static const char *const settings[][2] = {
@@ -78,7 +78,7 @@ static void agent_start(struct init *init)
         _exit(listener_serve());
 }
 
-/* No command has to wait for these drivers. */
+/* These drivers load in the background, as no command has to wait for them. */
 static void late_drivers_start(struct init *init)
 {
     init->driver_loader = child_start(init);
@@ -103,7 +103,7 @@ static void input_devices_open(struct init *init)
 static void processes_end(int signal_number)
 {
     kill(-1, signal_number);
-    int64_t deadline = clock_monotonic_ms() + SHUTDOWN_PATIENCE_MS;
+    int64_t deadline = clock_monotonic_ms() + SHUTDOWN_TIMEOUT_MS;
     for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) >= 0 && clock_monotonic_ms() < deadline;)
         if (pid == 0)
             usleep(SHUTDOWN_POLL_MS * 1000);
@@ -134,13 +134,13 @@ static void children_reap(struct init *init)
 }
 
 /* BusyBox's reboot, halt and poweroff send these signals. */
-static void signal_take(struct init *init)
+static void signal_handle(struct init *init)
 {
-    struct signalfd_siginfo news;
-    if (read(init->polls[0].fd, &news, sizeof news) != sizeof news)
+    struct signalfd_siginfo info;
+    if (read(init->polls[0].fd, &info, sizeof info) != sizeof info)
         return;
-    if (news.ssi_signo != SIGCHLD)
-        guest_shut_down(news.ssi_signo == SIGTERM ? RB_AUTOBOOT : RB_POWER_OFF);
+    if (info.ssi_signo != SIGCHLD)
+        guest_shut_down(info.ssi_signo == SIGTERM ? RB_AUTOBOOT : RB_POWER_OFF);
     children_reap(init);
 }
 
@@ -164,7 +164,7 @@ static _Noreturn void init_serve(void)
                 guest_shut_down(RB_POWER_OFF);
         }
         if (init.polls[0].revents)
-            signal_take(&init);
+            signal_handle(&init);
     }
 }
 

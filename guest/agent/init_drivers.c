@@ -1,5 +1,5 @@
-/* Each line of a list is a pattern for the PCI devices' aliases, and a module's file. Following it
- * is quicker than asking modprobe. */
+/* Loads kernel modules from a list, which is quicker than running modprobe. Each line has a pattern
+ * for the PCI devices' aliases, and the file of a module to load if that matches. */
 #include "guest/agent/container.h"
 
 #include <errno.h>
@@ -38,7 +38,7 @@ static void module_load(const char *name)
     (void)snprintf(path, sizeof path, KIT "/modules/%s", name);
     int file = open(path, O_RDONLY | O_CLOEXEC);
     int flags = fnmatch("*.ko", name, 0) == 0 ? 0 : MODULE_INIT_COMPRESSED_FILE;
-    /* A driver may find that the CPU lacks what it is for. */
+    /* ENODEV comes from a module that needs a feature which the CPU lacks. */
     if (syscall(SYS_finit_module, file, "", flags) != 0 && errno != EEXIST && errno != ENODEV)
         (void)fprintf(stderr, "berth-agent: cannot load %s: %s\n", name, strerror(errno));
     close(file);

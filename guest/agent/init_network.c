@@ -1,4 +1,4 @@
-/* The guest's name and addresses. The NAT's are always the same, so there is no need for DHCP. */
+/* The guest's name and addresses. The NAT's addresses never change, so DHCP is not needed. */
 #include "guest/agent/container.h"
 
 #include <arpa/inet.h>

@@ -16,7 +16,7 @@
 
 #define ROOT_LABEL "berth-container"
 
-enum { ROOT_PATIENCE_MS = 60000, ROOT_POLL_MS = 2 };
+enum { ROOT_TIMEOUT_MS = 60000, ROOT_POLL_MS = 2 };
 
 struct root {
     char device[PATH_MAX];
@@ -55,7 +55,7 @@ static bool root_find(struct root *root)
 bool root_mount(bool fills_disk)
 {
     struct root root;
-    int64_t deadline = clock_monotonic_ms() + ROOT_PATIENCE_MS;
+    int64_t deadline = clock_monotonic_ms() + ROOT_TIMEOUT_MS;
     while (!root_find(&root)) {
         if (clock_monotonic_ms() > deadline) {
             errno = ENODEV;

@@ -5,11 +5,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* An owner that has lost the service tries to come back for half as long. */
-#define OWNER_PATIENCE_MS 120000
+/* This is twice as long as a client tries to reconnect after it has lost the service. */
+#define OWNER_TIMEOUT_MS 120000
 
-/* One turn of the loop may add a frame from each pipe. */
-#define TURN_SIZE (2 * JOB_FRAME_MAX)
+/* One poll may add a frame from each of the two output pipes. */
+#define OUTPUT_PER_POLL_MAX (2 * JOB_FRAME_MAX)
 
 struct job {
     const struct request *request;
@@ -61,7 +61,7 @@ static struct job_client *client_with(struct job *job, uint32_t flag)
 
 static bool client_add(struct job *job, int stream, const struct join *join)
 {
-    /* The owner's earlier stream may not have been seen to end yet. */
+    /* An owner that reconnects replaces its earlier stream, whose end we may not have seen yet. */
     struct job_client *client = client_with(job, join->flags & AGENT_JOIN_OWNER);
     if (client)
         job_client_close(client);
@@ -87,7 +87,7 @@ static void client_drop(struct job *job, struct job_client *client)
 {
     if (client->flags & AGENT_JOIN_OWNER) {
         job->is_forgotten |= job->listener < 0;
-        job->owner_deadline_ms = clock_monotonic_ms() + OWNER_PATIENCE_MS;
+        job->owner_deadline_ms = clock_monotonic_ms() + OWNER_TIMEOUT_MS;
     }
     job_client_close(client);
 }
@@ -101,7 +101,7 @@ static void owner_forget(struct job *job)
     job->owner_deadline_ms = 0;
 }
 
-static bool client_obey(struct job *job, struct job_client *client)
+static bool client_receive(struct job *job, struct job_client *client)
 {
     const struct frame *frame = job->frame;
     if (!frame_read(client->stream, job->frame))
@@ -112,11 +112,11 @@ static bool client_obey(struct job *job, struct job_client *client)
     else if (is_owner && frame->type == AGENT_RELEASE)
         job->is_forgotten = true;
     else if (client->flags & AGENT_JOIN_INPUT && job_process_has_input_room(&job->process))
-        job_process_obey(&job->process, frame);
+        job_process_handle_frame(&job->process, frame);
     return true;
 }
 
-static bool client_may_speak(const struct job *job, const struct job_client *client)
+static bool client_may_send(const struct job *job, const struct job_client *client)
 {
     return !(client->flags & AGENT_JOIN_INPUT) || job_process_has_input_room(&job->process);
 }
@@ -129,14 +129,14 @@ static void client_flush(struct job *job, struct job_client *client)
     }
     /* An owner's stream stays open for its AGENT_RELEASE. */
     bool stays_open = client->flags & AGENT_JOIN_OWNER && job->listener >= 0;
-    if (client->has_last_frame && !job_client_is_blocked(client) && !client->is_finishing &&
+    if (client->has_last_frame && !job_client_is_blocked(client) && !client->is_shut_down &&
         !stays_open) {
         shutdown(client->stream, SHUT_WR);
-        client->is_finishing = true;
+        client->is_shut_down = true;
     }
 }
 
-static void call_take(struct job *job)
+static void call_accept(struct job *job)
 {
     struct join join;
     int stream, call = job_table_accept(job->listener, &join, &stream);
@@ -155,7 +155,8 @@ static void call_take(struct job *job)
     close(call);
 }
 
-/* Output goes at the owner's pace, and piles up only while the owner is away. */
+/* Output is read only as fast as the owner takes it. While the owner is away, it is read until
+ * the log is full. */
 static bool wants_output(struct job *job)
 {
     if (job->owner_deadline_ms && clock_monotonic_ms() >= job->owner_deadline_ms)
@@ -164,7 +165,7 @@ static bool wants_output(struct job *job)
     if (owner && job_client_is_blocked(owner))
         return false;
     return !job->has_owner || job->listener < 0 ||
-           job->log.end + TURN_SIZE <= job->received + job->log.capacity;
+           job->log.end + OUTPUT_PER_POLL_MAX <= job->received + job->log.capacity;
 }
 
 static int time_left_ms(const struct job *job)
@@ -176,7 +177,7 @@ static int time_left_ms(const struct job *job)
     return left < 0 ? 0 : left > INT32_MAX ? INT32_MAX : (int)left;
 }
 
-static void job_turn(struct job *job)
+static void job_poll(struct job *job)
 {
     struct pollfd polls[JOB_CLIENTS_MAX + JOB_PROCESS_POLLS + 1];
     struct pollfd *process = polls + JOB_CLIENTS_MAX, *calls = process + JOB_PROCESS_POLLS;
@@ -189,7 +190,7 @@ static void job_turn(struct job *job)
     job_process_prepare(&job->process, wants_output(job), process);
     for (unsigned i = 0; i < JOB_CLIENTS_MAX; i++) {
         const struct job_client *client = &job->clients[i];
-        int events = (client_may_speak(job, client) ? POLLIN : POLLRDHUP) |
+        int events = (client_may_send(job, client) ? POLLIN : POLLRDHUP) |
                      (job_client_is_blocked(client) ? POLLOUT : 0);
         polls[i] = (struct pollfd){.fd = client->stream, .events = (short)events};
     }
@@ -199,13 +200,14 @@ static void job_turn(struct job *job)
     for (unsigned i = 0; i < JOB_CLIENTS_MAX; i++) {
         struct job_client *client = &job->clients[i];
         bool has_hung_up = polls[i].revents & (POLLRDHUP | POLLHUP | POLLERR);
-        bool speaks = has_hung_up || (polls[i].revents & POLLIN && client_may_speak(job, client));
-        if (speaks && !client_obey(job, client))
+        bool is_readable =
+            has_hung_up || (polls[i].revents & POLLIN && client_may_send(job, client));
+        if (is_readable && !client_receive(job, client))
             client_drop(job, client);
     }
     job_process_serve(&job->process, process, &job->log, job->frame);
     if (calls->revents)
-        call_take(job);
+        call_accept(job);
 }
 
 static void job_serve(struct job *job, int stream)
@@ -216,7 +218,7 @@ static void job_serve(struct job *job, int stream)
     struct join join = {.flags = request->mode == AGENT_JOB_OWNED ? AGENT_JOIN_AS_OWNER : 0};
     job->is_forgotten = !client_add(job, stream, &join);
     while (!job->is_forgotten && !job->process.is_shutting_down)
-        job_turn(job);
+        job_poll(job);
     if (job->listener >= 0) {
         job_table_remove(request->job);
         close(job->listener);
@@ -233,7 +235,7 @@ void job_run(const struct request *request, int stream, int listener, struct fra
     struct job job = {
         .request = request, .frame = frame, .listener = listener, .started_ns = clock_real_ns()};
     struct command_failure failure = {AGENT_EXIT_FAILED, "the guest is out of memory"};
-    if (job_log_open(&job.log, listener >= 0 ? AGENT_LOG_SIZE : TURN_SIZE) &&
+    if (job_log_open(&job.log, listener >= 0 ? AGENT_LOG_SIZE : OUTPUT_PER_POLL_MAX) &&
         job_process_start(&job.process, request, &failure)) {
         job_serve(&job, stream);
         return;

@@ -35,7 +35,7 @@ struct job_process {
     struct command command;
     int signals; /* a signalfd */
     bool has_terminal;
-    bool is_shutting_down; /* SIGTERM has come, and the command has had its own */
+    bool is_shutting_down; /* we got SIGTERM, which a shutdown also sends to the command */
 
     uint8_t *input; /* a ring of what the command has yet to read */
     size_t input_start, input_size;
@@ -45,10 +45,10 @@ struct job_process {
     enum {
         PROCESS_RUNNING,
         PROCESS_EXITED,   /* what it left running may still write */
-        PROCESS_FLUSHING, /* only what is in the pipes already is still owed */
+        PROCESS_FLUSHING, /* only what is in the pipes already is still read */
         PROCESS_ENDED,    /* later output is read and dropped */
     } stage;
-    size_t owed[2];
+    size_t unflushed[2]; /* while flushing, the bytes left in each output pipe */
     int status;
     bool timed_out;
     int64_t deadline_ms; /* of the stage; 0 for none */
@@ -60,15 +60,15 @@ struct pollfd;
 bool job_process_start(struct job_process *process, const struct request *request,
                        struct command_failure *failure);
 
-/* Says what to wait for. */
+/* Fills in JOB_PROCESS_POLLS entries of `polls` with what to wait for. */
 void job_process_prepare(struct job_process *process, bool wants_output, struct pollfd *polls);
 
-/* Acts on what has happened, and on the time. `scratch` is for reading output into. */
+/* Handles the events in `polls`, and the deadline. `scratch` is for reading output into. */
 void job_process_serve(struct job_process *process, const struct pollfd *polls, struct job_log *log,
                        struct frame *scratch);
 
 bool job_process_has_input_room(const struct job_process *process);
-void job_process_obey(struct job_process *process, const struct frame *frame);
+void job_process_handle_frame(struct job_process *process, const struct frame *frame);
 void job_process_signal(const struct job_process *process, int number);
 
 /* Forgets the input that the command has not been given, for a client that will send it again. */
@@ -85,9 +85,10 @@ void job_process_abandon(struct job_process *process);
 struct job_client {
     int stream; /* -1 for a free place */
     uint32_t flags;
-    uint64_t position, last_position; /* the second is where its output ends, if it does not wait */
+    uint64_t position;
+    uint64_t last_position; /* where its output ends, unless it waits for the command */
     uint64_t input_reported;
-    bool has_last_frame, is_finishing;
+    bool has_last_frame, is_shut_down;
     uint8_t *outbox;
     size_t outbox_start, outbox_end;
 };
@@ -98,7 +99,7 @@ void job_client_close(struct job_client *client);
 void job_client_queue(struct job_client *client, enum agent_frame_type type, const void *payload,
                       size_t size);
 
-/* Sends what it can of all that the client is owed. False if the stream is broken. */
+/* Sends as much of the pending frames as the stream takes. False if the stream is broken. */
 bool job_client_send(struct job_client *client, const struct job_log *log,
                      const struct job_process *process);
 bool job_client_is_blocked(const struct job_client *client);
@@ -112,7 +113,7 @@ void job_run(const struct request *request, int stream, int listener, struct fra
 int job_table_add(const char *id);
 void job_table_remove(const char *id);
 
-/* For the job: takes a call. `stream` is -1 if the caller wants only the status. */
+/* Accepts a call to this job. `stream` is -1 if the caller wants only the status. */
 int job_table_accept(int listener, struct join *join, int *stream);
 
 /* Hands a stream to a job. False, with errno, if there is none or it has no room for a client. */

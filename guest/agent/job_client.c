@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The rest is for the small frames around the output. */
+/* The outbox holds one frame of output, and the small frames before and after it. */
 #define OUTBOX_SIZE (JOB_FRAME_MAX + 2 * AGENT_STATUS_MAX)
 
 bool job_client_open(struct job_client *client, int stream, const struct join *join,
@@ -15,7 +15,7 @@ bool job_client_open(struct job_client *client, int stream, const struct join *j
     uint8_t *outbox = malloc(OUTBOX_SIZE);
     if (!outbox)
         return false;
-    /* A position before the log's start stays, so that the client is told what it has missed. */
+    /* A position before the log's start must stay so, for the client to get AGENT_SKIPPED. */
     uint64_t position = join->position < log->start ? 0 : job_log_seek(log, join->position);
     *client = (struct job_client){
         .stream = stream,
@@ -53,7 +53,7 @@ static void numbers_queue(struct job_client *client, enum agent_frame_type type,
     job_client_queue(client, type, payload, 4 * count);
 }
 
-static bool is_owed_output(const struct job_client *client, const struct job_log *log)
+static bool has_unsent_output(const struct job_client *client, const struct job_log *log)
 {
     return client->flags & AGENT_JOIN_OUTPUT && client->position < log->end &&
            client->position < client->last_position;
@@ -67,12 +67,12 @@ static void outbox_fill(struct job_client *client, const struct job_log *log,
     if (taken && client->flags & AGENT_JOIN_INPUT)
         numbers_queue(client, AGENT_TAKEN, &taken, 1);
 
-    if (is_owed_output(client, log) && client->position < log->start) {
+    if (has_unsent_output(client, log) && client->position < log->start) {
         numbers_queue(client, AGENT_SKIPPED, (uint32_t[]){log->start >> 32, (uint32_t)log->start},
                       2);
         client->position = log->start;
     }
-    if (is_owed_output(client, log)) {
+    if (has_unsent_output(client, log)) {
         size_t size =
             job_log_read(log, client->position, client->outbox + client->outbox_end, JOB_FRAME_MAX);
         client->position += size;
@@ -80,7 +80,7 @@ static void outbox_fill(struct job_client *client, const struct job_log *log,
     }
 
     bool waits = client->flags & AGENT_JOIN_WAIT;
-    if (is_owed_output(client, log) || (waits && process->stage != PROCESS_ENDED))
+    if (has_unsent_output(client, log) || (waits && process->stage != PROCESS_ENDED))
         return;
     uint32_t outcome[3] = {0};
     if (waits)

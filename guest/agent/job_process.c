@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* How long output is awaited from processes that outlive the command. */
-#define STRAGGLER_PATIENCE_MS 1000
+#define LATE_OUTPUT_TIMEOUT_MS 1000
 #define END_OF_TERMINAL_INPUT 4
 
 enum { POLL_OUTPUT, POLL_ERRORS, POLL_INPUT, POLL_SIGNALS };
@@ -63,7 +63,7 @@ void job_process_signal(const struct job_process *process, int number)
         kill(-process->command.pid, number);
 }
 
-static void deadline_pass(struct job_process *process)
+static void deadline_expire(struct job_process *process)
 {
     process->deadline_ms = 0;
     if (process->stage == PROCESS_EXITED) {
@@ -71,7 +71,7 @@ static void deadline_pass(struct job_process *process)
         for (unsigned i = POLL_OUTPUT; i <= POLL_ERRORS; i++) {
             int waiting = 0;
             ioctl(*pipe_of(process, i), FIONREAD, &waiting);
-            process->owed[i] = (size_t)waiting;
+            process->unflushed[i] = (size_t)waiting;
         }
     } else if (process->timed_out) {
         job_process_signal(process, SIGKILL);
@@ -82,18 +82,18 @@ static void deadline_pass(struct job_process *process)
     }
 }
 
-static bool owes_output(struct job_process *process, unsigned index)
+static bool expects_output(struct job_process *process, unsigned index)
 {
     return *pipe_of(process, index) >= 0 && process->stage != PROCESS_ENDED &&
-           (process->stage != PROCESS_FLUSHING || process->owed[index]);
+           (process->stage != PROCESS_FLUSHING || process->unflushed[index]);
 }
 
 static void stage_advance(struct job_process *process)
 {
     if (process->deadline_ms && clock_monotonic_ms() >= process->deadline_ms)
-        deadline_pass(process);
-    if (process->stage == PROCESS_RUNNING || owes_output(process, POLL_OUTPUT) ||
-        owes_output(process, POLL_ERRORS))
+        deadline_expire(process);
+    if (process->stage == PROCESS_RUNNING || expects_output(process, POLL_OUTPUT) ||
+        expects_output(process, POLL_ERRORS))
         return;
     if (process->timed_out)
         job_process_signal(process, SIGKILL); /* for those that ignored SIGTERM */
@@ -110,7 +110,7 @@ void job_process_prepare(struct job_process *process, bool wants_output, struct 
     if (command->input < 0)
         process->input_size = 0;
     for (unsigned i = POLL_OUTPUT; i <= POLL_ERRORS; i++) {
-        bool reads = has_ended || (wants_output && owes_output(process, i));
+        bool reads = has_ended || (wants_output && expects_output(process, i));
         polls[i] = (struct pollfd){.fd = reads ? *pipe_of(process, i) : -1, .events = POLLIN};
     }
     polls[POLL_INPUT] =
@@ -143,19 +143,19 @@ static void output_take(struct job_process *process, unsigned index, struct job_
     if (size <= 0 || !log)
         return;
     job_log_append(log, index == POLL_OUTPUT ? AGENT_STDOUT : AGENT_STDERR, buffer, (size_t)size);
-    process->owed[index] -=
-        (size_t)size < process->owed[index] ? (size_t)size : process->owed[index];
+    process->unflushed[index] -=
+        (size_t)size < process->unflushed[index] ? (size_t)size : process->unflushed[index];
 }
 
-static void signal_take(struct job_process *process)
+static void signal_handle(struct job_process *process)
 {
-    struct signalfd_siginfo news = {0};
-    (void)!read(process->signals, &news, sizeof news);
-    process->is_shutting_down |= news.ssi_signo == SIGTERM;
+    struct signalfd_siginfo info = {0};
+    (void)!read(process->signals, &info, sizeof info);
+    process->is_shutting_down |= info.ssi_signo == SIGTERM;
     if (process->stage == PROCESS_RUNNING &&
         waitpid(process->command.pid, &process->status, WNOHANG) > 0) {
         process->stage = PROCESS_EXITED;
-        process->deadline_ms = clock_monotonic_ms() + STRAGGLER_PATIENCE_MS;
+        process->deadline_ms = clock_monotonic_ms() + LATE_OUTPUT_TIMEOUT_MS;
     }
 }
 
@@ -169,7 +169,7 @@ void job_process_serve(struct job_process *process, const struct pollfd *polls, 
             output_take(process, i, process->stage == PROCESS_ENDED ? NULL : log, scratch->payload,
                         AGENT_PAYLOAD_MAX);
     if (polls[POLL_SIGNALS].revents)
-        signal_take(process);
+        signal_handle(process);
     stage_advance(process);
 }
 
@@ -187,7 +187,7 @@ static void input_append(struct job_process *process, const uint8_t *bytes, size
     process->input_size += size;
 }
 
-void job_process_obey(struct job_process *process, const struct frame *frame)
+void job_process_handle_frame(struct job_process *process, const struct frame *frame)
 {
     if (frame->type == AGENT_SIGNAL) {
         job_process_signal(process, (int)frame_number(frame, 0));
@@ -217,7 +217,8 @@ void job_process_outcome(const struct job_process *process, uint32_t *numbers)
     numbers[2] = process->timed_out;
 }
 
-/* What the command left running would die of SIGPIPE at its next output if nobody read that. */
+/* This drains the pipes, as processes that the command left running would otherwise die of SIGPIPE
+ * at their next output. */
 void job_process_abandon(struct job_process *process)
 {
     struct command *command = &process->command;

@@ -11,7 +11,7 @@
 
 #include <linux/vm_sockets.h>
 
-/* The agent may start before udev has done this. */
+/* The agent may start before udev has loaded the vsock driver. */
 static void driver_load(void)
 {
     char *arguments[] = {"modprobe", "vmw_vsock_virtio_transport", NULL};
@@ -38,7 +38,7 @@ static int listener_open(void)
 }
 
 /* The host refuses this call, but learns from it that the agent is up, and calls back. */
-static void host_knock(void)
+static void host_notify(void)
 {
     struct sockaddr_vm address = {
         .svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_HOST, .svm_port = AGENT_PORT};
@@ -68,7 +68,7 @@ int listener_serve(void)
         return 1;
     }
     (void)signal(SIGCHLD, SIG_IGN);
-    host_knock();
+    host_notify();
     for (;;) {
         network_keep(&setup.addresses, listener);
         struct sockaddr_vm peer = {0};

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #define NETWORK_POLL_MS 20
-#define NETWORK_PATIENCE_MS 30000
+#define NETWORK_TIMEOUT_MS 30000
 #define DISCARD_PORT 9
 #define GATEWAY "0202000A" /* 10.0.2.2, as /proc shows it */
 
@@ -33,7 +33,7 @@ static unsigned card_find(void)
 /* The first command of a job usually needs the network, and DHCP may still be under way. */
 void network_await(void)
 {
-    for (int ms = 0; ms < NETWORK_PATIENCE_MS && !card_find(); ms += NETWORK_POLL_MS)
+    for (int ms = 0; ms < NETWORK_TIMEOUT_MS && !card_find(); ms += NETWORK_POLL_MS)
         usleep(NETWORK_POLL_MS * 1000);
 }
 
@@ -65,8 +65,9 @@ static int address_change(unsigned card, uint16_t type, int family, const uint8_
     return has_reply ? -reply.outcome.error : EIO;
 }
 
-/* The host delivers to an address once it has seen a packet from it. No member ends in 1. */
-static void address_show(int family, const uint8_t *address)
+/* The host delivers to an address only after it has seen a packet from it. This sends one to the
+ * subnet's address that ends in 1, which no member has. */
+static void address_announce(int family, const uint8_t *address)
 {
     struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htons(DISCARD_PORT)};
     struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_port = htons(DISCARD_PORT)};
@@ -82,11 +83,11 @@ static void address_show(int family, const uint8_t *address)
     close(sender);
 }
 
-static void address_add(unsigned card, int family, const uint8_t *address, bool is_news)
+static void address_add(unsigned card, int family, const uint8_t *address, bool announces_all)
 {
     int failure = address_change(card, RTM_NEWADDR, family, address);
-    if (!failure || (failure == EEXIST && is_news))
-        address_show(family, address);
+    if (!failure || (failure == EEXIST && announces_all))
+        address_announce(family, address);
 }
 
 static bool addresses_have(const struct network_addresses *all, const struct network_address *one)
@@ -98,7 +99,7 @@ static bool addresses_have(const struct network_addresses *all, const struct net
 }
 
 void network_apply(struct network_addresses *applied, const struct network_addresses *wanted,
-                   bool is_news)
+                   bool announces_all)
 {
     unsigned card = applied->count || wanted->count ? card_find() : 0;
     if (!card)
@@ -110,8 +111,8 @@ void network_apply(struct network_addresses *applied, const struct network_addre
         address_change(card, RTM_DELADDR, AF_INET6, applied->list[i].ipv6);
     }
     for (unsigned i = 0; i < wanted->count; i++) {
-        address_add(card, AF_INET, wanted->list[i].ipv4, is_news);
-        address_add(card, AF_INET6, wanted->list[i].ipv6, is_news);
+        address_add(card, AF_INET, wanted->list[i].ipv4, announces_all);
+        address_add(card, AF_INET6, wanted->list[i].ipv6, announces_all);
     }
     *applied = *wanted;
 }

@@ -9,7 +9,7 @@
 
 enum { SOCKETS_MAX = 4096 };
 
-/* As the links in /proc/PID/fd name them. */
+/* The names are "socket:[INODE]", as in the links in /proc/PID/fd. */
 struct sockets {
     unsigned count;
     char names[SOCKETS_MAX][32];

@@ -32,7 +32,8 @@ static void clock_correct(int64_t error_ns)
     clock_settime(CLOCK_REALTIME, &(struct timespec){right / 1000000000, right % 1000000000});
 }
 
-/* The kernel does this too when it sees a new VM generation id, but in its own time. */
+/* The kernel also reseeds when it sees a new VM generation id, but a command could run before that.
+ */
 static void random_reseed(const uint8_t *entropy, struct setup *setup)
 {
     struct {
@@ -103,7 +104,8 @@ static int shares_compare(const void *one, const void *other)
 
 static void greeting_apply(const struct greeting *greeting, struct setup *setup)
 {
-    /* After a restore or fork, the commands' clients stay behind. A new agent cannot tell. */
+    /* A new worker means a restore or a fork, which leaves the jobs' owners behind. An agent that
+     * has just started has no earlier id to compare with. */
     if (setup->is_greeted && greeting->worker_id != setup->worker_id)
         job_table_disown();
     if (greeting->epoch != setup->epoch)

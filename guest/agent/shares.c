@@ -80,7 +80,8 @@ static bool path_is_within(const char *path, const char *folder)
            (!path[size] || path[size] == '/' || folder[size - 1] == '/');
 }
 
-/* A share inside another goes when that one does, and is hidden when that one comes. */
+/* A share must be mounted again if one around it changes: unmounting the outer one takes it along,
+ * and mounting a new outer one hides it. */
 static bool share_can_stay(const struct share *share, const struct setup *setup,
                            const struct share *wanted, unsigned count)
 {
@@ -134,8 +135,8 @@ void shares_apply(struct setup *setup, const struct share *wanted, unsigned coun
     }
 }
 
-/* A thread sleeps interruptibly until a signal comes, and after that in state D. Ending its wait
- * without a signal would hand it an error that only the kernel should see. */
+/* A thread that waits for a lock is in state D only once a signal has come for it. Ending its wait
+ * before that would hand it an error that only the kernel should see. */
 void shares_check_waiter(uint64_t request, uint32_t thread)
 {
     char path[64], status[512] = "";
