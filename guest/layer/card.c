@@ -41,7 +41,7 @@ void layer_GetPhysicalDeviceFeatures2(VkPhysicalDevice physical,
     chain_fill(features->pNext, card_facts(physical));
 }
 
-/* Programs read a driver's version by its id, so the two change together. */
+/* Programs decode the version according to the driver's id, so it is replaced along with that. */
 static void version_fill(VkPhysicalDeviceProperties *properties, const struct gpu_fact *facts)
 {
     const struct gpu_fact *version = fact_find(facts, GPU_FACT_DRIVER_VERSION);
@@ -64,7 +64,7 @@ void layer_GetPhysicalDeviceProperties2(VkPhysicalDevice physical,
     version_fill(&properties->properties, facts);
     chain_fill(properties->pNext, facts);
 
-    /* Vulkan 1.2's struct starts with the members of the driver's. */
+    /* VkPhysicalDeviceVulkan12Properties starts with the same members as the driver's struct. */
     VkPhysicalDeviceVulkan12Properties *all =
         chain_find(properties, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
     const struct gpu_fact *driver =

@@ -14,8 +14,8 @@ struct device *device_of(VkDevice handle)
 }
 
 /* Mesa refuses features that it does not know of, and the renderer enables them all anyway. A chain
- * cannot be copied without knowing each struct's size, so they leave it for the call. The loader
- * drops the names of the extensions itself. */
+ * cannot be copied without knowing each struct's size, so their structs are unlinked from it during
+ * the call. The loader drops the names of the extensions itself. */
 static VkResult create_without_our_features(PFN_vkCreateDevice create, VkPhysicalDevice physical,
                                             VkDeviceCreateInfo info,
                                             const VkAllocationCallbacks *allocator,
@@ -80,7 +80,8 @@ static void layer_DestroyDevice(VkDevice handle, const VkAllocationCallbacks *al
     free(device);
 }
 
-/* Mesa reports success without waiting. Programs need the failure, to try other memory. */
+/* Mesa reports success without waiting for the host, but programs need to see a failure in order
+ * to try other memory. Asking for the commitment waits, and gives 0 if the allocation failed. */
 VkResult layer_AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo *info,
                               const VkAllocationCallbacks *allocator, VkDeviceMemory *memory)
 {

@@ -1,4 +1,4 @@
-/* Asking the renderer. */
+/* Gets facts about the card from the renderer, by way of a query for sparse image formats. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -71,7 +71,7 @@ static bool is_venus(const struct instance *instance, VkPhysicalDevice physical)
     return strncmp(properties.deviceName, prefix, sizeof prefix - 1) == 0;
 }
 
-/* Two threads may both ask at first, which costs only a second entry. */
+/* Two threads may both miss the cache at first, which only adds a second entry. */
 const struct gpu_fact *card_facts(VkPhysicalDevice physical)
 {
     struct instance *instance = instance_of(physical);

@@ -66,9 +66,11 @@ VkResult host_pointer_import(VkDevice handle, const VkMemoryAllocateInfo *info,
     *import = (struct import){.pointer = given->pHostPointer, .size = info->allocationSize};
     VkMemoryAllocateInfo plain = {info->sType, NULL, import->size, info->memoryTypeIndex};
     VkResult result = layer_AllocateMemory(handle, &plain, allocator, memory);
-    if (result == VK_SUCCESS &&
-        (result = device->MapMemory(handle, *memory, 0, import->size, 0, (void **)&import->mapped)))
-        device->FreeMemory(handle, *memory, allocator);
+    if (result == VK_SUCCESS) {
+        result = device->MapMemory(handle, *memory, 0, import->size, 0, (void **)&import->mapped);
+        if (result != VK_SUCCESS)
+            device->FreeMemory(handle, *memory, allocator);
+    }
     if (result != VK_SUCCESS) {
         free(import);
         return result;

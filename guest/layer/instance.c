@@ -28,8 +28,8 @@ static bool has_engine(const VkApplicationInfo *program, const char *name)
 
 static void program_recognise(struct instance *instance, const VkApplicationInfo *program)
 {
-    /* wgpu passes over a device that cannot draw, even to compute. Programs that would draw must go
-     * on passing it over, so only wgpu is told that it can. */
+    /* wgpu skips a device that has no graphics queue, even for compute. Programs that really draw
+     * must still skip this one, so only wgpu is shown such a queue. */
     instance->wants_graphics_bit = has_engine(program, "wgpu-hal");
     /* This is FFmpeg 7.1's library; see host_pointers.c. */
     instance->wants_host_pointers = has_engine(program, "libavutil") &&

@@ -37,7 +37,8 @@ void entry_add(struct entry **list, struct entry *entry, const void *key);
 void *entry_find(struct entry *const *list, const void *key);
 void entry_remove(struct entry **list, const struct entry *entry);
 
-/* Each handle starts with a pointer, which an instance shares with its physical devices. */
+/* A dispatchable handle starts with a pointer to the loader's table, which an instance shares with
+ * its physical devices. */
 static inline const void *dispatch_key(const void *handle)
 {
     return *(const void *const *)handle;
@@ -49,7 +50,7 @@ struct instance {
     struct entry *cards;
     bool wants_graphics_bit, wants_host_pointers;
 
-    /* Those of the next layer, or of the driver. */
+    /* The functions of the next layer, or of the driver. */
     PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
     PFN_GetPhysicalDeviceProcAddr GetPhysicalDeviceProcAddr;
     PFN_vkGetPhysicalDeviceSparseImageFormatProperties2
@@ -91,15 +92,15 @@ __typeof__(*(PFN_vkGetMemoryHostPointerPropertiesEXT)0) host_pointer_properties;
 __typeof__(*(PFN_vkAllocateMemory)0) host_pointer_import;
 __typeof__(*(PFN_vkFreeMemory)0) host_pointer_free;
 
-/* Facts end with one of the kind GPU_FACT_END, and NULL has none. */
+/* A list of facts ends with one of the kind GPU_FACT_END. NULL is an empty list. */
 
-/* Those that do not change. They last as long as the instance. */
+/* The facts that do not change. They last as long as the instance. */
 const struct gpu_fact *card_facts(VkPhysicalDevice physical);
 void cards_forget(struct instance *instance);
 
 struct gpu_fact *facts_ask(VkPhysicalDevice physical, enum gpu_question question); /* for free() */
 
-/* Without memory for it, the facts stay as they are. */
+/* Returns false if memory runs out, and then leaves the list as it was. */
 bool fact_append(struct gpu_fact **facts, uint32_t kind, const void *bytes, uint32_t size);
 
 /* The first of that kind from `facts` on, or NULL. */

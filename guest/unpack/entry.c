@@ -70,7 +70,8 @@ static bool attributes_set(struct archive_entry *entry, const char *name)
     size_t size;
     archive_entry_xattr_reset(entry);
     while (archive_entry_xattr_next(entry, &key, &value, &size) == ARCHIVE_OK) {
-        /* A label is the builder's host's, and other systems' attributes have no place here. */
+        /* An SELinux label only fits the host that built the image, and Linux refuses the
+         * attributes of other systems. Both are skipped. */
         if (strcmp(key, "security.selinux") != 0 && lsetxattr(name, key, value, size, 0) != 0 &&
             errno != ENOTSUP && errno != EPERM)
             return false;

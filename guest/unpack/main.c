@@ -25,7 +25,7 @@
 
 enum { READ_SIZE = 256 << 10, ENTRY_COST = 16 << 10 };
 
-/* The folder of the latest entry, with the times that it gets back when the layer leaves it. */
+/* The folder of the latest entry. Its times are restored once entries go to another folder. */
 struct parent {
     char path[PATH_MAX];
     int folder;
@@ -39,13 +39,14 @@ static bool fail(const char *action, const char *subject)
     return false;
 }
 
-/* The size that statvfs() tells leaves out the file system's own tables. */
+/* Adds a margin, as the size from statvfs() leaves out the file system's own tables. */
 static uint64_t size_round_up(uint64_t bytes)
 {
     return (bytes + bytes / 32 + GIBIBYTE - 1) / GIBIBYTE * GIBIBYTE;
 }
 
-/* At the disk's limit it grows no more, and the write that does not fit fails. */
+/* Grows the file system ahead of the writes. At the disk's limit, a write that does not fit fails.
+ */
 static void room_provide(uint64_t size)
 {
     static uint64_t unchecked = GIBIBYTE;

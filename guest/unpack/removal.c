@@ -12,7 +12,8 @@
 
 enum { KEY_SIZE = 32 + NAME_MAX };
 
-/* The entries of this layer, by their folder's inode and their name: links give them many paths. */
+/* The entries that this layer has made. The key is the folder's inode and the name, as links can
+ * give one entry many paths. */
 static void *new_entries;
 
 static int keys_compare(const void *one, const void *other)
