@@ -20,7 +20,7 @@ int host_name_check(const char *name)
     return is_single ? 0 : UV_EINVAL;
 }
 
-/* Returns how many names the data has. */
+/* Returns how many names the data has, or an error. */
 static int names_check(const struct folder_call *call)
 {
     const char *names = call->data;
@@ -48,25 +48,28 @@ static int making_check(const struct folder_call *call)
     }
 }
 
-/* Returns the least room that the answer needs. */
+/* Returns the least room that the answer needs, or an error. */
 static int arguments_check(const struct folder_call *call)
 {
     const int status_size = sizeof(struct host_status);
-    int count = 0;
+    int count;
     switch (call->request.verb) {
     case FOLDER_ROOT:
     case FOLDER_STATUS:
     case FOLDER_OPEN:
     case FOLDER_CHANGE: return status_size;
     case FOLDER_SPACE: return sizeof(uv_statfs_t);
-    case FOLDER_LOOK_UP: return (count = names_check(call)) < 0 ? count : count * status_size;
+    case FOLDER_LOOK_UP: count = names_check(call); return count < 0 ? count : count * status_size;
     case FOLDER_PIN:
     case FOLDER_LINK:
     case FOLDER_REMOVE: return host_name_check(call->name) ?: status_size;
     case FOLDER_CREATE: return (*call->name ? host_name_check(call->name) : 0) ?: status_size;
     case FOLDER_MAKE: return host_name_check(call->name) ?: making_check(call) ?: status_size;
     case FOLDER_RENAME:
-        return (count = names_check(call)) < 0 ? count : host_name_check(call->name) ?: 2 * status_size;
+        count = names_check(call);
+        if (count < 0)
+            return count;
+        return host_name_check(call->name) ?: 2 * status_size;
     default: return call->request.verb < FOLDER_VERB_COUNT ? 0 : UV_ENOSYS;
     }
 }
@@ -123,8 +126,7 @@ int host_folder_call(uv_file folder, struct folder_call *call)
         return UV_ENAMETOOLONG;
     if (call->data_size > FOLDER_DATA_MAX || call->answer_size > FOLDER_DATA_MAX)
         return UV_E2BIG;
-    bool is_proxy = folder_is_proxy(folder);
-    if (!is_proxy)
+    if (!folder_is_proxy(folder))
         return call_perform(folder, false, call);
     int result = call_send(folder, call);
     for (int i = 1; i < ROOT_TRIES && call->request.verb == FOLDER_ROOT && result == UV_EAGAIN; i++)
@@ -163,7 +165,8 @@ bool folder_serve(uv_file connection, uv_file folder, bool read_only)
             return false;
         call.answer_size = room;
         int32_t result = call_perform(folder, read_only, &call);
-        /* Before the reply, or the file's locks could outlast the worker's own copy. */
+        /* Close this copy before replying. Otherwise it could keep the file's locks alive after the
+         * worker has closed its own. */
         file_close(call.file);
         const uv_buf_t reply[] = {part_of(&result, sizeof result),
                                   part_of(answer, result < 0 ? 0 : (size_t)result)};

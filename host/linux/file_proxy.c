@@ -110,10 +110,12 @@ static bool proxy_start(int connection, int folder, int worker, char *const *env
 static bool proxy_start_as_worker(int connection, int folder, bool read_only, int worker)
 {
     char **workers = environment_select(ENVIRONMENT_WORKER);
+    if (!workers)
+        return false;
     size_t count = 0;
-    while (workers && workers[count])
+    while (workers[count])
         count++;
-    char **environment = workers ? calloc(count + 2, sizeof *environment) : NULL;
+    char **environment = calloc(count + 2, sizeof *environment);
     if (environment) {
         memcpy(environment, workers, count * sizeof *environment);
         environment[count] = read_only ? READ_ONLY_VARIABLE "=1" : NULL;

@@ -34,9 +34,8 @@ uv_file host_folder_open(const char *path, struct error *error)
 struct path host_folder_locate(uv_file folder)
 {
     struct path path = {""};
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
-    return readlink(link, path.text, sizeof path.text - 1) > 0 ? path : path_of("");
+    ssize_t size = readlink(proc_path_of(folder, "").text, path.text, sizeof path.text - 1);
+    return size > 0 ? path : path_of("");
 }
 
 static int entry_status(const struct work *work, int parent, const char *name,
@@ -213,9 +212,11 @@ static int name_make(struct work *work)
 {
     const char *name = work->call->name;
     mode_t mode = work->request->mode;
-    return outcome(S_ISDIR(mode)   ? mkdirat(work->subject, name, mode & ALLPERMS)
-                   : S_ISLNK(mode) ? symlinkat(work->call->data, work->subject, name)
-                                   : mknodat(work->subject, name, mode, 0));
+    if (S_ISDIR(mode))
+        return outcome(mkdirat(work->subject, name, mode & ALLPERMS));
+    if (S_ISLNK(mode))
+        return outcome(symlinkat(work->call->data, work->subject, name));
+    return outcome(mknodat(work->subject, name, mode, 0));
 }
 
 static int made_report(struct work *work)
@@ -411,8 +412,8 @@ static int subject_find(struct work *work)
         return expected_open(&work->folder, call->path, call->request.id, &work->status);
     if (!folder_holds(&work->folder, call->file))
         return HOST_ESTALE;
-    return status_read_id(&work->folder, call->file, "", &work->status)
-               ?: descriptor_copy(call->file);
+    int failure = status_read_id(&work->folder, call->file, "", &work->status);
+    return failure ?: descriptor_copy(call->file);
 }
 
 static int work_do(struct work *work, const struct verb *verb)

@@ -25,20 +25,25 @@ static int open_beneath(int folder, const char *path)
     return outcome(syscall(SYS_openat2, folder, path, &how, sizeof how));
 }
 
+/* A set-ID file gets none: restoring its mode would put that bit on whatever the guest has written
+ * in the meantime. */
+static mode_t permissions_to_add(mode_t mode)
+{
+    if (S_ISDIR(mode))
+        return S_IRWXU;
+    return S_ISREG(mode) && !(mode & (S_ISUID | S_ISGID)) ? S_IRUSR | S_IWUSR : 0;
+}
+
 struct lift lift_begin(const struct folder *folder, int parent, const char *name)
 {
     struct lift lift = {.file = -1};
+    if (folder->read_only)
+        return lift;
     struct stat status;
-    int file = folder->read_only ? -1
-               : *name           ? open_beneath(parent, name)
-                                 : descriptor_copy(parent);
+    int file = *name ? open_beneath(parent, name) : descriptor_copy(parent);
     if (file >= 0 && fstat(file, &status) == 0) {
         lift.mode = status.st_mode & ALLPERMS;
-        /* Putting a set-ID bit back could bless what the guest has written meanwhile. */
-        mode_t added = S_ISDIR(status.st_mode)           ? S_IRWXU
-                       : !S_ISREG(status.st_mode)        ? 0
-                       : lift.mode & (S_ISUID | S_ISGID) ? 0
-                                                         : S_IRUSR | S_IWUSR;
+        mode_t added = permissions_to_add(status.st_mode);
         if (added & ~lift.mode && chmod(proc_path_of(file, "").text, lift.mode | added) == 0)
             lift.file = file;
     }

@@ -19,20 +19,27 @@ static void accept_connections(void *argument)
         acceptor->calls.adopt(acceptor->calls.context, connection);
 }
 
+static bool acceptor_start(struct acceptor *acceptor, const char *socket, struct error *error)
+{
+    acceptor->listener = host_channel_listen(socket, error);
+    if (!acceptor->listener)
+        return false;
+    /* The user may have chosen a folder that others can enter. */
+    if (!file_check(chmod(socket, 0600) < 0 ? -errno : 0, "protect", socket, error))
+        return false;
+    uv_thread_t thread;
+    int result = uv_thread_create(&thread, accept_connections, acceptor);
+    return file_check(result, "serve", socket, error);
+}
+
 bool host_local_serve(const char *state_folder, const struct host_local_calls *calls,
                       struct error *error)
 {
-    struct path socket = path_join(state_folder, BERTH_SOCKET_NAME);
     struct acceptor *acceptor = malloc(sizeof *acceptor);
     if (!acceptor)
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
-    *acceptor = (struct acceptor){*calls, host_channel_listen(socket.text, error)};
-    uv_thread_t thread;
-    /* The user may have chosen a folder that others can enter. */
-    if (acceptor->listener &&
-        file_check(chmod(socket.text, 0600) < 0 ? -errno : 0, "protect", socket.text, error) &&
-        file_check(uv_thread_create(&thread, accept_connections, acceptor), "serve", socket.text,
-                   error))
+    *acceptor = (struct acceptor){.calls = *calls};
+    if (acceptor_start(acceptor, path_join(state_folder, BERTH_SOCKET_NAME).text, error))
         return true;
     free(acceptor);
     return false;
