@@ -273,8 +273,8 @@ VkResult gpu_allocation_create_mapped(struct gpu_device *device, struct gpu_budg
 {
     const VkPhysicalDeviceMemoryProperties *memory = &device->renderer->adapter.memory;
     uint32_t mappable = gpu_types_with(memory, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT);
-    uint32_t first_choice = gpu_types_with(memory, preferred),
-             choices[] = {first_choice, ~first_choice};
+    uint32_t first_choice = gpu_types_with(memory, preferred);
+    uint32_t choices[] = {first_choice, ~first_choice};
     for (unsigned choice = 0; choice < 2; choice++)
         for (uint32_t type = 0; type < memory->memoryTypeCount; type++)
             if ((mappable & choices[choice]) >> type & 1 &&

@@ -62,8 +62,7 @@ VkResult gpu_allocation_create_shared(struct gpu_device *device, struct gpu_budg
                                       uint32_t type, uint64_t size, uv_file borrowed,
                                       struct gpu_allocation **created);
 
-/* Of a type that the host can map, and that has the flags of `preferred` if there is room in one.
- */
+/* Of a type that the host can map: one with the `preferred` flags, if such a type has room. */
 VkResult gpu_allocation_create_mapped(struct gpu_device *device, struct gpu_budget *budget,
                                       VkMemoryPropertyFlags preferred, uint64_t size,
                                       struct gpu_allocation **created);
