@@ -4,7 +4,7 @@
 #include "api/handlers.h"
 #include "api/http/server.h"
 #include "common/text.h"
-#include "daemon/images/container/container.h"
+#include "daemon/images/image.h"
 #include "daemon/shutdown.h"
 #include "daemon/snapshots/commit.h"
 #include "daemon/trial/host_report.h"
@@ -80,15 +80,6 @@ bool handle_image_list(struct request *request, struct error *error)
         if (!may_use(request, json_array_get(images, i)))
             json_object_del(json_array_get(images, i), "container");
     return images && reply_json(request, 200, json_pack("{so}", "images", images));
-}
-
-bool registry_check_access(const struct request *request, const char *reference,
-                           struct error *error)
-{
-    return request->principal.identity ||
-           container_is_open_to_operators(request->service, reference) ||
-           access_require(&request->principal, ROLE_ADMIN,
-                          "use a registry that operator_registries does not list", error);
 }
 
 /* A generated client may list every type of the route, and can read only the first. */

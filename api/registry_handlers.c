@@ -6,6 +6,7 @@
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/images/artifact/artifact.h"
+#include "daemon/images/container/container.h"
 #include "daemon/snapshots/snapshots.h"
 
 enum { TRANSFER_MEMORY = EXPORT_MEMORY + ARTIFACT_BLOB_SIZE };
@@ -33,13 +34,24 @@ static const struct field pull_fields[] = {
     {0},
 };
 
-/* Close the artifact even after a failure. */
-static bool transfer_begin(struct request *request, struct artifact *artifact, json_t *place,
+bool registry_check_access(const struct request *request, const char *reference,
                            struct error *error)
 {
-    return artifact_open(artifact, request->service, place, &request->caller, error) &&
-           registry_check_access(request, artifact->reference.text, error) &&
-           request_reserve(request, TRANSFER_MEMORY, error);
+    return request->principal.identity ||
+           container_is_open_to_operators(request->service, reference) ||
+           access_require(&request->principal, ROLE_ADMIN,
+                          "use a registry that operator_registries does not list", error);
+}
+
+/* Close the artifact even after a failure. */
+static bool transfer_begin(struct request *request, struct artifact *artifact, json_t *location,
+                           struct error *error)
+{
+    if (!artifact_open(artifact, request->service, location, &request->caller, error))
+        return false;
+    if (!registry_check_access(request, artifact->reference.text, error))
+        return false;
+    return request_reserve(request, TRANSFER_MEMORY, error);
 }
 
 static bool push_begin(struct request *request, struct artifact *artifact, struct error *error)
@@ -84,10 +96,10 @@ bool handle_image_push(struct request *request, struct error *error)
 bool handle_registry_retract(struct request *request, struct error *error)
 {
     struct artifact artifact;
-    json_t *nothing = json_object(), *pushed = NULL;
+    json_t *empty = json_object(), *pushed = NULL;
     if (push_begin(request, &artifact, error))
-        pushed = artifact_push_end(&artifact, ARTIFACT_TYPE_NOTHING, nothing, NULL, error);
-    json_decref(nothing);
+        pushed = artifact_push_end(&artifact, ARTIFACT_TYPE_NOTHING, empty, NULL, error);
+    json_decref(empty);
     return push_end(request, &artifact, pushed, error);
 }
 

@@ -1,5 +1,4 @@
 #include <stdlib.h>
-
 #include <string.h>
 
 #include "api/handlers.h"
@@ -47,10 +46,10 @@ bool handle_vm_remove(struct request *request, struct error *error)
 bool handle_vm_start(struct request *request, struct error *error)
 {
     int64_t timeout = member_number(request->body, "timeout");
-    return (member_is_on(request->body, "warm")
-                ? vm_start_warm(request->vm, timeout, &request->caller, error)
-                : vm_start(request->vm, error)) &&
-           reply_vm(request);
+    bool ok = member_is_on(request->body, "warm")
+                  ? vm_start_warm(request->vm, timeout, &request->caller, error)
+                  : vm_start(request->vm, error);
+    return ok && reply_vm(request);
 }
 
 bool handle_vm_kill(struct request *request, struct error *error)
@@ -97,11 +96,15 @@ bool handle_vm_stop(struct request *request, struct error *error)
 bool handle_vm_wait(struct request *request, struct error *error)
 {
     const char *until = text_member(request->query, "for", NULL);
-    const char *log = text_member(request->query, "log", NULL),
-               *screen = text_member(request->query, "screen", NULL);
+    const char *log = text_member(request->query, "log", NULL);
+    const char *screen = text_member(request->query, "screen", NULL);
     if (!!until + !!log + !!screen > 1)
         return error_set(error, ERR_INVALID_FIELD, "give only one of for, log and screen");
-    struct vm_condition condition = {log ? "log" : screen ? "screen" : until ?: "ready", log ?: screen,
+    if (log)
+        until = "log";
+    else if (screen)
+        until = "screen";
+    struct vm_condition condition = {until ?: "ready", log ?: screen,
                                      member_number(request->query, "timeout")};
     return vm_wait(request->vm, &condition, &request->caller, error) && reply_vm(request);
 }

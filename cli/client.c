@@ -304,3 +304,13 @@ json_t *client_call(struct client *client, const struct call *call, struct error
         continue;
     return reply;
 }
+
+bool call_discarding(struct client *client, const char *method, struct path path, json_t *query,
+                     json_t *body, struct error *error)
+{
+    json_t *reply = client_call(client, &(struct call){method, path, query, .body = body}, error);
+    json_decref(query);
+    json_decref(body);
+    json_decref(reply);
+    return reply;
+}

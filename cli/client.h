@@ -44,6 +44,10 @@ bool client_is_remote(const struct client *client); /* on another host, for all 
 /* The reply, which is JSON null if it has no body; NULL on failure. */
 json_t *client_call(struct client *client, const struct call *call, struct error *error);
 
+/* A call whose reply is not needed. Consumes `query` and `body`. */
+bool call_discarding(struct client *client, const char *method, struct path path, json_t *query,
+                     json_t *body, struct error *error);
+
 /* As client_call(), for a route that reports progress; that is shown on standard error. */
 json_t *client_call_with_progress(struct client *client, const struct call *call,
                                   struct error *error);

@@ -55,6 +55,9 @@ extern const struct flag machine_flags[], command_flags[];
 /* Tells the user if a VM that has just started got software for a GPU or for the hypervisor. */
 void fallbacks_warn(json_t *vm);
 
+/* Prints a line for each of an engine's fallbacks, if it has any. */
+void engine_fallbacks_print(json_t *engine, int indent);
+
 /* Tells the user if the host's firewall may hide a port that the command has published. */
 void firewall_warn(const struct invocation *invocation);
 
@@ -111,11 +114,13 @@ bool invocation_show(struct invocation *invocation, json_t *reply);
 /* Passes every key on standard input through, until uv_tty_reset_mode() or a fatal signal. */
 void terminal_make_raw(void);
 
-/* Runs `rest` in a VM, as EXEC_FLAGS say, and sets the exit code. It returns after signals too.
- * `program` is AGENT_PROGRAM_GIVEN or AGENT_PROGRAM_ENTRYPOINT. */
 #define SHELL_FLAGS "env env-file user dir "
 #define EXEC_FLAGS SHELL_FLAGS "tty interactive no-input detach timeout "
+
 struct session_place;
+
+/* Runs `rest` in a VM, as EXEC_FLAGS say, and sets the exit code. It returns after signals too.
+ * `program` is AGENT_PROGRAM_GIVEN or AGENT_PROGRAM_ENTRYPOINT. */
 bool exec_in_vm(struct invocation *invocation, const char *name, enum agent_program program,
                 struct session_place *saved_at, struct error *error);
 
@@ -187,9 +192,6 @@ command_runner run_job_list, run_job_logs, run_job_attach, run_job_wait, run_job
 command_runner run_image_push, run_space, run_prune, run_volume_list, run_volume_remove;
 command_runner run_network_create, run_network_list, run_network_show, run_network_remove;
 command_runner run_logs, run_console, run_keys, run_screenshot, run_stats, run_doctor, run_selftest;
-
-/* Prints a line for each of an engine's fallbacks, if it has any. */
-void engine_fallbacks_print(json_t *engine, int indent);
 command_runner run_image_build, run_image_pull, run_image_import, run_image_commit;
 command_runner run_token_create, run_token_local, run_token_list, run_token_remove, run_host_save,
     run_events;

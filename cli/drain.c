@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "cli/artifacts.h"
-#include "cli/run_cleanup.h"
 #include "common/members.h"
 #include "common/text.h"
 

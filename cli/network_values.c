@@ -12,14 +12,6 @@ struct port_range {
     unsigned long first, count;
 };
 
-char *text_cut_tail(char *text, char separator)
-{
-    char *found = strrchr(text, separator);
-    if (found)
-        *found++ = 0;
-    return found;
-}
-
 static bool port_parse(const char *text, unsigned long *port)
 {
     size_t digits = strspn(text, "0123456789");

@@ -83,7 +83,7 @@ void remote_configure(const struct remote *remote, CURL *http)
     }
 }
 
-static bool is_untrusted(const struct remote *remote, struct error *error)
+static bool certificate_refuse(const struct remote *remote, struct error *error)
 {
     return error_set(error, ERR_UNTRUSTED_SERVICE,
                      "the certificate of %s %s; set BERTH_CA to the pin that `berth doctor` shows "
@@ -97,7 +97,7 @@ bool remote_explain(const struct remote *remote, CURLcode result, struct error *
     switch (result) {
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_PINNEDPUBKEYNOTMATCH:
-    case CURLE_SSL_CACERT_BADFILE: return !is_untrusted(remote, error);
+    case CURLE_SSL_CACERT_BADFILE: return !certificate_refuse(remote, error);
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:
     case CURLE_OPERATION_TIMEDOUT:
@@ -125,16 +125,21 @@ static SSL *tls_connect(const struct remote *remote, int socket, struct error *e
         SSL_CTX_set_default_verify_paths(context);
     SSL *tls = context ? SSL_new(context) : NULL;
     SSL_CTX_free(context);
-    bool ok = (tls && X509_VERIFY_PARAM_set_flags(SSL_get0_param(tls), X509_V_FLAG_PARTIAL_CHAIN) &&
-               SSL_set1_host(tls, remote->host) && SSL_set_tlsext_host_name(tls, remote->host) &&
-               SSL_set_fd(tls, socket) && SSL_connect(tls) == 1) ||
-              tls_failed(error, ERR_NO_SERVICE, remote->url);
+    bool ok = tls && X509_VERIFY_PARAM_set_flags(SSL_get0_param(tls), X509_V_FLAG_PARTIAL_CHAIN);
+    ok = ok && SSL_set1_host(tls, remote->host);
+    ok = ok && SSL_set_tlsext_host_name(tls, remote->host);
+    ok = ok && SSL_set_fd(tls, socket);
+    ok = ok && SSL_connect(tls) == 1;
     X509 *certificate = ok ? SSL_get0_peer_certificate(tls) : NULL;
     bool is_trusted =
         certificate && (remote->pin ? !strcmp(tls_pin_of(certificate).text, remote->pin)
                                     : SSL_get_verify_result(tls) == X509_V_OK);
-    if (ok && (is_trusted || is_untrusted(remote, error)))
+    if (is_trusted)
         return tls;
+    if (ok)
+        certificate_refuse(remote, error);
+    else
+        tls_failed(error, ERR_NO_SERVICE, remote->url);
     SSL_free(tls);
     return NULL;
 }
@@ -163,9 +168,10 @@ static bool tunnel_open(struct tunnel *tunnel, const struct remote *remote, stru
     int socket = (int)BIO_get_fd(tunnel->tcp, NULL);
     SSL *tls = NULL;
     tunnel->relay.on_closed = on_closed;
-    return (!remote->is_secure || (tls = tls_connect(remote, socket, error))) &&
-           (tls_relay_open(&tunnel->relay, &tunnel->loop, (uv_os_sock_t)socket, tls) ||
-            error_set(error, ERR_OUT_OF_MEMORY, "out of memory"));
+    if (remote->is_secure && !(tls = tls_connect(remote, socket, error)))
+        return false;
+    return tls_relay_open(&tunnel->relay, &tunnel->loop, (uv_os_sock_t)socket, tls) ||
+           error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
 }
 
 uv_file remote_connect(const struct remote *remote, struct error *error)

@@ -52,6 +52,18 @@ static bool job_follow(struct invocation *invocation, const char *vm, struct ses
     return session_run(invocation, &session, error);
 }
 
+/* Pushes the VM if a drain has saved it. Otherwise the command has ended, and its outputs are
+ * copied. */
+static bool results_keep(struct invocation *invocation, const char *vm,
+                         const struct session_place *place, struct error *error)
+{
+    if (place->is_saved)
+        return drain_push(&drain, invocation->client, vm, place, error);
+    if (!run_copy_artifacts(invocation, vm, error))
+        return false;
+    return drain_retract(&drain, invocation->client, error);
+}
+
 static bool command_run(struct invocation *invocation, const char *vm, struct error *error)
 {
     static struct session_place place; /* the session's threads may outlast this call */
@@ -64,12 +76,10 @@ static bool command_run(struct invocation *invocation, const char *vm, struct er
                                            drain.place ? &place : NULL, error);
     if (!ok && error->code != ERR_TIMED_OUT)
         return false;
-    bool is_whole = place.is_saved ? drain_push(&drain, invocation->client, vm, &place, error)
-                                   : run_copy_artifacts(invocation, vm, error) &&
-                                         drain_retract(&drain, invocation->client, error);
-    if (!is_whole)
-        invocation->exit_code = EXIT_NOT_RUN;
-    return is_whole && ok;
+    if (results_keep(invocation, vm, &place, error))
+        return ok;
+    invocation->exit_code = EXIT_NOT_RUN;
+    return false;
 }
 
 /* Turns the settings into those of a pull if the operand is a VM, and otherwise into an image's. */

@@ -9,16 +9,6 @@
 
 enum { REMOVAL_ATTEMPTS = 3 };
 
-bool call_discarding(struct client *client, const char *method, struct path path, json_t *query,
-                     json_t *body, struct error *error)
-{
-    json_t *reply = client_call(client, &(struct call){method, path, query, .body = body}, error);
-    json_decref(query);
-    json_decref(body);
-    json_decref(reply);
-    return reply;
-}
-
 static bool has_writable(json_t *settings, const char *list)
 {
     json_t *items = json_object_get(settings, list);

@@ -27,7 +27,3 @@ bool run_vm_keep(struct client *client, const struct run_vm *vm, struct error *e
 
 /* Keeps a VM that is saved, or whose writes cannot be merged, and then fails. */
 bool run_vm_remove(struct client *client, const struct run_vm *vm, struct error *error);
-
-/* A call whose reply is not needed. Consumes `query` and `body`. */
-bool call_discarding(struct client *client, const char *method, struct path path, json_t *query,
-                     json_t *body, struct error *error);

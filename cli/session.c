@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/run_cleanup.h"
 #include "host/terminal.h"
 
 enum { LINUX_SIGPIPE = 13, INPUT_CHUNK = 65536, LEAVE_KEY = ']' & 0x1f };
@@ -406,8 +405,8 @@ bool session_run(struct invocation *invocation, const struct session_options *op
 {
     invocation->exit_code = EXIT_NOT_RUN;
     struct session *session = session_create(invocation->client, options, error);
-    bool ok =
-        session && session_begin(session, error) && threads_run(session, invocation->client, error);
+    bool ok = session && session_begin(session, error);
+    ok = ok && threads_run(session, invocation->client, error);
     uv_tty_reset_mode();
     if (!ok)
         return false;

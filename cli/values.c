@@ -12,6 +12,14 @@ static json_t *refuse(const char *expected, const char *text, struct error *erro
     return NULL;
 }
 
+char *text_cut_tail(char *text, char separator)
+{
+    char *found = strrchr(text, separator);
+    if (found)
+        *found++ = 0;
+    return found;
+}
+
 json_t *parse_text(const char *text, struct error *error)
 {
     json_t *value = json_string(text);

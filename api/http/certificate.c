@@ -42,18 +42,18 @@ static bool certificate_fill(X509 *certificate, EVP_PKEY *key, const char *host)
 {
     X509_NAME *subject = X509_get_subject_name(certificate);
     BIGNUM *serial = BN_new();
-    bool ok = serial && BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
-              BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate)) &&
-              X509_set_version(certificate, X509_VERSION_3) &&
-              X509_NAME_add_entry_by_txt(subject, "CN", MBSTRING_ASC,
-                                         (const unsigned char *)"Berth", -1, -1, 0) &&
-              X509_set_issuer_name(certificate, subject) &&
-              X509_time_adj_ex(X509_getm_notBefore(certificate), 0, -A_DAY, NULL) &&
-              X509_time_adj_ex(X509_getm_notAfter(certificate), VALID_DAYS, 0, NULL) &&
-              X509_set_pubkey(certificate, key) && names_add(certificate, host) &&
-              X509_sign(certificate, key, EVP_sha256());
+    bool ok = serial && BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY);
+    ok = ok && BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate));
     BN_free(serial);
-    return ok;
+    ok = ok && X509_set_version(certificate, X509_VERSION_3);
+    ok = ok && X509_NAME_add_entry_by_txt(subject, "CN", MBSTRING_ASC,
+                                          (const unsigned char *)"Berth", -1, -1, 0);
+    ok = ok && X509_set_issuer_name(certificate, subject);
+    ok = ok && X509_time_adj_ex(X509_getm_notBefore(certificate), 0, -A_DAY, NULL);
+    ok = ok && X509_time_adj_ex(X509_getm_notAfter(certificate), VALID_DAYS, 0, NULL);
+    ok = ok && X509_set_pubkey(certificate, key);
+    ok = ok && names_add(certificate, host);
+    return ok && X509_sign(certificate, key, EVP_sha256());
 }
 
 static bool text_store(BIO *text, const char *path, struct error *error)
@@ -72,11 +72,14 @@ static bool certificate_create(const char *path, const char *key_path, const cha
     BIO_free(stored);
     X509 *certificate = X509_new();
     BIO *key_text = BIO_new(BIO_s_mem()), *text = BIO_new(BIO_s_mem());
-    bool ok = (key && certificate && key_text && text && certificate_fill(certificate, key, host) &&
-               PEM_write_bio_PrivateKey(key_text, key, NULL, NULL, 0, NULL, NULL) &&
-               PEM_write_bio_X509(text, certificate)) ||
-              tls_failed(error, ERR_BAD_CERTIFICATE, key_path);
-    ok = ok && text_store(key_text, key_path, error) && text_store(text, path, error);
+    bool ok = key && certificate && key_text && text;
+    ok = ok && certificate_fill(certificate, key, host);
+    ok = ok && PEM_write_bio_PrivateKey(key_text, key, NULL, NULL, 0, NULL, NULL);
+    ok = ok && PEM_write_bio_X509(text, certificate);
+    if (!ok)
+        tls_failed(error, ERR_BAD_CERTIFICATE, key_path);
+    ok = ok && text_store(key_text, key_path, error);
+    ok = ok && text_store(text, path, error);
     BIO_free(text);
     BIO_free(key_text);
     X509_free(certificate);

@@ -41,9 +41,11 @@ bool server_open(struct server *server, struct service *service, const struct ro
     idempotency_init(&server->idempotency);
     connections_init(&server->connections);
     memory_budget_init(&server->memory);
-    return tokens_open(&server->tokens, service->folder.text, service->boot_id, error) &&
-           listener_open(&server->local, server, false, error) &&
-           listener_open(&server->network, server, true, error);
+    if (!tokens_open(&server->tokens, service->folder.text, service->boot_id, error))
+        return false;
+    if (!listener_open(&server->local, server, false, error))
+        return false;
+    return listener_open(&server->network, server, true, error);
 }
 
 static bool address_split(const char *address, char host[static UV_MAXHOSTNAMESIZE], long *port,
@@ -93,10 +95,13 @@ bool server_listen_tcp(struct server *server, const char *address, bool is_secur
     };
     char host[UV_MAXHOSTNAMESIZE];
     long wanted;
-    if (!address_split(address, host, &wanted, error) ||
-        !address_resolve(server, host, wanted, &options.address, error) ||
-        (is_secure && !(options.tls = certificate_load(server->service, host, error))) ||
-        !frontend_open(&options, port, error))
+    bool ok = address_split(address, host, &wanted, error);
+    ok = ok && address_resolve(server, host, wanted, &options.address, error);
+    if (ok && is_secure) {
+        options.tls = certificate_load(server->service, host, error);
+        ok = options.tls != NULL;
+    }
+    if (!ok || !frontend_open(&options, port, error))
         return error_prefix(error, "cannot listen on %s", address);
     if (is_secure) {
         snprintf(server->url, sizeof server->url,

@@ -79,8 +79,9 @@ static json_t *file_pack(struct artifact *artifact, const char *path, struct err
     cutter.blobs = json_array();
     json_t *nothing = json_object();
     struct archive_writer *writer = archive_writer_open(&cutter.caller, nothing, error);
-    bool ok = writer && archive_write_file(writer, path, error) &&
-              archive_writer_finish(writer, error) && cutter_flush(&cutter);
+    bool ok = writer && archive_write_file(writer, path, error);
+    ok = ok && archive_writer_finish(writer, error);
+    ok = ok && cutter_flush(&cutter);
     archive_writer_close(writer);
     json_decref(nothing);
     free(cutter.bytes);

@@ -109,11 +109,13 @@ static json_t *token_query(const struct registry *registry, const char *challeng
     parameter_find(challenge, "scope", scope);
     if (!*scope)
         snprintf(scope, sizeof scope, "repository:%s:pull", registry->reference->repository);
-    json_t *query = query_add(query_add(json_string(""), "service", service), "scope", scope);
+    json_t *query = query_add(json_string(""), "service", service);
+    query = query_add(query, "scope", scope);
     const char *refresh_token = text_member(registry->credentials, "identity_token", NULL);
     if (!refresh_token)
         return query;
-    query = query_add(query_add(query, "grant_type", "refresh_token"), "client_id", "berth");
+    query = query_add(query, "grant_type", "refresh_token");
+    query = query_add(query, "client_id", "berth");
     return query_add(query, "refresh_token", refresh_token);
 }
 
@@ -191,8 +193,7 @@ struct fetch {
     struct download_reply reply;
 };
 
-static bool fetch_attempt(struct registry *registry, struct fetch *fetch,
-                          struct download_reply *reply, struct error *error)
+static bool fetch_attempt(struct registry *registry, struct fetch *fetch, struct error *error)
 {
     char own[sizeof registry->url + sizeof(struct reference) + PARAMETER_SIZE];
     snprintf(own, sizeof own, "%s/v2/%s/%s/%s", registry->url, registry->reference->repository,
@@ -202,18 +203,18 @@ static bool fetch_attempt(struct registry *registry, struct fetch *fetch,
     /* An upload may go on at another host, which must not get the credentials. */
     if (urls_share_origin(url, registry->url))
         options.authorization = json_string_value(registry->authorization);
-    options.reply = reply;
-    *reply = (struct download_reply){0};
+    options.reply = &fetch->reply;
+    fetch->reply = (struct download_reply){0};
     if (fetch->file >= 0)
         return download_file(url, fetch->file, NULL, &options, error);
     return (fetch->bytes = download_bytes(url, &options, &fetch->size, error));
 }
 
 static bool failure_explain(const struct registry *registry, const struct fetch *fetch,
-                            const struct download_reply *reply, struct error *error)
+                            struct error *error)
 {
-    long status = reply->status;
-    if (reply->was_redirected)
+    long status = fetch->reply.status;
+    if (fetch->reply.was_redirected)
         return error_prefix(error, "after a redirect");
     if (status == HTTP_UNAUTHORIZED || status == HTTP_FORBIDDEN)
         return denial_explain(registry, error);
@@ -231,10 +232,10 @@ static bool failure_explain(const struct registry *registry, const struct fetch 
 static bool fetch_run(struct registry *registry, struct fetch *fetch, struct error *error)
 {
     struct download_reply *reply = &fetch->reply;
-    bool ok = fetch_attempt(registry, fetch, reply, error);
+    bool ok = fetch_attempt(registry, fetch, error);
     if (!ok && registry->may_be_plain && reply->lacks_tls) {
         snprintf(registry->url, sizeof registry->url, "http://%s", registry->reference->registry);
-        ok = fetch_attempt(registry, fetch, reply, error);
+        ok = fetch_attempt(registry, fetch, error);
     }
     registry->may_be_plain = false;
     /* A token may last only a minute, so one can run out before any request. A challenge after a
@@ -244,10 +245,10 @@ static bool fetch_run(struct registry *registry, struct fetch *fetch, struct err
             break;
         if (!log_in(registry, reply->challenge, error))
             return false;
-        ok = fetch_attempt(registry, fetch, reply, error);
+        ok = fetch_attempt(registry, fetch, error);
         is_due = reply->has_advanced;
     }
-    return ok || failure_explain(registry, fetch, reply, error);
+    return ok || failure_explain(registry, fetch, error);
 }
 
 char *registry_get_document(struct registry *registry, const char *name, bool is_manifest,

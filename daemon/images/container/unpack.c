@@ -273,7 +273,8 @@ static bool draft_fill(struct image_draft *draft, const struct container_image *
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     unpacker->draft = draft;
     unpacker->disk = unpacker->tether = unpacker->agent.stream = -1;
-    bool ok = initramfs_write(draft, NULL, error) && disk_create(unpacker, error);
+    bool ok = initramfs_write(draft, NULL, error);
+    ok = ok && disk_create(unpacker, error);
     ok = ok && vm_start(unpacker, error);
     ok = ok && layers_unpack(unpacker, image, error);
     vm_end(unpacker);
