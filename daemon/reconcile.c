@@ -37,7 +37,8 @@ static bool worker_adopt(struct vm *vm, struct error *error)
     return false;
 }
 
-/* Only proof counts as a worker's death. After any other failure the VM is left as it is. */
+/* Only ERR_WORKER_GONE proves that a worker is dead. After any other failure the VM is left as it
+ * is. */
 static bool worker_recover(struct vm *vm, bool *was_alive, struct error *error)
 {
     *was_alive = supervisor_attach(vm, error);
@@ -110,7 +111,8 @@ static bool has_ended(const struct vm *vm)
     return vm_phase(vm) == PHASE_STARTED && vm_state(vm) == VM_STOPPED;
 }
 
-/* The service's own pauses last only as long as the operation that needs them. */
+/* The pause for a save lasts only as long as that operation. One that is found afterwards was left
+ * by a save that was cut off. */
 static bool is_left_paused(const struct vm *vm)
 {
     return vm_is_paused_for(vm, "saved");
@@ -161,7 +163,7 @@ static bool is_due_for_compaction(const struct vm *vm)
     return vm->compaction_time && vm->compaction_time <= uv_hrtime();
 }
 
-static bool holds_under_lock(struct vm *vm, bool (*condition)(const struct vm *vm))
+static bool check_under_lock(struct vm *vm, bool (*condition)(const struct vm *vm))
 {
     service_lock(vm->service);
     bool result = condition(vm);
@@ -200,11 +202,11 @@ static bool work_do(struct vm *vm, struct error *error)
     bool ok = true;
     if (vm_phase(vm) == PHASE_REMOVING)
         return vm_remove_locked(vm, false, NULL, error);
-    if (holds_under_lock(vm, has_expired) && (ok = expire(vm, error)))
+    if (check_under_lock(vm, has_expired) && (ok = expire(vm, error)))
         return true;
-    if (ok && holds_under_lock(vm, vm_has_idle_work))
+    if (ok && check_under_lock(vm, vm_has_idle_work))
         ok = vm_do_idle_work(vm, error);
-    if (holds_under_lock(vm, is_due_for_compaction))
+    if (check_under_lock(vm, is_due_for_compaction))
         vm_compact_in_background(vm);
     return ok;
 }
@@ -213,7 +215,7 @@ static bool work_do(struct vm *vm, struct error *error)
 static void outcome_note(struct vm *vm, bool ok, const struct error *error)
 {
     service_lock(vm->service);
-    bool is_news = !ok && !vm->is_removed && !(vm->has_failed && vm->failure == error->code);
+    bool is_new_failure = !ok && !vm->is_removed && !(vm->has_failed && vm->failure == error->code);
     vm->has_failed = !ok;
     if (!ok)
         vm->failure = error->code;
@@ -223,7 +225,7 @@ static void outcome_note(struct vm *vm, bool ok, const struct error *error)
     vm_mark_dirty(vm);
     service_unlock(vm->service);
     service_wake(vm->service);
-    if (is_news)
+    if (is_new_failure)
         error_log(error, "VM %s is kept, and will be tried again", vm->name);
 }
 
@@ -231,7 +233,7 @@ static void work_in_background(void *argument)
 {
     struct vm *vm = argument;
     struct error error;
-    if (holds_under_lock(vm, needs_guest_sync) && !vm_sync_guest(vm, &error))
+    if (check_under_lock(vm, needs_guest_sync) && !vm_sync_guest(vm, &error))
         error_log(&error, "VM %s expires without flushing its file systems", vm->name);
     bool ok = vm_lock(vm, VM_ANY, "look after", &error);
     if (ok) {
@@ -255,8 +257,8 @@ static void vm_scan(struct vm *vm, uint64_t now)
     vm_identity_reconcile(vm);
     if (vm->pid && vm->kill_deadline && now >= vm->kill_deadline)
         uv_kill(vm->pid, SIGKILL);
-    /* An expired VM waits for the lock like any caller, so that a stalled export gives way to it.
-     */
+    /* A locked VM is skipped unless it has expired. Expiry waits for the lock like any caller,
+     * which makes a stalled export give way. */
     if (vm->is_reconciling || (vm->is_locked && !has_expired(vm)) || now < vm->retry_time ||
         !has_work(vm))
         return;

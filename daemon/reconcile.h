@@ -7,5 +7,5 @@
 /* Loads the VMs of a service that has just been opened, and takes charge of them. */
 bool reconciler_open(struct service *service, struct error *error);
 
-/* Writes down what is only kept for speed. */
+/* Saves the list of verified files. */
 void reconciler_close(void);

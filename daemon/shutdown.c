@@ -20,7 +20,7 @@ struct saving {
 
 static bool save_for_shutdown(struct vm *vm, struct error *error)
 {
-    /* A VM without a guest is not worth cutting off its export for. */
+    /* Skip a VM that has nothing to save, as taking its lock urgently would cut off an export. */
     service_lock(vm->service);
     bool has_guest = vm_state(vm) & VM_LIVE || vm->activity;
     service_unlock(vm->service);
@@ -68,7 +68,7 @@ bool vms_save_all(struct service *service, struct error *error)
     return !saving.failures;
 }
 
-/* Stored files may have only the time of the boot, in seconds since 1970. */
+/* An older boot.json has no boot id, but only the time of the boot in seconds since 1970. */
 static bool names_this_boot(const struct service *service, json_t *note)
 {
     if (json_object_get(note, "boot_id"))
@@ -97,7 +97,7 @@ static bool is_first_since_boot(struct service *service)
     return is_first;
 }
 
-/* Nobody is there to be told, so the VM keeps the error as its reason. */
+/* No caller can be told of the failure, so it becomes the VM's reason. */
 static void refusal_note(struct vm *vm, const struct error *cause)
 {
     struct error error;

@@ -8,7 +8,7 @@ enum {
     WAKE_WAIT_S = 60, /* for a host that stays awake after all, and does not say so */
 };
 
-static void pause_count(struct service *service)
+static void pause_note_done(struct service *service)
 {
     service_lock(service);
     service->sleep.pausing--;
@@ -25,14 +25,14 @@ static void wake_await(struct service *service)
 }
 
 /* It holds the VM's lock throughout, so that a user's own pause cannot be taken for this one. */
-static void vm_sit_out(void *argument)
+static void vm_pause_for_sleep(void *argument)
 {
     struct vm *vm = argument;
     struct error error;
     bool is_locked = vm_lock(vm, VM_RUNNING, "pause", &error);
     if (is_locked && !vm_quiesce(vm, &error))
         error_log(&error, "cannot pause VM %s for the host's sleep", vm->name);
-    pause_count(vm->service);
+    pause_note_done(vm->service);
     if (is_locked) {
         wake_await(vm->service);
         vm_unquiesce(vm);
@@ -41,12 +41,12 @@ static void vm_sit_out(void *argument)
     vm_release(vm);
 }
 
-static void vms_sit_out(void *argument)
+static void vms_pause_for_sleep(void *argument)
 {
     struct service *service = argument;
     service_lock(service);
     for (struct vm *vm = service->vms; vm; vm = vm->next) {
-        if (vm_state(vm) == VM_RUNNING && service_detach(service, vm_sit_out, vm)) {
+        if (vm_state(vm) == VM_RUNNING && service_detach(service, vm_pause_for_sleep, vm)) {
             vm->references++;
             service->sleep.pausing++;
         }
@@ -67,7 +67,7 @@ static void on_suspend(void *context)
     struct service *service = context;
     uint64_t now = uv_hrtime();
     sleep_deadline_set(service, now + WAKE_WAIT_S * NS_PER_S);
-    service_call(service, vms_sit_out, service);
+    service_call(service, vms_pause_for_sleep, service);
     service_lock(service);
     while (service->sleep.pausing && service_wait(service, now + PAUSE_WAIT_MS * NS_PER_MS))
         continue;
@@ -87,5 +87,5 @@ void vms_follow_sleep(struct service *service)
 void vms_follow_clock(struct service *service)
 {
     if (host_clock_has_jumped(&service->sleep.clock_offset_ms))
-        vms_sit_out(service);
+        vms_pause_for_sleep(service);
 }

@@ -15,11 +15,11 @@
 #include "daemon/vm/internal.h"
 #include "host/lock.h"
 
-/* A guest chooses how deep a volume's folders go. */
+/* The depth is limited because a guest controls how deeply a volume's folders nest. */
 enum { MEASURED_DEPTH = 48 };
 
 /* VMs, images and cached boots share files by hard links, and a volume may have some inside. */
-struct census {
+struct tally {
     json_t *items;
     json_t *seen;  /* the set of the inodes that have several names */
     json_t *names; /* how many names each of those has in the present item */
@@ -28,35 +28,35 @@ struct census {
     uint64_t total, used, own;
 };
 
-static struct census census_begin(void)
+static struct tally tally_begin(void)
 {
-    return (struct census){json_array(), json_object(), json_object(), .kind = "volume"};
+    return (struct tally){json_array(), json_object(), json_object(), .kind = "volume"};
 }
 
 /* Returns the items. */
-static json_t *census_end(struct census *census)
+static json_t *tally_end(struct tally *tally)
 {
-    json_decref(census->seen);
-    json_decref(census->names);
-    return census->items;
+    json_decref(tally->seen);
+    json_decref(tally->names);
+    return tally->items;
 }
 
-static void linked_file_count(struct census *census, const uv_stat_t *status, uint64_t space)
+static void linked_file_count(struct tally *tally, const uv_stat_t *status, uint64_t space)
 {
     char key[32];
     snprintf(key, sizeof key, "%llx", (unsigned long long)status->st_ino);
-    int64_t names = member_number(census->names, key) + 1;
-    census->used += names == 1 ? space : 0;
-    census->own += (uint64_t)names == status->st_nlink ? space : 0;
-    census->total += json_object_get(census->seen, key) ? 0 : space;
-    json_object_set_new(census->names, key, json_integer(names));
-    json_object_set_new(census->seen, key, json_true());
+    int64_t names = member_number(tally->names, key) + 1;
+    tally->used += names == 1 ? space : 0;
+    tally->own += (uint64_t)names == status->st_nlink ? space : 0;
+    tally->total += json_object_get(tally->seen, key) ? 0 : space;
+    json_object_set_new(tally->names, key, json_integer(names));
+    json_object_set_new(tally->seen, key, json_true());
 }
 
 /* Follows no link. What cannot be read, or goes meanwhile, is not counted. */
 static bool file_count(void *context, const char *folder, const char *name, struct error *error)
 {
-    struct census *census = context;
+    struct tally *tally = context;
     struct path path = path_join(folder, name);
     uv_stat_t status;
     if (!file_stat_link(path.text, &status, error))
@@ -64,34 +64,34 @@ static bool file_count(void *context, const char *folder, const char *name, stru
     uint64_t space = status.st_blocks * 512;
     bool is_folder = (status.st_mode & S_IFMT) == S_IFDIR;
     if (!is_folder && status.st_nlink > 1) {
-        linked_file_count(census, &status, space);
+        linked_file_count(tally, &status, space);
         return true;
     }
-    census->used += space;
-    census->own += space;
-    census->total += space;
-    if (is_folder && census->depth < MEASURED_DEPTH) {
-        census->depth++;
-        folder_visit(path.text, file_count, census, error);
-        census->depth--;
+    tally->used += space;
+    tally->own += space;
+    tally->total += space;
+    if (is_folder && tally->depth < MEASURED_DEPTH) {
+        tally->depth++;
+        folder_visit(path.text, file_count, tally, error);
+        tally->depth--;
     }
     return true;
 }
 
-static void item_add(struct census *census, const char *name)
+static void item_add(struct tally *tally, const char *name)
 {
-    json_array_append_new(census->items,
-                          json_pack("{ss so* sI sI}", "kind", census->kind, "name",
-                                    name ? text_from(name) : NULL, "used", (json_int_t)census->used,
-                                    "own", (json_int_t)census->own));
-    census->used = census->own = 0;
-    json_object_clear(census->names);
+    json_array_append_new(tally->items,
+                          json_pack("{ss so* sI sI}", "kind", tally->kind, "name",
+                                    name ? text_from(name) : NULL, "used", (json_int_t)tally->used,
+                                    "own", (json_int_t)tally->own));
+    tally->used = tally->own = 0;
+    json_object_clear(tally->names);
 }
 
-static bool item_count(void *census, const char *folder, const char *name, struct error *error)
+static bool item_count(void *tally, const char *folder, const char *name, struct error *error)
 {
-    file_count(census, folder, name, error);
-    item_add(census, name);
+    file_count(tally, folder, name, error);
+    item_add(tally, name);
     return true;
 }
 
@@ -116,32 +116,32 @@ static json_t *users_find(struct service *service, bool (*has)(json_t *settings,
     json_t *users = json_array();
     service_lock(service);
     for (const struct vm *vm = service->vms; vm; vm = vm->next)
-        if (has(record_settings(vm->record), name) || has(vm->coming_settings, name))
+        if (has(record_settings(vm->record), name) || has(vm->pending_settings, name))
             json_array_append_new(users, json_string(vm->name));
     service_unlock(service);
     return users;
 }
 
-static void volumes_count(struct service *service, json_t *names, struct census *census)
+static void volumes_count(struct service *service, json_t *names, struct tally *tally)
 {
     struct error unreadable;
     for (size_t i = 0; i < json_array_size(names); i++)
-        item_count(census, volume_path(service, "").text, item_text(names, i), &unreadable);
+        item_count(tally, volume_path(service, "").text, item_text(names, i), &unreadable);
 }
 
 json_t *volumes_describe(struct service *service, struct error *error)
 {
     json_t *volumes = volumes_list(service, error);
-    struct census census = census_begin();
-    volumes_count(service, volumes, &census);
+    struct tally tally = tally_begin();
+    volumes_count(service, volumes, &tally);
     for (size_t i = 0; i < json_array_size(volumes); i++) {
         const char *name = item_text(volumes, i);
-        json_t *used = json_object_get(json_array_get(census.items, i), "used");
+        json_t *used = json_object_get(json_array_get(tally.items, i), "used");
         json_array_set_new(volumes, i,
                            json_pack("{ss sO so}", "name", name, "used", used, "vms",
                                      users_find(service, settings_name_volume, name)));
     }
-    json_decref(census_end(&census));
+    json_decref(tally_end(&tally));
     return volumes;
 }
 
@@ -161,18 +161,18 @@ json_t *space_describe(struct service *service, struct error *error)
     json_t *volumes = volumes_list(service, error);
     if (!volumes)
         return NULL;
-    struct census census = census_begin();
-    volumes_count(service, volumes, &census);
+    struct tally tally = tally_begin();
+    volumes_count(service, volumes, &tally);
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
         struct path folder = path_join(service->folder.text, parts[i].folder);
         struct error absent; /* a folder that has never been needed */
-        census.kind = parts[i].kind;
-        folder_visit(folder.text, parts[i].has_names ? item_count : file_count, &census, &absent);
+        tally.kind = parts[i].kind;
+        folder_visit(folder.text, parts[i].has_names ? item_count : file_count, &tally, &absent);
         if (!parts[i].has_names)
-            item_add(&census, NULL);
+            item_add(&tally, NULL);
     }
     json_decref(volumes);
-    return json_pack("{so sI sI}", "items", census_end(&census), "used", (json_int_t)census.total,
+    return json_pack("{so sI sI}", "items", tally_end(&tally), "used", (json_int_t)tally.total,
                      "free", (json_int_t)service_free_space(service));
 }
 
@@ -209,7 +209,7 @@ static bool part_drop(const char *path, struct error *error)
     return ok;
 }
 
-/* A pull from a registry has claimed the name of its folder. */
+/* A pull from a registry claims the name of its folder, so a folder that is in use is skipped. */
 static bool download_drop(void *service, const char *folder, const char *name, struct error *error)
 {
     struct path path = path_join(folder, name);
@@ -225,16 +225,16 @@ static bool download_drop(void *service, const char *folder, const char *name, s
     return ok;
 }
 
-static bool image_is_spare(struct service *service, const char *name)
+static bool image_is_prunable(struct service *service, const char *name)
 {
     struct error unreadable; /* such an image is kept */
     json_t *image = image_describe(service, name, &unreadable);
     json_t *users = users_find(service, settings_name_image, name);
-    bool is_spare =
+    bool is_prunable =
         !json_array_size(users) && image_source_repeats(json_object_get(image, "source"));
     json_decref(users);
     json_decref(image);
-    return is_spare;
+    return is_prunable;
 }
 
 /* The claim keeps prune away from an image that is being pulled again. */
@@ -243,12 +243,12 @@ static bool image_prune(struct service *service, const char *name, json_t *remov
 {
     if (!image_try_claim_name(service, name))
         return true;
-    bool is_spare = image_is_spare(service, name);
-    bool is_removed = is_spare && image_remove(service, name, error);
+    bool is_prunable = image_is_prunable(service, name);
+    bool is_removed = is_prunable && image_remove(service, name, error);
     image_release_name(service, name);
     if (is_removed)
         json_array_append_new(removed, json_string(name));
-    return !is_spare || is_removed || error->code == ERR_IMAGE_NOT_FOUND;
+    return !is_prunable || is_removed || error->code == ERR_IMAGE_NOT_FOUND;
 }
 
 static bool images_prune(struct service *service, json_t *removed, struct error *error)

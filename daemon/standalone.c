@@ -14,16 +14,16 @@ static bool is_temporary(json_t *settings)
     return json_object_get(settings, "ttl");
 }
 
-/* A visitor that goes on for as long as that holds. */
-static bool vm_is_worthless(void *context, const char *folder, const char *name,
-                            struct error *error)
+/* As a folder_visitor, this stops at the first VM that has to be kept. */
+static bool vm_is_disposable(void *context, const char *folder, const char *name,
+                             struct error *error)
 {
     (void)context, (void)error;
     json_t *record = record_load(path_join(folder, name).text);
-    bool is_worthless = record && is_temporary(record_settings(record)) &&
-                        !json_array_size(json_object_get(record_settings(record), "disks"));
+    bool is_disposable = record && is_temporary(record_settings(record)) &&
+                         !json_array_size(json_object_get(record_settings(record), "disks"));
     json_decref(record);
-    return is_worthless;
+    return is_disposable;
 }
 
 static bool has_ended(const char *run)
@@ -35,8 +35,8 @@ static bool has_ended(const char *run)
     return is_free;
 }
 
-/* Windows may keep a link to a file that another run has open. A later sweep tries again, and the
- * renaming keeps it from taking the remains for VMs. */
+/* Windows may refuse to delete a link to a file that another run has open. A later sweep tries
+ * again, so vms/ is renamed first, or that sweep would take the remains for VMs. */
 static void run_remove(struct service *service, const char *run)
 {
     struct error error;
@@ -51,7 +51,7 @@ static bool run_sweep(void *service, const char *folder, const char *name, struc
 {
     struct path run = path_join(folder, name), vms = path_join(run.text, "vms");
     if (has_ended(run.text) &&
-        (!file_exists(vms.text) || folder_visit(vms.text, vm_is_worthless, NULL, error)))
+        (!file_exists(vms.text) || folder_visit(vms.text, vm_is_disposable, NULL, error)))
         run_remove(service, run.text);
     return true;
 }

@@ -30,8 +30,8 @@ static void put_both(uint8_t *at, unsigned size, uint32_t value)
 }
 
 /* Returns its length. A folder's name is the one byte 0 for itself, or 1 for its parent. */
-static unsigned json_file_write(uint8_t *at, const char *name, bool folder, uint32_t sector,
-                                uint32_t size)
+static unsigned directory_record_write(uint8_t *at, const char *name, bool folder, uint32_t sector,
+                                       uint32_t size)
 {
     unsigned length = folder ? 1 : strlen(name);
     for (unsigned i = 0; i < length; i++)
@@ -68,7 +68,7 @@ static void descriptors_write(uint8_t *image, const char *label, uint32_t sector
     put_both(primary + 132, 4, PATH_TABLE_SIZE);
     put_little(primary + 140, 4, LITTLE_PATH_TABLE);
     put_big(primary + 148, 4, BIG_PATH_TABLE);
-    json_file_write(primary + 156, "", true, ROOT, SECTOR);
+    directory_record_write(primary + 156, "", true, ROOT, SECTOR);
     memset(primary + 190, ' ', 623);
     for (unsigned date = 0; date < 4; date++)
         memset(primary + 813 + 17 * date, '0', 16);
@@ -103,10 +103,10 @@ uint8_t *iso_create(const char *label, const struct iso_file *files, unsigned co
     path_table_write(image + LITTLE_PATH_TABLE * SECTOR, put_little);
     path_table_write(image + BIG_PATH_TABLE * SECTOR, put_big);
     uint8_t *record = image + ROOT * SECTOR;
-    record += json_file_write(record, "", true, ROOT, SECTOR);
-    record += json_file_write(record, "\1", true, ROOT, SECTOR);
+    record += directory_record_write(record, "", true, ROOT, SECTOR);
+    record += directory_record_write(record, "\1", true, ROOT, SECTOR);
     for (uint32_t i = 0, sector = FIRST_FILE; i < count; sector += sectors_of(&files[i++])) {
-        record += json_file_write(record, files[i].name, false, sector, files[i].size);
+        record += directory_record_write(record, files[i].name, false, sector, files[i].size);
         memcpy(image + (size_t)sector * SECTOR, files[i].bytes, files[i].size);
     }
     return image;

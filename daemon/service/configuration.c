@@ -33,8 +33,8 @@ static const struct field fields[] = {
 
 /* A name may be in any letter case, and have dashes for underscores. An empty value restores the
  * default. */
-static bool setting_take(json_t **settings, const char *given_name, const char *text,
-                         const char *folder, struct error *error)
+static bool setting_apply(json_t **settings, const char *given_name, const char *text,
+                          const char *folder, struct error *error)
 {
     char name[NAME_SIZE];
     snprintf(name, sizeof name, "%s", given_name);
@@ -67,7 +67,7 @@ static char *trim(char *text)
 
 /* Strips the quotes around a value and the comment after it. Returns NULL if a quote is not closed,
  * or if anything but a comment follows it. */
-static char *value_of(char *text)
+static char *value_unquote(char *text)
 {
     char *value = trim(text);
     if (*value == '"' || *value == '\'') {
@@ -86,7 +86,7 @@ static char *value_of(char *text)
     return trim(value);
 }
 
-static bool line_take(json_t **settings, char *line, const char *folder, struct error *error)
+static bool line_apply(json_t **settings, char *line, const char *folder, struct error *error)
 {
     for (char *at = line; (at = strstr(at, "\xc2\xa0"));) /* no-break spaces, from a web page */
         at[0] = at[1] = ' ';
@@ -97,12 +97,12 @@ static bool line_take(json_t **settings, char *line, const char *folder, struct 
     if (!equals)
         return error_set(error, ERR_INVALID_FIELD, "expected NAME = VALUE, not \"%.100s\"", line);
     *equals = '\0';
-    const char *value = value_of(equals + 1);
-    return value ? setting_take(settings, trim(line), value, folder, error)
+    const char *value = value_unquote(equals + 1);
+    return value ? setting_apply(settings, trim(line), value, folder, error)
                  : error_set(error, ERR_INVALID_FIELD, "quotes must enclose the whole value");
 }
 
-static bool file_take(json_t **settings, const char *path, struct error *error)
+static bool file_apply(json_t **settings, const char *path, struct error *error)
 {
     size_t size;
     char *text = file_load(path, FILE_LIMIT, &size, error);
@@ -116,7 +116,7 @@ static bool file_take(json_t **settings, const char *path, struct error *error)
         char *end = line + strcspn(line, "\r\n");
         char *next = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
         *end = '\0';
-        ok = line_take(settings, line, path_parent(path).text, error) ||
+        ok = line_apply(settings, line, path_parent(path).text, error) ||
              error_prefix(error, "%s, line %u", path, number);
         line = next;
     }
@@ -145,12 +145,12 @@ json_t *configuration_read(const char *state_folder, char **flags, struct error 
     bool ok = flags_collect(flags, given, error);
     const char *chosen = text_member(given, "config", NULL);
     struct path path = chosen ? path_absolute(chosen) : path_join(state_folder, CONFIGURATION_FILE);
-    ok = ok && ((!chosen && !file_exists(path.text)) || file_take(&settings, path.text, error));
+    ok = ok && ((!chosen && !file_exists(path.text)) || file_apply(&settings, path.text, error));
     json_object_del(given, "config");
     for (void *at = json_object_iter(given); ok && at; at = json_object_iter_next(given, at)) {
-        ok = setting_take(&settings, json_object_iter_key(at),
-                          json_string_value(json_object_iter_value(at)), path_absolute(".").text,
-                          error);
+        ok = setting_apply(&settings, json_object_iter_key(at),
+                           json_string_value(json_object_iter_value(at)), path_absolute(".").text,
+                           error);
         if (!ok)
             error->code = ERR_USAGE;
     }

@@ -17,8 +17,8 @@
 
 enum { CLOCK_PERIOD_MS = 500 };
 
-struct job {
-    struct job *next;
+struct loop_call {
+    struct loop_call *next;
     void (*function)(void *argument);
     void *argument;
     uv_sem_t done;
@@ -70,29 +70,29 @@ void service_wake(struct service *service)
 
 void service_call(struct service *service, void (*function)(void *argument), void *argument)
 {
-    struct job job = {.function = function, .argument = argument};
-    uv_sem_init(&job.done, 0);
+    struct loop_call call = {.function = function, .argument = argument};
+    uv_sem_init(&call.done, 0);
     service_lock(service);
-    job.next = service->jobs;
-    service->jobs = &job;
+    call.next = service->calls;
+    service->calls = &call;
     service_unlock(service);
     service_wake(service);
-    uv_sem_wait(&job.done);
-    uv_sem_destroy(&job.done);
+    uv_sem_wait(&call.done);
+    uv_sem_destroy(&call.done);
 }
 
 static void on_wake(uv_async_t *wake)
 {
     struct service *service = wake->data;
     service_lock(service);
-    struct job *job = service->jobs;
-    service->jobs = NULL;
+    struct loop_call *call = service->calls;
+    service->calls = NULL;
     service_unlock(service);
-    while (job) {
-        struct job *next = job->next;
-        job->function(job->argument);
-        uv_sem_post(&job->done);
-        job = next;
+    while (call) {
+        struct loop_call *next = call->next;
+        call->function(call->argument);
+        uv_sem_post(&call->done);
+        call = next;
     }
     service->reconciler.scan(service, false);
 }

@@ -15,7 +15,7 @@
 
 struct events;
 struct service;
-struct job;
+struct loop_call;
 struct process;
 struct spare;
 struct vm;
@@ -46,7 +46,7 @@ struct service {
     uv_cond_t changed;
     struct vm *vms; /* by name */
     struct vm *dirty_vms;
-    struct job *jobs;
+    struct loop_call *calls;
     struct process *processes;
     json_t *verdict;         /* see daemon/trial/verdict.h; NULL until one is needed */
     uint64_t verdict_expiry; /* by uv_hrtime(), or 0 */

@@ -10,7 +10,7 @@
 #include "vmm/worker/worker.h"
 
 enum {
-    MAKING_DELAY_MS = 150,  /* so that the fork has the processors for its own start */
+    SPAWN_DELAY_MS = 150,   /* so that the fork has the processors for its own start */
     SERIES_GAP_MS = 400,    /* forks that come faster than this leave no time for that delay */
     LISTING_DELAY_MS = 500, /* by when a fork has usually run its first command */
     LISTING_WAIT_MS = 200,  /* the longest that this may delay a worker's end */
@@ -26,7 +26,7 @@ struct spare {
 
     struct spare_kind wanted_kind; /* of the last start */
     bool is_wanted;                /* none has been made since then */
-    uint64_t start_time, making_time;
+    uint64_t start_time, spawn_time;
 
     struct path source; /* the socket of a worker that is yet to list its code, or empty */
     int source_pid;
@@ -117,7 +117,7 @@ static void worker_drop(struct spare *spare)
     uv_mutex_lock(&spare->lock);
 }
 
-static void worker_make(struct spare *spare)
+static void worker_spawn(struct spare *spare)
 {
     struct spare_kind kind = spare->wanted_kind;
     size_t list_size = kinds_match(&spare->list_kind, &kind) ? spare->list_size : 0;
@@ -144,7 +144,7 @@ static void worker_provide(struct spare *spare)
     if (spare->tether >= 0 && kinds_match(&spare->worker_kind, &spare->wanted_kind))
         return;
     worker_drop(spare);
-    worker_make(spare);
+    worker_spawn(spare);
 }
 
 static bool awaits_first_list(const struct spare *spare)
@@ -157,16 +157,16 @@ static bool keeper_step(struct spare *spare)
 {
     uint64_t now = uv_hrtime(), expiry = spare->start_time + LIFETIME_S * NS_PER_S;
     uint64_t listing_time = *spare->source.text ? spare->listing_time : UINT64_MAX;
-    uint64_t making_time =
-        spare->is_wanted && !awaits_first_list(spare) ? spare->making_time : UINT64_MAX;
-    uint64_t next = listing_time < making_time ? listing_time : making_time;
+    uint64_t spawn_time =
+        spare->is_wanted && !awaits_first_list(spare) ? spare->spawn_time : UINT64_MAX;
+    uint64_t next = listing_time < spawn_time ? listing_time : spawn_time;
     if (next == UINT64_MAX)
         next = expiry;
     if (now < next)
         uv_cond_timedwait(&spare->changed, &spare->lock, next - now);
     else if (next == listing_time)
         list_renew(spare);
-    else if (next == making_time)
+    else if (next == spawn_time)
         worker_provide(spare);
     else if (spare->tether >= 0)
         worker_drop(spare);
@@ -208,7 +208,7 @@ void spare_note_start(struct spare *spare, const struct spare_kind *kind, const 
     spare->wanted_kind = *kind;
     spare->is_wanted = true;
     bool is_in_series = now - spare->start_time < SERIES_GAP_MS * NS_PER_MS;
-    spare->making_time = is_in_series ? now : now + MAKING_DELAY_MS * NS_PER_MS;
+    spare->spawn_time = is_in_series ? now : now + SPAWN_DELAY_MS * NS_PER_MS;
     spare->start_time = now;
     if (!*spare->source.text) {
         spare->source = path_of(socket);

@@ -4,9 +4,8 @@
 
 #include "daemon/service/worker_process.h"
 
-/* The machines that a spare can serve. Machines of one origin are likely to run the same code.
- * Sharing it reveals nothing: whoever may start one of them may read the state that the others
- * started from. */
+/* The machines that one spare can serve. Machines of one origin are likely to run the same code,
+ * and whoever may start one of them may also read the state that the others started from. */
 struct spare_kind {
     /* The id of the VM that they are forks of, or the name of their memory layer. */
     char origin[64];

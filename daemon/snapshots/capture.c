@@ -83,7 +83,7 @@ static bool checkpoint_commit(struct vm *vm, json_t *checkpoint, struct capture_
     record_set_flag(draft, RECORD_DISKS_STALE, are_disks_stale);
     if (options.name)
         tree_add(draft, options.name, checkpoint, settings_of_machine(record_settings(checkpoint)));
-    /* Others can write to a user's file, so that is never left for later. */
+    /* A user's file is pinned at once even if checksums are deferred, as others can write to it. */
     if (options.defers_checksums ? drives_pin_frozen_files(draft, error)
                                  : record_seal(draft, vm->folder.text, NULL, error))
         return vm_commit(vm, draft, error);

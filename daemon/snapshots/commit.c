@@ -13,7 +13,7 @@ static bool vm_copy(struct vm *vm, struct image_draft *draft, struct error *erro
     json_t *overlays = checkpoint_chain(vm->record, DRIVE_BOOT);
     if (!overlays)
         return error_set(error, ERR_NO_BOOT_DISK, "VM %s was not created with --image", vm->name);
-    if (!record_check_present(vm->record, vm->folder.text, error))
+    if (!record_check_current(vm->record, vm->folder.text, error))
         return false;
     struct chain chain = {0};
     struct direct_boot boot;

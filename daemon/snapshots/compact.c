@@ -22,8 +22,8 @@ void vm_compact_after(struct vm *vm, unsigned delay_s)
     service_wake(vm->service);
 }
 
-/* Trying again does not mend these, and `berth verify` reports them. A missing file may be on a
- * volume that comes back. */
+/* Retrying does not fix these errors, and `berth verify` reports them. A missing file is not among
+ * them, as it may be on a volume that comes back. */
 static bool is_damage(enum error_code code)
 {
     return code == ERR_DAMAGED_IMAGE || code == ERR_DAMAGED_RECORD || code == ERR_STATE_DAMAGED ||

@@ -13,13 +13,14 @@
 #include "daemon/vm/identity.h"
 #include "host/identity.h"
 
-/* By then the parent has usually read the layers that they share. */
+/* A copy computes its missing checksums after this delay. By then the parent usually has them, and
+ * they only need to be copied. */
 enum { CHILD_SEAL_DELAY_S = 3 };
 
-/* Each fork reads its saved memory through in the background, and forks of one call have the same
- * files. So only the first does that at once, and the others in turn when all have had time to
- * start. */
-enum { CHECK_TURN_MS = 100 };
+/* Each fork verifies its saved memory in the background, and the forks of one call have the same
+ * files. So only the first does that at once. The others follow at this interval, once all have had
+ * time to start. */
+enum { CHECK_INTERVAL_MS = 100 };
 
 enum copy_kind { COPY_FORK, COPY_CLONE };
 static const char *const copy_verbs[] = {[COPY_FORK] = "fork", [COPY_CLONE] = "clone"};
@@ -28,11 +29,12 @@ static const char *const copy_verbs[] = {[COPY_FORK] = "fork", [COPY_CLONE] = "c
 struct origin {
     struct vm *parent;
     enum copy_kind kind;
-    const char *snapshot; /* NULL for the present */
+    const char *snapshot; /* NULL for the current state */
     json_t *checkpoint, *settings;
 };
 
-/* The host would choose a port outside a token's range, so a granted one is left out. */
+/* A copy lets the host choose its ports. It does not inherit a port that was granted to a token, as
+ * the host could choose one outside the token's range. */
 static void ports_inherit(json_t *ports)
 {
     for (size_t i = json_array_size(ports); i-- > 0;) {
@@ -43,7 +45,7 @@ static void ports_inherit(json_t *ports)
     }
 }
 
-/* An alias names one VM. */
+/* A copy does not inherit aliases, as each alias must name one VM. */
 static void joins_inherit(json_t *joins)
 {
     for (size_t i = 0; i < json_array_size(joins); i++)
@@ -121,7 +123,7 @@ static bool request_check(json_t *request, struct error *error)
            error_set(error, ERR_INVALID_FIELD, "share_gpu_memory must be true or false");
 }
 
-static json_t *present_capture(struct vm *parent, enum copy_kind kind, struct error *error)
+static json_t *current_capture(struct vm *parent, enum copy_kind kind, struct error *error)
 {
     if (kind == COPY_CLONE)
         return vm_capture(parent, NULL, true, error);
@@ -146,7 +148,7 @@ static bool origin_open(struct origin *origin, struct vm *parent, enum copy_kind
     origin->settings = settings_derive(parent, source, request, error);
     if (!origin->settings)
         return false;
-    origin->checkpoint = name ? json_incref(source) : present_capture(parent, kind, error);
+    origin->checkpoint = name ? json_incref(source) : current_capture(parent, kind, error);
     if (origin->checkpoint)
         return true;
     json_decref(origin->settings);
@@ -303,9 +305,9 @@ static size_t forks_begin(struct batch *batch, struct fork *forks, json_t *names
 {
     size_t count = 0;
     for (; count < json_array_size(names); count++) {
-        unsigned turn = count ? (unsigned)(json_array_size(names) + count) : 0;
-        forks[count] =
-            (struct fork){batch, item_text(names, count), .check_later_ms = turn * CHECK_TURN_MS};
+        unsigned slot = count ? (unsigned)(json_array_size(names) + count) : 0;
+        forks[count] = (struct fork){batch, item_text(names, count),
+                                     .check_later_ms = slot * CHECK_INTERVAL_MS};
         if (uv_thread_create(&forks[count].thread, fork_thread, &forks[count]) == 0)
             continue;
         struct error error;
@@ -334,12 +336,12 @@ static void batch_run(struct batch *batch, json_t *names, struct vm **children)
 {
     struct fork forks[FORK_LIMIT];
     struct vm *parent = batch->origin.parent;
-    bool is_of_present = !batch->origin.snapshot;
+    bool is_of_current = !batch->origin.snapshot;
     size_t count = forks_begin(batch, forks, names);
     origin_close(&batch->origin);
-    if (is_of_present && batch->lacks_child)
+    if (is_of_current && batch->lacks_child)
         vm_compact(parent, true);
-    else if (is_of_present)
+    else if (is_of_current)
         vm_keep_reserve(parent); /* it may now have writes to merge into a user's file */
     vm_unlock(parent);
     for (size_t i = 0; i < count; i++)
@@ -350,8 +352,8 @@ static void batch_run(struct batch *batch, json_t *names, struct vm **children)
         else if (forks[i].child)
             fork_discard(forks[i].child);
     }
-    /* Only now, so that the parent's checksums take no processor from the forks' start. */
-    if (is_of_present)
+    /* The parent computes its checksums only now, so as not to slow the forks' start. */
+    if (is_of_current)
         vm_compact_after(parent, 0);
 }
 

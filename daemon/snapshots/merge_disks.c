@@ -46,7 +46,8 @@ static bool may_write_back(struct vm *vm, const char *drive)
     return vm_may_use_file(vm, drive, true, &refusal) || refusal.code != ERR_FILE_IN_USE;
 }
 
-/* For each overlay, the one that lies on it in every chain; or "" if there is no such one. */
+/* Maps each overlay to the one that lies directly on it in every chain, or to "" if the chains
+ * differ or it is on top. */
 static json_t *uppers_find(json_t *record, const char *drive)
 {
     json_t *uppers = json_object(), *checkpoint;
@@ -168,7 +169,8 @@ static bool pair_write_paused(struct vm *vm, const struct pair *pair, struct err
     return ok;
 }
 
-/* Writing to part of a large cluster moves the rest of it, which a running guest may be reading. */
+/* A lower layer with large clusters must be merged in a pause: writing to part of such a cluster
+ * moves the rest of it, which a running guest may be reading. */
 static bool lower_inspect(struct vm *vm, const struct pair *pair, bool *has_large_clusters,
                           struct error *error)
 {

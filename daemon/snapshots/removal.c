@@ -16,8 +16,8 @@ struct removal {
 };
 
 /* The one place that decides whether users' data may be deleted. `loss` names the data, and `error`
- * says why it cannot be kept. A shortage on the host passes, so not even force drops data for it.
- */
+ * says why it cannot be kept. A shortage of space or memory is temporary, so not even force drops
+ * data because of one. */
 static bool may_drop(struct removal *removal, const char *loss, struct error *error)
 {
     if (error->code == ERR_NO_SPACE || error->code == ERR_OUT_OF_MEMORY ||
@@ -102,8 +102,8 @@ static bool removal_begin(struct removal *removal, struct error *error)
         json_decref(draft);
         return false;
     }
-    /* Deleting needs no room, but a write-back does, so it must be on record before the guest ends.
-     */
+    /* On a full disk, a removal that only deletes can go on without writing its record. A
+     * write-back has to be recorded before the guest is ended. */
     vm_spend_reserve(vm);
     if (!record_owns_any_file(draft))
         vm_commit_anyway(vm, draft);

@@ -1,12 +1,13 @@
-/* Gives frozen layers their checksums. A fork of the present leaves a layer without one in the
- * records of the parent and all its forks. The first of them reads it, and the others copy that. */
+/* Gives frozen layers their checksums. A fork of the current state leaves a layer without one in
+ * the records of the parent and all its forks. The first of them to get here reads the layer, and
+ * the others copy its checksum. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "daemon/snapshots/internal.h"
 #include "daemon/store/checksums.h"
 
-enum { TURN_RETRY_S = 1 };
+enum { BUSY_RETRY_S = 1 };
 
 struct relative {
     struct vm *vm;
@@ -40,7 +41,7 @@ static bool is_removed(struct vm *vm)
     return result;
 }
 
-static void checksums_borrow(struct vm *vm, json_t *draft)
+static void checksums_copy_from_relatives(struct vm *vm, json_t *draft)
 {
     size_t count;
     struct relative *relatives = relatives_find(vm, &count);
@@ -48,8 +49,8 @@ static void checksums_borrow(struct vm *vm, json_t *draft)
         struct vm *other = relatives[i].vm;
         json_t *sums =
             record_find_checksums(draft, vm->folder.text, relatives[i].record, other->folder.text);
-        /* The folder of a VM that has gone may be a new VM's, which that record does not describe.
-         */
+        /* A removed VM's folder may already belong to a new VM, which its record does not
+         * describe. */
         if (!is_removed(other))
             record_add_checksums(draft, sums);
         json_decref(sums);
@@ -62,13 +63,13 @@ static void checksums_borrow(struct vm *vm, json_t *draft)
 /* In the background only one VM reads at a time, so that relatives do not all read one layer. */
 static bool checksums_read(struct vm *vm, json_t *draft, struct error *error)
 {
-    bool takes_turn = vm->yields_to && record_lacks_checksums(draft);
-    if (takes_turn && atomic_exchange(&vm->service->is_sealing, true)) {
-        vm_compact_after(vm, TURN_RETRY_S);
+    bool is_exclusive = vm->yields_to && record_lacks_checksums(draft);
+    if (is_exclusive && atomic_exchange(&vm->service->is_sealing, true)) {
+        vm_compact_after(vm, BUSY_RETRY_S);
         return true;
     }
     bool ok = record_seal(draft, vm->folder.text, vm->yields_to, error);
-    if (takes_turn)
+    if (is_exclusive)
         vm->service->is_sealing = false;
     return ok;
 }
@@ -79,7 +80,7 @@ bool vm_seal(struct vm *vm, struct error *error)
     if (vm->has_identity)
         record_set_needs_identity(draft, false);
     if (record_lacks_checksums(draft))
-        checksums_borrow(vm, draft);
+        checksums_copy_from_relatives(vm, draft);
     if (checksums_read(vm, draft, error))
         return vm_commit(vm, draft, error);
     json_decref(draft);

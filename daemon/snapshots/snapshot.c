@@ -73,7 +73,7 @@ static bool draft_revert(struct vm *vm, json_t *draft, json_t *snapshot, struct 
     json_t *settings = settings_revert(record_settings(draft), record_settings(snapshot));
     bool ok = record_continue(draft, folder, snapshot, folder, settings, error);
     json_decref(settings);
-    return ok && record_check_present(draft, folder, error);
+    return ok && record_check_current(draft, folder, error);
 }
 
 /* The current state is given up only for a snapshot whose files are all whole. */

@@ -22,7 +22,8 @@ struct warm_key {
     char text[33];
 };
 
-/* User data is meant to run in each new VM, and a --disk holds what the last one left. */
+/* A VM with user data or extra disks always boots: user data has to run in each new VM, and a
+ * disk's contents change between runs. */
 static bool is_eligible(struct vm *vm)
 {
     json_t *settings = record_settings(vm->record),
@@ -65,7 +66,8 @@ static void contents_add(json_t *facts, struct vm *vm, const char *path)
     file_close(file);
 }
 
-/* These can change at any time, but decide what a boot reaches, and whether it has a card. */
+/* settings_of_boot() leaves these settings out, but they decide what a booting guest can reach, and
+ * whether it has a network card. */
 static void network_add(json_t *facts, json_t *settings)
 {
     json_array_append(facts, json_object_get(settings, "allow_net") ?: json_null());
@@ -144,8 +146,8 @@ bool vm_finish_warming(struct vm *vm, struct error *error)
     return warming_set(vm, false, error);
 }
 
-/* The VM runs on whether or not this works. Later copies have its memory, so it needs secrets of
- * its own as they do. */
+/* The VM keeps running whether or not this works. Later VMs start from its memory, so it needs a
+ * new identity just as they do. */
 static void boot_cache(struct vm *vm, const char *key)
 {
     struct error error;
@@ -162,8 +164,8 @@ static void boot_cache(struct vm *vm, const char *key)
     vm_compact(vm, false);
 }
 
-/* A boot is fit for others if nobody has had a hand in it, and if it booted what its key says. A
- * stop clears RECORD_WARMING, and a snapshot adds an overlay. */
+/* A boot can be cached if no user has touched the guest, and if the key still matches. A stop shows
+ * as a cleared RECORD_WARMING, and a snapshot as another overlay. */
 static bool is_fit_to_cache(struct vm *vm, const struct warm_key *key)
 {
     return vm_current_state(vm) == VM_RUNNING && !vm->is_touched &&

@@ -35,8 +35,8 @@ bool archive_damaged(const char *fault, struct error *error)
 }
 
 /* Raises what is counted against the caller from `*reserved` to `size`. */
-static bool memory_count(struct archive_reader *reader, size_t *reserved, size_t size,
-                         struct error *error)
+static bool memory_reserve(struct archive_reader *reader, size_t *reserved, size_t size,
+                           struct error *error)
 {
     const struct archive_source *source = reader->source;
     if (size <= *reserved || !source->reserve)
@@ -63,7 +63,7 @@ static bool unpack_some(struct archive_reader *reader, ZSTD_outBuffer *output, s
     size_t left = ZSTD_decompressStream(reader->zstd, output, &reader->input);
     if (ZSTD_isError(left))
         return archive_damaged(ZSTD_getErrorName(left), error);
-    if (!memory_count(reader, &reader->zstd_reserved, ZSTD_sizeof_DCtx(reader->zstd), error))
+    if (!memory_reserve(reader, &reader->zstd_reserved, ZSTD_sizeof_DCtx(reader->zstd), error))
         return false;
     reader->has_ended = left == 0;
     return has_input || reader->has_ended || output->pos > before ||
@@ -89,7 +89,7 @@ static bool piece_read(struct archive_reader *reader, struct archive_piece *piec
         return false;
     if (piece->size > limit || piece->offset > FILE_SIZE_LIMIT)
         return archive_damaged("a part of it is too large", error);
-    if (!memory_count(reader, &reader->piece_reserved, piece->size, error) ||
+    if (!memory_reserve(reader, &reader->piece_reserved, piece->size, error) ||
         !bytes_unpack(reader, reader->piece, piece->size, error))
         return false;
     return XXH3_64bits_withSeed(reader->piece, piece->size, piece->offset) == piece->checksum ||
@@ -119,7 +119,7 @@ static bool manifest_read(struct archive_reader *reader, json_t **manifest, stru
     size_t nodes = json_cost_of(reader->piece, piece.size).nodes;
     if (nodes > MANIFEST_NODES_LIMIT)
         return archive_damaged("its manifest has too many values", error);
-    if (!memory_count(reader, &(size_t){0}, nodes + piece.size, error))
+    if (!memory_reserve(reader, &(size_t){0}, nodes + piece.size, error))
         return false;
     *manifest = json_loadb(reader->piece, piece.size, JSON_REJECT_DUPLICATES, NULL);
     return *manifest || archive_damaged("its manifest is not JSON", error);

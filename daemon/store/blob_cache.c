@@ -16,7 +16,7 @@
 
 static const struct cache blobs = {BLOB_CACHE_FOLDER, "blob"};
 
-static void use_note(const char *entry)
+static void entry_note_use(const char *entry)
 {
     uv_fs_t request;
     double now = (double)wall_clock_now();
@@ -32,14 +32,14 @@ bool blob_cache_link(struct service *service, const char *key, const char *folde
     bool ok =
         verified_link(path_join(entry.text, ENTRY_FILE).text, path_join(folder, name).text, &error);
     if (ok)
-        use_note(entry.text);
+        entry_note_use(entry.text);
     else if (error.code != ERR_FILE_NOT_FOUND)
         error_log(&error, "cannot use a cached blob");
     store_unlock(service);
     return ok;
 }
 
-struct census {
+struct usage {
     int64_t size;
     struct path oldest;
     long oldest_use;
@@ -47,31 +47,31 @@ struct census {
 
 static bool entry_count(void *context, const char *folder, const char *key, struct error *error)
 {
-    struct census *census = context;
+    struct usage *usage = context;
     struct path entry = path_join(folder, key);
     uv_stat_t status;
     long use = file_stat(path_join(entry.text, ENTRY_NOTE).text, &status, error)
                    ? status.st_mtim.tv_sec
                    : 0;
-    if (!*census->oldest.text || use < census->oldest_use) {
-        census->oldest = path_of(key);
-        census->oldest_use = use;
+    if (!*usage->oldest.text || use < usage->oldest_use) {
+        usage->oldest = path_of(key);
+        usage->oldest_use = use;
     }
     int64_t size = (int64_t)layer_space(entry.text, ENTRY_FILE);
-    census->size += size > LEAST_SIZE ? size : LEAST_SIZE;
+    usage->size += size > LEAST_SIZE ? size : LEAST_SIZE;
     return true;
 }
 
 static void cache_trim(struct service *service)
 {
     for (int64_t before = INT64_MAX;;) {
-        struct census census = {0};
-        cache_visit(service, &blobs, entry_count, &census);
-        if (census.size <= member_number(service->configuration, "blob_limit") ||
-            census.size == before)
+        struct usage usage = {0};
+        cache_visit(service, &blobs, entry_count, &usage);
+        if (usage.size <= member_number(service->configuration, "blob_limit") ||
+            usage.size == before)
             return;
-        before = census.size;
-        cache_discard(service, &blobs, census.oldest.text);
+        before = usage.size;
+        cache_discard(service, &blobs, usage.oldest.text);
     }
 }
 
@@ -116,7 +116,7 @@ static bool entry_compare(void *context, const char *folder, const char *key, st
         status.st_ino != search->wanted.st_ino || status.st_dev != search->wanted.st_dev)
         return true;
     search->note = json_file_read(path_join(entry.text, ENTRY_NOTE).text, error);
-    use_note(entry.text);
+    entry_note_use(entry.text);
     return true;
 }
 

@@ -231,7 +231,7 @@ json_t *manifest_to_record(json_t *manifest, const struct manifest_import *impor
                malformed(&translation, "too many disks")) &&
               files_list(&translation, manifest_files(manifest)) && base_translate(&translation) &&
               checkpoint_translate(&translation, theirs, ours);
-    for (size_t m = 1; ok && (snapshot = record_checkpoint(theirs, m)); m++)
+    for (size_t c = 1; ok && (snapshot = record_checkpoint(theirs, c)); c++)
         ok = snapshot_translate(&translation, snapshot);
     ok = ok && reference_translate(&translation, theirs, ours, "snapshot");
     json_decref(translation.files);

@@ -27,7 +27,7 @@ static bool dead_measure(json_t *record, const char *folder, json_t *unreference
                          struct error *error)
 {
     json_t *checkpoint;
-    for (size_t m = 0; (checkpoint = record_checkpoint(record, m)); m++) {
+    for (size_t c = 0; (checkpoint = record_checkpoint(record, c)); c++) {
         json_t *state = checkpoint_state(checkpoint);
         if (!state_needs_any(state, unreferenced))
             continue;
@@ -102,7 +102,7 @@ static bool state_follow(const char *folder, json_t *state, const char *successo
 static bool layers_merge(json_t *draft, const char *folder, json_t *chosen, struct error *error)
 {
     json_t *renamed = json_object(), *checkpoint;
-    for (size_t m = 0; (checkpoint = record_checkpoint(draft, m)); m++) {
+    for (size_t c = 0; (checkpoint = record_checkpoint(draft, c)); c++) {
         json_t *state = checkpoint_state(checkpoint);
         if (state_needs_any(state, chosen))
             json_object_set_new(renamed, state_file(state),
@@ -112,7 +112,7 @@ static bool layers_merge(json_t *draft, const char *folder, json_t *chosen, stru
     bool ok = files_merge(folder, chosen, renamed, merged.text, error);
     if (ok)
         verified_add(path_join(folder, merged.text).text);
-    for (size_t m = 0; ok && (checkpoint = record_checkpoint(draft, m)); m++) {
+    for (size_t c = 0; ok && (checkpoint = record_checkpoint(draft, c)); c++) {
         json_t *state = checkpoint_state(checkpoint);
         const char *successor = text_member(renamed, state_file(state), NULL);
         ok = !successor || state_follow(folder, state, successor, merged.text, error);

@@ -66,7 +66,7 @@ static bool contents_check(const struct check *check, const char *name, struct e
            record_check_layer(check->record, check->folder, name, NULL, error);
 }
 
-static void plain_check(struct check *check, const char *name)
+static void plain_file_check(struct check *check, const char *name)
 {
     struct error error;
     if (name && *name && !was_checked(check, name))
@@ -102,7 +102,7 @@ static void drive_check(struct check *check, const char *drive, bool is_live)
         disk_check(check, json_array_get(base, i), false);
 }
 
-static void state_check_through(struct check *check, json_t *state)
+static void state_verify(struct check *check, json_t *state)
 {
     struct error error;
     struct saved_description description;
@@ -146,13 +146,13 @@ static void checkpoint_check(struct check *check, bool is_live)
     json_object_foreach (checkpoint_chains(check->checkpoint), name, value)
         drive_check(check, name, is_live);
     if (checkpoint_state(check->checkpoint))
-        state_check_through(check, checkpoint_state(check->checkpoint));
+        state_verify(check, checkpoint_state(check->checkpoint));
     user_files_check(check);
-    plain_check(check, text_member(check->checkpoint, "seed", NULL));
-    plain_check(check, text_member(check->checkpoint, "variables", NULL));
+    plain_file_check(check, text_member(check->checkpoint, "seed", NULL));
+    plain_file_check(check, text_member(check->checkpoint, "variables", NULL));
     record_base_files(check->record, base);
     json_object_foreach (base, name, value)
-        plain_check(check, name);
+        plain_file_check(check, name);
     json_decref(base);
 }
 
@@ -160,8 +160,8 @@ static json_t *report_make(json_t *record, const char *folder, bool is_live, boo
 {
     struct check check = {record, folder, trusts_list, .verdicts = json_object(),
                           .damage = json_array()};
-    for (size_t m = 0; (check.checkpoint = record_checkpoint(record, m)); m++)
-        checkpoint_check(&check, is_live && m == 0);
+    for (size_t c = 0; (check.checkpoint = record_checkpoint(record, c)); c++)
+        checkpoint_check(&check, is_live && c == 0);
     json_t *report = json_pack("{sI sI so}", "files", (json_int_t)json_object_size(check.verdicts),
                                "size", (json_int_t)check.size, "damage", check.damage);
     json_decref(check.verdicts);
@@ -194,7 +194,7 @@ bool record_check_arrived(json_t *record, const char *folder, struct error *erro
     return report_is_clean(report_make(record, folder, false, true), error);
 }
 
-bool record_check_present(json_t *record, const char *folder, struct error *error)
+bool record_check_current(json_t *record, const char *folder, struct error *error)
 {
     json_t *set = json_object(), *names = json_array(), *value;
     const char *name;

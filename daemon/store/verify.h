@@ -17,4 +17,4 @@ bool record_check_arrived(json_t *record, const char *folder, struct error *erro
 
 /* Before the current state is used: fails if a file under it, or its saved memory, is damaged.
  * Files that are listed as verified are not read. */
-bool record_check_present(json_t *record, const char *folder, struct error *error);
+bool record_check_current(json_t *record, const char *folder, struct error *error);

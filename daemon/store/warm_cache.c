@@ -121,21 +121,22 @@ bool warm_cache_adopt(struct service *service, const char *key, json_t *draft, c
     return ok;
 }
 
-struct census {
+struct pruning {
     struct service *service;
     const char *image; /* if set, its entries are dropped */
     int64_t size;
 };
 
-static bool entry_count(void *context, const char *folder, const char *key, struct error *error)
+static bool entry_prune_or_count(void *context, const char *folder, const char *key,
+                                 struct error *error)
 {
     (void)folder, (void)error;
-    struct census *census = context;
-    json_t *entry = entry_read(census->service, key);
-    if (!entry || (census->image && !strcmp(text_member(entry, "image", ""), census->image)))
-        cache_discard(census->service, &boots, key);
+    struct pruning *pruning = context;
+    json_t *entry = entry_read(pruning->service, key);
+    if (!entry || (pruning->image && !strcmp(text_member(entry, "image", ""), pruning->image)))
+        cache_discard(pruning->service, &boots, key);
     else
-        census->size += member_number(entry, "size");
+        pruning->size += member_number(entry, "size");
     json_decref(entry);
     return true;
 }
@@ -143,10 +144,10 @@ static bool entry_count(void *context, const char *folder, const char *key, stru
 static void cache_prune(struct service *service, const char *image)
 {
     for (unsigned round = 0; round <= ENTRY_LIMIT; round++) {
-        struct census census = {.service = service, .image = image};
-        cache_visit(service, &boots, entry_count, &census);
+        struct pruning pruning = {.service = service, .image = image};
+        cache_visit(service, &boots, entry_prune_or_count, &pruning);
         struct usage usage = usage_read(service);
-        if (!usage.count || (usage.count <= ENTRY_LIMIT && census.size <= size_limit(service)))
+        if (!usage.count || (usage.count <= ENTRY_LIMIT && pruning.size <= size_limit(service)))
             break;
         cache_discard(service, &boots, usage.oldest.text);
     }

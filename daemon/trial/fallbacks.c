@@ -6,12 +6,12 @@
 #include "vmm/engine.h"
 #include "vmm/state_file.h"
 
-enum { MOST_FEATURES = 2, MOST_SWITCHES = 256 };
+enum { FEATURES_MAX = 2, SWITCHES_MAX = 256 };
 
 static const struct {
     const char *name, *effect;
     unsigned engine_fallbacks;
-    const char *features[MOST_FEATURES + 1];
+    const char *features[FEATURES_MAX + 1];
 } table[FALLBACK_COUNT] = {
     [FALLBACK_EXTRAS] = {"extras", "guests exit more often", ENGINE_NO_EXTRAS, {0}},
     [FALLBACK_DIRTY_LOG] = {"dirty-tracking",
@@ -70,9 +70,9 @@ unsigned fallbacks_visible(unsigned set)
 /* The CPU model refuses a feature that is on while it, or one that it needs, is off. */
 static bool is_contradicted(enum fallback fallback, json_t *given)
 {
-    struct x86_switch switches[MOST_SWITCHES + MOST_FEATURES];
+    struct x86_switch switches[SWITCHES_MAX + FEATURES_MAX];
     size_t count = 0;
-    for (void *at = json_object_iter(given); at && count < MOST_SWITCHES;
+    for (void *at = json_object_iter(given); at && count < SWITCHES_MAX;
          at = json_object_iter_next(given, at))
         switches[count++] =
             (struct x86_switch){json_object_iter_key(at), json_is_true(json_object_iter_value(at))};

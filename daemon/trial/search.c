@@ -6,14 +6,14 @@
 #include "common/text.h"
 #include "daemon/trial/steps.h"
 
-enum { MOST_REMEDIES = 4, LAST_PATIENCE = 4 };
+enum { REMEDIES_MAX = 4, PATIENCE_MAX = 4 };
 
 /* A trial that a host error cut short is cheap to repeat, so it is retried soon. One that timed out
  * is slow, so it is retried later. */
 enum { RETRY_SOON_S = 60, RETRY_LATER_S = 3600 };
 
 /* What may get a run past each step, the least loss first. */
-static const enum fallback remedies[STEP_DONE][MOST_REMEDIES + 1] = {
+static const enum fallback remedies[STEP_DONE][REMEDIES_MAX + 1] = {
     [STEP_START] = {FALLBACK_EXTRAS, FALLBACK_DIRTY_LOG, FALLBACK_AVX512, FALLBACK_XSAVE},
     [STEP_BOOT] = {FALLBACK_EXTRAS, FALLBACK_AVX512, FALLBACK_XSAVE, FALLBACK_KVMCLOCK},
     [STEP_INTERRUPTS] = {FALLBACK_EXTRAS},
@@ -42,7 +42,7 @@ struct search {
     struct service *service;
     struct attempt attempt; /* with the fallbacks that have proved needed */
     struct outcome failure; /* of the latest whole run */
-    bool is_troubled;       /* a run has failed for a cause other than the engine */
+    bool has_host_error;    /* a run has failed for a cause other than the engine */
     json_t *verdict;
 };
 
@@ -86,7 +86,7 @@ static bool gets_past(struct search *search, unsigned further)
     struct outcome outcome;
     if (steps_run(search->service, &attempt, &outcome))
         return true;
-    search->is_troubled |= test_error_is_hosts(&outcome.error);
+    search->has_host_error |= test_is_host_error(&outcome.error);
     return false;
 }
 
@@ -97,7 +97,7 @@ static unsigned remedy_find(struct search *search)
     struct candidates candidates = candidates_find(search);
     unsigned set = 0, count = 0;
     do {
-        if (count == candidates.count || search->is_troubled)
+        if (count == candidates.count || search->has_host_error)
             return 0;
         set |= FALLBACK_BIT(candidates.list[count++]);
     } while (!gets_past(search, set));
@@ -129,17 +129,17 @@ static bool step_overcome(struct search *search)
 {
     unsigned remedy = remedy_find(search);
     enum error_code code = search->failure.error.code;
-    if (code != ERR_SELFTEST_FAILED && code != ERR_WORKER_FAILED && !search->is_troubled) {
+    if (code != ERR_SELFTEST_FAILED && code != ERR_WORKER_FAILED && !search->has_host_error) {
         if (!remedy)
-            search->attempt.patience = LAST_PATIENCE;
+            search->attempt.patience = PATIENCE_MAX;
         if (gets_past(search, 0)) {
-            search->attempt.patience = LAST_PATIENCE;
+            search->attempt.patience = PATIENCE_MAX;
             return true;
         }
     }
-    if (remedy && !search->is_troubled)
+    if (remedy && !search->has_host_error)
         fallbacks_note(search, remedy, text_from(outcome_describe(&search->failure).message));
-    return remedy && !search->is_troubled;
+    return remedy && !search->has_host_error;
 }
 
 static bool passes_relaxed(struct service *service, unsigned relaxations, void *context)
@@ -160,12 +160,12 @@ static void search_give_up(struct search *search)
     struct error told;
     error_set(&told, ERR_SELFTEST_FAILED, "%s cannot run a test guest on this host: %s",
               search->attempt.engine, json_string_value(reason));
-    if (!search->is_troubled) {
+    if (!search->has_host_error) {
         test_advise_relaxing(search->service, passes_relaxed, search, &told);
         json_object_set_new(search->verdict, "failure", text_from(told.message));
     }
     /* Another program may have the hypervisor to itself for now, which shows at the start. */
-    int retry_s = search->is_troubled                    ? RETRY_SOON_S
+    int retry_s = search->has_host_error                 ? RETRY_SOON_S
                   : failure->error.code == ERR_TIMED_OUT ? RETRY_LATER_S
                   : failure->step == STEP_START          ? RETRY_SOON_S
                                                          : 0;
@@ -187,7 +187,7 @@ json_t *search_run(struct service *service, const char *engine)
     };
     /* The number of runs is bounded, in case whole runs always time out while shorter ones pass. */
     for (unsigned runs = 1; !steps_run(service, &search.attempt, &search.failure); runs++) {
-        search.is_troubled |= test_error_is_hosts(&search.failure.error);
+        search.has_host_error |= test_is_host_error(&search.failure.error);
         if (runs == FALLBACK_COUNT || !step_overcome(&search)) {
             search_give_up(&search);
             break;

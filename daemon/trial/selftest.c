@@ -68,7 +68,7 @@ static bool share_add(struct test_worker *worker, struct machine_config *config,
 }
 
 /* A line such as "exit_ns 900". */
-static void figure_take(json_t *report, const char *line)
+static void figure_parse(json_t *report, const char *line)
 {
     static const char *const names[] = {"exit_ns", "wakeups_per_second", "first_touch_ns"};
     size_t length = strcspn(line, " ");
@@ -90,7 +90,7 @@ static bool machine_run(struct engine_test *test, struct test_worker *worker,
     while (test_worker_read(worker, error)) {
         if (strcmp(worker->line, "PASS") == 0)
             return true;
-        figure_take(test->report, worker->line);
+        figure_parse(test->report, worker->line);
     }
     return false;
 }

@@ -217,7 +217,7 @@ json_t *test_worker_ask(struct service *service, const struct test_options *opti
     return reply;
 }
 
-bool test_error_is_hosts(const struct error *error)
+bool test_is_host_error(const struct error *error)
 {
     switch (error->code) {
     case ERR_FILE_NOT_FOUND:

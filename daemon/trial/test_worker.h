@@ -59,7 +59,7 @@ json_t *test_worker_ask(struct service *service, const struct test_options *opti
 
 /* Whether the host caused an error, as with a full disk, so that it says nothing about the
  * engine. */
-bool test_error_is_hosts(const struct error *error);
+bool test_is_host_error(const struct error *error);
 
 /* Runs `test` with less of a worker's confinement. If that helps, adds to `error` how to set it. */
 typedef bool relaxed_test(struct service *service, unsigned relaxations, void *context);

@@ -103,7 +103,8 @@ bool agent_watch_check(struct agent_watch *watch, struct error *error)
     return vm_explain_timeout(watch->vm, error);
 }
 
-/* A call that has ended the worker may be about to start another, as a restore does. */
+/* Waits briefly for the VM's lock to be free, because a call that has ended the worker may be about
+ * to start another, as a restore does. */
 static void transition_await(struct vm *vm)
 {
     uint64_t deadline = deadline_after(TRANSITION_TIMEOUT_S);

@@ -9,10 +9,10 @@
  * may be NULL, goes. */
 uv_file vm_try_agent(struct vm *vm, uint64_t deadline, struct caller *caller, struct error *error);
 
-/* The same for the service's own commands, which can do without the guest's shares. */
+/* As vm_try_agent(), for the service's own commands, which do not need the guest's shares. */
 uv_file vm_try_agent_unprepared(struct vm *vm, uint64_t deadline, struct error *error);
 
-/* The same, but it waits through a pause of the service's own. */
+/* As vm_try_agent_unprepared(), but retries while the service has the VM quiesced. */
 uv_file vm_connect_agent(struct vm *vm, int64_t timeout_s, struct error *error);
 
 /* The host's view of one command. The guest enforces a timeout too, but only while it runs. */
@@ -27,7 +27,8 @@ struct agent_watch {
 void agent_watch_init(struct agent_watch *watch, struct vm *vm, struct caller *caller);
 void agent_watch_set_timeout(struct agent_watch *watch, uint32_t timeout_ms);
 
-/* To be called after each HOST_STALL_MS of silence. Fails if waiting on is in vain. */
+/* Call this after each HOST_STALL_MS of silence. It fails if there is no point in waiting
+ * longer. */
 bool agent_watch_check(struct agent_watch *watch, struct error *error);
 
 /* For a stream that ended before its command: finds out why, which may take seconds. Fails. */
@@ -47,8 +48,8 @@ bool agent_session_start(struct agent_session *session, const struct agent_reque
 /* After any call on the session has failed: adds the cause, if it was lost. Returns false. */
 bool agent_session_explain(struct agent_session *session, struct error *error);
 
-/* Runs a command of the service's own to its end, and consumes `stream`. Returns its exit code,
- * with its complaint as the error unless that is 0; or -1 if it was cut off. */
+/* Runs one of the service's own commands to its end, and consumes `stream`. Returns the exit code,
+ * or -1 if the command was cut off. Unless the result is 0, the error says what went wrong. */
 int vm_run_command(struct vm *vm, uv_file stream, const struct agent_request *request,
                    struct caller *caller, struct error *error);
 

@@ -1,4 +1,5 @@
-/* Changes a VM's record. Others may be reading the old one, so it is replaced, never changed. */
+/* Changes a VM's record. It is replaced and never edited in place, as other threads may be reading
+ * it. */
 #include "daemon/store/checkpoint.h"
 #include "daemon/vm/internal.h"
 

@@ -228,8 +228,8 @@ static json_t *draft_with(struct vm *vm, json_t *settings, json_t *changes)
     return draft;
 }
 
-/* A disk cannot shrink again, so it grows last. After a crash before that, the next boot grows it.
- */
+/* The disk grows after the commit, because growing cannot be undone. After a crash in between, the
+ * next boot grows it. */
 static bool settings_commit(struct vm *vm, json_t *settings, json_t *changes, struct error *error)
 {
     bool grows = json_object_get(changes, "disk_size") && member_number(settings, "disk_size");
@@ -280,10 +280,10 @@ static bool settings_apply(struct vm *vm, json_t *settings, json_t *changes, str
     return false;
 }
 
-static void settings_announce(struct vm *vm, json_t *settings)
+static void pending_settings_set(struct vm *vm, json_t *settings)
 {
     service_lock(vm->service);
-    vm->coming_settings = settings;
+    vm->pending_settings = settings;
     service_unlock(vm->service);
 }
 
@@ -298,9 +298,9 @@ static bool change_locked(struct vm *vm, json_t *changes, struct error *error)
 {
     json_t *before = json_incref(record_settings(vm->record));
     json_t *settings = settings_change(before, changes, error);
-    settings_announce(vm, settings);
+    pending_settings_set(vm, settings);
     bool ok = settings && settings_apply(vm, settings, changes, error);
-    settings_announce(vm, NULL);
+    pending_settings_set(vm, NULL);
     if (json_object_get(changes, "idle_save"))
         vm_note_awake(vm, false);
     if (json_object_get(changes, "join")) {
@@ -314,7 +314,7 @@ static bool change_locked(struct vm *vm, json_t *changes, struct error *error)
 
 bool vm_change(struct vm *vm, json_t *changes, struct error *error)
 {
-    /* A sleeping VM's ports go back to a worker, which knows how to change them. */
+    /* Only a worker can change published ports, so a sleeping VM is woken first. */
     bool wakes = json_object_get(changes, "publish") || json_object_get(changes, "idle_save");
     if (wakes && !vm_keep_awake(vm, error))
         return false;

@@ -20,7 +20,8 @@ bool vm_reopen_disks(struct vm *vm, struct error *error)
     if (ok)
         ok = supervisor_take_reply(vm, worker_reopen_disks(vm->socket.text, &config, error), error);
 
-    /* The worker's former locks were in the way until now. These last as long as its copies. */
+    /* The new locks can be taken only now, as the worker's old ones were in the way. They last as
+     * long as the worker's copies of these descriptors. */
     for (unsigned i = 0; i < config.disk_count; i++) {
         struct error refusal;
         if (ok && host_locks_pass_with_files &&

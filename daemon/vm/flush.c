@@ -13,7 +13,8 @@ static const char disks_script[] =
     "done </proc/mounts\n"
     "sync\n";
 
-/* A share gets writes at once, except those to mapped files. The rest of the VM is about to go. */
+/* Only writes to mapped files have yet to reach a share. Nothing else needs flushing, as the VM is
+ * about to be removed. */
 static const char shares_script[] = "sync -f /run/berth/shares 2>/dev/null || sync";
 
 bool vm_flush(struct vm *vm, bool is_final, struct caller *caller, struct error *error)

@@ -10,7 +10,8 @@
 #include "daemon/vm/internal.h"
 #include "vmm/worker/worker.h"
 
-/* Forks link to one state file. What that says of itself could be forged in an archive. */
+/* The key is the inode and time of the state file, to which all forks of a snapshot link. An id
+ * inside that file would not do, as an imported archive could forge it. */
 static bool key_make(struct vm *vm, struct machine_gpu *gpu, struct error *error)
 {
     uv_stat_t status;
@@ -29,7 +30,8 @@ static bool is_being_loaded(const struct service *service, const char *key)
     return false;
 }
 
-/* Returns their sockets. The VM then counts as loading, so that no sibling overtakes it. */
+/* Waits until no sibling is loading this state, and returns the sockets of the workers that have
+ * its GPU memory. The VM then counts as loading, so that later siblings wait for it. */
 static json_t *lenders_await(struct vm *vm, const char *key)
 {
     json_t *sockets = json_array();
@@ -52,7 +54,7 @@ static void siblings_release(struct vm *vm)
     service_unlock(vm->service);
 }
 
-/* Each sibling is asked, as each may have written to, and so given up, other parts. */
+/* Every sibling is asked, because each stops sharing the parts that it has written to. */
 bool gpu_sharing_begin(struct vm *vm, struct machine_config *config, struct error *error)
 {
     struct machine_gpu *gpu = &config->gpu;

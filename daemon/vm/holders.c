@@ -1,5 +1,5 @@
-/* Keeps VMs from spoiling a user's file for each other. The host's file locks cover only running
- * guests, and cannot name the holder, so the records are asked. */
+/* Keeps one VM from corrupting a user's file that another depends on. This searches the records,
+ * because the host's file locks cover only running guests and cannot name the holder. */
 #include "common/members.h"
 #include "common/text.h"
 #include "daemon/store/user_files.h"

@@ -92,7 +92,8 @@ static void rsa_encode(const EVP_PKEY *key, struct blob *public, struct blob *pr
         blob_add_mpint(private, key, numbers[i]);
 }
 
-/* An RSA key takes some tenths of a second even here, so the next one is made ahead of need. */
+/* An RSA key takes some tenths of a second even on the host, so the next one is generated in
+ * advance. */
 static struct {
     uv_mutex_t lock;
     uv_thread_t thread;

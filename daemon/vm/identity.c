@@ -7,7 +7,8 @@
 #include "daemon/vm/poll.h"
 
 enum {
-    /* Later than this, somebody may be relying on the name and keys that the guest has. */
+    /* After this long the identity is left alone, as somebody may be relying on the guest's name
+     * and keys. */
     AGENT_TIMEOUT_S = 30 * 60,
     GREETING_TIMEOUT_S = 60,
     FORK_AGENT_TIMEOUT_S = 20,
@@ -63,7 +64,8 @@ void vm_identity_note_start(struct vm *vm, bool is_restore)
     service_unlock(vm->service);
 }
 
-/* Lets the record drop its mark. Until then, a VM that is killed gets its identity again. */
+/* Lets the next compaction clear the record's mark as a copy. A VM that is killed before then gets
+ * its identity again. */
 static void copy_finish(struct vm *vm)
 {
     vm->has_identity = true;
@@ -74,7 +76,8 @@ static void copy_finish(struct vm *vm)
 static void script_finish(struct vm *vm, bool is_copy, const struct error *failure)
 {
     struct vm_identity *identity = &vm->identity;
-    /* A copy that finds its work done does nothing, so a boot still needs its own run. */
+    /* The script does nothing in a copy that has its identity already, so a boot that is due still
+     * needs a run of its own. */
     identity->is_boot_due &= is_copy && !failure;
     identity->is_copy_done |= is_copy;
     identity->first_time = 0;
@@ -82,7 +85,7 @@ static void script_finish(struct vm *vm, bool is_copy, const struct error *failu
     if (!failure)
         return;
     error_log(failure, "cannot give the guest in VM %s its identity", vm->name);
-    /* A guest without an agent or a shell is known to keep what it has. */
+    /* It is no failure that a guest without an agent or a shell keeps its identity. */
     if (is_copy && failure->code != ERR_NO_AGENT) {
         identity->has_failure = true;
         identity->failure = *failure;
@@ -95,7 +98,8 @@ static void attempt_note_silence(struct vm *vm, bool is_copy, const struct error
     uint64_t now = uv_hrtime(), longest = ATTEMPT_INTERVAL_MAX_S * NS_PER_S;
     identity->first_time = identity->first_time ? identity->first_time : now;
     uint64_t waited = now - identity->first_time;
-    /* Many guests have no agent, but a copy serves its origin's keys until it is reached. */
+    /* Attempts back off, as many guests have no agent. They do so more slowly for a copy, which
+     * uses its origin's keys until it is reached. */
     uint64_t interval = waited / (is_copy ? 50 : 10);
     identity->next_time = now + (interval < longest ? interval : longest);
     identity->is_worker_stuck = error->code == ERR_WORKER_UNREACHABLE;

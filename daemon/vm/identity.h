@@ -1,7 +1,8 @@
-/* Makes a guest its own: a copy gets a new host name, machine id and SSH host keys, and any guest
- * that boots gets those that it lacks. guest/seed/identity.sh does that as an ordinary command, so
- * every agent can. A background thread runs it as soon as the agent answers, so that it does not
- * wait for a user's first command, and so that two commands cannot both run it. */
+/* Gives each guest its own identity. A copy gets a new host name, machine id and SSH host keys, and
+ * any guest that boots gets those that it lacks. guest/seed/identity.sh does that as an ordinary
+ * command, so it works with every agent. A background thread runs it as soon as the agent answers,
+ * so that it does not wait for a user's first command, and so that two commands cannot both run
+ * it. */
 #pragma once
 
 #include <stdint.h>
@@ -18,7 +19,7 @@ struct vm_identity {
     bool is_boot_due;     /* the script has not run since the guest booted */
     bool is_copy_done;    /* the copy has its identity, though perhaps not yet on its disk */
     bool has_thread;      /* the background thread is at work */
-    bool is_under_way;    /* that has reached the agent */
+    bool is_under_way;    /* that thread is running the script */
     bool is_unanswered;   /* no agent listened at the latest attempt */
     bool is_worker_stuck; /* the worker did not answer the latest attempt */
     bool has_failure;     /* nobody has been told of `failure` yet */
@@ -40,7 +41,7 @@ enum identity_progress {
     IDENTITY_AWAITS_AGENT,
     IDENTITY_UNDER_WAY,
     IDENTITY_DONE,
-    IDENTITY_FAILED, /* which only one caller is told, so that the guest can then be repaired */
+    IDENTITY_FAILED, /* only one caller is told, so that later calls can repair the guest */
 };
 
 /* For a caller that waits for the guest, and calls this often. */

@@ -6,7 +6,7 @@
 #include "daemon/vm/poll.h"
 #include "vmm/worker/worker.h"
 
-enum { BOOT_PATIENCE_S = 120, CHECKS_WHILE_BUSY = 10 };
+enum { BOOT_TIMEOUT_S = 120, CHECKS_WHILE_BUSY = 10 };
 
 static uint64_t idle_limit_ns(const struct vm *vm)
 {
@@ -34,7 +34,7 @@ void vm_note_awake(struct vm *vm, bool boots)
     service_lock(vm->service);
     vm->idle.check_time = 0;
     if (boots)
-        vm->idle.boot_deadline = deadline_after(BOOT_PATIENCE_S);
+        vm->idle.boot_deadline = deadline_after(BOOT_TIMEOUT_S);
     service_unlock(vm->service);
 }
 
@@ -46,7 +46,7 @@ static void check_schedule(struct vm *vm, uint64_t delay_ns)
 }
 
 /* A guest without an agent can have no job, but one that is booting has no agent yet. */
-static bool guest_is_at_work(struct vm *vm)
+static bool guest_is_busy(struct vm *vm)
 {
     struct error error;
     bool has_work;
@@ -59,16 +59,17 @@ static bool guest_is_at_work(struct vm *vm)
 /* Returns for how long the VM has had no work, given how long its worker has seen none. */
 static uint64_t idle_time_ns(struct vm *vm, uint64_t unused_ns)
 {
-    bool is_at_work = guest_is_at_work(vm);
+    bool is_busy = guest_is_busy(vm);
     service_lock(vm->service);
-    if (is_at_work || vm->idle.users)
+    if (is_busy || vm->idle.users)
         vm->idle.busy_time = uv_hrtime();
     uint64_t since_busy_ns = uv_hrtime() - vm->idle.busy_time;
     service_unlock(vm->service);
     return since_busy_ns < unused_ns ? since_busy_ns : unused_ns;
 }
 
-/* The guest's pause until the save begins is the service's own. */
+/* Returns whether the VM is now falling asleep, which it cannot while it has users. It then counts
+ * as quiesced, so that users do not see the pause before the save. */
 static bool falling_asleep_set(struct vm *vm, bool is_wanted)
 {
     service_lock(vm->service);
@@ -84,7 +85,7 @@ static bool held_ports_note(struct vm *vm, struct error *error)
     return vm_commit(vm, draft, error);
 }
 
-/* After a failure the reconciler resumes the guest, which then serves those who have waited. */
+/* After a failure the guest is resumed, and then serves the connections that have waited. */
 static bool sleep_begin(struct vm *vm, struct error *error)
 {
     struct host_files sockets = {0};
@@ -92,7 +93,7 @@ static bool sleep_begin(struct vm *vm, struct error *error)
     bool ok = has_dozed && vm_hold_lent_ports(vm, &sockets, error);
     host_files_close(&sockets);
     if (!has_dozed && error->code == ERR_WRONG_STATE)
-        return true; /* somebody has just come */
+        return true; /* the guest has just been used again */
     json_t *reason = json_pack("{ss ss}", "code", REASON_IDLE, "message",
                                "it was idle; a connection or a command restores it");
     ok = ok && held_ports_note(vm, error) && vm_suspend(vm, reason, error);
@@ -114,7 +115,7 @@ static bool idleness_check(struct vm *vm, struct error *error)
         check_schedule(vm, limit_ns - idle_ns);
         return true;
     }
-    /* The end of a job is seen only by asking. */
+    /* The end of a job is not announced, so it is polled for. */
     check_schedule(vm, limit_ns / CHECKS_WHILE_BUSY);
     if (idle_time_ns(vm, idle_ns) < limit_ns)
         return true;

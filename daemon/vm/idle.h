@@ -36,7 +36,7 @@ void vm_let_sleep(struct vm *vm);
 
 /* listeners.c: a sleeping VM's published ports. All need the VM's lock. */
 
-/* Both hold the ports open, and wake the VM for the first caller. */
+/* Both hold the ports open, and wake the VM at the first connection. */
 bool vm_hold_lent_ports(struct vm *vm, const struct host_files *sockets, struct error *error);
 bool vm_reopen_ports(struct vm *vm, struct error *error);
 

@@ -9,7 +9,8 @@
 
 enum {
     STALL_TIMEOUT_S = 30,
-    /* What waits in the connection to the worker is taken unseen, so it gets time by its size. */
+    /* The guest's progress through input that is buffered in the connection cannot be seen, so the
+     * timeout grows with the amount that may be there. */
     CONSOLE_BACKLOG_MAX = 256 << 10,
     CONSOLE_BYTES_PER_S = 1024,
 };

@@ -72,7 +72,8 @@ json_t *vm_draft(struct vm *vm);  /* a copy to change */
 /* Writes the draft and makes it the record, unless nothing has changed. Consumes the draft. */
 bool vm_commit(struct vm *vm, json_t *draft, struct error *error);
 
-/* For what is true whether or not there is room to write it down. A failure is logged. */
+/* As vm_commit(), but the draft becomes the record even if it cannot be written, as on a full disk.
+ * That failure is logged. */
 void vm_commit_anyway(struct vm *vm, json_t *draft);
 
 /* Deletes the layers that the record does not name. */
@@ -152,7 +153,7 @@ bool vm_launch(struct vm *vm, json_t *draft, struct error *error);
 /* Has the worker use just the layers that the record names. */
 bool vm_reopen_disks(struct vm *vm, struct error *error);
 
-/* Does that if the record has RECORD_DISKS_STALE. */
+/* Calls vm_reopen_disks() if the record has RECORD_DISKS_STALE. */
 bool vm_refresh_disks(struct vm *vm, struct error *error);
 
 /* Grows the boot disk of a stopped VM to the setting disk_size, if it is smaller. */
@@ -179,7 +180,8 @@ bool shares_proxy(struct vm *vm, json_t *settings, const struct machine_backends
 
 bool supervisor_spawn(struct vm *vm, const struct machine_config *config, struct error *error);
 
-/* In place of that. Returns the spare's tether, to be closed after the start, or else -1. */
+/* Takes the spare worker in place of spawning one. Returns its tether, to be closed after the
+ * start, or -1 if there is no suitable spare. */
 uv_file supervisor_take_spare(struct vm *vm, const struct machine_config *config,
                               const struct spare_kind *kind);
 

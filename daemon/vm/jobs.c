@@ -30,7 +30,7 @@ static void outcome_add(json_t *job, uint32_t exit_code, uint32_t signal, bool h
                                           has_timed_out));
 }
 
-/* From the latest frame. NULL if that is no job's status. */
+/* Describes the job in the latest frame, or returns NULL if that is not a job's status. */
 static json_t *status_describe(const struct vm *vm, const struct agent_client *client)
 {
     size_t start = AGENT_STATUS_FIELD_COUNT * sizeof(uint32_t);

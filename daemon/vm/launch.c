@@ -64,7 +64,7 @@ static bool disks_add(struct launch *launch, struct error *error)
     if (launch->restore ? !checkpoint_check_user_files(vm->record, error)
                         : !vm_grow_boot_disk(vm, error))
         return false;
-    if (!record_check_present(vm->record, vm->folder.text, error))
+    if (!record_check_current(vm->record, vm->folder.text, error))
         return false;
     if (!drives_open(launch->chains, config, vm->record, vm->folder.text, error))
         return false;
@@ -74,7 +74,8 @@ static bool disks_add(struct launch *launch, struct error *error)
     return record_note_user_files(launch->draft, true, error);
 }
 
-/* The choice is made once, so that nothing a guest writes to its disk can change its machine. */
+/* The firmware is detected only once, so that nothing a guest writes to its disk can change its
+ * machine. */
 static bool firmware_add(struct launch *launch, struct error *error)
 {
     struct vm *vm = launch->vm;
@@ -229,8 +230,8 @@ static bool worker_add(struct launch *launch, struct error *error)
     return shares_proxy(launch->vm, launch->settings, &launch->config.backends, error);
 }
 
-/* A fork gets its ports after its state, or it would take the saved ports of a parent that is off.
- */
+/* A new copy gets its ports only after its state is loaded. Otherwise it would take the host ports
+ * saved in that state, which are free while its parent is not running. */
 static bool machine_load(struct launch *launch, struct error *error)
 {
     struct vm *vm = launch->vm;

@@ -113,7 +113,8 @@ static void pair_link(struct pass *pass, struct running_member *one, struct runn
     end_give(pass, other, one, ends[1]);
 }
 
-/* A network has one pass at a time, or two could each give a pair one end of their link. */
+/* Only one pass runs on a network at a time. Two at once could leave a pair of members with the
+ * ends of different sockets. */
 static void network_connect(struct service *service, const char *network)
 {
     struct pass pass = {network, .names = json_array()};

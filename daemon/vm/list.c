@@ -10,7 +10,7 @@ static struct vm_facts facts_of(const struct vm *vm)
     return (struct vm_facts){vm->record, vm->status, vm->watch, vm->activity, vm->is_quiesced};
 }
 
-static bool facts_hold(const struct vm *vm, const struct vm_facts *facts)
+static bool facts_are_current(const struct vm *vm, const struct vm_facts *facts)
 {
     struct vm_facts now = facts_of(vm);
     return memcmp(&now, facts, sizeof now) == 0 && !vm->is_recovering;
@@ -30,7 +30,7 @@ static json_t *entry_renew(struct vm *vm)
     free(text);
     service_lock(vm->service);
     /* An activity may have come and gone meanwhile. */
-    if (facts_hold(vm, &facts) &&
+    if (facts_are_current(vm, &facts) &&
         !strcmp(text_member(description, "state", ""), vm_shown_state(vm))) {
         json_decref(vm->entry);
         vm->entry = json_incref(entry);
@@ -49,7 +49,7 @@ json_t *vms_list(struct service *service)
         count++;
     struct vm **changed = calloc(count + 1, sizeof(struct vm *));
     for (struct vm *vm = service->vms; changed && vm; vm = vm->next) {
-        bool is_current = facts_hold(vm, &vm->listed);
+        bool is_current = facts_are_current(vm, &vm->listed);
         vm->references += !is_current;
         changed[json_array_size(entries)] = is_current ? NULL : vm;
         json_array_append(entries, is_current ? vm->entry : json_null());

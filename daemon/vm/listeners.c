@@ -1,5 +1,5 @@
-/* Holds a sleeping VM's published ports open. The daemon only watches the sockets, and hands the
- * very same ones to the next worker, so a caller waits in the host's queue and is never lost. */
+/* Holds a sleeping VM's published ports open. The daemon only polls the sockets, and hands the same
+ * ones to the next worker, so a new connection waits in the host's backlog and is never lost. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,7 +8,7 @@
 #include "devices/net/forwards.h"
 #include "host/net.h"
 
-enum { TURNED_AWAY_MAX = 512 };
+enum { REJECTED_MAX = 512 };
 
 struct listener {
     uv_poll_t poll; /* first, for its callback */
@@ -23,7 +23,7 @@ struct listeners {
     struct listener list[];
 };
 
-static void on_caller(uv_poll_t *poll, int status, int events);
+static void on_connection(uv_poll_t *poll, int status, int events);
 
 static void polls_start(void *argument)
 {
@@ -38,26 +38,28 @@ static void polls_start(void *argument)
             listeners->open_polls++;
         }
         if (listener->is_polled)
-            uv_poll_start(&listener->poll, UV_READABLE, on_caller);
+            uv_poll_start(&listener->poll, UV_READABLE, on_connection);
     }
 }
 
-/* All are accepted first, or one that calls again at once would be turned away with them. */
-static void callers_turn_away(int listener)
+/* All are accepted before any is reset, or a client that reconnects at once would be rejected
+ * again. */
+static void connections_reject(int listener)
 {
-    int callers[TURNED_AWAY_MAX];
+    int connections[REJECTED_MAX];
     unsigned count = 0;
-    while (count < TURNED_AWAY_MAX && (callers[count] = host_net_accept(listener)) >= 0)
+    while (count < REJECTED_MAX && (connections[count] = host_net_accept(listener)) >= 0)
         count++;
     for (unsigned i = 0; i < count; i++) {
-        host_net_set_abortive(callers[i], true);
-        host_net_close(callers[i]);
+        host_net_set_abortive(connections[i], true);
+        host_net_close(connections[i]);
     }
-    while (count < TURNED_AWAY_MAX && host_net_receive(listener, &(char){0}, 1, NULL) >= 0)
+    while (count < REJECTED_MAX && host_net_receive(listener, &(char){0}, 1, NULL) >= 0)
         count++; /* a datagram */
 }
 
-/* Callers get a reset rather than wait in vain, and the next one brings another attempt. */
+/* Resets the waiting connections so that their clients do not hang. The next connection tries to
+ * wake the VM again. */
 static void wake_give_up(struct vm *vm, const struct error *cause)
 {
     struct error removed;
@@ -66,13 +68,13 @@ static void wake_give_up(struct vm *vm, const struct error *cause)
     error_log(cause, "the callers of VM %s are turned away", vm->name);
     struct listeners *listeners = vm->idle.listeners;
     for (unsigned i = 0; listeners && i < listeners->count; i++)
-        callers_turn_away(listeners->list[i].socket);
+        connections_reject(listeners->list[i].socket);
     if (listeners)
         service_call(vm->service, polls_start, listeners);
     vm_unlock(vm);
 }
 
-static void wake_for_caller(void *argument)
+static void wake_for_connection(void *argument)
 {
     struct vm *vm = argument;
     struct error error;
@@ -83,13 +85,13 @@ static void wake_for_caller(void *argument)
     vm_release(vm);
 }
 
-static void on_caller(uv_poll_t *poll, int status __attribute__((unused)),
-                      int events __attribute__((unused)))
+static void on_connection(uv_poll_t *poll, int status __attribute__((unused)),
+                          int events __attribute__((unused)))
 {
     struct listeners *listeners = poll->data;
     struct vm *vm = listeners->vm;
     service_lock(vm->service);
-    bool has_thread = service_detach(vm->service, wake_for_caller, vm);
+    bool has_thread = service_detach(vm->service, wake_for_connection, vm);
     vm->references += has_thread;
     service_unlock(vm->service);
     for (unsigned i = 0; has_thread && i < listeners->count; i++)

@@ -70,7 +70,7 @@ static bool network_is_unused(struct service *service, const char *name, struct 
     service_lock(service);
     const struct vm *vm = service->vms;
     while (vm && !settings_find_join(record_settings(vm->record), name) &&
-           !settings_find_join(vm->coming_settings, name))
+           !settings_find_join(vm->pending_settings, name))
         vm = vm->next;
     if (vm)
         error_set(error, ERR_NETWORK_IN_USE,
@@ -90,8 +90,8 @@ bool network_remove(struct service *service, const char *name, struct error *err
     return ok;
 }
 
-/* Takes the one after the highest in use, so that a peer's connections and caches do not at once
- * lead to a stranger when a VM is removed. */
+/* Takes the address after the highest in use, so that a removed VM's address is not reused while
+ * its peers still have connections and cached names for it. */
 static bool address_choose(struct service *service, const char *network,
                            struct member_address *address, struct error *error)
 {

@@ -87,7 +87,8 @@ bool vm_run(struct vm *vm, struct error *error)
     return false;
 }
 
-/* The other failures have a remedy of their own, or would meet a boot from the disks as well. */
+/* Dropping the saved state does not help with these failures: they have their own remedy, or would
+ * also stop a boot from the disks. */
 static bool would_kill_help(enum error_code code)
 {
     return code != ERR_IMAGE_CHANGED && code != ERR_HOST_FULL && code != ERR_WRONG_STATE &&

@@ -46,7 +46,7 @@ struct vm *vm_register(struct service *service, const char *name, json_t *record
                        struct error *error)
 {
     service_lock(service);
-    /* Letter case alone does not tell names apart, as it does not on every file system. */
+    /* Names are compared without regard to letter case, as some file systems ignore it. */
     struct vm **link = &service->vms;
     while (*link && strcasecmp((*link)->name, name) < 0)
         link = &(*link)->next;
@@ -72,8 +72,9 @@ struct vm *vm_register(struct service *service, const char *name, json_t *record
     return vm;
 }
 
-/* A removed VM's layers, and the user's files that it depended on, may now be another's alone. */
-static void others_wake(const struct vm *removed)
+/* Schedules a compaction of the VMs that may now be the only users of the removed VM's layers, or
+ * of user's files that it depended on. */
+static void others_schedule_compaction(const struct vm *removed)
 {
     for (struct vm *other = removed->service->vms; other; other = other->next) {
         if (!records_share_layers(removed->record, other->record) &&
@@ -99,7 +100,7 @@ void vm_unregister(struct vm *vm)
         *link = vm->next_dirty;
     vm->is_removed = true;
     vm->references--; /* the caller has another */
-    others_wake(vm);
+    others_schedule_compaction(vm);
     networks_mark_stale(vm->service, record_settings(vm->record));
     service_unlock(vm->service);
 }
@@ -137,7 +138,7 @@ struct vm *vm_install(struct service *service, const char *name, const char *fol
 
 /* Returns the new VM locked, or NULL. A record does not hold its VM's name, so moving the folder is
  * the only change on disk, and a crash leaves the whole VM under one name or the other. */
-static struct vm *successor_make(struct vm *vm, const char *name, struct error *error)
+static struct vm *renamed_install(struct vm *vm, const char *name, struct error *error)
 {
     struct vm *renamed = vm_register(vm->service, name, vm->record, error);
     if (!renamed || file_rename(vm->folder.text, renamed->folder.text, error))
@@ -158,7 +159,7 @@ struct vm *vm_rename(struct vm *vm, const char *name, struct error *error)
     }
     if (!vm_lock(vm, VM_STOPPED | VM_SAVED, "rename", error))
         return NULL;
-    struct vm *renamed = successor_make(vm, name, error);
+    struct vm *renamed = renamed_install(vm, name, error);
     if (renamed) {
         service_lock(vm->service);
         renamed->has_identity = vm->has_identity;

@@ -85,7 +85,8 @@ bool vm_send_log(struct vm *vm, bool previous, bool follow, int64_t tail, struct
     char chunk[CHUNK_SIZE];
     int64_t count = 0, offset = file >= 0 && tail >= 0 ? tail_find(file, tail) : 0;
     for (bool goes_on = caller->write(caller, "", 0) && file >= 0; goes_on;) {
-        /* Asked before reading, so that a guest's last words are not missed. */
+        /* Check the state before reading, so that the last output of a guest that stops is not
+         * missed. */
         goes_on = follow && !previous && (vm_current_state(vm) & VM_LIVE);
         while ((count = file_read(file, chunk, sizeof chunk, offset)) > 0 &&
                caller->write(caller, chunk, (size_t)count))

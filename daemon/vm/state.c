@@ -117,7 +117,8 @@ const char *vm_shown_state(const struct vm *vm)
     return vm->activity ? vm->activity : state_names[__builtin_ctz(vm_state(vm))];
 }
 
-/* The states that an operation passes through are not announced, unless it shows one. */
+/* While the VM is locked, only the operation's activity is announced, not the states that it passes
+ * through. */
 void vm_announce(struct vm *vm)
 {
     service_assert_locked(vm->service);

@@ -36,7 +36,8 @@ static void recovery_request(struct vm *vm)
     vm_mark_dirty(vm);
 }
 
-/* Only a hang-up is the worker's doing. After a failure of our own, it is looked for again. */
+/* A hang-up means that the worker is ending. Any other failure is the daemon's own and says nothing
+ * about the worker, so the reconciler looks for it again. */
 static void watch_end(struct watch *watch, bool has_hung_up)
 {
     struct service *service = watch->service;
@@ -138,7 +139,8 @@ static bool watch_open(struct vm *vm, struct error *error)
     json_decref(vm->status);
     vm->status = status;
     vm->watch = watch;
-    vm->pid = host_channel_peer(watch->stream); /* it gets signals, so the host must vouch for it */
+    /* The pid comes from the host and not from the untrusted worker, as it is sent signals. */
+    vm->pid = host_channel_peer(watch->stream);
     service_unlock(vm->service);
     service_call(vm->service, watch_start, watch);
     return true;
@@ -265,7 +267,9 @@ bool supervisor_take_reply(struct vm *vm, json_t *reply, const struct error *err
     return reply != NULL;
 }
 
-/* The end of the watch stream proves that the process has ended. */
+/* Waits for the watch stream to end, and kills the worker if it has not quit or takes too long. A
+ * worker hangs up after it has destroyed its machine, or by dying, so its process may still be
+ * exiting when this returns. */
 static bool watched_worker_end(struct vm *vm, bool has_quit)
 {
     service_lock(vm->service);

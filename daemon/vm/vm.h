@@ -31,11 +31,11 @@ struct vm {
     /* Under the service's lock. The JSON values are replaced, never changed. */
     struct vm *next;
     unsigned references;
-    json_t *record;          /* as on disk; replaced only by the holder of the VM's lock */
-    json_t *status;          /* the worker's latest, or NULL if there is none */
-    json_t *coming_settings; /* while the worker may have them and the record does not */
-    struct watch *watch;     /* NULL once the worker has gone */
-    int pid;                 /* the worker's, or 0 */
+    json_t *record;           /* as on disk; replaced only by the holder of the VM's lock */
+    json_t *status;           /* the worker's latest, or NULL if there is none */
+    json_t *pending_settings; /* while the worker may have them and the record does not */
+    struct watch *watch;      /* NULL once the worker has gone */
+    int pid;                  /* the worker's, or 0 */
     bool is_removed;
     struct vm_boot known_boot; /* the latest in which a user has run a command, or awaited one */
     bool is_quiesced;          /* paused briefly by the service, which users do not see */
@@ -67,8 +67,8 @@ struct vm {
     const char *announced;  /* the state in its latest event */
 
     _Atomic bool has_identity;      /* its guest has been given the identity that the record says */
-    _Atomic uint32_t agent_version; /* as its latest greeting has shown */
-    _Atomic bool is_touched;        /* a user has reached into its guest */
+    _Atomic uint32_t agent_version; /* from the agent's latest greeting */
+    _Atomic bool is_touched;        /* a user has interacted with its guest */
     struct vm_identity identity;
     struct vm_idle idle;
     struct worker_process process; /* under the VM's lock */
@@ -94,7 +94,8 @@ json_t *vms_describe(struct service *service); /* the descriptions are shared: c
 enum { VM_ENTRY_DESCRIPTION, VM_ENTRY_TEXT };
 json_t *vms_list(struct service *service);
 
-/* The key of the call that made a VM tells the same call, sent again, from a new one. */
+/* A VM keeps the idempotency key of the call that made it, so that a retry of that call can be
+ * recognized. */
 bool vm_set_idempotency_key(struct vm *vm, const char *key, struct error *error);
 bool vm_has_idempotency_key(struct vm *vm, const char *key);
 
