@@ -73,7 +73,7 @@ static bool capability_enable(struct kvm *kvm, uint32_t number, uint64_t argumen
     return kvm_check(host_kvm_call(kvm->vm, KVM_ENABLE_CAP, &capability), what, error);
 }
 
-/* One at a time, as a kernel that does not know one bit refuses them all. */
+/* Quirks are disabled one at a time, because a kernel that does not know one bit refuses all. */
 static bool quirk_disable(struct kvm *kvm, uint64_t quirk)
 {
     struct kvm_enable_cap capability = {.cap = KVM_CAP_DISABLE_QUIRKS2, .args = {quirk}};
@@ -82,10 +82,10 @@ static bool quirk_disable(struct kvm *kvm, uint64_t quirk)
 
 static void quirks_disable(struct kvm *kvm)
 {
-    /* Deleting a slot otherwise drops the mappings of all slots. It takes Linux 6.12. */
+    /* With this quirk, deleting one slot drops the mappings of all. Linux 6.12 can disable it. */
     quirk_disable(kvm, KVM_QUIRK_SLOT_ZAP_ALL);
-    /* Intel hosts otherwise cache a GPU's memory whatever the guest asks for. It takes Linux 6.16.
-     * Other VMs keep the quirk, as some Xeons are slow at an uncached frame buffer. */
+    /* With this quirk, Intel hosts cache a GPU's memory whatever the guest asks for. Linux 6.16 can
+     * disable it. VMs without a GPU keep it, as some Xeons are slow at an uncached frame buffer. */
     if (kvm->config.has_gpu)
         quirk_disable(kvm, KVM_QUIRK_IGNORE_GUEST_PAT);
 }

@@ -96,7 +96,7 @@ bool kvm_memory_copy(struct kvm *kvm, uint64_t physical, void *data, unsigned si
 unsigned kvm_window_limits(void);
 bool kvm_can_prefault(const struct kvm *kvm);
 void kvm_window_mapped(struct kvm *kvm, unsigned number);       /* needs the lock */
-bool kvm_window_prefault(struct kvm *kvm, struct kvm_cpu *cpu); /* a step; false if none is left */
+bool kvm_window_prefault(struct kvm *kvm, struct kvm_cpu *cpu); /* false if nothing was left */
 void kvm_window_explain_fault(struct kvm *kvm, struct error *error);
 
 /* finish.c: false if Berth does not know the instruction either. */

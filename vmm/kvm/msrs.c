@@ -33,7 +33,8 @@ static const struct {
     RUN(X86_MSR_KVM_SYSTEM_TIME, 1, kvm_system_time),
     RUN(X86_MSR_KVM_PV_EOI, 1, kvm_pv_eoi),
     RUN(X86_MSR_KVM_STEAL_TIME, 1, kvm_steal_time),
-    /* Writing the second makes KVM tell the guest that all pages are ready, by the first. */
+    /* The vector must come first: writing ASYNC_PF makes KVM send it, to tell the guest that all
+     * pages are ready. */
     RUN(X86_MSR_KVM_ASYNC_PF_VECTOR, 1, kvm_async_pf_vector),
     RUN(X86_MSR_KVM_ASYNC_PF, 1, kvm_async_pf),
 #undef RUN

@@ -195,8 +195,9 @@ bool kvm_get_cpu(struct engine *engine, unsigned index, struct x86_cpu_state *st
     state->activity = kernel.activity.mp_state == KVM_MP_STATE_RUNNABLE ? X86_RUNNING
                       : kernel.activity.mp_state == KVM_MP_STATE_HALTED ? X86_HALTED
                                                                         : X86_WAITING_FOR_SIPI;
-    /* KVM does not tell whether a running vCPU's next halt was ended in advance. One that is about
-     * to wait for a lock has interrupts off, and takes no harm from a needless wake-up. */
+    /* KVM does not report a pending PV unhalt for a running vCPU, so assume one if interrupts are
+     * off. A vCPU that is about to wait for a lock has them off, and a needless wake-up is
+     * harmless. */
     state->unhalted = x86_model_has(kvm->config.model, X86_FEATURE_PV_UNHALT) &&
                       state->activity == X86_RUNNING &&
                       (!(state->registers.rflags & X86_IF) || state->interrupt_shadow);
@@ -207,7 +208,7 @@ bool kvm_get_cpu(struct engine *engine, unsigned index, struct x86_cpu_state *st
     return true;
 }
 
-/* KVM uses the APIC's obsolete "remote read" for this. */
+/* KVM delivers a PV unhalt as an interrupt in the APIC's obsolete "remote read" mode. */
 static void unhalt(struct kvm *kvm, unsigned index)
 {
     enum { REMOTE_READ = 3 << 8 };

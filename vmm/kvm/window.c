@@ -6,7 +6,7 @@
 #include "vmm/kvm/kvm.h"
 
 enum {
-    PREFAULT_LEAST = 16 << 20, /* smaller ones, such as Mesa's rings, are often hardly used */
+    PREFAULT_LEAST = 16 << 20, /* smaller windows, such as Mesa's rings, are often idle */
     PREFAULT_MOST = 1 << 30,   /* for each vCPU, which takes no interrupt meanwhile */
     PREFAULT_STEP = 2 << 20,
 };
@@ -29,7 +29,8 @@ static bool kernel_is_before(unsigned long major, unsigned long minor)
     return own_major != major ? own_major < major : own_minor < minor;
 }
 
-/* AMD-V always does, and a KVM without hardware never. */
+/* Whether KVM can honour the guest's PAT. It always does on AMD-V, and never without hardware
+ * virtualization. */
 static bool can_honour_pat(int device)
 {
     int quirks = host_kvm_call_value(device, KVM_CHECK_EXTENSION, KVM_CAP_DISABLE_QUIRKS2);
@@ -53,9 +54,9 @@ bool kvm_can_prefault(const struct kvm *kvm)
            host_kvm_call_value(kvm->vm, KVM_CHECK_EXTENSION, CAP_PRE_FAULT_MEMORY) > 0;
 }
 
-/* Drivers map their memory in small pages, and the guest is about to fill it, with an exit for
- * each. So all vCPUs first enter it in KVM's page tables. A restore maps its windows while paused,
- * and those are full already. */
+/* Drivers map their memory in small pages, and the guest would take an exit for each as it fills a
+ * new window. So the vCPUs first prefault the window together. Windows that are mapped while paused
+ * come from a restore and are full already, so they are skipped. */
 void kvm_window_mapped(struct kvm *kvm, unsigned number)
 {
     bool wanted = kvm->can_prefault && !kvm->paused && kvm->slots[number].size >= PREFAULT_LEAST;
@@ -68,7 +69,7 @@ void kvm_window_mapped(struct kvm *kvm, unsigned number)
         kvm_cpu_interrupt(&kvm->cpus[index]);
 }
 
-/* Takes the next part of the work. False if there is none. */
+/* Takes the next range to prefault. Returns false if there is none. */
 static bool range_take(struct kvm *kvm, struct prefault_range *range)
 {
     uv_mutex_lock(&kvm->lock);
@@ -87,7 +88,7 @@ static bool range_take(struct kvm *kvm, struct prefault_range *range)
     return found;
 }
 
-/* What fails is left to the guest's own faults. */
+/* Errors are ignored, as the guest then faults the pages in itself. */
 bool kvm_window_prefault(struct kvm *kvm, struct kvm_cpu *cpu)
 {
     struct prefault_range range;

@@ -2,7 +2,7 @@
 #include "vmm/soft/tlb.h"
 #include "vmm/soft/translation.h"
 
-/* The last ones have the shortest displacements. */
+/* Groups are numbered from the end of the array, where the displacements are shortest. */
 static struct operand group_pointer(unsigned group)
 {
     return at(HOST_CONTEXT, CONTEXT_OFFSET(group_pointers[SOFT_GROUPS - 1]) - 8 * (int32_t)group);

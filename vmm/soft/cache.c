@@ -14,7 +14,7 @@ enum {
     IDS_ROOM = 4,
     MAPPING_STEP = 64 << 10,
     LOCK_SPINS = 2000,
-    /* A guest that stays below this, as an idle fork does, is spared the size of huge pages. */
+    /* The cache uses huge pages only from this size on, so that an idle fork stays small. */
     HUGE_FROM = 16 << 20,
     ORDER_SIZE = SOFT_MAX_BLOCKS * sizeof(void *),
 };

@@ -143,7 +143,7 @@ void soft_cache_leave(struct soft_cpu *cpu);
 /* Spins for a while first, as the lock is held only briefly. */
 void soft_cache_lock(struct soft_cache *cache);
 
-/* For one more block. False if the cache is full. */
+/* Makes room for one more block. Returns false if the cache is full. */
 bool soft_cache_make_room(struct soft_cache *cache);
 
 /* Locks the cache with room for one more block, emptying it first if need be. */

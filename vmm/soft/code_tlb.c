@@ -7,8 +7,8 @@ static unsigned jump_slot(uint64_t rip)
     return (~rip & SOFT_JUMP_MASK) / 4;
 }
 
-/* A RIP that belongs elsewhere. It is zero wherever that will do, so that untouched memory is an
- * empty table. */
+/* Marks a slot as empty, with a RIP that hashes to another slot. It is zero wherever possible, so
+ * that untouched memory is an empty table. */
 static uint64_t no_rip(unsigned slot)
 {
     return slot < jump_slot(0) ? 0 : UINT64_MAX;
@@ -72,6 +72,8 @@ const uint8_t *soft_code_tlb_add_jump(struct soft_cpu *cpu, unsigned mode, uint6
     const struct soft_block *best = soft_best_code(block);
     unsigned slot = jump_slot(rip);
     soft_code_tlb_forget_jump(cpu, mode, rip);
+    /* A trace checks the first slot inline, without saving the flags. So a block that reads them
+     * goes in the second, which only the dispatcher checks. */
     slot += best->reads_flags || (is_taken(tlb, slot) && !is_taken(tlb, slot + 1));
     if (!tlb->jumps[slot].code)
         tlb->filled[tlb->filled_count++] = slot;

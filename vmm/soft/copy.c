@@ -152,7 +152,8 @@ void emit_copied(struct translation *t, const struct step *step)
         }
     }
 
-    /* A fault on the host finds the flags in the host's or in the context. */
+    /* The instruction may fault on the host, and the handler can take the flags only from the
+     * host's register or from the context, not from a recipe. */
     if ((form->units || insn->form.mnemonic == ZYDIS_MNEMONIC_CMPXCHG16B) &&
         (insn->has_memory || !t->flags.in_host || t->privilege != X86_USER))
         keep_flags(t, step->live_before);

@@ -20,7 +20,7 @@ enum {
  * at any RIP from -4095 on. */
 enum { SOFT_BASE_BIAS = 2 * X86_PAGE_SIZE + 1 };
 
-/* How often a block has run, and has gone on past its branch. */
+/* How often a block has run, and how often it fell through its final branch. */
 struct soft_heat {
     uint8_t entered, fallen;
 };
@@ -156,13 +156,13 @@ enum soft_exit {
     SOFT_EXIT_FPU,    /* the next instruction needs the vector registers */
     SOFT_EXIT_SPIN,   /* the guest keeps pausing */
 
-    /* They name a record. */
+    /* The other bits hold the number of a record. */
     SOFT_EXIT_LINK,
     SOFT_EXIT_BLOCK, /* at its start, because it is hot or found the vCPU wanted */
 
-    /* They are zero. */
+    /* The other bits are zero. */
     SOFT_EXIT_JUMP,   /* no block is within reach for the RIP in HOST_ADDRESS */
-    SOFT_EXIT_LOOKUP, /* which failed, and would have returned to HOST_ADDRESS */
+    SOFT_EXIT_LOOKUP, /* a lookup failed; HOST_ADDRESS is its thunk's return address */
     SOFT_EXIT_FAULT,  /* see host_fault */
 };
 

@@ -22,8 +22,8 @@ static bool probe(struct error *why_not)
            error_prefix(why_not, "the soft engine needs an x86-64-v3 CPU");
 }
 
-/* With it, Linux makes a call for every unlock, and starts a third fewer processes in a second. A
- * switch or a saved state can still have it. */
+/* Paravirtual spinlocks are off by default: with them Linux makes a call for every unlock, and
+ * starts a third fewer processes per second. A switch or a saved state can still turn them on. */
 static void limit_features(uint32_t *words)
 {
     words[X86_WORD_KVM] &= ~(1u << X86_FEATURE_PV_UNHALT % 32);

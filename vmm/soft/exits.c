@@ -21,8 +21,8 @@ void emit_exit_with_record(struct translation *t, enum soft_exit reason, const v
     emit_leave(t, t->stubs, reason, soft_record_number(t->cache, record));
 }
 
-/* Every loop has a link whose key does not rise, and that one polls. So does a call: returns do
- * not, and calls to rising keys alone can run for ever in all but name. */
+/* A link polls for interrupts if it leads to the same or a lower key, as every loop has such a
+ * link. Calls poll too: returns do not, so a tree of forward calls could outlast any kick. */
 static void emit_link(struct translation *t, struct emitter *out, unsigned condition,
                       const struct code_page *page, int64_t place, unsigned variant)
 {
@@ -49,8 +49,8 @@ static void emit_link(struct translation *t, struct emitter *out, unsigned condi
     }
 }
 
-/* A path that leaves inlined callees first makes the host's calls that they were spared, so that
- * their returns are still predicted. */
+/* A path that leaves inlined callees first makes the host calls that inlining left out, so that the
+ * host still predicts their returns. */
 static void emit_spared_calls(struct translation *t, struct emitter *out, const struct step *call)
 {
     if (!call)

@@ -57,7 +57,7 @@ static struct recipe recipe_for(const struct step *step)
         break;
     case ZYDIS_MNEMONIC_AND:
     case ZYDIS_MNEMONIC_OR:
-    case ZYDIS_MNEMONIC_XOR: /* the result alone tells */
+    case ZYDIS_MNEMONIC_XOR: /* the flags depend only on the result */
         recipe.operation = DO_OR;
         recipe.has_constant = true;
         recipe.constant = 0;
@@ -92,7 +92,8 @@ static void emit_recipe(struct emitter *out, const struct recipe *recipe)
     emit_operation(out, recipe, recipe->operation, in_place ? left.base : HOST_SCRATCH);
 }
 
-/* Before each instruction: an operand that it overwrites moves to the context. */
+/* Called before each instruction. If it overwrites an operand of the recipe, that operand is first
+ * saved in the context. */
 void protect_recipe(struct translation *t, const struct step *step)
 {
     struct recipe *recipe = &t->flags.recipe;

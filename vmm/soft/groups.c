@@ -82,7 +82,7 @@ static unsigned segment_with_base(const struct access *access)
     return access->segment >= X86_FS ? access->segment : X86_DS;
 }
 
-/* Where an access that counts from RIP lies in its page is known. */
+/* A RIP-relative access has a known offset in its page, so its group may span the whole page. */
 static bool is_near(const struct group *group, const struct access *access, int64_t place)
 {
     int64_t low = place < group->low ? place : group->low;

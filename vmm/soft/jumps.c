@@ -42,7 +42,7 @@ static struct soft_block *find_or_translate(struct soft_cpu *cpu, const struct s
     block = find(cache, source, mode);
     if (!block) {
         block = soft_translate_block(cpu->soft, source, mode);
-        /* An older one crosses into another page. */
+        /* An older block at this place crosses into a different second page, and is replaced. */
         struct soft_block *old = block && block->second_id ? older_than(block) : NULL;
         if (old)
             soft_move_links(cache, old, block);
@@ -115,7 +115,8 @@ struct soft_block *soft_bind_block_at_rip(struct soft_cpu *cpu, unsigned mode)
         return NULL;
     if (bind_pages(cpu, mode, block, &source))
         return block;
-    /* Even so, one frame that is mapped twice in a row cannot be bound at both places. */
+    /* Try again with an empty TLB. That fails only if one frame is mapped twice in a row, as its id
+     * cannot be bound at both addresses. */
     soft_code_tlb_empty(cpu, soft_mode_privilege(mode));
     return bind_pages(cpu, mode, block, &source) ? block : NULL;
 }

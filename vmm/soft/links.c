@@ -4,7 +4,7 @@
 
 enum { HALF_HEAT = 128 };
 
-/* A tick is 1024 of the time stamp counter's, so this is about 2 ms. */
+/* A tick is 1024 cycles of the TSC, so BUSY_TICKS is about 2 ms. */
 enum { TICK_SHIFT = 10, BUSY_TICKS = 5000 };
 
 /* A block counts every run, so it is always entered at its start. */
@@ -57,8 +57,9 @@ const uint8_t *soft_link(struct soft_cpu *cpu, struct soft_link *link, unsigned 
     return entry_of(target, false);
 }
 
-/* A block's count overflows twice: first it is warm, and then hot. The time in between tells how
- * busy it is. Tests skip the first, as their runs must not depend on time. */
+/* Returns whether the block is now hot. Its count must overflow twice: first it is warm, and then
+ * hot. The time in between tells how busy it is. Tests skip the warm stage, as their runs must not
+ * depend on time. */
 static bool heat_up(const struct soft_cache *cache, struct soft_block *block)
 {
     uint32_t now = __builtin_ia32_rdtsc() >> TICK_SHIFT | 1;
@@ -102,7 +103,7 @@ const uint8_t *soft_trace_if_hot(struct soft_cpu *cpu, struct soft_block *block,
     return best->code + best->body;
 }
 
-/* The trace stays right for whoever still finds it, as it checks its pages. */
+/* A vCPU that still finds the dropped trace may run it, as the trace checks its own pages. */
 void soft_drop_trace(struct soft_cpu *cpu, struct soft_block *trace, unsigned mode)
 {
     struct soft_cache *cache = &cpu->soft->cache;

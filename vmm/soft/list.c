@@ -24,7 +24,7 @@ static bool has_run(const struct soft *soft, const struct soft_block *block)
     return block->trace;
 }
 
-/* It copies first and checks after, as the guest is running. */
+/* The guest is running, so the page is copied first and checked for writes afterwards. */
 static bool copy_if_unchanged(const struct lister *lister, const struct soft_slots *slots,
                               struct soft_listed_page *listed)
 {
@@ -37,7 +37,7 @@ static bool copy_if_unchanged(const struct lister *lister, const struct soft_slo
            !lister->is_changed(lister->context, listed->frame);
 }
 
-/* Returns the page's place. */
+/* Returns the page's entry for `places`. */
 static unsigned add_page(struct lister *lister, struct soft *soft, unsigned id)
 {
     const struct soft_page *page = soft->cache.pages_by_id[id];
@@ -102,7 +102,8 @@ void *soft_list_code(struct engine *engine, engine_page_test *is_changed, void *
     uv_mutex_unlock(&soft->cache.lock);
     for (unsigned i = 0; i < soft->memory.slots.count; i++)
         add_writes(header, &soft->memory.slots.slots[i]);
-    /* A guest that has written this much was busy with its own job. */
+    /* A guest that has filled the list was busy with work of its own, which the next fork is
+     * unlikely to repeat. */
     if (header->write_count == SOFT_LISTED_WRITES)
         header->write_count = 0;
     uv_mutex_unlock(&soft->memory.lock);

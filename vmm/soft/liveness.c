@@ -1,7 +1,7 @@
 /* Finds which flags may yet be read, and how they are best kept until then. */
 #include "vmm/soft/translation.h"
 
-/* Instructions read at a way's target to prove flags dead. */
+/* How many instructions at an exit's target are decoded to prove that flags are dead. */
 enum { LOOKAHEAD = 12, BUSY_LOOKAHEAD = 48 };
 
 unsigned flags_killed(const struct step *step)
@@ -74,7 +74,7 @@ static bool stores_flags(const struct step *step)
 /* Goes backward through the steps, from the flags that are `live` after the last. */
 static void find_live_before(struct translation *t, unsigned live)
 {
-    /* What befalls the flags further down the path, while they are live. */
+    /* Whether the live flags are overwritten in the host, or stored, further down the path. */
     bool overwritten = t->runs_on && (t->end.needs_guard || !t->end.page);
     bool stored = t->runs_on && t->end.page && t->end.live;
     for (unsigned i = t->count; i--;) {

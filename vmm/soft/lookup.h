@@ -77,8 +77,8 @@ struct soft_jump {
     const uint8_t *code;
 };
 
-/* Binds pages of code to their ids. Nothing leaves it but by a flush of it all, so whatever was
- * found through it holds until then. */
+/* Binds pages of code to their ids. Bindings are only ever dropped all at once, so whatever was
+ * found through one stays valid until that flush. */
 struct soft_code_tlb {
     /* A block that reads no flags may be in its RIP's slot, and any block in the next one. */
     struct soft_jump jumps[SOFT_JUMP_SLOTS + 1];

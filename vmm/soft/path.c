@@ -8,8 +8,8 @@ enum {
     TRACE_STEPS = 96,
     TRACE_BRANCHES = 5,
     BUSY_TRACE_BRANCHES = 16,
-    MOST_DROPS = 3,     /* after which a block's traces stay in its page */
-    BLOCKS_SAMPLED = 4, /* that start before a branch, and may end with it */
+    MOST_DROPS = 3,     /* after this many dropped traces, new ones stay in the page */
+    BLOCKS_SAMPLED = 4, /* earlier blocks that are searched for a branch's counts */
 };
 
 /* A callee is followed if its likely path is this short, and this likely out of CERTAIN. */
@@ -51,8 +51,8 @@ static struct counts counts_of(struct translation *t, const struct step *branch)
     return counts;
 }
 
-/* Long traces repeat code. A large program loses more by that, in the host's caches, than it gains.
- */
+/* Only busy blocks get long traces. Those duplicate code, which costs a large program more in the
+ * host's caches than it gains. */
 static bool is_busy(const struct translation *t)
 {
     return t->head && t->head->is_busy;
@@ -140,7 +140,7 @@ static void cut_path(struct translation *t, struct mark mark)
         t->pages[i].guarded = mark.guarded_pages >> i & 1;
 }
 
-/* What a callee may still use up. */
+/* The limits on following a callee any further. */
 struct budget {
     unsigned last_step, depth;
     unsigned odds; /* that the guest is still on the path, out of CERTAIN */
@@ -193,7 +193,7 @@ static bool follow_callee(struct translation *t, const struct step *call, int64_
     return false;
 }
 
-/* The call's own page must hold the place that it returns to, as no guard comes before that. */
+/* The return address must be in the call's own page, as no guard checks its page. */
 static bool inline_callee(struct translation *t, struct step *call, int64_t target,
                           struct budget *budget)
 {
@@ -253,7 +253,8 @@ static bool is_worth_peeling(const struct translation *t)
     return false;
 }
 
-/* The first round of a loop does the guards and lookups that the others can keep. */
+/* Duplicates a loop's body. The first copy does the guards and lookups, and later rounds run the
+ * second, which reuses them. */
 static void peel_loop(struct translation *t)
 {
     t->loop_start = t->count;

@@ -5,7 +5,7 @@
 
 #include "vmm/soft/watch.h"
 
-/* The process's, as a worker has one machine. */
+/* This is global, as a worker has only one machine. */
 static struct soft *prepared;
 
 static const struct soft_listed_page *pages_of(const struct soft_list_header *list)
@@ -104,7 +104,8 @@ struct soft *soft_take_prepared(const struct x86_model *model)
     return NULL;
 }
 
-/* Copying a shared page on its first write interrupts every other vCPU that is running. */
+/* Takes the copy-on-write faults for the pages that the sibling wrote before the guest runs. Later,
+ * each such fault would interrupt every other running vCPU. */
 static void copy_written_pages(struct soft_cpu *cpu, const struct soft_list_header *list)
 {
     for (unsigned i = 0; i < list->write_count; i++) {

@@ -24,8 +24,10 @@ struct soft_listed_page {
 void *soft_list_code(struct engine *engine, engine_page_test *is_changed, void *context,
                      size_t *size);
 
-/* With nothing but its cache set up. NULL if this process has prepared none for the model. */
+/* Returns an engine of which only the cache is set up, or NULL if this process has prepared none
+ * for the model. */
 struct soft *soft_take_prepared(const struct x86_model *model);
 
-/* Before a vCPU runs. Calls libraries. */
+/* Drops the prepared pages that differ from the guest's memory. Call it before a vCPU runs. It
+ * calls libraries. */
 void soft_check_prepared(struct soft_cpu *cpu);

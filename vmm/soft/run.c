@@ -72,7 +72,7 @@ static _Noreturn void raise_host_fault(struct soft_cpu *cpu, const struct soft_s
     x86_raise(&cpu->x86, unhandled ? X86_VECTOR_UD : cpu->host_fault.vector, 0);
 }
 
-/* Inlined, as a return from here would use up the host's prediction of one of the guest's. */
+/* This is inlined, as a return from it would use up the host's prediction for a guest's return. */
 static inline __attribute__((always_inline)) struct outcome execute(struct soft_cpu *cpu,
                                                                     const uint8_t *code)
 {

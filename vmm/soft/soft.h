@@ -23,7 +23,7 @@ struct soft {
     bool split_lock; /* stands in for the bus lock */
 };
 
-/* With nothing but its cache, which lacks its model. */
+/* Returns an engine of which only the cache is set up. The caller gives that its CPU model. */
 struct soft *soft_allocate(struct error *error);
 void soft_free(struct soft *soft);
 
@@ -58,7 +58,8 @@ struct soft_block *soft_block_at_rip(struct soft_cpu *cpu, unsigned mode);
 /* The same, with its pages bound. NULL if it may only be stepped through. */
 struct soft_block *soft_bind_block_at_rip(struct soft_cpu *cpu, unsigned mode);
 
-/* The id of the page that starts at the RIP `base`, or 0 if it cannot be bound without more ado. */
+/* Binds the page that starts at the RIP `base`, and returns its id. Returns 0 if that would take a
+ * fault, a translation or a flush. */
 unsigned soft_reach_page(struct soft_cpu *cpu, unsigned mode, uint64_t base);
 
 /* Translated code asks these for the code at a RIP, and for the page that a guard expects. They

@@ -93,7 +93,7 @@ static void emit_dispatch(struct emitter *out, const struct soft_thunks *thunks,
     emit_leaving(out, thunks, SOFT_EXIT_JUMP);
 }
 
-/* What a trace has inline, for blocks to call. */
+/* The lookup that traces have inline, as a subroutine for blocks. */
 static void emit_whole_lookup(struct emitter *out, const struct soft_thunks *thunks,
                               enum x86_privilege privilege, bool write, unsigned size)
 {
@@ -113,7 +113,8 @@ static void emit_for_privilege(struct soft_thunks *thunks, struct emitter *out,
     const uint8_t *dispatch = thunks->by_privilege[privilege].dispatch = start(out);
     emit_dispatch(out, thunks, privilege, jump_helper);
 
-    /* The call puts the bottom of the stack back. */
+    /* A return has just popped `no_caller` off the bottom of the stack. This call pushes it
+     * again. */
     const uint8_t *refill = start(out);
     emit_jump(out, AS_CALL, dispatch);
     thunks->by_privilege[privilege].no_caller = out->at;

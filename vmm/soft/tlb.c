@@ -73,8 +73,8 @@ bool soft_tlb_forbid_writes(struct soft_cpu *cpu, uint64_t frame)
     return could;
 }
 
-/* A loop may keep a pointer to the page, but other vCPUs can no longer tell that we write there. So
- * the loop must end. */
+/* The slot is losing its right to write, so other vCPUs can no longer tell that this one writes to
+ * the page. A loop may still hold a pointer to it, and must return to the run loop. */
 static void lose_writer(struct soft_cpu *cpu, const struct soft_tlb *tlb, unsigned slot)
 {
     for (unsigned i = 0; i < SOFT_GROUPS; i++)

@@ -18,7 +18,8 @@ enum { MAX_STEPS = 128, MAX_PAGES = 12, NO_GROUP = 0xff };
                  (int32_t)((privilege) * sizeof(struct soft_lookup) +                              \
                            offsetof(struct soft_lookup, array)))
 
-/* The same for the jump in the slot that emit_jump_slot() has found, or in the one after. */
+/* A field of the jump table's entry that emit_jump_slot() has found, or of the next if `way` is
+ * 1. */
 #define JUMP(privilege, way, field)                                                                \
     at_index(HOST_CONTEXT, HOST_SCRATCH, 2,                                                        \
              CONTEXT_OFFSET(code_tlbs[0].jumps[0].field) +                                         \
@@ -54,7 +55,7 @@ struct code_page {
     bool guarded; /* on the path so far; the first page needs no guard */
 };
 
-/* A way out to a fixed place. */
+/* An exit from the translation to a known place. */
 struct way {
     int64_t target;
     const struct code_page *page; /* NULL if the target is to be found by its RIP */
@@ -75,11 +76,12 @@ struct step {
     const struct step *caller;     /* the inlined call that led here, or NULL */
     const uint8_t *landing;        /* of an inlined call, for paths that leave the callee early */
     uint16_t live_before, live_after; /* flags that may yet be read */
-    bool recipe_pays;                 /* for the flags that it writes */
+    bool recipe_pays;                 /* a recipe is cheaper than saving the flags it writes */
     struct access operand, stack;
 };
 
-/* How to get the flags again: `left`, with `undo` done to it, and then `operation`. */
+/* How to recompute the flags: take the left operand, apply `undo` if the instruction overwrote it,
+ * and then repeat `operation`. */
 struct recipe {
     bool valid, has_undo, has_constant;
     uint8_t operation, undo, size;
@@ -91,8 +93,8 @@ struct recipe {
 /* Between blocks, live flags are in the context. Within one they may be in any of these. */
 struct flags {
     bool in_host, in_context;
-    bool tell_zero; /* were ZF set, all flags would be those of a plain zero */
-    bool are_zero;  /* and it is */
+    bool tell_zero; /* if ZF is set, all flags are those of a zero result */
+    bool are_zero;  /* the flags are known to be those of a zero result */
     struct recipe recipe;
 };
 
@@ -129,7 +131,7 @@ bool decode_step(struct translation *t, const struct code_page *page, int64_t pl
 struct code_page *page_at(struct translation *t, int64_t place, bool may_add);
 unsigned registers_written(const struct step *step); /* a bit for each */
 
-/* Whether the instruction goes where we cannot see. */
+/* Whether the translator cannot know what runs after the instruction. */
 static inline bool is_opaque(const struct step *step)
 {
     return step->action == SOFT_EMULATE || step->action == SOFT_STEP ||
@@ -204,7 +206,7 @@ static inline struct operand base_of(const struct code_page *page)
 void note_site(struct translation *t, const struct step *step);
 void emit_copied(struct translation *t, const struct step *step);
 
-/* exits.c. These see to the flags themselves. `condition` is ALWAYS or AS_CALL. */
+/* exits.c. These save the flags where that is needed. `condition` is ALWAYS or AS_CALL. */
 void emit_exit(struct translation *t, struct emitter *out, enum soft_exit reason,
                const struct code_page *page, int64_t place);
 void emit_exit_with_record(struct translation *t, enum soft_exit reason, const void *record);
@@ -212,10 +214,10 @@ void emit_plain_link(struct translation *t, const struct step *step);
 /* Leaves for `place` unless the page is bound where it was. */
 void emit_guard(struct translation *t, const struct code_page *page, int64_t place);
 void emit_jump_slot(struct emitter *out);
-/* To the RIP in HOST_ADDRESS. */
+/* Jumps to, or calls, the code for the RIP in HOST_ADDRESS. */
 void emit_indirect(struct translation *t, unsigned condition, enum x86_privilege privilege);
 void emit_way(struct translation *t, const struct way *way, unsigned condition);
-/* Follows a host call: the callee comes back here if the guest's does. */
+/* Emits the code after a host call, which checks that the guest has really returned here. */
 void emit_landing(struct translation *t, const struct step *step);
 const uint8_t *emit_early_landing(struct translation *t, const struct step *call);
 void emit_target_check(struct translation *t, const struct step *step, struct operand target);

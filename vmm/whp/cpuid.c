@@ -112,7 +112,7 @@ static bool model_check(const struct whp *whp, struct error *error)
     return x86_model_check_words(model, offered, "the Windows hypervisor on this host", error);
 }
 
-/* Any other leaf within the model's range is the same on every vCPU, at all times. */
+/* Whether the leaf is within the model's range, and the same on every vCPU at all times. */
 static bool is_constant(const struct x86_model *model, uint32_t leaf)
 {
     uint32_t first = leaf & EXTENDED_LEAF, out[4];
@@ -135,7 +135,8 @@ static WHV_X64_CPUID_RESULT2 result_of(const struct x86_model *model, uint32_t l
                                    .Mask = {mask[EAX], mask[EBX], mask[ECX], mask[EDX]}};
 }
 
-/* A C library asks dozens of times as each program starts. These answers cost no exit. */
+/* Gives the hypervisor the constant leaves, so that they cost no exit. A C library runs CPUID
+ * dozens of times as each program starts. */
 static bool results_register(struct whp *whp)
 {
     enum { LEAVES = 0x40, SUBLEAVES = 6 };

@@ -108,7 +108,7 @@ static void serve_msr(struct x86_cpu *x86)
                cpu->exit.VpContext.InstructionLength);
 }
 
-/* The emulator refuses one from outside ring 0. */
+/* A hypercall from outside ring 0 goes to the emulator, which refuses it. */
 static void hypercall_run(struct whp_cpu *cpu)
 {
     struct x86_cpu *x86 = &cpu->vcpu.x86;
@@ -143,7 +143,8 @@ static const uint8_t *faulting_code(struct whp_cpu *cpu, uint8_t *room, unsigned
     return whp_peek_code(cpu, room, size) ? room : NULL;
 }
 
-/* The hypervisor may not know a hypercall for one, and the CPU does not know the other vendor's. */
+/* A hypercall can arrive as a #UD: the hypervisor may not report it as a hypercall, and the CPU
+ * does not know the other vendor's instruction. */
 static void serve_invalid_opcode(struct x86_cpu *x86)
 {
     uint8_t fetched[HYPERCALL_LENGTH];
@@ -212,7 +213,8 @@ static void serve_unless_delivering(struct whp_cpu *cpu, void (*step)(struct x86
         whp_run_step(cpu, step);
 }
 
-/* The guest has done nothing wrong, so an instruction that the emulator lacks stops the VM. */
+/* Emulates an access whose page the hypervisor will not back. If the emulator lacks the
+ * instruction, the VM stops: the guest has done nothing to deserve a #UD. */
 static void serve_stuck_fault(struct whp_cpu *cpu)
 {
     const WHV_MEMORY_ACCESS_CONTEXT *access = &cpu->exit.MemoryAccess;

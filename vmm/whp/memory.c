@@ -45,7 +45,8 @@ static bool slot_map(struct whp *whp, const struct whp_slot *slot, struct error 
         "map guest memory", error);
 }
 
-/* Does without the bitmap if the hypervisor refuses that, and then never asks for one again. */
+/* Maps the slot. If the hypervisor refuses dirty tracking, maps it without, and never asks for
+ * tracking again. */
 static bool slot_map_as_allowed(struct whp *whp, struct whp_slot *slot, bool wants_bitmap,
                                 struct error *error)
 {
@@ -67,8 +68,8 @@ void whp_slot_free(struct whp_slot *slot)
     free(slot->pieces);
 }
 
-/* RAM has its bitmap from the start. Mapping it again would take time in proportion to its size,
- * and make the guest fault every page in anew. */
+/* RAM is mapped with dirty tracking from the start. Mapping it again later would take time in
+ * proportion to its size, and make the guest fault every page in anew. */
 static bool slot_add(struct whp *whp, struct whp_slot *slot, struct error *error)
 {
     const struct engine_slot *range = &slot->range;

@@ -53,9 +53,9 @@ static bool exits_choose(struct whp *whp, struct error *error)
     }
     WHV_X64_MSR_EXIT_BITMAP msrs = {.UnhandledMsrs = 1, .TscMsrWrite = 1, .ApicBaseMsrWrite = 1};
 
-    /* Without its APIC, the hypervisor faults on some MSRs instead of calling them unhandled.
-     * Naming the deadline's makes it quick where that works, and the exit for #GP catches the rest.
-     * The exit for #UD does the same for hypercalls. */
+    /* Without its own APIC, the hypervisor raises #GP for some MSRs instead of reporting them as
+     * unhandled. An action entry gives the TSC deadline a direct exit where that is supported, and
+     * the #GP exit catches the rest. The #UD exit does the same for hypercalls. */
     WHV_MSR_ACTION_ENTRY deadline = {X86_MSR_TSC_DEADLINE, WHvMsrActionExit, WHvMsrActionExit, 0};
     UINT64 exceptions = 1 << X86_VECTOR_GP | 1 << X86_VECTOR_UD;
     if (!whp_check(PROPERTY_SET(whp, ExtendedVmExits, whp->exits), "report exits", error) ||
@@ -119,7 +119,8 @@ static bool set_up(struct whp *whp, uint32_t tsc_khz, struct error *error)
     return whp_check(whp->api.SetupPartition(whp->partition), "set up a partition", error);
 }
 
-/* The hypervisor may take a property and only later refuse the partition, without saying why. */
+/* The hypervisor may accept a property and later refuse the partition without saying why. So a
+ * failed set-up is tried again without the optional properties. */
 static bool set_up_as_allowed(struct whp *whp, uint32_t tsc_khz, struct error *error)
 {
     if (set_up(whp, tsc_khz, error))

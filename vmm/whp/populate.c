@@ -47,7 +47,7 @@ static bool advise(struct whp_cpu *cpu, uint64_t start, uint64_t end,
                                                   WHvAdviseGpaRangeCodePopulate, &how, sizeof how));
 }
 
-/* The part of a piece around an address that is all views, or has none. */
+/* The granules of a piece around an address that are all views of files, or all anonymous. */
 struct stretch {
     uint64_t start, end;
     uint32_t granules;
@@ -69,7 +69,8 @@ static struct stretch stretch_around(const struct whp_piece *piece, uint64_t add
     return stretch;
 }
 
-/* Returns whether that has served the access too.
+/* Populates the stretch around a faulting address, and returns whether that also resolves the
+ * fault.
  *
  * A view of saved memory is populated only for reading, as writing would copy pages that other VMs
  * share. Memory that faults again may have been paged out, and is not read back in as a whole. */

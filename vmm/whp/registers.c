@@ -39,8 +39,8 @@ static const struct run {
     {WHP_DR7, NAME(WHvX64RegisterDr7), PLAIN, X86(dr7), 0},
     {WHP_INTERRUPT_STATE, NAME(WHvRegisterInterruptState), INTERRUPT_STATE, OWN(vcpu.x86), 0},
     {WHP_EXCEPTION, NAME(WHvRegisterPendingEvent), WIDE, OWN(exception), 0},
-    {WHP_SYSCALL, NAME(WHvX64RegisterStar), PLAIN, X86(msr.star),
-     8}, /* and LSTAR, CSTAR and the mask */
+    /* STAR, LSTAR, CSTAR and the flag mask. */
+    {WHP_SYSCALL, NAME(WHvX64RegisterStar), PLAIN, X86(msr.star), 8},
     {WHP_KERNEL_GS_BASE, NAME(WHvX64RegisterKernelGsBase), PLAIN, X86(msr.kernel_gs_base), 0},
     {WHP_SYSENTER_CS, NAME(WHvX64RegisterSysenterCs), PLAIN, X86(msr.sysenter_cs), 0},
     {WHP_SYSENTER_ESP, NAME(WHvX64RegisterSysenterEsp), PLAIN, X86(msr.sysenter_esp), 0},
@@ -195,8 +195,9 @@ static void culprit_note(struct whp_cpu *cpu, const struct batch *batch, unsigne
     whp_note_result(cpu, result, what);
 }
 
-/* A failed batch does not say which register was at fault. The hypervisor may also judge one by
- * another that comes later, so those that it refuses are tried again while that helps. */
+/* Retries a failed batch one register at a time, as the failure does not say which was at fault. A
+ * value may be valid only once a later register is set, so the refused ones are tried again until a
+ * round makes no progress. */
 static bool batch_run_singly(struct whp_cpu *cpu, struct batch *batch)
 {
     HRESULT results[WHP_REGISTERS];

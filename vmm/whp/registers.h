@@ -65,7 +65,7 @@ struct whp_cache {
 
 struct whp_cpu;
 
-/* Each takes one call at the most, unless the hypervisor refuses that. */
+/* Each makes at most one call to the hypervisor, unless that refuses the batch. */
 void whp_fetch(struct whp_cpu *cpu, whp_registers wanted);
 void whp_flush(struct whp_cpu *cpu);
 

@@ -104,7 +104,8 @@ static bool window_may_be_armed(const struct whp_cpu *cpu)
     return asked > (cpu->exit.ExitReason == WHvRunVpExitReasonX64InterruptWindow);
 }
 
-/* The context may not tell of an exception that a cancel or a first touch has held up. */
+/* After a cancel or a first touch, an injected exception may still be pending although the exit's
+ * context does not say so. */
 static bool may_hold_up_exception(const WHV_RUN_VP_EXIT_CONTEXT *exit)
 {
     return exit->ExitReason == WHvRunVpExitReasonCanceled ||

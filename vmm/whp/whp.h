@@ -134,7 +134,7 @@ bool whp_memory_copy(struct whp *whp, uint64_t physical, void *data, unsigned si
 enum whp_fault {
     WHP_NO_FAULT,       /* the memory exit is for a device, or for a write to ROM */
     WHP_FAULT_RESOLVED, /* the guest is to try again */
-    WHP_FAULT_STUCK,    /* it has tried too often */
+    WHP_FAULT_STUCK,    /* the same access has faulted too often */
 };
 
 struct whp_piece *whp_pieces_create(const struct engine_slot *range);

@@ -70,7 +70,7 @@ struct x86_stack {
 
 struct x86_stack x86_stack_open(const struct x86_cpu *cpu);
 void x86_stack_move(struct x86_stack *stack, int64_t bytes);
-/* Raises the fault of any of these pushes, before the first of them has changed memory. */
+/* Raises the fault that any of `count` pushes would, before the first has changed memory. */
 void x86_stack_check(struct x86_cpu *cpu, struct x86_stack stack, unsigned size, unsigned count);
 void x86_stack_push(struct x86_cpu *cpu, struct x86_stack *stack, uint64_t value, unsigned size);
 uint64_t x86_stack_pop(struct x86_cpu *cpu, struct x86_stack *stack, unsigned size);

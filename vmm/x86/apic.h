@@ -59,7 +59,8 @@ void x86_apic_bus_init(struct x86_apic_bus *bus, const struct x86_model *model, 
 void x86_apic_bus_send_msi(struct x86_apic_bus *bus, struct engine_msi msi);
 void x86_apic_bus_set_pic_output(struct x86_apic_bus *bus, bool level);
 
-/* Ends the halt, or else the next one, of the vCPU with this APIC ID, whatever its IF. */
+/* Wakes the vCPU with this APIC ID from a halt, even if its interrupts are off. If it is not
+ * halted, its next halt ends at once. */
 void x86_apic_bus_unhalt(struct x86_apic_bus *bus, uint32_t id);
 
 enum { X86_APIC_NMI = 1, X86_APIC_INIT = 2, X86_APIC_SIPI = 4, X86_APIC_UNHALT = 8 };

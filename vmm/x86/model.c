@@ -208,8 +208,8 @@ static bool switches_apply(struct x86_model *model, const struct x86_switch *swi
     return true;
 }
 
-/* No program takes these for granted on a CPU model: they are for kernels, or only tell of speed.
- */
+/* Whether a program might assume the feature from the CPU's model number. Those listed here are for
+ * kernels, or only describe speed. */
 static bool is_instruction_set(const struct x86_feature_info *info)
 {
     switch (info->feature) {
@@ -223,8 +223,9 @@ static bool is_instruction_set(const struct x86_feature_info *info)
     }
 }
 
-/* GCC's arch= clones, for one, go by the model number and then use all that such a CPU has. But
- * Linux finds some of a CPU's flaws by that number, so it changes only for the user's switches. */
+/* Some programs, such as those with GCC's arch= clones, go by the model number and then use all
+ * that such a CPU has. So the number must change when an instruction set is hidden. But Linux finds
+ * some of a CPU's flaws by it, so it changes only if the user's switches hid one. */
 static void signature_match_features(struct x86_model *model, const struct x86_model *unswitched)
 {
     enum { INTEL_WITHOUT_DESIGN = 0xf06f0 };

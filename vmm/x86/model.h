@@ -34,7 +34,7 @@ bool x86_model_init_profile(struct x86_model *model, enum profile profile, unsig
                             void (*limit)(uint32_t *words), const struct x86_switch *switches,
                             size_t count, struct error *error);
 
-/* The step of those two that applies the switches. It does not look at the host. */
+/* Applies the switches, as the two functions above do. It does not look at the host. */
 bool x86_model_switch(struct x86_model *model, const struct x86_switch *switches, size_t count,
                       struct error *error);
 

@@ -5,12 +5,13 @@
  * early for its timer, by as much as the host tends to oversleep, and spins for the rest. */
 enum { FIRST_POLL_US = 10, LONGEST_POLL_US = 200 };
 
-/* These two suit a host with fine timers, and grow with the oversleep that is measured. Timers
- * coarser than the last are not worth the spinning. */
+/* The first two values suit a host with fine timers, and grow with the measured oversleep. That is
+ * capped at the third, as coarser timers are not worth the spinning. */
 enum { EARLIEST_WAKE_US = 100, CROWDED_US = 500, WORST_OVERSLEEP_US = 1000 };
 
-/* The least of several, as a crowded host only adds to it. The first sleep does not count: it may
- * begin just before the tick of a coarse timer, whereas the others begin just after one. */
+/* Takes the least oversleep of several sleeps, as load on the host only adds to it. The first sleep
+ * does not count: it may begin just before the tick of a coarse timer, whereas the others begin
+ * just after one. */
 void x86_platform_measure_oversleep(struct x86_platform *platform)
 {
     enum { SLEEPS = 5, SLEEP_NS = 20000 };
@@ -18,7 +19,7 @@ void x86_platform_measure_oversleep(struct x86_platform *platform)
     for (unsigned i = 0; i < SLEEPS; i++) {
         uint64_t end = uv_hrtime() + SLEEP_NS;
         if (host_event_wait(platform->alarms_changed, end))
-            return; /* which only the platform's end does this early */
+            return; /* the platform is being destroyed */
         uint64_t late = (uv_hrtime() - end) / 1000;
         least = i > 0 && late < least ? late : least;
     }
@@ -30,8 +31,8 @@ static uint64_t ticks(const struct x86_vcpu *vcpu, unsigned microseconds)
     return (uint64_t)vcpu->platform->anchor.tsc_khz * microseconds / 1000;
 }
 
-/* Returns whether the halt is over. Here and below, a TSC that is less than at the halt's `start`
- * has restarted after the host's sleep, and the engine must hear of that. */
+/* Returns whether the halt is over. Here and below, a TSC below `start` means that it was reset
+ * while the host slept. The wait then ends, so that the engine can correct its clock. */
 static bool spin_until(struct x86_vcpu *vcpu, uint64_t start, uint64_t end, uint64_t deadline)
 {
     vcpu->counters.halt_polls++;

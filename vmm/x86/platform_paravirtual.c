@@ -1,6 +1,6 @@
-/* KVM's hypercalls, steal time and asynchronous page faults. Only KVM itself knows when a vCPU is
- * preempted or a page is absent. Here the guest hears of neither, but one that comes from KVM
- * carries on. */
+/* KVM's hypercalls, steal time and asynchronous page faults, for the other engines. These cannot
+ * tell when a vCPU is preempted or a page is absent, so they report neither. But a guest that was
+ * saved on KVM with these features in use keeps running. */
 #include "vmm/x86/apic_registers.h"
 #include "vmm/x86/paravirtual.h"
 #include "vmm/x86/platform.h"
@@ -57,7 +57,7 @@ void x86_vcpu_report_pages_ready(struct x86_vcpu *vcpu)
     if (!vcpu->may_await_pages || !(msrs->kvm_async_pf & X86_ASYNC_PF_BY_INTERRUPT))
         return;
     volatile uint32_t *token = field_of(vcpu, msrs->kvm_async_pf, TOKEN_OFFSET);
-    /* A token that is still there has its interrupt, and the guest will acknowledge it. */
+    /* If the guest has yet to take an earlier token, try again when it acknowledges that one. */
     if (!token || *token)
         return;
     *token = ALL_PAGES_READY;
@@ -69,8 +69,9 @@ void x86_vcpu_report_pages_ready(struct x86_vcpu *vcpu)
 
 void x86_vcpu_take_over_from_kvm(struct x86_vcpu *vcpu)
 {
-    /* While KVM's mark stands, other vCPUs ask for TLB flushes here instead of by an IPI. The
-     * flushes asked for so far are done, as a restored vCPU's TLB is empty. */
+    /* Clear the flag that says the vCPU is preempted. While it is set, other vCPUs ask for TLB
+     * flushes through it instead of by an IPI. Those asked for so far are not needed, as a restored
+     * vCPU's TLB is empty. */
     uint8_t *preempted = field_of(vcpu, vcpu->x86.r.msr.kvm_steal_time, PREEMPTED_OFFSET);
     if (preempted)
         *preempted = 0;

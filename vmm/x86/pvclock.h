@@ -27,5 +27,6 @@ void x86_pvclock_fill_wall(void *record, uint64_t zero_unix_ns);
 /* Measures the host's TSC against its monotonic clock, in about two milliseconds. */
 uint32_t x86_host_tsc_khz(void);
 
-/* Lets those milliseconds begin now, for a measurement that soon follows on the same thread. */
+/* Takes the first sample now, so that an x86_host_tsc_khz() that soon follows on the same thread
+ * has less time to wait. */
 void x86_host_tsc_prepare(void);
