@@ -11,17 +11,17 @@ struct backends {
     struct machine_backends config;
     struct network network;
     struct device *vsock, *fs; /* the current board's, or NULL */
-    uint64_t epoch, worker_id;
+    uint64_t epoch, worker_id; /* see AGENT_EPOCH and AGENT_WORKER */
     int64_t clock_offset_ms;
     uint64_t refreshed_ns;
-    uint64_t renewals, waiters_told_at; /* of the shares, as the agent was last told */
-    struct held_connection *held;       /* until the guest sees the host's changes to its shares */
-    bool is_copy; /* the guest's memory may be another's too, random state and all */
+    uint64_t renewals, waiters_told_at; /* what the agent was last told about shares */
+    struct held_connection *held;       /* wait until the guest sees changes to its shares */
+    bool is_copy; /* another VM may have the same memory, and so the same random state */
 };
 
-/* Opening is the first change. The share's folders stay the caller's, and in use until the next
- * change that succeeds. Zeroed backends are closed. Before opening, the caller sets the
- * network's `guest_memory` and `wake`. */
+/* The caller keeps the shares' folders open until a later change succeeds. Before opening, it
+ * zeroes the struct and sets the network's `guest_memory` and `wake`. A struct that was never
+ * opened may be closed. */
 bool backends_open(struct backends *backends, const struct machine_backends *config,
                    struct error *error);
 bool backends_change(struct backends *backends, const struct machine_backends *config,
@@ -36,16 +36,18 @@ struct device *backends_add_vsock(struct backends *backends, struct board *board
 struct device *backends_add_fs(struct backends *backends, struct board *board, struct pci_bus *bus,
                                unsigned slot, unsigned cpu_count, struct error *error);
 
-/* The board is going. */
+/* Forgets the board's devices before they are destroyed, and closes the held connections. */
 void backends_unplug(struct backends *backends);
 
 /* The guest is about to run. Tells the agent, if there is one, to look at its clock, its mounts and
  * its addresses again. */
 void backends_resume(struct backends *backends);
 
-/* Takes over a connection, and closes it if no agent answers. What it starts in the guest sees all
- * earlier changes to the shared folders. */
+/* Passes a connection to the agent, and closes it if no agent answers. The connection is held until
+ * the guest sees all earlier changes to the shared folders. With `is_users` it is a user's, and the
+ * VM is not idle while it is open. */
 void backends_connect_agent(struct backends *backends, uv_file connection, bool is_users);
 
-/* When the guest last had a caller or a user's command, or was resumed, by uv_hrtime(). */
+/* Returns when the guest last served a network client or a user's command, or was resumed or
+ * reconfigured, by uv_hrtime(). */
 uint64_t backends_last_use(const struct backends *backends);

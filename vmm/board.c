@@ -4,7 +4,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* Being here, it makes the linker take this file before the devices that need the rest of it. */
+/* This function is in this file for the linker's sake: calling it pulls the file out of its archive
+ * before the devices, which need the other functions here. */
 struct board *board_allocate(const struct board_setup *setup, struct error *error)
 {
     struct board *board = calloc(1, sizeof *board);

@@ -49,7 +49,7 @@ struct board_setup {
 struct board {
     const struct board_setup *setup;
     struct memory memory;
-    struct memory_history history; /* on by a restore or the first save at the latest */
+    struct memory_history history; /* started by a restore, or at the latest by the first save */
     struct x86_model model;
     struct engine *engine;
     struct vcpus *vcpus;
@@ -75,8 +75,8 @@ void board_destroy(struct board *board);
 bool board_resume(struct board *board, struct error *error);
 void board_pause(struct board *board);
 
-/* Stops the vCPUs and devices but not the guest's clock, until a release or a pause. Both calls
- * leave a paused board as it is. */
+/* Holding stops the vCPUs and devices but not the guest's clock, until board_release() or
+ * board_pause(). Neither call does anything to a paused board. */
 void board_hold(struct board *board);
 void board_release(struct board *board);
 

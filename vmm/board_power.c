@@ -160,7 +160,8 @@ static bool power_on(struct board *board, struct error *error)
         return false;
     if (!board_assemble(board, error))
         return false;
-    /* Without this record, the first save would have to bring every untouched page into memory. */
+    /* If the host cannot tell which pages were written, track them from the start. Otherwise the
+     * first save would have to bring every untouched page into memory. */
     if (!host_ram_knows_writes && !board_history_start(board, true, error))
         return false;
     if (!board_devices_create(board, error))

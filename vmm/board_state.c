@@ -11,7 +11,7 @@ struct session {
     struct board *board;
     struct memory_save *save; /* NULL when loading */
     unsigned cpu;
-    uint32_t vectors_held[8]; /* a bit for each that some vCPU has requested or in service */
+    uint32_t vectors_held[8]; /* a bit for each vector in some vCPU's IRR or ISR */
 };
 
 typedef void group_fields(struct session *session, struct state *state);
@@ -156,8 +156,8 @@ uint8_t *board_save(struct board *board, struct memory_save *save, size_t *size,
     return NULL;
 }
 
-/* KVM reports an EOI only when the vCPU next enters the guest, so a state can lack one. The IOAPIC
- * would then wait for it for good. */
+/* KVM reports an EOI only when the vCPU next enters the guest, so a save can lose one, and the
+ * IOAPIC would wait for it forever. Repeat the EOI of each vector that no vCPU still has. */
 static void lost_eois_repeat(const struct session *session)
 {
     for (unsigned vector = 0; vector < 256; vector++)

@@ -53,7 +53,7 @@ void doorbells_forget(struct doorbells *bells)
     uv_mutex_unlock(&bells->binding);
 }
 
-/* Devices count on silence while no vCPU runs, so a late write waits for the next run. */
+/* Devices expect no accesses while no vCPU runs, so a late write waits until one runs again. */
 static void serve(void *argument)
 {
     struct doorbells *bells = argument;

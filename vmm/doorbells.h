@@ -1,6 +1,6 @@
-/* Doorbells that a hypervisor rings: it notes the guest's write and lets the guest go on, and a
- * thread here passes the write to the device, unless that waits for it itself. A doorbell is bound
- * after its first write, which exits. Bells are numbered from 1. */
+/* Doorbells that a hypervisor rings: it notes the guest's write and lets the guest go on. A thread
+ * here then passes the write to the device, unless the device waits on a file of its own. A
+ * doorbell is bound after its first write, which exits. Bells are numbered from 1. */
 #pragma once
 
 #include <uv.h>

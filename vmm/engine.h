@@ -15,12 +15,13 @@ struct engine_bus {
     void (*mmio_write)(void *machine, uint64_t address, unsigned size, uint64_t value);
     void (*level_eoi)(void *machine, uint8_t vector);
     uint8_t (*pic_acknowledge)(void *machine);
-    /* Whether a write there may instead signal `file` or, if that is negative, come later, from
-     * another thread and without its value. */
+    /* Whether the address is a doorbell. If so, the engine may signal `file` instead of making the
+     * write. If `file` is negative, it may make the write later, from another thread and without
+     * its value. */
     bool (*is_doorbell)(void *machine, uint64_t address, int *file);
-    /* For an access to a device that the engine cannot carry out: maps some memory that was left
-     * for its first touch. False if there is none; otherwise the instruction is to be tried again.
-     */
+    /* Called when the engine cannot emulate an MMIO access. It maps some device memory whose
+     * mapping was put off until its first use. Returns true if it did, and the instruction should
+     * be retried. */
     bool (*map_waiting)(void *machine);
 };
 
@@ -95,8 +96,8 @@ struct engine_ops {
      * a lock that a bus call takes. NULL if unmap() has seen to that. */
     void (*settle)(struct engine *engine);
 
-    /* The log below costs the guest its huge pages, so it is kept only for a live snapshot. Such an
-     * engine lets it start and stop while the vCPUs run. */
+    /* Tracking writes takes the guest's huge pages away, so it is on only during a live snapshot.
+     * Such an engine lets it start and stop while the vCPUs run. */
     bool has_costly_log;
 
     /* Each small page costs the guest a fault, so restored memory is moved into huge ones. */
@@ -142,9 +143,9 @@ struct engine_ops {
     bool (*set_cpu)(struct engine *engine, unsigned cpu, const struct x86_cpu_state *state,
                     struct error *error);
 
-    /* The guest code that has been run so far, to be freed; or NULL. It leaves out the pages that
-     * track_writes() has noted, and those that `is_changed`. From any thread but a vCPU's. NULL for
-     * an engine that translates nothing. */
+    /* Lists the guest code that has run so far; the caller frees the list, which may be NULL. It
+     * leaves out the pages that track_writes() has noted or `is_changed` reports. From any thread
+     * but a vCPU's. An engine that translates nothing lacks this member. */
     void *(*list_code)(struct engine *engine, engine_page_test *is_changed, void *context,
                        size_t *size);
 
@@ -157,8 +158,8 @@ static inline unsigned engine_window_limits(const struct engine_ops *ops)
     return ops->window_limits ? ops->window_limits() : 0;
 }
 
-/* Translates such a list for the next soft engine that this process creates, and takes it over. A
- * list that is malformed, or does not fit that machine, has no effect. */
+/* Translates a list from list_code() for the next soft engine that this process creates, and takes
+ * ownership of it. A list that is malformed, or does not fit that machine, has no effect. */
 void soft_prepare_code(void *list, size_t size, const _Atomic bool *should_stop);
 
 extern const struct engine_ops soft_engine;

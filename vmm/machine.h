@@ -18,7 +18,7 @@ struct machine_status {
 
 struct machine_observer {
     struct serial_backend serial;
-    void (*changed)(void *context); /* the status has; gets the serial back end's context */
+    void (*changed)(void *context); /* after each change of status, with `serial.context` */
 };
 
 /* The machine starts paused. `config` and its files must outlive it. */
@@ -48,7 +48,7 @@ bool machine_press_power_button(struct machine *machine, struct error *error);
 /* Writes the screen into the empty `file` as a PNG image. */
 bool machine_screenshot(struct machine *machine, uv_file file, struct error *error);
 
-/* It has `text` while the screen is in a text mode. */
+/* Returns an object, which has the member `text` if the screen is in a text mode. */
 json_t *machine_read_screen(struct machine *machine, struct error *error);
 
 /* Serves the worker's call `keys`; NULL on failure. */
@@ -57,7 +57,8 @@ json_t *machine_keys(struct machine *machine, json_t *arguments, struct error *e
 /* Stops it at once, as pulling the plug would, and closes its disks. */
 void machine_kill(struct machine *machine);
 
-/* The same in a process that is about to end, which frees memory without anyone waiting for it. */
+/* As machine_kill(), for a process that is about to exit. It leaves the memory for the exit to
+ * free, so that the caller need not wait for that. */
 void machine_abandon(struct machine *machine);
 
 /* `error` is NULL on success; `pause_ns` is the longest that the guest stood still. */
@@ -78,8 +79,8 @@ bool machine_restack(struct machine *machine, const struct machine_config *confi
 /* Returns how much was taken; the back end's input_ready() says when there is room again. */
 size_t machine_serial_input(struct machine *machine, const uint8_t *bytes, size_t size);
 
-/* For soft_prepare_code() in a sibling, and to be freed; or NULL. It holds no page that the guest
- * has changed since its restore. */
+/* Lists the code that the guest has run, for soft_prepare_code() in a sibling's worker. Pages that
+ * have changed since the restore are left out. The caller frees the list, which may be NULL. */
 void *machine_list_code(struct machine *machine, size_t *size);
 
 /* The engine's counters since the last power-on or restore; they stay readable after a stop. */

@@ -36,7 +36,8 @@ void machine_stop(struct machine *machine, enum machine_reason reason, const cha
 void machine_conclude_check(struct machine *machine);
 void machine_act_on_halt(struct machine *machine);
 
-/* Call it once the restored memory has proved intact. It goes on by itself. */
+/* Starts moving restored memory into huge pages, on a timer. Call it once the memory has proved
+ * intact. */
 void machine_start_promotion(struct machine *machine);
 void machine_end_promotion(struct machine *machine);
 
@@ -49,7 +50,7 @@ void machine_carry_on(struct machine *machine);
 /* Takes the next step if it is due. */
 void machine_advance_snapshot(struct machine *machine);
 
-/* Cancels it, or waits if only syncing is left. */
+/* Cancels the snapshot that is being taken, or waits for it if only syncing is left. */
 void machine_end_snapshot(struct machine *machine, const char *cause);
 
 /* The board's and the loop's callbacks. */

@@ -11,7 +11,8 @@ static void on_due(uv_timer_t *timer)
 {
     struct machine *machine = timer->data;
     struct board *board = machine->board;
-    /* A snapshot reads the memory on another thread, and a hold would wait for a slow flush. */
+    /* Try again later if a snapshot is reading the memory on another thread, or if a disk is busy:
+     * holding the guest would wait for its requests, and a flush can be slow. */
     if (machine->snapshot || !disks_are_idle(machine->setup.disks)) {
         uv_timer_start(timer, on_due, RETRY_MS, 0);
         return;
@@ -23,7 +24,7 @@ static void on_due(uv_timer_t *timer)
     uint64_t began = uv_hrtime();
     board_hold(board);
     bool is_huge = memory_promotion_step(&machine->promotion);
-    /* After a halt the board stays as it is, for machine_act_on_halt(). */
+    /* If the guest has halted meanwhile, the board stays held until machine_act_on_halt(). */
     if (machine->halt == MACHINE_NO_REASON)
         board_release(board);
     if (!is_huge) {

@@ -10,7 +10,7 @@ struct network {
     _Atomic bool has_news;
 };
 
-/* Relayed ports take no callers until network_resume(). */
+/* Relayed ports accept no connections until network_resume(). */
 bool network_open(struct network *network, const struct machine_backends *config,
                   struct error *error);
 bool network_change(struct network *network, const struct machine_backends *config,
@@ -18,7 +18,8 @@ bool network_change(struct network *network, const struct machine_backends *conf
 void network_resume(struct network *network);
 void network_close(struct network *network);
 
-/* For the worker's status, or NULL: the host's port for each forward, and {count, latest}. */
+/* These return the status's `ports` and `refusals` (see vmm/worker/worker.h), or NULL without a
+ * NAT. */
 json_t *network_ports(const struct network *network);
 json_t *network_refusals(const struct network *network);
 

@@ -28,5 +28,6 @@ struct state_gpu {
     char name[256], driver[520];
 };
 
-/* The card on which a program of the guest has objects. The name is empty if none has. */
+/* Finds the GPU on which the saved guest's programs have objects. The name is empty if they have
+ * none. */
 bool state_file_find_gpu(uv_file file, struct state_gpu *gpu, struct error *error);

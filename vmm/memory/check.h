@@ -22,6 +22,6 @@ bool memory_check_start(struct memory_check *check, const struct memory *memory,
 bool memory_check_wait(struct memory_check *check, struct error *error);
 void memory_check_cancel(struct memory_check *check);
 
-/* The check begins half a second and `later_ms` after its start, or at once on this call or a
- * wait. */
+/* The check normally begins half a second plus `later_ms` after memory_check_start(). This call
+ * makes it begin at once, as memory_check_wait() does. */
 void memory_check_skip_delay(struct memory_check *check);

@@ -40,11 +40,12 @@ void memory_history_note(struct memory_history *history, uint64_t address, uint6
 
 /* Only one thread at a time may call the functions below. The guest may run meanwhile. */
 
-/* These two bracket a live snapshot. False means that there is no log, so the guest must pause. */
+/* These two keep the engine's log on for a live snapshot. Holding returns false if there is no log,
+ * and the guest must then pause for the copy. */
 bool memory_history_hold_log(struct memory_history *history);
 void memory_history_release_log(struct memory_history *history);
 
-/* Adds to `pages` those written since the last call. Without a log, only while paused. */
+/* Adds to `pages` those written since the last call. Without a log, the guest must be paused. */
 bool memory_history_collect(struct memory_history *history, struct page_set *pages,
                             struct error *error);
 
@@ -55,8 +56,9 @@ bool memory_history_mark(struct memory_history *history, struct memory_id id, st
 const struct page_set *memory_history_since(const struct memory_history *history,
                                             struct memory_id id);
 
-/* The same since the memory was opened. Later collections add to it. */
+/* The pages written since the memory was opened; NULL if unknown. Later collections add to it. */
 const struct page_set *memory_history_ever(const struct memory_history *history);
 
-/* Whether the page may have been written since then, apart from what the engine has yet to tell. */
+/* Whether the page may have been written since the memory was opened. It does not see the vCPUs'
+ * writes since the last collection. */
 bool memory_history_has_seen(const struct memory_history *history, uint64_t address);

@@ -11,7 +11,7 @@ struct memory {
     uint8_t *base;
     uint64_t size;
     uint64_t low_size; /* the guest sees this much at 0, and the rest at LAYOUT_HIGH_RAM */
-    bool reads_layers; /* into memory of its own, instead of mapping them */
+    bool reads_layers; /* the layers are read into memory instead of being mapped */
     struct host_ram *ram;
     struct memory_table table;                /* the state that it was restored from */
     uv_file files[MACHINE_MAX_MEMORY_LAYERS]; /* by the table's layer */
@@ -28,8 +28,8 @@ void memory_close(struct memory *memory);
 /* The host address of a range of guest addresses, or NULL unless all of it is RAM. */
 void *memory_at(const struct memory *memory, uint64_t address, uint64_t size);
 
-/* These two take whole granules, by offset. Detaching leaves zeros that no file backs; it is false,
- * with nothing done, if the host cannot. */
+/* These two take whole granules, by offset. Detaching replaces them with zeros that no file backs.
+ * If the host cannot do that, it returns false and changes nothing. */
 bool memory_is_backed(const struct memory *memory, uint64_t offset, uint64_t size);
 bool memory_detach(struct memory *memory, uint64_t offset, uint64_t size);
 

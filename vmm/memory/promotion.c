@@ -38,7 +38,7 @@ bool memory_promotion_start(struct memory_promotion *promotion, struct memory *m
     for (uint32_t i = 0; i < table->extent_count; i++)
         if (is_shared[table->extents[i].layer])
             extent_mark(promotion->is_wanted, &table->extents[i], false);
-    promotion->is_wanted[memory->size / HOST_HUGE_PAGE] = false; /* a last, odd MiB */
+    promotion->is_wanted[memory->size / HOST_HUGE_PAGE] = false; /* a partial one at the end */
     return memory_scan_start(scan, memory, error);
 }
 
@@ -50,7 +50,7 @@ void memory_promotion_free(struct memory_promotion *promotion)
     *promotion = (struct memory_promotion){0};
 }
 
-/* The balloon may have freed it since the restore. */
+/* Memory that the balloon has freed since the restore has no file behind it, and is skipped. */
 static bool is_due(const struct memory_promotion *promotion, uint64_t offset)
 {
     return promotion->is_wanted[offset / HOST_HUGE_PAGE] &&
@@ -67,6 +67,7 @@ bool memory_promotion_prepare(struct memory_promotion *promotion)
            promotion->size < MEMORY_PROMOTION_STEP &&
            is_due(promotion, promotion->offset + promotion->size))
         promotion->size += HOST_HUGE_PAGE;
+    /* Fault in the pages and the buffer now, so that the step holds the guest for less time. */
     const volatile uint8_t *bytes = memory->base + promotion->offset;
     for (uint64_t at = 0; at < promotion->size; at += HOST_PAGE_SIZE)
         promotion->buffer[at] = bytes[at];
@@ -81,7 +82,8 @@ bool memory_promotion_step(struct memory_promotion *promotion)
     memcpy(promotion->buffer, memory->base + offset, size);
     if (!memory_detach(memory, offset, size))
         return false;
-    /* With a huge page, one write brings in the last of its small pages too. */
+    /* Test for a huge page: only then does a write to the first small page also bring in the
+     * last. */
     bool is_huge;
     *(volatile uint8_t *)(memory->base + offset) = 0;
     host_ram_find_written(memory->ram, offset + HOST_HUGE_PAGE - HOST_PAGE_SIZE, 1, &is_huge);

@@ -1,5 +1,5 @@
 /* Moves restored memory from the small pages of its layer files into huge pages, a step at a time.
- * It leaves the layers that other VMs link to, since those VMs share their pages. */
+ * It skips layers that other VMs link to, because those VMs share their pages. */
 #pragma once
 
 #include "host/pages.h"
@@ -10,7 +10,7 @@ enum { MEMORY_PROMOTION_STEP = 4 * HOST_HUGE_PAGE };
 /* It starts zeroed. */
 struct memory_promotion {
     struct memory *memory;
-    struct memory_scan *scan; /* which must not take a moved page for a changed one */
+    struct memory_scan *scan; /* is told of moved pages, or it would report them as changed */
     bool *is_wanted;          /* by huge page */
     uint64_t offset, size;    /* of the next step */
     uint8_t *buffer;
@@ -24,6 +24,6 @@ void memory_promotion_free(struct memory_promotion *promotion);
 /* Chooses the next step and reads its pages in, while the guest runs. False if none is left. */
 bool memory_promotion_prepare(struct memory_promotion *promotion);
 
-/* Takes that step. Nothing else may use the memory meanwhile. False if the host gave no huge page,
- * which leaves the contents whole too. */
+/* Moves those pages. Nothing else may use the memory meanwhile. Returns false if the host gave no
+ * huge page; the contents are intact either way. */
 bool memory_promotion_step(struct memory_promotion *promotion);

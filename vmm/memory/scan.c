@@ -5,10 +5,8 @@
 
 #include "devices/bytes.h"
 
-enum {
-    BLOCK_PAGES = 256,
-    BLOCK_SIZE = BLOCK_PAGES * HOST_PAGE_SIZE
-}; /* memory comes in whole MiB */
+/* A block is 1 MiB, as memory comes in whole MiB. */
+enum { BLOCK_PAGES = 256, BLOCK_SIZE = BLOCK_PAGES * HOST_PAGE_SIZE };
 
 static uint64_t page_hash(const struct memory_scan *scan, const struct memory *memory,
                           uint64_t page)
@@ -29,6 +27,7 @@ static void block_scan(struct memory_scan *scan, const struct memory *memory, ui
             changed->words[page / 64] |= UINT64_C(1) << page % 64;
         scan->hashes[page] = hash;
     }
+    /* Such a host had to bring in even the untouched pages for the scan. Give them back. */
     if (!host_ram_knows_writes && bytes_are_zero(memory->base + first * HOST_PAGE_SIZE, BLOCK_SIZE))
         host_ram_trim(memory->ram, first * HOST_PAGE_SIZE, BLOCK_SIZE);
 }

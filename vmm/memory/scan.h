@@ -11,11 +11,11 @@ struct memory_scan {
     uint64_t seed;
 };
 
-/* Does nothing if it has been done. A run does it too. */
+/* Allocates the hashes, unless that has been done. memory_scan_run() also calls it. */
 bool memory_scan_start(struct memory_scan *scan, const struct memory *memory, struct error *error);
 
-/* Hashes the pages of these whole MiB that have never been written, so that they may be written
- * with the same contents and still pass for unchanged. */
+/* Hashes the pages in a range of whole MiB that have never been written. They can then be rewritten
+ * with the same contents without counting as changed. */
 void memory_scan_learn(struct memory_scan *scan, const struct memory *memory, uint64_t offset,
                        uint64_t size);
 
@@ -24,8 +24,8 @@ void memory_scan_learn(struct memory_scan *scan, const struct memory *memory, ui
 bool memory_scan_run(struct memory_scan *scan, const struct memory *memory,
                      struct page_set *changed, struct error *error);
 
-/* For pages that were found changed by other means. Otherwise a page that later returned to its
- * scanned contents would pass for unchanged. */
+/* Drops the hashes of pages that were found changed by other means. Otherwise a page that later
+ * returned to its scanned contents would look unchanged. */
 void memory_scan_forget(struct memory_scan *scan, const struct page_set *pages);
 
 void memory_scan_free(struct memory_scan *scan);

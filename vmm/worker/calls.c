@@ -124,8 +124,8 @@ void worker_calls_init(struct worker *worker)
         .loop = &worker->loop, .input = on_console_input, .context = worker};
 }
 
-/* The renderer and the NAT have their own copies. These would keep the memory and the ports after
- * those are done with them. */
+/* The renderer and the NAT have duplicated these descriptors. Close the originals, or the memory
+ * and the ports would stay allocated after those have released them. */
 static void borrowed_close(struct worker *worker)
 {
     struct gpu_shares *borrowed = &worker->config.gpu.borrowed;

@@ -69,7 +69,8 @@ bool worker_call_tether(struct worker_call *call);
 bool worker_call_gpus(struct worker_call *call);
 bool worker_call_describe(struct worker_call *call);
 
-/* For the machine that is to start. A spare is confined already, and stops preparing. */
+/* Confines the worker for the machine that is about to start. A spare is confined already: it stops
+ * translating, and the call fails unless it was prepared for the same needs. */
 bool worker_confine_for(struct worker *worker, const struct host_needs *needs, struct error *error);
 
 /* Takes a disk's files out of `files`, and closes those that it had before. */

@@ -49,7 +49,8 @@ static json_t *exchange(const char *socket_path, const char *call, json_t *argum
     return result;
 }
 
-/* These do no harm when they are served late. That holds for `quit`, which is never taken back. */
+/* A query does no harm if it is served after the daemon has given up on it. `quit` counts as one,
+ * because the daemon never takes it back. */
 static bool is_query(const char *call)
 {
     static const char *const queries[] = {
@@ -157,7 +158,8 @@ json_t *worker_set_backends(const char *socket_path, const struct machine_backen
     return call_with_config(socket_path, "relink", &part, error);
 }
 
-/* Returns the second message of a call that has one. */
+/* Makes a call that is answered by worker_reply_with_files(), and returns the message that carries
+ * the files. */
 static json_t *call_for_files(const char *socket_path, const char *call, json_t *arguments,
                               struct host_files *files, struct error *error)
 {

@@ -18,7 +18,7 @@ static void tether_hold(void *connection)
     _Exit(EXIT_SUCCESS);
 }
 
-/* A thread holds it, as a broken engine may hold up the loop's. */
+/* A separate thread watches the connection, because a broken engine may block the loop. */
 bool worker_call_tether(struct worker_call *call)
 {
     uv_thread_t holder;
@@ -30,7 +30,8 @@ bool worker_call_tether(struct worker_call *call)
     return true;
 }
 
-/* A machine that started later would find itself without the calls that it needs. */
+/* The worker ends after the reply, because this confinement may forbid system calls that a machine
+ * needs. */
 static bool confine_and_end(struct worker_call *call, bool has_gpu)
 {
     struct worker *worker = call->worker;

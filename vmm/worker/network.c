@@ -22,7 +22,7 @@ static bool address_take(const struct worker_call *call, json_t *object, const c
            error_set(call->error, ERR_INVALID_REQUEST, "the request lacks an address");
 }
 
-/* Returns them for free(), or NULL. */
+/* Returns an array that the caller frees, or NULL. */
 static struct member_name *names_take(const struct worker_call *call, json_t *list)
 {
     struct member_name *names = calloc(json_array_size(list) + 1, sizeof *names);
@@ -113,7 +113,8 @@ static bool listeners_copy(const struct nat *nat, struct host_files *files, stru
     return true;
 }
 
-/* A caller that comes from now on waits in the host's queue, for this worker or the next. */
+/* Pauses the guest if it is still idle. New connections then wait in the listening sockets'
+ * backlogs, for this worker or the next. */
 static bool guest_doze(struct worker_call *call)
 {
     struct machine *machine = call->worker->machine;

@@ -35,7 +35,8 @@ static void list_translate(struct worker_spare *spare)
 static void spare_thread(void *argument)
 {
     struct worker_spare *spare = argument;
-    /* Running guests come first. A confined thread could not ask for this. */
+    /* Leave the CPU to running guests. The confinement forbids this call, so the loop's thread
+     * waits for it before it confines the process. */
     host_thread_lower_priority();
     uv_sem_post(&spare->has_finished_step);
     uv_sem_wait(&spare->may_go_on);

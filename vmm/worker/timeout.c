@@ -2,15 +2,16 @@
 
 #include "vmm/worker/message.h"
 
-/* Idle timers use less than this within any of the limits, and the slowest save uses more. */
+/* A worker has made progress once it has used this much CPU time. An idle worker's timers use less
+ * within any of the timeouts, and even the slowest save uses more. */
 enum { PROGRESS_CPU_NS = 20000000 };
 
 const struct worker_timeouts query_timeouts = {.stopped_s = 3, .idle_s = 30, .total_s = 600};
 const struct worker_timeouts change_timeouts = {
     .stopped_s = 120, .idle_s = 120, .total_s = 6 * 3600};
 
-/* Seconds are counted and not read from a clock, so that a host that sleeps does not use them up.
- */
+/* The seconds are counted instead of read from a clock, so that the host's sleep does not use them
+ * up. */
 json_t *worker_await_reply(const struct worker_timeouts *timeouts, uv_file connection,
                            const char *call, struct error *error)
 {

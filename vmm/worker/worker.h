@@ -28,16 +28,17 @@
  *                  It ends when the worker does.
  *   console        -> {}, then a stream of bytes to and from the serial port
  *   agent          {own} -> status, then a stream to the guest's agent (common/agent_protocol.h),
- *                  which ends before AGENT_READY if none answers. The service's own is no use.
+ *                  which ends before AGENT_READY if none answers. With `own` it is the daemon's own
+ *                  connection, and does not keep the VM from being idle.
  *   relink         {config}, files -> status; takes only config.links. The status's `ports` are
  *                  the host's port of each forward.
  *   members        {address, names: [{name, address}]} -> {linked: [address]}; the names on the
- *                  network in which the guest has that address. If it has not, the reply is {}.
+ *                  network on which the guest has that address. If it is on none, the reply is {}.
  *   link           {address, peer}, one socket -> {}; its other end goes to that peer's worker
- *   idle           -> {idle_ms}: since the guest last had a caller, a command or a console
+ *   idle           -> {idle_ms}: since the guest last had a network client, a command or a console
  *   doze           {idle_ms} -> {}, then a second message with the socket of each forward. It fails
  *                  unless the guest has been idle for so long. It pauses as for a save, and
- *                  leaves new callers waiting on those sockets until it is resumed.
+ *                  leaves new clients waiting on those sockets until it is resumed.
  *   tether         -> status; the worker ends at once when this connection does
  *   gpus           -> {gpus, gpu_problem}, in place of start: the cards that a guest could get
  *   describe       -> {confinement, hypervisor}, in place of start: see host/facts.h
@@ -72,9 +73,9 @@ int worker_main(const char *socket_path, bool has_gpu);
 
 /* Calls block, up to the limits in timeout.h. `arguments` is consumed; it and `files` may be NULL.
  * They return the reply, or NULL with the worker's own error or one of these:
- *   ERR_WORKER_GONE         Nothing listens at the socket. Only this proves that the worker is
- * dead. ERR_WORKER_UNREACHABLE  Any other failure to get a reply. The worker may be alive, and may
- * yet finish a call that it had begun. */
+ * - ERR_WORKER_GONE: nothing listens at the socket. Only this proves that the worker is dead.
+ * - ERR_WORKER_UNREACHABLE: any other failure to get a reply. The worker may be alive, and may yet
+ *   finish a call that it had begun. */
 json_t *worker_call(const char *socket_path, const char *call, json_t *arguments,
                     const struct host_files *files, struct error *error);
 
@@ -86,7 +87,8 @@ json_t *worker_open_stream(const char *socket_path, const char *call, json_t *ar
 json_t *worker_start(const char *socket_path, const struct machine_config *config,
                      struct error *error);
 
-/* Makes a new worker a spare. Returns the connection that it lives by, or -1. */
+/* Makes a new worker a spare. Returns a connection, or -1. The spare exits if that is closed before
+ * it has been given a machine. */
 uv_file worker_prepare(const char *socket_path, bool has_network, unsigned disk_count,
                        const void *list, size_t list_size, struct error *error);
 
@@ -102,8 +104,8 @@ json_t *worker_set_backends(const char *socket_path, const struct machine_backen
 bool worker_doze(const char *socket_path, uint64_t idle_ms, struct host_files *listeners,
                  struct error *error);
 
-/* Adds the worker's shared GPU memory to `shares`, where they lack it. The caller closes the files.
- */
+/* Adds the worker's shared GPU memory to `shares`, skipping what is there already. The caller
+ * closes the files. */
 bool worker_borrow_gpu_memory(const char *socket_path, struct gpu_shares *shares,
                               struct error *error);
 
