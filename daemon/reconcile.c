@@ -77,7 +77,8 @@ static void record_complete(struct vm *vm, bool was_alive)
 
 static bool recover(struct vm *vm, struct error *error)
 {
-    bool was_alive, ok = worker_recover(vm, &was_alive, error);
+    bool was_alive;
+    bool ok = worker_recover(vm, &was_alive, error);
     if (ok && vm_phase(vm) != PHASE_BROKEN)
         record_complete(vm, was_alive);
     if (ok)
@@ -136,8 +137,9 @@ static bool vm_reconcile(struct vm *vm, struct error *error)
         return false;
 
     service_lock(vm->service);
-    bool is_damaged = vm_is_paused_for(vm, "state_damaged"), is_stuck = is_left_paused(vm),
-         is_over = has_ended(vm);
+    bool is_damaged = vm_is_paused_for(vm, "state_damaged");
+    bool is_stuck = is_left_paused(vm);
+    bool is_over = has_ended(vm);
     json_t *reason = is_over ? vm_reason(vm) : NULL;
     service_unlock(vm->service);
     struct error failure;
@@ -199,13 +201,16 @@ static bool expire(struct vm *vm, struct error *error)
 
 static bool work_do(struct vm *vm, struct error *error)
 {
-    bool ok = true;
     if (vm_phase(vm) == PHASE_REMOVING)
         return vm_remove_locked(vm, false, NULL, error);
-    if (check_under_lock(vm, has_expired) && (ok = expire(vm, error)))
-        return true;
-    if (ok && check_under_lock(vm, vm_has_idle_work))
+    bool ok = true;
+    if (check_under_lock(vm, has_expired)) {
+        if (expire(vm, error))
+            return true;
+        ok = false;
+    } else if (check_under_lock(vm, vm_has_idle_work)) {
         ok = vm_do_idle_work(vm, error);
+    }
     if (check_under_lock(vm, is_due_for_compaction))
         vm_compact_in_background(vm);
     return ok;
@@ -272,9 +277,11 @@ static void vms_scan(struct service *service, bool all)
 {
     uint64_t now = uv_hrtime();
     service_lock(service);
-    for (struct vm *vm; (vm = service->dirty_vms); vm_scan(vm, now)) {
+    while (service->dirty_vms) {
+        struct vm *vm = service->dirty_vms;
         service->dirty_vms = vm->next_dirty;
         vm->is_dirty = false;
+        vm_scan(vm, now);
     }
     for (struct vm *vm = service->vms; all && vm; vm = vm->next)
         vm_scan(vm, now);

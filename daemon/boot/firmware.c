@@ -79,8 +79,10 @@ bool firmware_open(struct machine_firmware *firmware, const struct service *serv
      * empty, so an empty file counts as missing. */
     uv_stat_t status;
     bool ready = restore || (file_stat(variables_path, &status, error) && status.st_size > 0);
-    return image_open(service, &uefi, restore, &firmware->code, opened, error) &&
-           (ready || variables_create(service, variables_path, error)) &&
-           keep(file_open(variables_path, UV_FS_O_RDWR | UV_FS_O_CREAT, error),
+    if (!image_open(service, &uefi, restore, &firmware->code, opened, error))
+        return false;
+    if (!ready && !variables_create(service, variables_path, error))
+        return false;
+    return keep(file_open(variables_path, UV_FS_O_RDWR | UV_FS_O_CREAT, error),
                 &firmware->variables, opened);
 }

@@ -100,8 +100,11 @@ bool profile_configure(json_t *settings, struct machine_config *config, struct e
     snprintf(config->profile, sizeof config->profile, "%s", text_member(settings, "profile", ""));
     snprintf(config->smc_key, sizeof config->smc_key, "%s", text_member(settings, "smc_key", ""));
     snprintf(config->rtc, sizeof config->rtc, "%s", text_member(settings, "rtc", ""));
-    return card_configure(settings, config, error) &&
-           names_configure(json_object_get(settings, "smbios"), &config->smbios, error) &&
-           (is_linux || drivers_check(settings, config->profile, error)) &&
-           macos_check(settings, error);
+    if (!card_configure(settings, config, error))
+        return false;
+    if (!names_configure(json_object_get(settings, "smbios"), &config->smbios, error))
+        return false;
+    if (!is_linux && !drivers_check(settings, config->profile, error))
+        return false;
+    return macos_check(settings, error);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base64.h"
+#include "common/members.h"
 #include "common/text.h"
 #include "daemon/boot/iso.h"
 #include "daemon/store/chain.h"
@@ -99,7 +100,7 @@ static bool keys_get(json_t *settings, json_t *keys, struct error *error)
     json_t *given = json_object_get(settings, "ssh_keys");
     for (size_t i = 0; i < json_array_size(given); i++) {
         size_t before = json_array_size(keys);
-        const char *line = json_string_value(json_array_get(given, i));
+        const char *line = item_text(given, i);
         line += starts_with(line, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
         for (size_t length; *(line += strspn(line, SPACE)); line += length) {
             length = strcspn(line, "\r\n");
@@ -180,7 +181,7 @@ static bool has_cdrom(json_t *settings)
 {
     json_t *disks = json_object_get(settings, "disks");
     for (size_t i = 0; i < json_array_size(disks); i++)
-        if (json_is_true(json_object_get(json_array_get(disks, i), "cdrom")))
+        if (member_is_on(json_array_get(disks, i), "cdrom"))
             return true;
     return false;
 }
@@ -188,8 +189,7 @@ static bool has_cdrom(json_t *settings)
 bool seed_check_reader(json_t *settings, const struct chain *disk, bool boots_image_kernel,
                        struct error *error)
 {
-    if (!has_user_input(settings) || json_is_true(json_object_get(settings, "cloud_init")) ||
-        has_cdrom(settings))
+    if (!has_user_input(settings) || member_is_on(settings, "cloud_init") || has_cdrom(settings))
         return true;
     struct block_image *image = block_chain_open(disk->layers, disk->count, false, error);
     if (!image)
@@ -238,6 +238,18 @@ static bool installed_get(const struct service *service, const char *name, struc
     return bytes->data;
 }
 
+static bool iso_write(const char *path, const struct iso_file *files, unsigned count,
+                      struct error *error)
+{
+    size_t size;
+    uint8_t *image = iso_create("CIDATA", files, count, &size);
+    if (!image)
+        return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
+    bool ok = file_replace(path, image, size, error);
+    free(image);
+    return ok;
+}
+
 bool seed_write(const struct service *service, const char *path, const char *name, const char *id,
                 json_t *settings, bool has_gpu, struct error *error)
 {
@@ -262,11 +274,7 @@ bool seed_write(const struct service *service, const char *path, const char *nam
         files[count++] =
             (struct iso_file){path_leaf(sources[i]), contents[i].data, contents[i].size};
     }
-    size_t size;
-    uint8_t *image = ok ? iso_create("CIDATA", files, count, &size) : NULL;
-    ok = ok && (image || error_set(error, ERR_OUT_OF_MEMORY, "out of memory")) &&
-         file_replace(path, image, size, error);
-    free(image);
+    ok = ok && iso_write(path, files, count, error);
     for (unsigned i = 0; i < COUNT; i++)
         free(contents[i].data);
     return ok;

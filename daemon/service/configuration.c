@@ -72,7 +72,10 @@ static char *value_unquote(char *text)
     char *value = trim(text);
     if (*value == '"' || *value == '\'') {
         char *end = strchr(value + 1, *value);
-        if (!end || !strchr("#", *trim(end + 1)))
+        if (!end)
+            return NULL;
+        const char *rest = trim(end + 1);
+        if (*rest && *rest != '#')
             return NULL;
         *end = '\0';
         return value + 1;
@@ -145,7 +148,8 @@ json_t *configuration_read(const char *state_folder, char **flags, struct error 
     bool ok = flags_collect(flags, given, error);
     const char *chosen = text_member(given, "config", NULL);
     struct path path = chosen ? path_absolute(chosen) : path_join(state_folder, CONFIGURATION_FILE);
-    ok = ok && ((!chosen && !file_exists(path.text)) || file_apply(&settings, path.text, error));
+    if (ok && (chosen || file_exists(path.text)))
+        ok = file_apply(&settings, path.text, error);
     json_object_del(given, "config");
     for (void *at = json_object_iter(given); ok && at; at = json_object_iter_next(given, at)) {
         ok = setting_apply(&settings, json_object_iter_key(at),

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "common/members.h"
 #include "host/files.h"
 
 enum { RECORD_LIMIT = 16 << 20 };
@@ -18,7 +19,7 @@ json_t *json_file_read(const char *path, struct error *error)
     json_error_t fault;
     json_t *record = json_loadb(text, size, 0, &fault);
     free(text);
-    json_int_t version = json_integer_value(json_object_get(record, "version"));
+    int64_t version = member_number(record, "version");
     if (version >= 1 && version <= RECORD_VERSION)
         return record;
     if (version > RECORD_VERSION)

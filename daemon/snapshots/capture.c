@@ -84,8 +84,9 @@ static bool checkpoint_commit(struct vm *vm, json_t *checkpoint, struct capture_
     if (options.name)
         tree_add(draft, options.name, checkpoint, settings_of_machine(record_settings(checkpoint)));
     /* A user's file is pinned at once even if checksums are deferred, as others can write to it. */
-    if (options.defers_checksums ? drives_pin_frozen_files(draft, error)
-                                 : record_seal(draft, vm->folder.text, NULL, error))
+    bool ok = options.defers_checksums ? drives_pin_frozen_files(draft, error)
+                                       : record_seal(draft, vm->folder.text, NULL, error);
+    if (ok)
         return vm_commit(vm, draft, error);
     json_decref(draft);
     return false;

@@ -33,11 +33,12 @@ static bool run_copy(struct vm *vm, const char *drive, json_t *names, size_t len
         ok = record_check_layer(vm->record, vm->folder.text, item_text(names, i), vm->yields_to,
                                 error);
     uv_file file = ok ? layer_create(vm->folder.text, copy, error) : -1;
+    /* The copy goes between the run and the layers under it, and the run is committed into it. */
     for (unsigned i = 0; i < chain.count; i++)
-        layers[i + (i >= length)] = chain.layers[i];
+        layers[i < length ? i : i + 1] = chain.layers[i];
     layers[length] = (struct block_layer){file, BLOCK_QCOW2};
-    ok = file >= 0 && block_overlay_create(file, chain.size, NULL, BLOCK_RAW, error) &&
-         block_chain_commit(layers, chain.count + 1, (unsigned)length, vm->yields_to, error);
+    ok = file >= 0 && block_overlay_create(file, chain.size, NULL, BLOCK_RAW, error);
+    ok = ok && block_chain_commit(layers, chain.count + 1, (unsigned)length, vm->yields_to, error);
     file_close(file);
     chain_close(&chain);
     return ok;

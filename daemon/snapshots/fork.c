@@ -380,7 +380,9 @@ static bool forks_make(struct vm *vm, json_t *names, json_t *request, struct cal
     if (!batch.has_failed)
         return true;
     *error = batch.error;
-    return json_array_size(names) > 1 && error_append(error, "; none of the forks is kept");
+    if (json_array_size(names) > 1)
+        error_append(error, "; none of the forks is kept");
+    return false;
 }
 
 struct vm *vm_fork(struct vm *vm, json_t *request, struct caller *caller, struct error *error)

@@ -2,6 +2,7 @@
  * may_drop(). Force is never stored, so a removal that is finished later drops nothing more. */
 #include <stdio.h>
 
+#include "common/members.h"
 #include "common/text.h"
 #include "daemon/snapshots/internal.h"
 #include "daemon/store/drives.h"
@@ -68,7 +69,7 @@ static void losses_report(struct removal *removal)
 {
     for (size_t i = 0; i < json_array_size(removal->pending); i++)
         fprintf(stderr, "berthd: the removal of VM %s dropped %s\n", removal->vm->name,
-                json_string_value(json_array_get(removal->pending, i)));
+                item_text(removal->pending, i));
     json_array_extend(removal->dropped, removal->pending);
     json_array_clear(removal->pending);
 }

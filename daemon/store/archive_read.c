@@ -143,18 +143,30 @@ struct archive_reader *archive_reader_open(const struct archive_source *source, 
     return ok ? reader : NULL;
 }
 
+static bool pieces_copy(struct archive_reader *reader, uv_file file, const char *name,
+                        struct error *error)
+{
+    struct archive_piece piece;
+    uint64_t end = 0;
+    do {
+        if (!piece_read(reader, &piece, LAYER_PIECE_MAX, error))
+            return false;
+        if (piece.offset < end)
+            return archive_damaged("its parts are out of order", error);
+        if (!descriptor_write(file, reader->piece, piece.size, piece.offset, name, error))
+            return false;
+        end = piece.offset + piece.size;
+    } while (piece.size);
+    return file_check(host_disk_resize(file, end), "write", name, error);
+}
+
 bool archive_read_file(struct archive_reader *reader, const char *folder, const char *name,
                        struct error *error)
 {
     uv_file file = layer_create(folder, name, error);
-    struct archive_piece piece = {.size = 1};
-    bool ok = file >= 0;
-    for (uint64_t end = 0; ok && piece.size; end = piece.offset + piece.size)
-        ok = piece_read(reader, &piece, LAYER_PIECE_MAX, error) &&
-             (piece.offset >= end || archive_damaged("its parts are out of order", error)) &&
-             descriptor_write(file, reader->piece, piece.size, piece.offset, name, error);
-    ok = ok && file_check(host_disk_resize(file, piece.offset), "write", name, error) &&
-         descriptor_sync(file, name, error);
+    if (file < 0)
+        return false;
+    bool ok = pieces_copy(reader, file, name, error) && descriptor_sync(file, name, error);
     file_close(file);
     return ok;
 }

@@ -92,14 +92,17 @@ void blob_cache_add(struct service *service, const char *key, json_t *note, cons
 {
     struct error error;
     struct path folder;
-    bool has_folder = service_scratch(service, &folder, &error);
-    bool ok = has_folder && verified_link(path, path_join(folder.text, ENTRY_FILE).text, &error) &&
-              json_file_write(path_join(folder.text, ENTRY_NOTE).text, note, &error);
-    if (ok && entry_install(service, key, folder.text, &error))
+    if (!service_scratch(service, &folder, &error)) {
+        error_log(&error, "cannot cache a blob");
         return;
-    error_log(&error, "cannot cache a blob");
-    if (has_folder)
+    }
+    bool ok = verified_link(path, path_join(folder.text, ENTRY_FILE).text, &error);
+    ok = ok && json_file_write(path_join(folder.text, ENTRY_NOTE).text, note, &error);
+    ok = ok && entry_install(service, key, folder.text, &error);
+    if (!ok) {
+        error_log(&error, "cannot cache a blob");
         store_discard_scratch(folder.text);
+    }
 }
 
 struct search {

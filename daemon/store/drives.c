@@ -66,7 +66,9 @@ bool drive_open(struct chain *chain, json_t *record, const char *folder, const c
                          drive);
     if (chain_reopen(chain, base, folder, (int)json_array_size(names) == written, error))
         return true;
-    return error->code == ERR_IMAGE_CHANGED && error_append(error, ", or create the VM again");
+    if (error->code == ERR_IMAGE_CHANGED)
+        error_append(error, ", or create the VM again");
+    return false;
 }
 
 bool drive_open_in_place(struct chain *chain, json_t *checkpoint, json_t *disk, bool writable,

@@ -59,9 +59,11 @@ json_t *layer_copy(const char *from_folder, const char *name, const char *to_fol
     struct layer_name copy = layer_name_new(kind);
     size_t size;
     char *bytes = file_load(path_join(from_folder, name).text, COPY_LIMIT, &size, error);
-    uv_file file = bytes ? layer_create(to_folder, copy.text, error) : -1;
-    bool ok = file >= 0 && descriptor_write(file, bytes, size, 0, copy.text, error) &&
-              descriptor_sync(file, copy.text, error);
+    if (!bytes)
+        return NULL;
+    uv_file file = layer_create(to_folder, copy.text, error);
+    bool ok = file >= 0 && descriptor_write(file, bytes, size, 0, copy.text, error);
+    ok = ok && descriptor_sync(file, copy.text, error);
     file_close(file);
     free(bytes);
     return ok ? json_string(copy.text) : NULL;
@@ -137,6 +139,20 @@ static size_t unit_size(size_t at, size_t size)
     return size - at < UNIT ? size - at : UNIT;
 }
 
+/* Visits each run of units that are not all zero, in a piece that was read from `offset`. */
+static bool runs_visit(const char *bytes, size_t size, uint64_t offset, layer_visitor *visit,
+                       void *context, struct error *error)
+{
+    for (size_t at = 0; at < size; at += UNIT) {
+        size_t start = at;
+        while (at < size && !bytes_are_zero(bytes + at, unit_size(at, size)))
+            at += unit_size(at, size);
+        if (at > start && !visit(context, offset + start, bytes + start, at - start, error))
+            return false;
+    }
+    return true;
+}
+
 /* Stops early once it has read `*limit` bytes, which counts down. */
 static bool walk(uv_file file, const char *what, uint64_t *limit, yield_count *waiters,
                  layer_visitor *visit, void *context, struct error *error)
@@ -152,13 +168,9 @@ static bool walk(uv_file file, const char *what, uint64_t *limit, yield_count *w
         *limit -= LAYER_PIECE_MAX;
         offset += hole - hole % LAYER_PIECE_MAX;
         size_t size = (uint64_t)end - offset < LAYER_PIECE_MAX ? end - offset : LAYER_PIECE_MAX;
-        ok = yield_check(waiters, first_limit - *limit, error) &&
-             descriptor_read(file, bytes, size, offset, what, error);
-        for (size_t start = 0, at = 0; ok && start < size; start = at += UNIT) {
-            while (at < size && !bytes_are_zero(bytes + at, unit_size(at, size)))
-                at += unit_size(at, size);
-            ok = at == start || visit(context, offset + start, bytes + start, at - start, error);
-        }
+        ok = yield_check(waiters, first_limit - *limit, error);
+        ok = ok && descriptor_read(file, bytes, size, offset, what, error);
+        ok = ok && runs_visit(bytes, size, offset, visit, context, error);
     }
     free(bytes);
     return ok && visit(context, (uint64_t)end, "", 0, error);

@@ -90,9 +90,10 @@ static json_t *path_translate(struct translation *translation, const char *path)
 
 static bool member_translate(struct translation *translation, json_t *holder, const char *key)
 {
-    return !json_object_get(holder, key) ||
-           !json_object_set_new(holder, key,
-                                path_translate(translation, text_member(holder, key, "")));
+    if (!json_object_get(holder, key))
+        return true;
+    json_t *path = path_translate(translation, text_member(holder, key, ""));
+    return path && json_object_set_new(holder, key, path) == 0;
 }
 
 static json_t *settings_translate(struct translation *translation, json_t *theirs)
@@ -201,9 +202,29 @@ static bool base_translate(struct translation *translation)
     bool has_kernel = member_is_on(from, "kernel"), has_initrd = member_is_on(from, "initrd");
     json_object_update_new(to, json_pack("{sb sb ss*}", "kernel", has_kernel, "initrd", has_initrd,
                                          "append", text_member(from, "append", NULL)));
-    return (!json_object_get(from, "layers") || layers_translate(translation, from, to)) &&
-           (!has_kernel || is_listed(translation, IMAGE_KERNEL)) &&
+    if (json_object_get(from, "layers") && !layers_translate(translation, from, to))
+        return false;
+    return (!has_kernel || is_listed(translation, IMAGE_KERNEL)) &&
            (!has_initrd || is_listed(translation, IMAGE_INITRD));
+}
+
+static bool record_translate(struct translation *translation, json_t *files)
+{
+    json_t *theirs = translation->theirs, *ours = translation->ours, *snapshot;
+    if (!json_is_object(theirs))
+        return malformed(translation, "no record");
+    if (json_object_size(json_object_get(theirs, "frozen")) > PATH_COUNT_LIMIT)
+        return malformed(translation, "too many disks");
+    if (!files_list(translation, files))
+        return false;
+    if (!base_translate(translation))
+        return false;
+    if (!checkpoint_translate(translation, theirs, ours))
+        return false;
+    for (size_t c = 1; (snapshot = record_checkpoint(theirs, c)); c++)
+        if (!snapshot_translate(translation, snapshot))
+            return false;
+    return reference_translate(translation, theirs, ours, "snapshot");
 }
 
 const char *manifest_name(json_t *manifest)
@@ -224,16 +245,9 @@ const char *manifest_id(json_t *manifest)
 json_t *manifest_to_record(json_t *manifest, const struct manifest_import *import,
                            struct error *error)
 {
-    json_t *theirs = json_object_get(manifest, "record"), *ours = json_object(), *snapshot;
+    json_t *theirs = json_object_get(manifest, "record"), *ours = json_object();
     struct translation translation = {theirs, ours, json_object(), import, error};
-    bool ok = (json_is_object(theirs) || malformed(&translation, "no record")) &&
-              (json_object_size(json_object_get(theirs, "frozen")) <= PATH_COUNT_LIMIT ||
-               malformed(&translation, "too many disks")) &&
-              files_list(&translation, manifest_files(manifest)) && base_translate(&translation) &&
-              checkpoint_translate(&translation, theirs, ours);
-    for (size_t c = 1; ok && (snapshot = record_checkpoint(theirs, c)); c++)
-        ok = snapshot_translate(&translation, snapshot);
-    ok = ok && reference_translate(&translation, theirs, ours, "snapshot");
+    bool ok = record_translate(&translation, manifest_files(manifest));
     json_decref(translation.files);
     if (!ok)
         json_decref(ours);

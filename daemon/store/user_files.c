@@ -86,12 +86,14 @@ bool checkpoint_check_user_files(json_t *checkpoint, struct error *error)
     const char *drive;
     json_t *identities;
     json_object_foreach (files_of(checkpoint), drive, identities) {
-        for (size_t i = 0; i < json_array_size(identities); i++)
-            if (!identity_check(json_array_get(identities, i), error))
-                return error->code == ERR_IMAGE_CHANGED &&
-                       error_append(
-                           error,
-                           ", or give up that guest with `berth kill` or `berth snapshot rm`");
+        for (size_t i = 0; i < json_array_size(identities); i++) {
+            if (identity_check(json_array_get(identities, i), error))
+                continue;
+            if (error->code == ERR_IMAGE_CHANGED)
+                error_append(error,
+                             ", or give up that guest with `berth kill` or `berth snapshot rm`");
+            return false;
+        }
     }
     return true;
 }

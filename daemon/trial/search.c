@@ -137,9 +137,10 @@ static bool step_overcome(struct search *search)
             return true;
         }
     }
-    if (remedy && !search->has_host_error)
-        fallbacks_note(search, remedy, text_from(outcome_describe(&search->failure).message));
-    return remedy && !search->has_host_error;
+    if (!remedy || search->has_host_error)
+        return false;
+    fallbacks_note(search, remedy, text_from(outcome_describe(&search->failure).message));
+    return true;
 }
 
 static bool passes_relaxed(struct service *service, unsigned relaxations, void *context)

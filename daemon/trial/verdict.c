@@ -96,8 +96,9 @@ static json_t *verdict_make(struct service *service, json_t *host)
     struct error error;
     struct path path = verdict_path(service);
     bool is_lasting = !json_object_get(verdict, "retry_after");
-    if (!(is_lasting ? json_file_write(path.text, verdict, &error)
-                     : file_remove(path.text, &error)))
+    bool ok =
+        is_lasting ? json_file_write(path.text, verdict, &error) : file_remove(path.text, &error);
+    if (!ok)
         error_log(&error, "cannot store the verdict on the hypervisor");
     return verdict;
 }

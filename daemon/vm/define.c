@@ -17,12 +17,12 @@
 static bool input_check(json_t *settings, const char *name, json_t *record, struct error *error)
 {
     const char *path = text_member(settings, name, NULL);
-    if (path && drive_base(record, path))
+    if (!path || drive_base(record, path))
         return true;
     uv_stat_t status;
-    uv_file file = path ? input_open(path, UV_FS_O_RDONLY, &status, error) : -1;
+    uv_file file = input_open(path, UV_FS_O_RDONLY, &status, error);
     file_close(file);
-    return !path || file >= 0 || error_prefix(error, "%s", name);
+    return file >= 0 || error_prefix(error, "%s", name);
 }
 
 /* A file that the VM has had keeps its format, whatever its guest has written to it since. */

@@ -29,5 +29,7 @@ bool vm_flush(struct vm *vm, bool is_final, struct caller *caller, struct error 
     if (stream < 0)
         return false;
     int status = vm_run_command(vm, stream, &request, caller, error);
-    return status == 0 || (status > 0 && error_prefix(error, "`sync` failed"));
+    if (status > 0)
+        error_prefix(error, "`sync` failed");
+    return status == 0;
 }

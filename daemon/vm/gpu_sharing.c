@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/members.h"
 #include "common/text.h"
 #include "daemon/store/checkpoint.h"
 #include "daemon/store/states.h"
@@ -63,8 +64,7 @@ bool gpu_sharing_begin(struct vm *vm, struct machine_config *config, struct erro
     json_t *sockets = lenders_await(vm, gpu->share_key);
     for (size_t i = 0; i < json_array_size(sockets); i++) {
         struct error refusal;
-        const char *socket = json_string_value(json_array_get(sockets, i));
-        if (!worker_borrow_gpu_memory(socket, &gpu->borrowed, &refusal))
+        if (!worker_borrow_gpu_memory(item_text(sockets, i), &gpu->borrowed, &refusal))
             error_log(&refusal, "VM %s cannot borrow a sibling's GPU memory", vm->name);
     }
     json_decref(sockets);

@@ -78,7 +78,8 @@ static void script_finish(struct vm *vm, bool is_copy, const struct error *failu
     struct vm_identity *identity = &vm->identity;
     /* The script does nothing in a copy that has its identity already, so a boot that is due still
      * needs a run of its own. */
-    identity->is_boot_due &= is_copy && !failure;
+    if (!is_copy || failure)
+        identity->is_boot_due = false;
     identity->is_copy_done |= is_copy;
     identity->first_time = 0;
     identity->next_time = is_copy ? deadline_after(FLUSH_DELAY_S) : 0;

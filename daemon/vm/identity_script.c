@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/members.h"
 #include "daemon/vm/agent.h"
 #include "daemon/vm/host_keys.h"
 #include "daemon/vm/internal.h"
@@ -30,7 +31,7 @@ static int script_run_with_keys(struct vm *vm, struct agent_request request, boo
         json_array_append_new(texts, json_sprintf("public_%s=%s", names[type], key.public_text));
     }
     for (size_t i = 0; i < json_array_size(texts); i++)
-        variables[i] = json_string_value(json_array_get(texts, i));
+        variables[i] = item_text(texts, i);
     request.variables = variables;
 
     int status = ok ? -1 : AGENT_EXIT_FAILED;

@@ -73,7 +73,9 @@ static uint64_t idle_time_ns(struct vm *vm, uint64_t unused_ns)
 static bool falling_asleep_set(struct vm *vm, bool is_wanted)
 {
     service_lock(vm->service);
-    bool is_on = vm->idle.is_falling_asleep = vm->is_quiesced = is_wanted && !vm->idle.users;
+    bool is_on = is_wanted && !vm->idle.users;
+    vm->idle.is_falling_asleep = is_on;
+    vm->is_quiesced = is_on;
     service_unlock(vm->service);
     return is_on;
 }
@@ -89,16 +91,18 @@ static bool held_ports_note(struct vm *vm, struct error *error)
 static bool sleep_begin(struct vm *vm, struct error *error)
 {
     struct host_files sockets = {0};
-    bool has_dozed = worker_doze(vm->socket.text, idle_limit_ns(vm) / NS_PER_MS, &sockets, error);
-    bool ok = has_dozed && vm_hold_lent_ports(vm, &sockets, error);
+    if (!worker_doze(vm->socket.text, idle_limit_ns(vm) / NS_PER_MS, &sockets, error)) {
+        host_files_close(&sockets);
+        return error->code == ERR_WRONG_STATE; /* the guest has just been used again */
+    }
+    bool ok = vm_hold_lent_ports(vm, &sockets, error);
     host_files_close(&sockets);
-    if (!has_dozed && error->code == ERR_WRONG_STATE)
-        return true; /* the guest has just been used again */
     json_t *reason = json_pack("{ss ss}", "code", REASON_IDLE, "message",
                                "it was idle; a connection or a command restores it");
-    ok = ok && held_ports_note(vm, error) && vm_suspend(vm, reason, error);
+    ok = ok && held_ports_note(vm, error);
+    ok = ok && vm_suspend(vm, reason, error);
     json_decref(reason);
-    if (!ok && has_dozed)
+    if (!ok)
         vm_unquiesce(vm);
     return ok;
 }

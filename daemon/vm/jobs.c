@@ -15,11 +15,12 @@ static bool session_open(struct agent_session *session, struct vm *vm, int64_t w
                          struct caller *caller, struct error *error)
 {
     agent_session_init(session, vm, vm_open_agent(vm, wait_s, caller, error), caller);
-    return session->client.stream >= 0 &&
-           (vm->agent_version >= AGENT_VERSION_WITH_JOBS ||
-            error_set(error, ERR_AGENT_TOO_OLD,
-                      "the agent in VM %s is too old to keep jobs; build or pull its image again",
-                      vm->name));
+    if (session->client.stream < 0)
+        return false;
+    return vm->agent_version >= AGENT_VERSION_WITH_JOBS ||
+           error_set(error, ERR_AGENT_TOO_OLD,
+                     "the agent in VM %s is too old to keep jobs; build or pull its image again",
+                     vm->name);
 }
 
 static void outcome_add(json_t *job, uint32_t exit_code, uint32_t signal, bool has_timed_out)
@@ -142,11 +143,17 @@ bool vm_find_unfinished_job(struct vm *vm, bool *is_found, struct error *error)
     struct agent_client *client = &session.client;
     uint64_t deadline = deadline_after(QUERY_TIMEOUT_S);
     *is_found = false;
-    agent_session_init(&session, vm, vm_try_agent_unprepared(vm, deadline, error), NULL);
+    uv_file stream = vm_try_agent_unprepared(vm, deadline, error);
+    if (stream < 0)
+        return false;
+    if (vm->agent_version < AGENT_VERSION_WITH_JOBS) {
+        file_close(stream);
+        return true;
+    }
+    agent_session_init(&session, vm, stream, NULL);
     agent_watch_set_timeout(&session.watch, QUERY_TIMEOUT_S * 1000);
-    bool ok = client->stream >= 0, has_jobs = vm->agent_version >= AGENT_VERSION_WITH_JOBS;
-    ok = ok && (!has_jobs || unfinished_jobs_ask(vm, client, error));
-    while (ok && has_jobs && !client->has_ended && !*is_found && (ok = agent_step(client, error)))
+    bool ok = unfinished_jobs_ask(vm, client, error);
+    while (ok && !client->has_ended && !*is_found && (ok = agent_step(client, error)))
         *is_found =
             deadline_has_passed(deadline) ||
             (client->type == AGENT_STATUS && !agent_status_number(client, AGENT_STATUS_ENDED));

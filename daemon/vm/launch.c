@@ -146,9 +146,9 @@ static bool seed_add(struct launch *launch, struct error *error)
     struct chain_source source = {.path = path.text, .format = "raw", .is_own = true};
     json_t *options = json_pack("{ss sb sb sb}", "controller", is_linux ? "scsi" : "sata", "cache",
                                 true, "cdrom", true, "readonly", true);
-    bool ok = (launch->restore || seed_write(vm->service, path.text, vm->name, config->uuid,
-                                             launch->settings, config->gpu.enabled, error)) &&
-              chain_open_alone(chain, &source, error);
+    bool ok = launch->restore || seed_write(vm->service, path.text, vm->name, config->uuid,
+                                            launch->settings, config->gpu.enabled, error);
+    ok = ok && chain_open_alone(chain, &source, error);
     drive_configure(&config->disks[config->disk_count - 1], chain, options);
     json_decref(options);
     return ok;
@@ -169,9 +169,9 @@ static bool log_add(struct launch *launch, struct error *error)
 static bool log_rotate(struct vm *vm, struct error *error)
 {
     struct path log = vm_path(vm, VM_LOG);
-    return (!file_exists(log.text) ||
-            file_rename(log.text, vm_path(vm, VM_PREVIOUS_LOG).text, error)) &&
-           file_rename(vm_path(vm, VM_NEW_LOG).text, log.text, error);
+    if (file_exists(log.text) && !file_rename(log.text, vm_path(vm, VM_PREVIOUS_LOG).text, error))
+        return false;
+    return file_rename(vm_path(vm, VM_NEW_LOG).text, log.text, error);
 }
 
 /* A machine that boots for the warm cache is kept apart from the host until it has been cached. */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/members.h"
 #include "common/text.h"
 #include "daemon/vm/poll.h"
 #include "host/descriptor.h"
@@ -129,7 +130,7 @@ bool vm_append_console(struct vm *vm, struct error *error)
     }
     for (size_t i = first; i < json_array_size(lines); i++)
         error_append(error, "%s%s", i == first ? "; the console's last lines: " : " | ",
-                     json_string_value(json_array_get(lines, i)));
+                     item_text(lines, i));
     json_decref(lines);
     return false;
 }
