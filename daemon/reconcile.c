@@ -267,10 +267,7 @@ static void vm_scan(struct vm *vm, uint64_t now)
     if (vm->is_reconciling || (vm->is_locked && !has_expired(vm)) || now < vm->retry_time ||
         !has_work(vm))
         return;
-    if (service_detach(vm->service, work_in_background, vm)) {
-        vm->is_reconciling = true;
-        vm->references++;
-    }
+    vm->is_reconciling = vm_detach(vm, work_in_background, vm);
 }
 
 static void vms_scan(struct service *service, bool all)

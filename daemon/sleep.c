@@ -46,10 +46,8 @@ static void vms_pause_for_sleep(void *argument)
     struct service *service = argument;
     service_lock(service);
     for (struct vm *vm = service->vms; vm; vm = vm->next) {
-        if (vm_state(vm) == VM_RUNNING && service_detach(service, vm_pause_for_sleep, vm)) {
-            vm->references++;
+        if (vm_state(vm) == VM_RUNNING && vm_detach(vm, vm_pause_for_sleep, vm))
             service->sleep.pausing++;
-        }
     }
     service_unlock(service);
 }

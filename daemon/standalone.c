@@ -20,7 +20,7 @@ static bool vm_is_disposable(void *context, const char *folder, const char *name
 {
     (void)context, (void)error;
     json_t *record = record_load(path_join(folder, name).text);
-    bool is_disposable = record && is_temporary(record_settings(record)) &&
+    bool is_disposable = is_temporary(record_settings(record)) &&
                          !json_array_size(json_object_get(record_settings(record), "disks"));
     json_decref(record);
     return is_disposable;

@@ -83,6 +83,12 @@ bool settings_have_join(json_t *settings)
     return json_array_size(json_object_get(settings, "join")) != 0;
 }
 
+const char *settings_network_at(json_t *settings, size_t index)
+{
+    json_t *join = json_array_get(json_object_get(settings, "join"), index);
+    return join ? text_member(join, "network", "") : NULL;
+}
+
 json_t *settings_find_join(json_t *settings, const char *network)
 {
     json_t *joins = json_object_get(settings, "join");
@@ -144,10 +150,9 @@ json_t *network_describe_ports(json_t *settings, json_t *bound)
 
 json_t *network_describe_addresses(json_t *settings, json_t *record)
 {
-    json_t *joins = json_object_get(settings, "join");
     json_t *addresses = settings_have_join(settings) ? json_array() : NULL;
-    for (size_t i = 0; i < json_array_size(joins); i++) {
-        const char *network = text_member(json_array_get(joins, i), "network", "");
+    const char *network;
+    for (size_t i = 0; (network = settings_network_at(settings, i)); i++) {
         struct member_address address;
         if (!member_parse(&address, record_address(record, network) ?: ""))
             continue;

@@ -16,6 +16,9 @@ void network_configure_addresses(json_t *settings, json_t *record,
 
 bool settings_have_join(json_t *settings);
 
+/* The name of the network in that entry of `join`, or NULL past the last. */
+const char *settings_network_at(json_t *settings, size_t index);
+
 /* The entry of `join` for that network, or NULL. */
 json_t *settings_find_join(json_t *settings, const char *network);
 

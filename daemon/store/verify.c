@@ -76,7 +76,7 @@ static void plain_file_check(struct check *check, const char *name)
 /* `identity` is as for chain_reopen(). */
 static void disk_check(struct check *check, json_t *identity, bool is_in_use)
 {
-    const char *name = text_member(identity, "file", "");
+    const char *name = identity_file(identity);
     if (was_checked(check, name))
         return;
     struct error error;

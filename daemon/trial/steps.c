@@ -40,11 +40,6 @@ struct run {
     struct test_worker worker;
 };
 
-static const char *step_subject(enum step step)
-{
-    return steps[step].subject;
-}
-
 /* False once the attempt has gone as far as it was to. */
 static bool step_begin(struct run *run, enum step step)
 {
@@ -189,7 +184,7 @@ static void machines_run(struct run *run)
 struct error outcome_describe(const struct outcome *failure)
 {
     struct error told = failure->error;
-    error_append(&told, ", in the test of %s", step_subject(failure->step));
+    error_append(&told, ", in the test of %s", steps[failure->step].subject);
     return told;
 }
 

@@ -210,8 +210,7 @@ void vm_identity_reconcile(struct vm *vm)
     if (!has_work || (uv_hrtime() < identity->next_time && !is_awaited(vm)))
         return;
     /* If no thread can be started, the next call tries again. */
-    identity->has_thread = service_detach(vm->service, identity_thread, vm);
-    vm->references += identity->has_thread;
+    identity->has_thread = vm_detach(vm, identity_thread, vm);
 }
 
 enum identity_progress vm_identity_poll(struct vm *vm, struct error *error)

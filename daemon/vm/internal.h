@@ -43,6 +43,10 @@ void vm_unregister(struct vm *vm);
 struct vm *vm_install(struct service *service, const char *name, const char *folder, json_t *record,
                       struct error *error);
 
+/* From the loop's thread, with the service's lock held: as service_detach(). On success the new
+ * thread has a reference to the VM, which it must release. */
+bool vm_detach(struct vm *vm, void (*function)(void *argument), void *argument);
+
 /* lock.c: the lock that each operation on a VM holds. */
 
 /* Waits for the lock, and reconciles the VM. Keeps the lock if the VM is then in one of the states.

@@ -243,8 +243,7 @@ static void release_start(void *argument)
     struct release *release = argument;
     struct vm *vm = release->vm;
     service_lock(vm->service);
-    bool has_thread = service_detach(vm->service, release_run, release);
-    vm->references += has_thread;
+    bool has_thread = vm_detach(vm, release_run, release);
     service_unlock(vm->service);
     if (!has_thread)
         free(release);

@@ -146,18 +146,17 @@ static void network_connect(struct service *service, const char *network)
 
 void networks_connect(struct service *service, json_t *settings)
 {
-    json_t *joins = json_object_get(settings, "join");
-    for (size_t i = 0; i < json_array_size(joins); i++)
-        network_connect(service, text_member(json_array_get(joins, i), "network", ""));
+    const char *network;
+    for (size_t i = 0; (network = settings_network_at(settings, i)); i++)
+        network_connect(service, network);
 }
 
 void networks_mark_stale(struct service *service, json_t *settings)
 {
     service_assert_locked(service);
-    json_t *joins = json_object_get(settings, "join");
-    for (size_t i = 0; i < json_array_size(joins); i++)
-        json_object_set_new(service->networks.stale,
-                            text_member(json_array_get(joins, i), "network", ""), json_integer(0));
+    const char *network;
+    for (size_t i = 0; (network = settings_network_at(settings, i)); i++)
+        json_object_set_new(service->networks.stale, network, json_integer(0));
 }
 
 /* With the service's lock. Returns a new reference to the network's name, or NULL. */

@@ -91,8 +91,7 @@ static void on_connection(uv_poll_t *poll, int status __attribute__((unused)),
     struct listeners *listeners = poll->data;
     struct vm *vm = listeners->vm;
     service_lock(vm->service);
-    bool has_thread = service_detach(vm->service, wake_for_connection, vm);
-    vm->references += has_thread;
+    bool has_thread = vm_detach(vm, wake_for_connection, vm);
     service_unlock(vm->service);
     for (unsigned i = 0; has_thread && i < listeners->count; i++)
         if (listeners->list[i].is_polled)

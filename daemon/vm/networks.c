@@ -134,12 +134,11 @@ static bool address_assign(struct service *service, json_t *networks, json_t *re
 bool addresses_assign(struct service *service, json_t *record, json_t *settings,
                       struct error *error)
 {
-    json_t *joins = json_object_get(settings, "join");
     json_t *networks = networks_load(service, error);
     bool ok = networks != NULL;
-    for (size_t i = 0; ok && i < json_array_size(joins); i++)
-        ok = address_assign(service, networks, record,
-                            text_member(json_array_get(joins, i), "network", ""), error);
+    const char *network;
+    for (size_t i = 0; ok && (network = settings_network_at(settings, i)); i++)
+        ok = address_assign(service, networks, record, network, error);
     json_decref(networks);
     return ok;
 }

@@ -122,18 +122,25 @@ static struct vm *member_install(struct service *service, const char *name, cons
     return vm;
 }
 
+/* Moves a folder into the place of a VM that has just been registered. After a failure, that VM is
+ * unregistered and released. */
+static bool folder_install(struct vm *vm, const char *folder, struct error *error)
+{
+    if (file_rename(folder, vm->folder.text, error))
+        return true;
+    vm_unregister(vm);
+    vm_unlock(vm);
+    vm_release(vm);
+    return false;
+}
+
 struct vm *vm_install(struct service *service, const char *name, const char *folder, json_t *record,
                       struct error *error)
 {
     struct vm *vm = settings_have_join(record_settings(record))
                         ? member_install(service, name, folder, record, error)
                         : record_install(service, name, folder, record, error);
-    if (!vm || file_rename(folder, vm->folder.text, error))
-        return vm;
-    vm_unregister(vm);
-    vm_unlock(vm);
-    vm_release(vm);
-    return NULL;
+    return vm && folder_install(vm, folder, error) ? vm : NULL;
 }
 
 /* Returns the new VM locked, or NULL. A record does not hold its VM's name, so moving the folder is
@@ -141,12 +148,7 @@ struct vm *vm_install(struct service *service, const char *name, const char *fol
 static struct vm *renamed_install(struct vm *vm, const char *name, struct error *error)
 {
     struct vm *renamed = vm_register(vm->service, name, vm->record, error);
-    if (!renamed || file_rename(vm->folder.text, renamed->folder.text, error))
-        return renamed;
-    vm_unregister(renamed);
-    vm_unlock(renamed);
-    vm_release(renamed);
-    return NULL;
+    return renamed && folder_install(renamed, vm->folder.text, error) ? renamed : NULL;
 }
 
 /* Others read a VM's name and paths without a lock, so a new VM takes the folder over. */
@@ -187,6 +189,15 @@ struct vm *vm_find(struct service *service, const char *name, struct error *erro
     if (!vm)
         vm_not_found(name, error);
     return vm;
+}
+
+bool vm_detach(struct vm *vm, void (*function)(void *argument), void *argument)
+{
+    service_assert_locked(vm->service);
+    if (!service_detach(vm->service, function, argument))
+        return false;
+    vm->references++;
+    return true;
 }
 
 void vm_release(struct vm *vm)
