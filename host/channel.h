@@ -26,7 +26,7 @@ uv_file host_channel_accept(struct host_listener *listener);
 uv_file host_channel_connect(const char *path, struct error *error);
 void host_channel_interrupt(struct host_listener *listener);
 
-/* The process that listens at the other end of a channel, by the host's word; or 0. */
+/* The id of the process that listens at the other end, as the system reports it; or 0. */
 int host_channel_peer(uv_file connection);
 
 struct host_activity {
@@ -47,7 +47,7 @@ bool host_channel_send(uv_file connection, const void *data, size_t size,
                        const struct host_files *files, struct error *error);
 
 /* Receives exactly `size` bytes and appends the files that came with them to `files`, if given.
- * A timeout of 0 waits for ever; one that runs out has the code "channel_silent". */
+ * A timeout of 0 waits for ever; one that runs out fails with ERR_CHANNEL_SILENT. */
 bool host_channel_receive(uv_file connection, void *data, size_t size, struct host_files *files,
                           unsigned timeout_ms, struct error *error);
 

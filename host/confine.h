@@ -32,12 +32,12 @@ bool host_confine_calls(const struct host_needs *needs, unsigned *measures, stru
  * a file proxy for host_folder_call(): a connection to a process that can reach that folder alone,
  * and ends when the last copy is closed. It runs the same program as the process `worker`. It
  * acts for the caller, unless the folder is the service's own. */
-bool host_folder_proxy(uv_file folder, bool read_only, bool is_services, int worker,
+bool host_folder_proxy(uv_file folder, bool read_only, bool is_service_owned, int worker,
                        struct error *error);
 
 /* Whether workers of the last release take a file proxy on this host, or only a plain folder. */
 bool host_old_workers_take_proxies(void);
 
-/* That program gets this one argument. */
+/* The one argument of a file proxy. Released programs know it by this spelling. */
 #define HOST_FILE_PROXY_ROLE "--lend-folder"
 int host_file_proxy_main(void);

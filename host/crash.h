@@ -10,8 +10,8 @@ enum { HOST_CRASH_FORMAT = 0x31504d44, HOST_CRASH_FRAMES = 48, HOST_CRASH_MODULE
 
 struct host_crash_module {
     uint64_t base, size;
-    uint32_t time_stamp, checksum; /* Windows knows a build by these, */
-    uint8_t build_id[20];          /* and Linux by this */
+    uint32_t time_stamp, checksum; /* identify a build on Windows */
+    uint8_t build_id[20];          /* identifies a build on Linux */
     char name[60];
 };
 
@@ -30,7 +30,7 @@ struct host_crash {
  * that overflows leaves no room for that. */
 void host_crash_arm(void);
 
-/* Lets go of that file, so that it can be removed. */
+/* Stops using that file, so that it can be removed. */
 void host_crash_disarm(void);
 
 /* The module that holds the address, or NULL. */

@@ -1,5 +1,5 @@
 /* Blocking file calls that finish what they start. `what` names the file in errors, and a full
- * disk has the code "no_space". */
+ * disk gives ERR_NO_SPACE. */
 #pragma once
 
 #include <uv.h>

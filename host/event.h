@@ -18,5 +18,5 @@ bool host_event_wait(struct host_event *event, uint64_t deadline_ns);
 
 /* Asks the system not to delay the calling thread's deadlines to save power. */
 void host_thread_want_precise_timers(void);
-void host_thread_lower_priority(void); /* for good */
+void host_thread_lower_priority(void); /* permanently */
 void host_thread_yield(void);

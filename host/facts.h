@@ -7,11 +7,11 @@
 /* The system's build and the CPU's microcode. */
 json_t *host_system_facts(void);
 
-/* What holds this process in. */
+/* How this process is confined. */
 json_t *host_confinement_facts(void);
 
-/* The hypervisor's own words for what it can do; empty without one. They are the same from one boot
- * to the next. */
+/* The hypervisor's capabilities as it reports them; empty without one. They are the same from one
+ * boot to the next. */
 json_t *host_hypervisor_capabilities(void);
 
 /* The answers to CPUID that the hypervisor would give a guest, or NULL. It may run a vCPU. */
@@ -20,7 +20,7 @@ json_t *host_hypervisor_cpuid(void);
 /* The CPU's own answers. */
 json_t *host_cpuid_facts(void);
 
-/* For the hosts' own parts. Such a list has a line for each leaf and subleaf that is not all zeros:
+/* For the platforms' code. Such a list has a line for each leaf and subleaf that is not all zeros:
  * "LEAF.SUBLEAF: EAX EBX ECX EDX". */
 void host_cpuid_list_add(json_t *list, uint32_t leaf, uint32_t subleaf, const uint32_t answer[4]);
 

@@ -46,10 +46,9 @@ char *file_load(const char *path, size_t limit, size_t *size, struct error *erro
 /* After a crash at any moment, the file has either its old or its new contents. */
 bool file_replace(const char *path, const void *data, size_t size, struct error *error);
 bool file_rename(const char *from, const char *to, struct error *error); /* durable */
-bool file_move(const char *from, const char *to,
-               struct error *error); /* the same, but not durable */
-bool file_copy(const char *from, const char *to, struct error *error); /* durable */
-bool file_link(const char *from, const char *to, struct error *error); /* a hard link */
+bool file_move(const char *from, const char *to, struct error *error);   /* not durable */
+bool file_copy(const char *from, const char *to, struct error *error);   /* durable */
+bool file_link(const char *from, const char *to, struct error *error);   /* a hard link */
 
 /* Windows cannot always delete a file that is open, so removing moves it to the state folder's
  * scratch folder, under a name that begins with this. */

@@ -58,8 +58,7 @@ struct host_status {
     int32_t error; /* in the answers that have several */
 };
 
-/* Unless a verb says otherwise, its answer is the status afterwards of the file that it is about.
- */
+/* Unless a verb says otherwise, it answers with its file's status after the call. */
 enum folder_verb {
     /* The shared folder. If another has taken its path, that one is served from now on. */
     FOLDER_ROOT,

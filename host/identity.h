@@ -12,6 +12,6 @@ void *host_identity_current(void); /* for a thread that helps this one, and ends
  * which the service would open as itself. */
 bool host_identity_check_path(const char *path, struct error *error);
 
-/* Has the caller let the service's own account use an open disk or kernel of a VM, as nobody is
- * calling when VMs continue at boot. */
+/* Acts as the caller to give the service's own account access to an open disk or kernel of a VM.
+ * The service needs that when it resumes VMs at boot, as there is no caller then. */
 bool host_identity_delegate(uv_file file, bool writable, struct error *error);

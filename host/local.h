@@ -36,4 +36,5 @@ struct host_local_address {
 };
 
 /* Fails with ERR_NO_LISTENER if none answers and the caller may start a daemon there. */
-bool host_local_find(const char *state_folder, struct host_local_address *way, struct error *error);
+bool host_local_find(const char *state_folder, struct host_local_address *address,
+                     struct error *error);

@@ -14,13 +14,12 @@ int host_path_unlink(const char *path);
 /* As libuv's, but a file has the same device and number by whichever path it is reached. */
 int host_path_stat(const char *path, uv_stat_t *status);
 
-/* Makes what is skipped in writing a hole, where files do not have that from the start. */
+/* Marks the file as sparse, on a host where files are not so by default. */
 void host_file_allow_holes(uv_file file);
 
 /* The length of "/", or of "C:/" or "//server/share/"; 0 for a relative path. */
 size_t host_path_root_size(const char *path);
 bool host_path_is_separator(char letter);
 
-/* The way that Berth writes a path from the user or the system: with "/", and on Windows in full.
- */
+/* Normalises a path from the user or the system: with "/", and on Windows as a full path. */
 struct path host_path_respell(const char *path);

@@ -37,8 +37,7 @@ bool host_ram_detach(struct host_ram *ram, uint64_t offset, uint64_t size);
 extern const bool host_ram_knows_writes;
 void host_ram_find_written(struct host_ram *ram, uint64_t offset, size_t pages, bool *written);
 
-/* Takes pages out of memory without changing them. On Windows, merely reading a page brings it in.
- */
+/* Takes pages out of memory without changing them. On Windows, even a read brings a page in. */
 void host_ram_trim(struct host_ram *ram, uint64_t offset, uint64_t size);
 
 /* Starts writing a range of a file to its drive, so that a later sync has less to wait for. */

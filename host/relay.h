@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <uv.h>
 
-/* How long a stalled call waits before it gives its caller a say. */
+/* How long a stalled call waits before it returns, or asks whether to keep waiting. */
 enum { HOST_STALL_MS = 200 };
 
 /* Whatever comes within HOST_STALL_MS: its size, UV_ETIMEDOUT for nothing, or 0 at the end. A

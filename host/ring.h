@@ -18,7 +18,7 @@ typedef void host_ring_callback(void *context, const struct host_ring_result *re
 /* NULL where the host has none or forbids it, as many containers do. */
 struct host_ring *host_ring_create(uv_loop_t *loop, host_ring_callback *callback, void *context);
 
-/* The ring must be idle. The loop's next turn finishes the job. */
+/* The ring must be idle. It is freed in the loop's next iteration. */
 void host_ring_destroy(struct host_ring *ring);
 
 /* False when the ring is full. It may start at once. `buffers` must last until the result comes. */

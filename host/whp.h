@@ -1,6 +1,4 @@
-/* The Windows Hypervisor Platform, which a host may lack and so is loaded at run time. Windows
- * only.
- */
+/* The Windows Hypervisor Platform. A host may lack it, so it is loaded at run time. */
 #pragma once
 
 #include <stdbool.h>

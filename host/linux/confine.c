@@ -69,7 +69,7 @@ static void path_allow(const struct landlock *landlock, const char *path, enum l
     }
 }
 
-/* If `path` is a driver's manifest, the folder of the library that it names. */
+/* If `path` is a driver's manifest, allows the folder of the library that it names. */
 static void driver_allow(const struct landlock *landlock, const char *path)
 {
     json_t *manifest = json_load_file(path, 0, NULL);
@@ -127,29 +127,32 @@ bool host_confine_files(const char *gpu_cache, unsigned *measures, struct error 
     return true;
 }
 
-struct loop_making {
+struct loop_request {
     uv_loop_t *loop;
     int result, thread;
 };
 
 static void loop_make(void *argument)
 {
-    struct loop_making *making = argument;
-    making->thread = gettid();
+    struct loop_request *request = argument;
+    request->thread = gettid();
     scmp_filter_ctx rules = seccomp_init(SCMP_ACT_ALLOW);
     seccomp_rule_add(rules, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(io_uring_setup), 0);
     seccomp_load(rules); /* a host without filters fails the next step */
     seccomp_release(rules);
-    making->result = uv_loop_init(making->loop);
+    request->result = uv_loop_init(request->loop);
 }
 
-/* On a thread of its own, as that filter cannot be lifted and the disks' rings are yet to come. */
+/* The loop is made on a thread of its own, since the filter against io_uring cannot be removed
+ * from a thread, and the disks' rings are made later. */
 int host_confined_loop_init(uv_loop_t *loop)
 {
-    struct loop_making making = {.loop = loop};
+    struct loop_request request = {.loop = loop};
     uv_thread_t thread;
-    int result = uv_thread_create(&thread, loop_make, &making) ?: uv_thread_join(&thread);
-    while (result == 0 && tgkill(getpid(), making.thread, 0) == 0) /* or it would block the next */
+    int result = uv_thread_create(&thread, loop_make, &request) ?: uv_thread_join(&thread);
+    /* A joined thread may still exist for a moment. Its filter would then keep the next one from
+     * being applied to all threads. */
+    while (result == 0 && tgkill(getpid(), request.thread, 0) == 0)
         sched_yield();
-    return result ?: making.result;
+    return result ?: request.result;
 }

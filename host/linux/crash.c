@@ -101,7 +101,8 @@ void host_crash_arm(void)
         sigaction(fatal_signals[i], &action, &earlier_actions[fatal_signals[i]]);
 }
 
-/* An open file holds up no removal here, so it stays, and no other can take its number. */
+/* Linux can remove a file that is open. So it stays open, and no other file takes its descriptor.
+ */
 void host_crash_disarm(void)
 {
     is_armed = false;

@@ -21,7 +21,7 @@
 #include "host/linux/folder_private.h"
 #include "host/linux/landlock.h"
 
-/* A proxy is of its worker's release, so the way to start one never changes. */
+/* A proxy runs its worker's program, which may be an older release, so these must never change. */
 enum { CONNECTION = STDIN_FILENO, FOLDER = STDOUT_FILENO };
 #define READ_ONLY_VARIABLE "BERTH_READ_ONLY"
 
@@ -29,7 +29,8 @@ enum { EXIT_SUPERSEDED = 3 };
 
 static char folder_path[PATH_MAX];
 
-/* The path had no links at first. One that it has now may be a guest's, made in an outer share. */
+/* Follows no link. The path had none at first, and a guest could make one through an outer share.
+ */
 static int folder_reopen(void)
 {
     struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
@@ -85,7 +86,7 @@ int host_file_proxy_main(void)
     }
 }
 
-/* By way of a child that ends at once, since the proxy outlives the daemon. */
+/* Forks twice, so that the proxy is not a child of the daemon, which it outlives. */
 static bool proxy_start(int connection, int folder, int worker, char *const *environment)
 {
     char *const arguments[] = {"berthd", HOST_FILE_PROXY_ROLE, NULL};
@@ -109,27 +110,27 @@ static bool proxy_start(int connection, int folder, int worker, char *const *env
 
 static bool proxy_start_as_worker(int connection, int folder, bool read_only, int worker)
 {
-    char **workers = environment_select(ENVIRONMENT_WORKER);
-    if (!workers)
+    char **variables = environment_select(ENVIRONMENT_WORKER);
+    if (!variables)
         return false;
     size_t count = 0;
-    while (workers[count])
+    while (variables[count])
         count++;
     char **environment = calloc(count + 2, sizeof *environment);
     if (environment) {
-        memcpy(environment, workers, count * sizeof *environment);
+        memcpy(environment, variables, count * sizeof *environment);
         environment[count] = read_only ? READ_ONLY_VARIABLE "=1" : NULL;
     }
     bool ok = environment && proxy_start(connection, folder, worker, environment);
     free(environment);
-    free(workers);
+    free(variables);
     return ok;
 }
 
-bool host_folder_proxy(uv_file folder, bool read_only, bool is_services, int worker,
+bool host_folder_proxy(uv_file folder, bool read_only, bool is_service_owned, int worker,
                        struct error *error)
 {
-    (void)is_services; /* every folder is opened as the service */
+    (void)is_service_owned; /* every folder is opened as the service */
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return error_set(error, ERR_OUT_OF_RESOURCES, "cannot share a folder: %s", strerror(errno));

@@ -51,7 +51,7 @@ static int entry_status(const struct work *work, int parent, const char *name,
     return failure;
 }
 
-/* The file that has the note of the subject's owner. The caller closes it. */
+/* Opens the file that has the note of the subject's owner: the subject or its folder. */
 static int note_holder_open(const struct work *work)
 {
     if (status_takes_attributes(&work->status))
@@ -80,7 +80,7 @@ static int subject_report(struct work *work)
     return sizeof *work->answer;
 }
 
-static int subject_report_anew(struct work *work)
+static int subject_report_fresh(struct work *work)
 {
     struct host_file_id id = work->status.id;
     int failure = status_read_basic(work->subject, "", &work->status);
@@ -155,7 +155,7 @@ static int file_reopen(struct work *work, int file)
     return work->call->opened < 0 ? -errno : 0;
 }
 
-/* Merely opening a device can set it off. */
+/* Only files and folders are opened, as opening a device can have side effects. */
 static int subject_open(struct work *work)
 {
     return status_takes_attributes(&work->status) ? file_reopen(work, work->subject) : UV_EPERM;
@@ -247,13 +247,13 @@ static int subject_link(struct work *work)
 
 static int linked_report(struct work *work)
 {
-    int result = subject_report_anew(work);
+    int result = subject_report_fresh(work);
     if (result > 0 && is_noted_in_parent(work->answer))
         owner_write(&work->folder, work->other, work->answer, work->answer->owner);
     return result;
 }
 
-/* While it has other names, the folder may still need the note. */
+/* The note stays while the file has other names, as one of them may be in the same folder. */
 static void name_release_note(int parent, const struct host_status *before)
 {
     if (is_noted_in_parent(before) && before->links == 1)
@@ -307,7 +307,7 @@ static int owner_change(struct work *work)
     struct host_status before = work->status;
     struct host_owner owner = work->request->owner;
     subject_add_owner(work, &before);
-    /* This has a real change's other effects: a new ctime, and no set-ID bits. */
+    /* This keeps the owner, but has a chown's side effects: a new ctime, and no set-ID bits. */
     int failure = outcome(fchownat(work->subject, "", (uid_t)-1, (gid_t)-1, AT_EMPTY_PATH));
     if (failure || (before.flags & HOST_HAS_OWNER && !memcmp(&before.owner, &owner, sizeof owner)))
         return failure;
@@ -343,7 +343,7 @@ static int subject_change(struct work *work)
         failure = mode_change(work);
     if (!failure && request->flags & (FOLDER_SET_ACCESSED | FOLDER_SET_MODIFIED))
         failure = outcome(utimensat(AT_FDCWD, path.text, times, 0));
-    return failure ?: subject_report_anew(work);
+    return failure ?: subject_report_fresh(work);
 }
 
 /* `act` is tried again with more permissions if it lacks some; `report` sees the true modes. */
@@ -371,21 +371,21 @@ static const struct verb {
 };
 
 /* A folder that moves to another needs permission to write its own "..". */
-static int act_with_lifts(struct work *work, const struct verb *verb)
+static int act_with_grants(struct work *work, const struct verb *verb)
 {
     const struct folder *folder = &work->folder;
-    struct lift lifts[4];
+    struct grant grants[4];
     unsigned count = 0;
-    lifts[count++] = lift_begin(folder, work->subject, "");
+    grants[count++] = grant_begin(folder, work->subject, "");
     if (verb->has_other)
-        lifts[count++] = lift_begin(folder, work->other, "");
+        grants[count++] = grant_begin(folder, work->other, "");
     if (verb->has_name)
-        lifts[count++] = lift_begin(folder, work->subject, work->call->name);
+        grants[count++] = grant_begin(folder, work->subject, work->call->name);
     if (verb->has_name && verb->has_other)
-        lifts[count++] = lift_begin(folder, work->other, work->call->data);
+        grants[count++] = grant_begin(folder, work->other, work->call->data);
     int result = verb->act(work);
     while (count)
-        lift_end(lifts[--count]);
+        grant_end(grants[--count]);
     return result;
 }
 
@@ -429,7 +429,7 @@ static int work_do(struct work *work, const struct verb *verb)
     }
     int result = verb->act ? verb->act(work) : 0;
     if (result == UV_EACCES)
-        result = act_with_lifts(work, verb);
+        result = act_with_grants(work, verb);
     return result >= 0 && verb->report ? verb->report(work) : result;
 }
 

@@ -14,10 +14,10 @@
 
 #include "host/linux/folder_private.h"
 
-#define OWN "user.berth."
-#define OWNER OWN "owner."
-#define OWNER_OF OWN "of."
-#define GUESTS OWN "guest."
+#define BERTH_PREFIX "user.berth."
+#define OWNER_PREFIX BERTH_PREFIX "owner."
+#define OWNER_OF_PREFIX BERTH_PREFIX "of."
+#define GUEST_PREFIX BERTH_PREFIX "guest."
 
 /* ext4 has 4 KiB for all of a folder's attributes, and some of that must stay for the user's. */
 enum { PARENT_NAMES_MAX = 1536 };
@@ -32,14 +32,14 @@ struct attribute_names {
     char few[2048];
 };
 
-static const char *after(const char *text, const char *prefix)
+static const char *after_prefix(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
 static ssize_t names_ask(int file, const char *name, char *text, size_t room)
 {
-    /* This is quicker, but takes no O_PATH descriptor. */
+    /* flistxattr() is quicker, but fails for an O_PATH descriptor. */
     ssize_t size = *name ? -1 : flistxattr(file, text, room);
     if (!*name && (size >= 0 || errno != EBADF))
         return size;
@@ -47,7 +47,7 @@ static ssize_t names_ask(int file, const char *name, char *text, size_t room)
     return (*name ? llistxattr : listxattr)(path.text, text, room);
 }
 
-/* Where they cannot be listed, there are none. */
+/* A failure gives an empty list. */
 static void names_read(struct attribute_names *names, int file, const char *name)
 {
     names->text = names->few;
@@ -78,35 +78,36 @@ static void owner_parse(const char *text, struct host_status *status)
     status->flags |= HOST_HAS_OWNER;
 }
 
-static bool is_privileged(const char *guests)
+static bool is_privileged(const char *guest_name)
 {
-    return after(guests, "trusted.") || after(guests, "security.");
+    return after_prefix(guest_name, "trusted.") || after_prefix(guest_name, "security.");
 }
 
-/* NULL for one that guests do not see. */
-static const char *name_for_guest(const char *hosts)
+/* Returns NULL for an attribute that guests do not see. */
+static const char *name_for_guest(const char *host_name)
 {
-    const char *inner = after(hosts, GUESTS);
+    const char *inner = after_prefix(host_name, GUEST_PREFIX);
     if (inner)
         return is_privileged(inner) ? inner : NULL;
-    return after(hosts, "user.") && !after(hosts, OWN) ? hosts : NULL;
+    return after_prefix(host_name, "user.") && !after_prefix(host_name, BERTH_PREFIX) ? host_name
+                                                                                      : NULL;
 }
 
-static int name_for_host(const char *guests, struct attribute_name *hosts)
+static int name_for_host(const char *guest_name, struct attribute_name *host_name)
 {
-    if (after(guests, OWN))
+    if (after_prefix(guest_name, BERTH_PREFIX))
         return UV_EPERM;
-    if (!is_privileged(guests) && !after(guests, "user."))
+    if (!is_privileged(guest_name) && !after_prefix(guest_name, "user."))
         return UV_ENOTSUP;
-    int size = snprintf(hosts->text, sizeof hosts->text, "%s%s",
-                        is_privileged(guests) ? GUESTS : "", guests);
-    return (size_t)size < sizeof hosts->text ? 0 : UV_ERANGE;
+    int size = snprintf(host_name->text, sizeof host_name->text, "%s%s",
+                        is_privileged(guest_name) ? GUEST_PREFIX : "", guest_name);
+    return (size_t)size < sizeof host_name->text ? 0 : UV_ERANGE;
 }
 
 static struct attribute_name name_in_parent(const struct host_status *status)
 {
     struct attribute_name name;
-    snprintf(name.text, sizeof name.text, OWNER_OF "%016" PRIx64,
+    snprintf(name.text, sizeof name.text, OWNER_OF_PREFIX "%016" PRIx64,
              status->id.stamp ^ status->id.inode);
     return name;
 }
@@ -121,7 +122,7 @@ void attributes_read(int file, const char *name, struct host_status *status)
     struct attribute_names names;
     names_read(&names, file, name);
     FOR_EACH_NAME (found, names) {
-        const char *owner = after(found, OWNER);
+        const char *owner = after_prefix(found, OWNER_PREFIX);
         if (owner)
             owner_parse(owner, status);
         else if (name_for_guest(found))
@@ -144,9 +145,9 @@ void attributes_read_in_parent(const struct folder *folder, int parent, struct h
 {
     if (owner_read_in_parent(parent, status) != UV_EACCES)
         return;
-    struct lift lift = lift_begin(folder, parent, "");
+    struct grant grant = grant_begin(folder, parent, "");
     owner_read_in_parent(parent, status);
-    lift_end(lift);
+    grant_end(grant);
 }
 
 static int owner_write_in_parent(int parent, const struct host_status *status, const char *owner)
@@ -162,14 +163,14 @@ static int owner_write_in_file(int file, const struct host_status *status, const
 {
     struct proc_path path = proc_path_of(file, "");
     struct attribute_name note;
-    snprintf(note.text, sizeof note.text, OWNER "%s", owner);
+    snprintf(note.text, sizeof note.text, OWNER_PREFIX "%s", owner);
     int failure = outcome(setxattr(path.text, note.text, "", 0, 0));
     if (failure || !(status->flags & HOST_HAS_OWNER))
         return failure;
     struct attribute_names names;
     names_read(&names, file, "");
     FOR_EACH_NAME (found, names) {
-        if (after(found, OWNER) && strcmp(found, note.text) != 0)
+        if (after_prefix(found, OWNER_PREFIX) && strcmp(found, note.text) != 0)
             removexattr(path.text, found);
     }
     names_free(&names);
@@ -186,9 +187,9 @@ int owner_write(const struct folder *folder, int file, const struct host_status 
     int failure = write(file, status, text);
     if (failure != UV_EACCES)
         return failure;
-    struct lift lift = lift_begin(folder, file, "");
+    struct grant grant = grant_begin(folder, file, "");
     failure = write(file, status, text);
-    lift_end(lift);
+    grant_end(grant);
     return failure;
 }
 

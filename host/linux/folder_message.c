@@ -7,7 +7,8 @@
 
 #include "host/folder_call.h"
 
-/* Polling has to outlast the few requests between two calls that need no proxy. */
+/* Between two calls a guest may make a few requests that need no proxy. Polling must outlast them.
+ */
 enum { POLL_NS = 250000, BACKOFF_STEPS = 8 };
 
 union right {

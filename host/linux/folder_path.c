@@ -34,30 +34,30 @@ static mode_t permissions_to_add(mode_t mode)
     return S_ISREG(mode) && !(mode & (S_ISUID | S_ISGID)) ? S_IRUSR | S_IWUSR : 0;
 }
 
-struct lift lift_begin(const struct folder *folder, int parent, const char *name)
+struct grant grant_begin(const struct folder *folder, int parent, const char *name)
 {
-    struct lift lift = {.file = -1};
+    struct grant grant = {.file = -1};
     if (folder->read_only)
-        return lift;
+        return grant;
     struct stat status;
     int file = *name ? open_beneath(parent, name) : descriptor_copy(parent);
     if (file >= 0 && fstat(file, &status) == 0) {
-        lift.mode = status.st_mode & ALLPERMS;
+        grant.mode = status.st_mode & ALLPERMS;
         mode_t added = permissions_to_add(status.st_mode);
-        if (added & ~lift.mode && chmod(proc_path_of(file, "").text, lift.mode | added) == 0)
-            lift.file = file;
+        if (added & ~grant.mode && chmod(proc_path_of(file, "").text, grant.mode | added) == 0)
+            grant.file = file;
     }
-    if (lift.file < 0)
+    if (grant.file < 0)
         file_close(file);
-    return lift;
+    return grant;
 }
 
-void lift_end(struct lift lift)
+void grant_end(struct grant grant)
 {
-    if (lift.file < 0)
+    if (grant.file < 0)
         return;
-    chmod(proc_path_of(lift.file, "").text, lift.mode);
-    file_close(lift.file);
+    chmod(proc_path_of(grant.file, "").text, grant.mode);
+    file_close(grant.file);
 }
 
 int folder_name_open(const struct folder *folder, int parent, const char *name)
@@ -65,9 +65,9 @@ int folder_name_open(const struct folder *folder, int parent, const char *name)
     int file = open_beneath(parent, name);
     if (file != UV_EACCES)
         return file;
-    struct lift lift = lift_begin(folder, parent, "");
+    struct grant grant = grant_begin(folder, parent, "");
     file = open_beneath(parent, name);
-    lift_end(lift);
+    grant_end(grant);
     return file;
 }
 

@@ -40,14 +40,15 @@ int folder_path_open_parent(const struct folder *folder, const char *path);
 /* Whether an open file is below the folder, or was when it lost its last name. */
 bool folder_holds(const struct folder *folder, int file);
 
-/* Owner's permissions that are added to a file for one call, as the guest's root needs none. */
-struct lift {
+/* Permissions that a file's owner is given for one call, since modes must not stop a guest's root.
+ */
+struct grant {
     int file; /* -1 if nothing was added */
     mode_t mode;
 };
 
-struct lift lift_begin(const struct folder *folder, int parent, const char *name);
-void lift_end(struct lift lift);
+struct grant grant_begin(const struct folder *folder, int parent, const char *name);
+void grant_end(struct grant grant);
 
 /* folder_status.c; `name` is in `file`, or empty for the file itself. */
 

@@ -1,4 +1,4 @@
-/* What a file is, and which. */
+/* Reads the status and the id of a file in a shared folder. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -42,8 +42,8 @@ static bool handle_lasts(const struct file_handle *handle, uint64_t inode)
            memcmp(handle->f_handle, &inode, sizeof inode) == 0;
 }
 
-/* An inode's number is reused at once, but its handle also has a generation. A time of birth would
- * be too coarse, and overlayfs changes it. */
+/* The stamp is a hash of the file's handle. An inode's number is reused at once, but its handle
+ * also has a generation. A time of birth would be too coarse, and overlayfs changes it. */
 int status_read_id(const struct folder *folder, int file, const char *name,
                    struct host_status *status)
 {

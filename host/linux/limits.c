@@ -27,7 +27,7 @@ static uint64_t tighter(uint64_t one, uint64_t other)
     return !one || (other && other < one) ? other : one;
 }
 
-/* A folder has the files of one version only. */
+/* Tries the names of cgroup v2 and then those of v1. A folder has only one of the two sets. */
 static void group_apply(struct host_limits *limits, const char *folder)
 {
     uint64_t memory =

@@ -45,9 +45,10 @@ bool host_local_serve(const char *state_folder, const struct host_local_calls *c
     return false;
 }
 
-bool host_local_find(const char *state_folder, struct host_local_address *way, struct error *error)
+bool host_local_find(const char *state_folder, struct host_local_address *address,
+                     struct error *error)
 {
-    *way = (struct host_local_address){0};
+    *address = (struct host_local_address){0};
     uv_file probe = host_channel_connect(path_join(state_folder, BERTH_SOCKET_NAME).text, error);
     file_close(probe);
     if (probe < 0 && file_exists(path_join(state_folder, BERTH_MANAGED_NAME).text))

@@ -17,7 +17,8 @@ bool host_file_lock(uv_file file, bool exclusive)
 {
     if (lock_take(file, exclusive))
         return true;
-    /* The holder may be a worker that is being started, with a copy of a file closed since. */
+    /* The holder may be a worker that is just being started, and still has a copy of a descriptor
+     * that this process has closed. */
     spawning_await();
     return lock_take(file, exclusive);
 }

@@ -100,7 +100,7 @@ static void up_advance(struct flow *up, struct host_relay_filter *filter)
     flow_send(up);
 }
 
-/* `stall_time` is when the filter is next to hear that `far` is silent. */
+/* If `far` stays silent until `stall_time`, the filter is called with UV_ETIMEDOUT. */
 static void down_advance(struct flow *down, struct host_relay_filter *filter, uint64_t *stall_time)
 {
     bool restarts_timer = true;
@@ -125,7 +125,8 @@ void host_sockets_relay(uv_os_sock_t near, uv_file far, struct host_relay_filter
         if (!up.is_finished)
             up_advance(&up, filter);
         down_advance(&down, filter, &stall_time);
-        /* What it sent before going is still passed on, as far as that needs no waiting. */
+        /* What `near` sent before it hung up is still passed on, as far as that needs no waiting.
+         */
         if (down.is_finished || (near_has_gone && !(ends[0].events & POLLIN)))
             return;
         /* A hung-up socket is always ready, so leave it out while nothing is wanted of it. */

@@ -7,7 +7,7 @@
 
 enum { DEPTH = 512, SUBMIT_BATCH = 4, BATCH = 64, RESERVE_LIMIT = 32 };
 
-/* The process's, as is the filter that forbids making more. */
+/* Rings that are made in advance, since the process's system call filter forbids making more. */
 static struct {
     bool is_only_source;
     _Atomic int count;
@@ -124,7 +124,7 @@ bool host_ring_add(struct host_ring *ring, bool write, uv_file file, const uv_bu
                      offset);
     io_uring_sqe_set_data(entry, tag);
     ring->in_flight++;
-    /* The drive hears of a batch only when all of it is queued, and may be idle meanwhile. */
+    /* Submit in small batches, so that the drive is not idle while a long one is being queued. */
     if (io_uring_sq_ready(&ring->uring) >= SUBMIT_BATCH)
         io_uring_submit(&ring->uring);
     return true;

@@ -52,7 +52,7 @@ static const int network_calls[] = {
     S(bind), S(listen), S(connect), S(setsockopt), S(sendmmsg), S(recvmmsg), END,
 };
 
-/* Landlock holds those that take a path to the shader cache. */
+/* Of these calls, those that change a path are limited to the shader cache by Landlock. */
 static const int gpu_calls[] = {
     S(openat), S(open), S(stat), S(lstat), S(statfs), S(faccessat), S(faccessat2), S(readlink),
     S(readlinkat), S(getcwd), S(mkdir), S(mkdirat), S(rmdir), S(unlink), S(unlinkat), S(rename),
@@ -133,8 +133,8 @@ static void socket_add(struct filter *filter, uint32_t action, int call, int fam
     rule_add(filter, action, call, 2, conditions);
 }
 
-/* No stream to a Unix socket: the daemon's would make a worker an admin. The resolver asks for
- * one, and for netlink, and does without. */
+/* Unix stream sockets are refused, as connecting to the daemon's would make a worker an admin. The
+ * resolver asks for one, and for netlink, but works without them. */
 static void sockets_add(struct filter *filter, const struct host_needs *needs)
 {
     uint32_t refuse = SCMP_ACT_ERRNO(EPERM), gpu_only = needs->gpu ? SCMP_ACT_ALLOW : refuse;
@@ -210,7 +210,7 @@ bool host_confine_calls(const struct host_needs *needs, unsigned *measures, stru
               NULL);
     filter.rules = seccomp_init(filter.refusal);
     filter.failure = seccomp_attr_set(filter.rules, SCMP_FLTATR_CTL_TSYNC, 1);
-    /* Or older kernels turn off speculative store bypass, which slows guests down. */
+    /* Without this, older kernels turn off speculative store bypass, which slows guests down. */
     seccomp_attr_set(filter.rules, SCMP_FLTATR_CTL_SSB, 1);
     rules_add(&filter, needs);
     int failure = filter.failure ?: seccomp_load(filter.rules);

@@ -112,7 +112,7 @@ static int start_detached(pid_t *pid, char *const arguments[], uv_file output, u
     else if (!failure)
         failure =
             posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    /* Close-on-exec would come too late, as it can follow the return of posix_spawn(). */
+    /* Close-on-exec is not enough, as it may take effect only after posix_spawn() has returned. */
     if (!failure)
         failure = posix_spawn_file_actions_addclosefrom_np(&streams, STDERR_FILENO + 1);
     pthread_mutex_lock(&spawning);

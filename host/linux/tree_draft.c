@@ -193,7 +193,7 @@ static int contents_overwrite(struct tree_draft *draft, int target)
     return result < 0 ? result : tree_outcome(ftruncate(target, (off_t)draft->size));
 }
 
-/* As in /proc and /sys, whose files are the kernel's settings. */
+/* Detects file systems such as /proc and /sys, whose files are the kernel's settings. */
 static bool stores_nothing(int file)
 {
     struct statfs system;
@@ -207,7 +207,7 @@ static int file_overwrite(struct tree_draft *draft, struct tree_node *target,
     int result = room_reserve(draft, target->descriptor);
     if (result < 0)
         return result;
-    sigset_t all, before; /* a signal now would leave half of each file */
+    sigset_t all, before; /* a signal now would leave a mix of old and new contents */
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &before);
     if (attributes) /* so that the new contents never have the old set-ID bits */
@@ -246,7 +246,8 @@ static bool extended_attributes_copy(int from, int to)
     return true;
 }
 
-/* Whether the draft could be given all that the old file has besides its contents. */
+/* Gives the draft the old file's owner, mode and extended attributes. Returns false if it cannot,
+ * or if the old file has other names. */
 static bool draft_inherit(struct tree_draft *draft)
 {
     int file = draft->file.descriptor;

@@ -21,7 +21,7 @@ static inline int tree_attribute_outcome(int result)
 }
 
 /* The process has one temporary name at a time, which is removed if a signal ends the process. This
- * draws the name, and the caller makes the file. */
+ * chooses the name, and the caller makes the file. */
 const char *tree_temporary_begin(int folder);
 int tree_temporary_rename(const char *name); /* which ends it, on success */
 void tree_temporary_remove(void);            /* if there is one */

@@ -31,7 +31,8 @@ static bool node_opens(const char *path, struct error *why_not)
     return true;
 }
 
-/* NVIDIA's library makes them on demand, with a set-user-ID helper that NoNewPrivileges stops. */
+/* NVIDIA's library makes its device nodes on demand, with a set-user-ID helper that
+ * NoNewPrivileges stops. */
 static bool nvidia_has_nodes(struct error *why_not)
 {
     if (access("/sys/module/nvidia", F_OK) != 0 || access("/dev/nvidiactl", F_OK) == 0)

@@ -1,6 +1,7 @@
 /* Using a channel's connections, which are overlapped pipes or sockets. Files are announced ahead
- * of the data: a mark, their count, their handles. Those are always the pipe's server's, as only
- * the client may open the other process: it puts its files there, and takes the server's out. */
+ * of the data: a mark, their count, their handles. The handles are always in the server's process,
+ * as only the client may open the other side. It copies the files that it sends into the server,
+ * and those that it receives out of it. */
 #include "host/channel.h"
 
 #include <io.h>
@@ -50,7 +51,7 @@ static bool is_server(uv_file connection)
            end & PIPE_SERVER_END;
 }
 
-/* For CloseHandle(), or NULL. */
+/* Returns the server's process, for CloseHandle(), or NULL. */
 static HANDLE server_open(uv_file connection)
 {
     ULONG id;
@@ -145,8 +146,8 @@ void host_channel_finish_sending(uv_file connection)
         shutdown((SOCKET)handle, SD_SEND);
         return;
     }
-    /* A pipe cannot be closed by half, and its descriptor is still the caller's to close, so
-     * that gets a pipe which has ended. */
+    /* A pipe cannot be half closed, so it is closed in full. The caller still has to close the
+     * descriptor, which therefore gets another pipe that has already ended. */
     FlushFileBuffers(handle);
     uv_file ended[2];
     if (uv_pipe(ended, UV_NONBLOCK_PIPE, 0) != 0)

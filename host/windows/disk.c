@@ -142,7 +142,7 @@ static bool make_sparse(uv_file file)
     return control(file, FSCTL_SET_SPARSE, NULL, 0, NULL, 0) >= 0;
 }
 
-/* Or NTFS would take all the room at once, and zero it before a write past it. */
+/* In a file that is not sparse, NTFS allocates and zeroes all that a write skips. */
 void host_file_allow_holes(uv_file file)
 {
     make_sparse(file);

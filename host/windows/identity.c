@@ -64,7 +64,8 @@ bool identity_guard(const char *folder, struct error *error)
     return ok;
 }
 
-/* Any other way of spelling a path into the state folder is foreign, and so meets its rules. */
+/* Any other spelling of a path in the state folder counts as foreign. It is then opened as the
+ * caller, to whom the folder's access rules apply. */
 static bool identity_is_foreign(const char *path)
 {
     return guard.nobody &&
@@ -191,7 +192,7 @@ static HANDLE caller_weaken(bool keeps_admin)
     return ok ? token : NULL;
 }
 
-bool identity_lend(uv_file folder, bool writable, HANDLE *token, struct error *error)
+bool identity_choose_token(uv_file folder, bool writable, HANDLE *token, struct error *error)
 {
     ACCESS_MASK access = FILE_GENERIC_READ | (writable ? FILE_ADD_FILE : 0);
     *token = NULL;

@@ -160,10 +160,13 @@ bool service_remove(struct error *error)
                     error))
         return false;
     snprintf(name, sizeof name, "berthd-%llx.old", uv_hrtime());
-    struct path shelf = path_join(path_parent(path_parent(program.text).text).text, "retired");
-    struct path retired = path_join(shelf.text, name);
-    file_remove(shelf.text, error); /* those of earlier upgrades, unless they are still in use */
-    if (!folder_create(shelf.text, error) || !file_rename(program.text, retired.text, error))
+    struct path retired_folder =
+        path_join(path_parent(path_parent(program.text).text).text, "retired");
+    struct path retired = path_join(retired_folder.text, name);
+    file_remove(retired_folder.text,
+                error); /* those of earlier upgrades, unless they are still in use */
+    if (!folder_create(retired_folder.text, error) ||
+        !file_rename(program.text, retired.text, error))
         return false;
     if (!CopyFileW(wide_of(retired.text).text, wide_of(program.text).text, TRUE)) {
         system_failed(error, ERR_IO_ERROR, "copy berthd.exe");
@@ -171,6 +174,6 @@ bool service_remove(struct error *error)
         return false;
     }
     MoveFileExW(wide_of(retired.text).text, NULL, MOVEFILE_DELAY_UNTIL_REBOOT);
-    MoveFileExW(wide_of(shelf.text).text, NULL, MOVEFILE_DELAY_UNTIL_REBOOT);
+    MoveFileExW(wide_of(retired_folder.text).text, NULL, MOVEFILE_DELAY_UNTIL_REBOOT);
     return true;
 }

@@ -158,7 +158,8 @@ static uv_file service_connect(struct error *error)
     return pipe;
 }
 
-bool host_local_find(const char *state_folder, struct host_local_address *way, struct error *error)
+bool host_local_find(const char *state_folder, struct host_local_address *address,
+                     struct error *error)
 {
     uv_file pipe =
         is_service_folder(state_folder)
@@ -173,6 +174,6 @@ bool host_local_find(const char *state_folder, struct host_local_address *way, s
     file_close(pipe);
     if (*answer == '!')
         return error_set(error, ERR_FORBIDDEN, "%s", answer + 1);
-    return sscanf(answer, "%31s %127s", way->url, way->token) == 2 ||
+    return sscanf(answer, "%31s %127s", address->url, address->token) == 2 ||
            error_set(error, ERR_CHANNEL_FAILED, "the service hung up without giving a token");
 }

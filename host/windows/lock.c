@@ -8,7 +8,7 @@
 #define WRITER_BYTE (UINT64_C(1) << 62)
 #define READER_BYTE (WRITER_BYTE + 1)
 
-enum { ATTEMPTS = 10 }; /* another newcomer's look at the bytes is over in a moment */
+enum { ATTEMPTS = 10 }; /* another process may hold the bytes for a moment, to test them */
 
 const bool host_locks_pass_with_files = false;
 

@@ -1,5 +1,5 @@
-/* Making a channel's connections. Its path is a file that holds the name of a pipe, drawn anew each
- * time so that nobody can take it first. */
+/* Making a channel's connections. Its path is a file that holds the name of a pipe, which is random
+ * each time so that nobody can take it first. */
 #include <aclapi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,13 +19,13 @@ struct host_listener {
     HANDLE interrupted;
 };
 
-bool pipe_name_draw(const char *path, struct path *name, struct error *error)
+bool pipe_name_generate(const char *path, struct path *name, struct error *error)
 {
-    uint64_t drawn[2];
-    if (!file_check(uv_random(NULL, NULL, drawn, sizeof drawn, 0, NULL), "name", path, error))
+    uint64_t random[2];
+    if (!file_check(uv_random(NULL, NULL, random, sizeof random, 0, NULL), "name", path, error))
         return false;
     int size =
-        snprintf(name->text, sizeof name->text, PIPE_PREFIX "%016llx%016llx", drawn[0], drawn[1]);
+        snprintf(name->text, sizeof name->text, PIPE_PREFIX "%016llx%016llx", random[0], random[1]);
     uv_file file = file_open(path, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_TRUNC, error);
     bool ok = file >= 0 && file_check(file_write(file, name->text, size), "write", path, error);
     file_close(file);
@@ -104,7 +104,7 @@ static PSECURITY_DESCRIPTOR security_of_process(void)
 struct host_listener *host_channel_listen(const char *path, struct error *error)
 {
     struct path name = path_of(path); /* a worker, which opens no paths, is given the name itself */
-    if (!is_pipe_name(path) && !pipe_name_draw(path, &name, error))
+    if (!is_pipe_name(path) && !pipe_name_generate(path, &name, error))
         return NULL;
     return pipe_listen(name.text, security_of_process(), error);
 }

@@ -24,15 +24,15 @@ static HANDLE token_weaken(void)
     return weakened;
 }
 
-/* Each worker gets a name of its own. Its process, threads and pipe let in that name first and then
+/* Each worker gets a SID of its own. Its process, threads and pipe let in that SID first and then
  * refuse all restricted tokens, so the daemon can reach them and no other worker can. */
 static HANDLE token_create(const struct confined *process, PSECURITY_DESCRIPTOR *security)
 {
-    unsigned drawn[4];
+    unsigned random[4];
     char own[80];
-    if (uv_random(NULL, NULL, drawn, sizeof drawn, 0, NULL) != 0)
+    if (uv_random(NULL, NULL, random, sizeof random, 0, NULL) != 0)
         return NULL;
-    snprintf(own, sizeof own, "S-1-0-%u-%u-%u-%u", drawn[0], drawn[1], drawn[2], drawn[3]);
+    snprintf(own, sizeof own, "S-1-0-%u-%u-%u-%u", random[0], random[1], random[2], random[3]);
     *security =
         security_parse("D:(A;;GA;;;%s)%s(A;;GA;;;%s)(A;;GA;;;SY)(A;;GA;;;BA)(A;;RC;;;OW)", own,
                        process->has_plain_token ? "" : "(D;;GA;;;RC)", token_user(NULL).text);
@@ -111,8 +111,8 @@ static HANDLE process_create(const struct confined *process, STARTUPINFOEXW *sta
     return ok ? made.hProcess : NULL;
 }
 
-/* Every process begins suspended, and would stay so for ever if the daemon died while making it.
- * So until it is made, its job ends with the daemon. */
+/* Every process begins suspended, and would stay so for ever if the daemon died while creating it.
+ * So until the process is complete, its job is set to kill it when the daemon ends. */
 static HANDLE process_create_in_job(const struct confined *process, STARTUPINFOEXW *startup,
                                     struct error *error)
 {
@@ -197,7 +197,7 @@ struct host_worker *host_worker_spawn(uv_loop_t *loop, const struct host_worker_
 {
     (void)loop;
     struct path pipe;
-    if (!pipe_name_draw(options->socket_path, &pipe, error))
+    if (!pipe_name_generate(options->socket_path, &pipe, error))
         return NULL;
     char arguments[128];
     snprintf(arguments, sizeof arguments, "--worker %.100s%s", pipe.text,

@@ -72,11 +72,11 @@ struct host_listener *pipe_listen(const char *name, PSECURITY_DESCRIPTOR securit
                                   struct error *error);
 
 /* `level` says how far the server may act as this process. Refuses a stranger's pipe. A refusal by
- * the server has the code "forbidden". */
+ * the server gives ERR_FORBIDDEN. */
 uv_file pipe_connect(const char *name, DWORD level, struct error *error);
 
-/* Draws a pipe's name, and leaves it in the file at `path`. */
-bool pipe_name_draw(const char *path, struct path *name, struct error *error);
+/* Makes up a random name for a pipe, and writes it to the file at `path`. */
+bool pipe_name_generate(const char *path, struct path *name, struct error *error);
 
 /* This process's token, marked so that the state folder and the daemon refuse it. `own_sid` may add
  * a mark that is this token's alone. NULL on failure. */
@@ -104,9 +104,9 @@ bool identity_enter(const char *path);
 /* From now on paths outside `folder` are opened for callers only. */
 bool identity_guard(const char *folder, struct error *error);
 
-/* Sets `token` to the caller's, with no more power than the folder needs, or to NULL where a
- * worker's own has to do. Fails if that one cannot use the folder. */
-bool identity_lend(uv_file folder, bool writable, HANDLE *token, struct error *error);
+/* Chooses the token for a folder's file proxy: the caller's, with no more power than the folder
+ * needs, or NULL for a worker's own. Fails if that token cannot use the folder. */
+bool identity_choose_token(uv_file folder, bool writable, HANDLE *token, struct error *error);
 
 /* If the service was refused a folder for want of a caller, adds what to do about it. */
 void identity_explain_refusal(struct error *error);

@@ -1,5 +1,4 @@
-/* Making folders, links and files, for host/tree.h. Of a mode, only a file's "read-only" is kept.
- */
+/* Makes folders, links and files for host/tree.h. Of a mode, only "read-only" is kept. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,11 +56,12 @@ int tree_set_attributes(struct tree_node *folder, const struct tree_attributes *
     return result;
 }
 
-/* Whether the file goes when its handle is closed. */
+/* A temporary file is deleted when its handle is closed. */
 static int temporary_set(HANDLE file, bool is_temporary)
 {
-    FILE_DISPOSITION_INFO fate = {is_temporary};
-    return tree_outcome(SetFileInformationByHandle(file, FileDispositionInfo, &fate, sizeof fate));
+    FILE_DISPOSITION_INFO disposition = {is_temporary};
+    return tree_outcome(
+        SetFileInformationByHandle(file, FileDispositionInfo, &disposition, sizeof disposition));
 }
 
 /* The newer call replaces a file that is open or read-only, but not every file system has it. */
@@ -100,7 +100,7 @@ static int rename_patiently(HANDLE file, FILE_RENAME_INFO *request, DWORD size)
     return 0;
 }
 
-/* Gives a file that is open with DELETE the name, in place of any other file. */
+/* Renames a file that is open with DELETE, and replaces any file that has the new name. */
 static int handle_rename(HANDLE file, const struct tree_node *folder, const char *name)
 {
     WCHAR *path;

@@ -16,7 +16,7 @@ uint32_t ticks_nanoseconds(int64_t ticks)
     return (uint32_t)(ticks % TICKS_PER_S * 100);
 }
 
-/* To Windows, 0 and less are no times but orders. */
+/* The result is at least 1, as Windows takes 0 and less for special values such as "no change". */
 int64_t ticks_from(int64_t seconds, uint64_t nanoseconds)
 {
     const int64_t last = INT64_MAX / TICKS_PER_S - SECONDS_TO_1970 - 1;

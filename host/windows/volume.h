@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <windows.h>
 
-/* Of the newer rename, which mingw-w64 10 does not name. POSIX's replaces a file that is open. */
+/* Flags of FileRenameInformationEx, which mingw-w64 10 lacks. The second replaces an open file. */
 enum {
     RENAME_REPLACE = 0x1,
     RENAME_REPLACE_AS_POSIX = RENAME_REPLACE | 0x2 | 0x40, /* and one that is read-only */

@@ -5,7 +5,7 @@ const char *host_vulkan_loader(void)
     return "vulkan-1.dll";
 }
 
-/* Windows keeps no account from a card. */
+/* Windows lets every account open a card. */
 bool host_vulkan_reaches_cards(struct error *why_not)
 {
     (void)why_not;

@@ -47,19 +47,19 @@ json_t *host_hypervisor_capabilities(void)
 }
 
 /* One vCPU, which starts at a CPUID instruction each time. */
-struct asker {
+struct probe {
     struct host_whp api;
     WHV_PARTITION_HANDLE partition;
     uint8_t *code;
 };
 
-static bool property_set(const struct asker *asker, WHV_PARTITION_PROPERTY_CODE code,
+static bool property_set(const struct probe *probe, WHV_PARTITION_PROPERTY_CODE code,
                          const void *value, UINT32 size)
 {
-    return SUCCEEDED(asker->api.SetPartitionProperty(asker->partition, code, value, size));
+    return SUCCEEDED(probe->api.SetPartitionProperty(probe->partition, code, value, size));
 }
 
-static bool asker_prepare(struct asker *asker)
+static bool probe_prepare(struct probe *probe)
 {
     static const WHV_EXTENDED_VM_EXITS exits = {.X64CpuidExit = 1};
     static const UINT32 cpus = 1,
@@ -67,17 +67,17 @@ static bool asker_prepare(struct asker *asker)
                                     6,          7,          0xa,        0xb,        0xd,
                                     0x40000000, 0x40000001, 0x80000000, 0x80000001, 0x80000007,
                                     0x80000008, 0x8000000a, 0x8000001f, 0x80000021};
-    memcpy(asker->code + RESET_OFFSET, (uint8_t[]){0x0f, 0xa2, 0xf4}, 3); /* CPUID, HLT */
-    if (!property_set(asker, WHvPartitionPropertyCodeProcessorCount, &cpus, sizeof cpus) ||
-        !property_set(asker, WHvPartitionPropertyCodeExtendedVmExits, &exits, sizeof exits) ||
-        !property_set(asker, WHvPartitionPropertyCodeCpuidExitList, leaves, sizeof leaves))
+    memcpy(probe->code + RESET_OFFSET, (uint8_t[]){0x0f, 0xa2, 0xf4}, 3); /* CPUID, HLT */
+    if (!property_set(probe, WHvPartitionPropertyCodeProcessorCount, &cpus, sizeof cpus) ||
+        !property_set(probe, WHvPartitionPropertyCodeExtendedVmExits, &exits, sizeof exits) ||
+        !property_set(probe, WHvPartitionPropertyCodeCpuidExitList, leaves, sizeof leaves))
         return false;
-    if (FAILED(asker->api.SetupPartition(asker->partition)))
+    if (FAILED(probe->api.SetupPartition(probe->partition)))
         return false;
-    if (FAILED(asker->api.MapGpaRange(asker->partition, asker->code, LAST_PAGE, PAGE,
+    if (FAILED(probe->api.MapGpaRange(probe->partition, probe->code, LAST_PAGE, PAGE,
                                       WHvMapGpaRangeFlagRead | WHvMapGpaRangeFlagExecute)))
         return false;
-    return SUCCEEDED(asker->api.CreateVirtualProcessor(asker->partition, 0, 0));
+    return SUCCEEDED(probe->api.CreateVirtualProcessor(probe->partition, 0, 0));
 }
 
 /* A leaf that does not exit leaves its answer in the registers. */
@@ -86,7 +86,7 @@ static void vcpu_ask(void *context, uint32_t leaf, uint32_t subleaf, uint32_t an
     static const WHV_REGISTER_NAME names[] = {WHvX64RegisterRax, WHvX64RegisterRbx,
                                               WHvX64RegisterRcx, WHvX64RegisterRdx,
                                               WHvX64RegisterRip, WHvX64RegisterCs};
-    const struct asker *asker = context;
+    const struct probe *probe = context;
     _Alignas(16) WHV_REGISTER_VALUE values[ARRAYSIZE(names)] = {
         [0].Reg64 = leaf,
         [2].Reg64 = subleaf,
@@ -95,12 +95,12 @@ static void vcpu_ask(void *context, uint32_t leaf, uint32_t subleaf, uint32_t an
     };
     WHV_RUN_VP_EXIT_CONTEXT exit = {.ExitReason = WHvRunVpExitReasonCanceled};
     memset(answer, 0, 4 * sizeof *answer);
-    if (FAILED(asker->api.SetVirtualProcessorRegisters(asker->partition, 0, names, ARRAYSIZE(names),
+    if (FAILED(probe->api.SetVirtualProcessorRegisters(probe->partition, 0, names, ARRAYSIZE(names),
                                                        values)))
         return;
     for (unsigned runs = 0; exit.ExitReason == WHvRunVpExitReasonCanceled; runs++)
         if (runs == MOST_CANCELS ||
-            FAILED(asker->api.RunVirtualProcessor(asker->partition, 0, &exit, sizeof exit)))
+            FAILED(probe->api.RunVirtualProcessor(probe->partition, 0, &exit, sizeof exit)))
             return;
     if (exit.ExitReason == WHvRunVpExitReasonX64Cpuid) {
         answer[0] = (uint32_t)exit.CpuidAccess.DefaultResultRax;
@@ -108,7 +108,7 @@ static void vcpu_ask(void *context, uint32_t leaf, uint32_t subleaf, uint32_t an
         answer[2] = (uint32_t)exit.CpuidAccess.DefaultResultRcx;
         answer[3] = (uint32_t)exit.CpuidAccess.DefaultResultRdx;
     } else if (exit.ExitReason == WHvRunVpExitReasonX64Halt &&
-               SUCCEEDED(asker->api.GetVirtualProcessorRegisters(asker->partition, 0, names, 4,
+               SUCCEEDED(probe->api.GetVirtualProcessorRegisters(probe->partition, 0, names, 4,
                                                                  values))) {
         for (unsigned i = 0; i < 4; i++)
             answer[i] = (uint32_t)values[i].Reg64;
@@ -117,17 +117,17 @@ static void vcpu_ask(void *context, uint32_t leaf, uint32_t subleaf, uint32_t an
 
 json_t *host_hypervisor_cpuid(void)
 {
-    struct asker asker;
+    struct probe probe;
     struct error absent;
-    if (!host_whp_load(&asker.api, &absent) || FAILED(asker.api.CreatePartition(&asker.partition)))
+    if (!host_whp_load(&probe.api, &absent) || FAILED(probe.api.CreatePartition(&probe.partition)))
         return NULL;
-    asker.code = host_pages_allocate(PAGE);
+    probe.code = host_pages_allocate(PAGE);
     json_t *list = NULL;
-    if (asker.code && asker_prepare(&asker)) {
-        list = host_cpuid_list(vcpu_ask, &asker);
-        asker.api.DeleteVirtualProcessor(asker.partition, 0);
+    if (probe.code && probe_prepare(&probe)) {
+        list = host_cpuid_list(vcpu_ask, &probe);
+        probe.api.DeleteVirtualProcessor(probe.partition, 0);
     }
-    asker.api.DeletePartition(asker.partition);
-    host_pages_free(asker.code, PAGE);
+    probe.api.DeletePartition(probe.partition);
+    host_pages_free(probe.code, PAGE);
     return list;
 }

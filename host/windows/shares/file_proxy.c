@@ -35,9 +35,9 @@ static void root_follow(void)
     served = found;
 }
 
-const struct share *file_proxy_share(bool looks_anew)
+const struct share *file_proxy_share(bool reopens)
 {
-    if (served.root && looks_anew)
+    if (served.root && reopens)
         root_follow();
     return served.root ? &served : NULL;
 }
@@ -82,25 +82,25 @@ int host_file_proxy_main(void)
 }
 
 /* The proxy gets the server's end, as a pipe's server can act as its client. */
-static bool pipe_create(HANDLE *proxys, HANDLE *workers)
+static bool pipe_create(HANDLE *proxy_end, HANDLE *worker_end)
 {
-    uint64_t drawn[2];
+    uint64_t random[2];
     char name[80];
-    if (uv_random(NULL, NULL, drawn, sizeof drawn, 0, NULL) != 0)
+    if (uv_random(NULL, NULL, random, sizeof random, 0, NULL) != 0)
         return false;
-    snprintf(name, sizeof name, SERVICE_PIPE "-share-%016llx%016llx", drawn[0], drawn[1]);
+    snprintf(name, sizeof name, SERVICE_PIPE "-share-%016llx%016llx", random[0], random[1]);
     HANDLE server =
         CreateNamedPipeA(name, PIPE_ACCESS_DUPLEX | FILE_FLAG_FIRST_PIPE_INSTANCE,
                          PIPE_TYPE_MESSAGE | PIPE_READMODE_MESSAGE | PIPE_REJECT_REMOTE_CLIENTS, 1,
                          PIPE_BUFFER_SIZE, PIPE_BUFFER_SIZE, 0, NULL);
     if (server == INVALID_HANDLE_VALUE)
         return false;
-    *proxys = server;
+    *proxy_end = server;
     HANDLE client = CreateFileA(name, GENERIC_READ | GENERIC_WRITE, 0, NULL, OPEN_EXISTING,
                                 SECURITY_SQOS_PRESENT | SECURITY_ANONYMOUS, NULL);
     if (client == INVALID_HANDLE_VALUE)
         return false;
-    *workers = client;
+    *worker_end = client;
     return SetNamedPipeHandleState(client, &(DWORD){PIPE_READMODE_MESSAGE}, NULL, NULL);
 }
 
@@ -129,34 +129,34 @@ static bool proxy_instruct(HANDLE proxy, HANDLE connection, struct start start)
 static uv_file proxy_start(struct start start, struct error *error)
 {
     struct wide program;
-    HANDLE proxys = NULL, workers = NULL, proxy = NULL;
+    HANDLE proxy_end = NULL, worker_end = NULL, proxy = NULL;
     if (!QueryFullProcessImageNameW(start.worker, 0, program.text,
                                     &(DWORD){ARRAYSIZE(program.text)}))
         system_failed(error, ERR_SPAWN_FAILED, "find a worker's program");
-    else if (!pipe_create(&proxys, &workers))
+    else if (!pipe_create(&proxy_end, &worker_end))
         system_failed(error, ERR_OUT_OF_RESOURCES, "make a pipe for a shared folder");
     else
-        proxy =
-            confined_spawn(&(struct confined){program.text, HOST_FILE_PROXY_ROLE, .input = proxys,
-                                              .keeps_privileges = start.user != NULL},
-                           error);
-    nt_close(proxys);
+        proxy = confined_spawn(&(struct confined){program.text, HOST_FILE_PROXY_ROLE,
+                                                  .input = proxy_end,
+                                                  .keeps_privileges = start.user != NULL},
+                               error);
+    nt_close(proxy_end);
     uv_file connection = -1;
-    if (proxy && !proxy_instruct(proxy, workers, start))
+    if (proxy && !proxy_instruct(proxy, worker_end, start))
         system_failed(error, ERR_SPAWN_FAILED, "start the process for a shared folder");
-    else if (proxy && (connection = uv_open_osfhandle(workers)) < 0)
+    else if (proxy && (connection = uv_open_osfhandle(worker_end)) < 0)
         error_set(error, ERR_OUT_OF_RESOURCES, "too many open files");
     if (connection < 0)
-        nt_close(workers);
+        nt_close(worker_end);
     nt_close(proxy);
     return connection;
 }
 
-bool host_folder_proxy(uv_file folder, bool read_only, bool is_services, int worker,
+bool host_folder_proxy(uv_file folder, bool read_only, bool is_service_owned, int worker,
                        struct error *error)
 {
     struct start start = {uv_get_osfhandle(folder), .read_only = read_only};
-    if (!is_services && !identity_lend(folder, !read_only, &start.user, error))
+    if (!is_service_owned && !identity_choose_token(folder, !read_only, &start.user, error))
         return false;
     start.worker =
         OpenProcess(PROCESS_DUP_HANDLE | PROCESS_QUERY_LIMITED_INFORMATION, FALSE, (DWORD)worker);

@@ -168,14 +168,14 @@ static int entry_report(struct work *work, const struct entry *entry)
     return sizeof *work->answer;
 }
 
-static int entry_report_anew(struct work *work, struct entry *entry)
+static int entry_report_fresh(struct work *work, struct entry *entry)
 {
     return entry_examine(&work->share, entry) ?: entry_report(work, entry);
 }
 
 static int entry_hand_over(struct work *work, struct entry *entry)
 {
-    int result = entry_report_anew(work, entry);
+    int result = entry_report_fresh(work, entry);
     if (result < 0)
         return result;
     work->call->opened = uv_open_osfhandle(entry->file);
@@ -209,8 +209,8 @@ static int names_look_up(struct work *work)
     return (int)((char *)status - (char *)work->answer);
 }
 
-/* A deleted file cannot be opened again, so a handle gets the rights for changes in advance. That
- * of a folder does not, as they would let a worker turn it into a junction. */
+/* A deleted file cannot be opened again, so its handle gets the rights for changes in advance. A
+ * folder's handle does not, as they would let a worker turn the folder into a junction. */
 static bool takes_changes(const struct work *work, const struct entry *entry)
 {
     return !work->share.read_only && !(entry->attributes & FILE_ATTRIBUTE_DIRECTORY);
@@ -218,8 +218,8 @@ static bool takes_changes(const struct work *work, const struct entry *entry)
 
 static int name_pin(struct work *work)
 {
-    /* With these rights it can stand in for the file, should that be deleted before it is opened.
-     */
+    /* With these rights, the handle can be used for reading if the file is deleted before it is
+     * opened. */
     int failure = named_open(work, FILE_GENERIC_READ | (work->share.read_only ? 0 : ACCESS_CHANGE));
     if (failure || work->named.attributes & FILE_ATTRIBUTE_DIRECTORY) {
         nt_close(work->named.file);
@@ -272,20 +272,20 @@ static int entry_open_anew(struct work *work, struct entry *entry, ACCESS_MASK a
 {
     if (!work->share.root)
         return HOST_ESTALE;
-    bool lifts = access & FILE_WRITE_DATA && entry->attributes & FILE_ATTRIBUTE_READONLY;
-    int failure = lifts ? entry_set_read_only(entry, false) : 0;
+    bool clears_read_only = access & FILE_WRITE_DATA && entry->attributes & FILE_ATTRIBUTE_READONLY;
+    int failure = clears_read_only ? entry_set_read_only(entry, false) : 0;
     if (failure)
         return failure;
     failure = entry_widen(entry, access | (takes_changes(work, entry) ? ACCESS_CHANGE : 0));
     if (failure == UV_EACCES && !(access & FILE_WRITE_DATA))
         failure = entry_widen(entry, access);
-    if (lifts)
+    if (clears_read_only)
         entry_set_read_only(entry, true);
     return failure;
 }
 
-/* A deleted file cannot be opened again, so a copy of the worker's handle has to do. That of a
- * placeholder may be unfiltered, and would not read its contents. */
+/* A deleted file cannot be opened again, so the copy of the worker's handle is used instead. That
+ * does not work for a placeholder, whose handle may bypass the driver that fetches its contents. */
 static int file_open_data(struct work *work, struct entry *entry)
 {
     ACCESS_MASK access = access_of(work->request->flags);
@@ -344,7 +344,7 @@ static int unnamed_create(struct work *work)
     struct opening how = {access | DELETE, FILE_CREATE,
                           FILE_NON_DIRECTORY_FILE | FILE_DELETE_ON_CLOSE, .is_filtered = true};
     HANDLE made;
-    int failure = nt_open(work->subject.file, name_draw_hidden().text, how, &made);
+    int failure = nt_open(work->subject.file, name_generate_hidden().text, how, &made);
     if (!failure)
         failure = system_outcome(DuplicateHandle(GetCurrentProcess(), made, GetCurrentProcess(),
                                                  &work->named.file, access, FALSE,
@@ -392,7 +392,7 @@ static int name_make(struct work *work)
     if (failure)
         entry_remove(&work->share, &work->named);
     failure = failure ?: named_adopt(work);
-    return failure ?: entry_report_anew(work, &work->named);
+    return failure ?: entry_report_fresh(work, &work->named);
 }
 
 static int subject_link(struct work *work)
@@ -400,7 +400,7 @@ static int subject_link(struct work *work)
     if (work->subject.attributes & FILE_ATTRIBUTE_DIRECTORY)
         return UV_EPERM;
     return entry_link(&work->subject, work->other.file, &work->name)
-               ?: entry_report_anew(work, &work->subject);
+               ?: entry_report_fresh(work, &work->subject);
 }
 
 static int kind_check(const struct entry *entry, bool should_be_folder)
@@ -461,7 +461,7 @@ static int subject_change(struct work *work)
         failure = entry_type(entry) == HOST_TYPE_LINK ? UV_ENOTSUP : mode_write(work, entry);
     if (!failure && request->flags & (FOLDER_SET_ACCESSED | FOLDER_SET_MODIFIED))
         failure = times_write(entry, request);
-    return failure ?: entry_report_anew(work, entry);
+    return failure ?: entry_report_fresh(work, entry);
 }
 
 /* What a verb asks of its subject. The last two need it to be in the share. */

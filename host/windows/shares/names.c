@@ -74,7 +74,7 @@ bool name_decode(const WCHAR *wide, size_t units, char name[FOLDER_NAME_MAX + 1]
     return wcslen(again.text) == units && wmemcmp(again.text, wide, units) == 0;
 }
 
-struct name name_draw_hidden(void)
+struct name name_generate_hidden(void)
 {
     struct name name = {HIDDEN_PREFIX};
     snwprintf(name.text + PREFIX_UNITS, FOLDER_NAME_MAX - PREFIX_UNITS, L"%lx-%llx",

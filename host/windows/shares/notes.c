@@ -63,7 +63,7 @@ static bool number_find(const note *list, const char *key, uint32_t *number)
     return true;
 }
 
-static bool is_guests(const note *at)
+static bool is_guest_attribute(const note *at)
 {
     return strncmp(at->EaName, GUEST_PREFIX, strlen(GUEST_PREFIX)) == 0 &&
            memchr(note_value(at), 0, at->EaValueLength);
@@ -80,7 +80,7 @@ int notes_read(HANDLE file, struct host_status *status)
         number_find(list, NOTE_GROUP, &status->owner.group))
         status->flags |= HOST_HAS_OWNER;
     for (const note *at = list; at; at = note_next(at))
-        if (is_guests(at))
+        if (is_guest_attribute(at))
             status->flags |= HOST_HAS_ATTRIBUTES;
     free(list);
     return failure;
@@ -133,7 +133,7 @@ static int attributes_list(const note *list, struct folder_call *call)
 {
     size_t used = 0;
     for (const note *at = list; at; at = note_next(at)) {
-        if (!is_guests(at))
+        if (!is_guest_attribute(at))
             continue;
         size_t size = strlen(note_value(at)) + 1;
         if (size > call->answer_size - used)
@@ -180,7 +180,8 @@ static int attribute_use(HANDLE file, const note *list, struct folder_call *call
     snprintf(key, sizeof key, GUEST_PREFIX "%016llX%016llX", hash.high64, hash.low64);
     const note *found = note_find(list, key);
     uint32_t verb = call->request.verb, flags = call->request.flags;
-    if ((!found || !is_guests(found)) && (verb != FOLDER_SET_ATTRIBUTE || flags & FOLDER_REPLACE))
+    if ((!found || !is_guest_attribute(found)) &&
+        (verb != FOLDER_SET_ATTRIBUTE || flags & FOLDER_REPLACE))
         return HOST_ENODATA;
     if (verb == FOLDER_GET_ATTRIBUTE)
         return attribute_get(found, call);

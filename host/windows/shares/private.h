@@ -52,8 +52,8 @@ struct name name_encode(const char *name, size_t size); /* of at most FOLDER_NAM
 /* Fails for a name that a guest could not use. */
 bool name_decode(const WCHAR *wide, size_t units, char name[FOLDER_NAME_MAX + 1]);
 
-/* A new name that guests can neither see nor spell, for a file that to them has none. */
-struct name name_draw_hidden(void);
+/* A new name that guests can neither see nor spell, for a file that they take to be unnamed. */
+struct name name_generate_hidden(void);
 bool path_is_hidden(const WCHAR *path, size_t units);
 
 /* status.c */
@@ -109,8 +109,9 @@ int entry_link(const struct entry *entry, HANDLE folder, const struct name *name
 
 /* file_proxy.c */
 
-/* What is known of the folder in its proxy, which FOLDER_ROOT first looks for anew; else NULL. */
-const struct share *file_proxy_share(bool looks_anew);
+/* The folder that this process serves as a proxy, or NULL. With `reopens`, it first switches to
+ * whichever folder has that path now. */
+const struct share *file_proxy_share(bool reopens);
 
 /* message.c */
 

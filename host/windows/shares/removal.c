@@ -26,7 +26,8 @@ static int deletion_set(const struct entry *entry, BOOLEAN is_deleted)
         nt_set(entry->file, FileDispositionInformation, &is_deleted, sizeof is_deleted));
 }
 
-/* Its other names, and those who have it open, still see the attribute afterwards. */
+/* A read-only file cannot be deleted, so the attribute is cleared for a moment. It is put back for
+ * the file's other names and open handles. */
 static int deletion_begin(struct entry *entry)
 {
     bool is_read_only = entry->attributes & FILE_ATTRIBUTE_READONLY;
@@ -36,7 +37,7 @@ static int deletion_begin(struct entry *entry)
     return failure;
 }
 
-/* Fails as its deletion would, such as for a folder that is not empty. */
+/* Tests whether the entry can be deleted, which a folder that is not empty cannot. */
 static int deletion_try(struct entry *entry)
 {
     return deletion_begin(entry) ?: deletion_set(entry, FALSE);
@@ -44,7 +45,7 @@ static int deletion_try(struct entry *entry)
 
 static int entry_hide(const struct share *share, const struct entry *entry)
 {
-    struct name hidden = name_draw_hidden();
+    struct name hidden = name_generate_hidden();
     return nt_outcome(name_give(entry->file, FileRenameInformation, 0, share->root, &hidden));
 }
 
@@ -82,7 +83,7 @@ int entry_rename(const struct share *share, const struct entry *entry, HANDLE fo
 {
     if (!replaced->file)
         return nt_outcome(name_give(entry->file, FileRenameInformation, 0, folder, name));
-    /* A handle of our own would be enough to make the old class fail. */
+    /* FileRenameInformation fails while the replaced file is open, even if only by us. */
     struct host_file_id id = replaced->status.id;
     CloseHandle(replaced->file);
     replaced->file = NULL;

@@ -86,7 +86,7 @@ static NTSTATUS range_zero(HANDLE file, bool frees, int64_t offset, int64_t end)
                       : nt_control(file, FSCTL_SET_ZERO_DATA, &range, sizeof range, NULL, NULL);
 }
 
-/* Either size would cut the file off if it were set lower. */
+/* Only grows the file, as lowering its size or its allocation would truncate it. */
 static NTSTATUS room_make(HANDLE file, bool keeps_size, int64_t end)
 {
     FILE_STANDARD_INFORMATION now;

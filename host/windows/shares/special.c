@@ -16,7 +16,7 @@
 
 enum { WSL_LINK_VERSION = 2, LINK_IS_RELATIVE = 1, MARKED_MAX = 2 * LINK_TEXT_MAX + 16 };
 
-/* That of "\??\" in a link, and of "\\?\" in a final path. */
+/* The length of "\??\" in a link, and of "\\?\" in a final path. */
 enum { PREFIX_UNITS = 4 };
 
 static const struct kind {

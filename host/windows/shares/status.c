@@ -60,7 +60,7 @@ static int64_t ticks_of(struct host_time time)
     return ticks_from(time.seconds, (uint64_t)time.nanoseconds);
 }
 
-/* To Windows, no attributes mean no change, but Wine 10 would clear them. */
+/* The attributes are passed too. Windows takes 0 for no change, but Wine 10 would clear them. */
 int times_write(const struct entry *entry, const struct folder_request *request)
 {
     FILE_BASIC_INFORMATION times = {.FileAttributes = entry->attributes};
@@ -93,7 +93,7 @@ static uint32_t type_find(const struct share *share, struct entry *entry)
     return type_of_marked(entry->file) ?: HOST_TYPE_FILE;
 }
 
-/* The host's programs know only the read-only attribute, so that has the last word. */
+/* The read-only attribute overrides the noted mode, as the host's programs know only the former. */
 static void mode_settle(struct entry *entry)
 {
     uint32_t *mode = &entry->status.mode;
