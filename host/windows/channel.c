@@ -106,7 +106,7 @@ static bool files_receive(uv_file connection, struct host_files *files, unsigned
         HANDLE own;
         uv_file file = DuplicateHandle(server, got.handles[i], GetCurrentProcess(), &own, 0, FALSE,
                                        DUPLICATE_SAME_ACCESS | DUPLICATE_CLOSE_SOURCE)
-                           ? uv_open_osfhandle(own)
+                           ? descriptor_adopt(own)
                            : -1;
         if (file >= 0)
             files->files[files->count++] = file;

@@ -40,11 +40,9 @@ int host_disk_prepare(uv_file file, bool direct)
     host_path_leave();
     if (result < 0)
         return result;
-    uv_file other = uv_open_osfhandle(again);
-    if (other < 0) {
-        CloseHandle(again);
+    uv_file other = descriptor_adopt(again);
+    if (other < 0)
         return UV_EMFILE;
-    }
     result = _dup2(other, file) == 0 ? 0 : UV_EMFILE;
     _close(other);
     return result;

@@ -182,14 +182,14 @@ static bool may_open_as(HANDLE token, uv_file file, ACCESS_MASK access)
     return may;
 }
 
-static HANDLE caller_weaken(bool keeps_admin)
+HANDLE token_weaken(HANDLE token, bool keeps_admin)
 {
     SID_AND_ATTRIBUTES admins = {sid_parse("BA"), 0};
-    HANDLE token;
-    bool ok = admins.Sid && CreateRestrictedToken(caller, DISABLE_MAX_PRIVILEGE, !keeps_admin,
-                                                  &admins, 0, NULL, 0, NULL, &token);
+    HANDLE weakened;
+    bool ok = admins.Sid && CreateRestrictedToken(token, DISABLE_MAX_PRIVILEGE, !keeps_admin,
+                                                  &admins, 0, NULL, 0, NULL, &weakened);
     LocalFree(admins.Sid);
-    return ok ? token : NULL;
+    return ok ? weakened : NULL;
 }
 
 bool identity_choose_token(uv_file folder, bool writable, HANDLE *token, struct error *error)
@@ -200,7 +200,7 @@ bool identity_choose_token(uv_file folder, bool writable, HANDLE *token, struct 
         return true;
     /* An elevated caller stays an administrator only for a folder that needs one. */
     for (int keeps_admin = 0; caller && keeps_admin <= 1; keeps_admin++) {
-        HANDLE weakened = caller_weaken(keeps_admin);
+        HANDLE weakened = token_weaken(caller, keeps_admin);
         if (!weakened)
             return system_failed(error, ERR_HOST_FAILURE, "copy the caller's token");
         if (may_open_as(weakened, folder, access)) {

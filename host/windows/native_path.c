@@ -71,11 +71,9 @@ int host_path_stat(const char *path, uv_stat_t *status)
                                 OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
     if (handle == INVALID_HANDLE_VALUE)
         return system_outcome(FALSE);
-    uv_file file = uv_open_osfhandle(handle);
-    if (file < 0) {
-        CloseHandle(handle);
+    uv_file file = descriptor_adopt(handle);
+    if (file < 0)
         return UV_EMFILE;
-    }
     uv_fs_t request;
     int result = uv_fs_fstat(NULL, &request, file, NULL);
     *status = request.statbuf;

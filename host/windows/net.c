@@ -1,7 +1,6 @@
 #include "host/net_private.h"
 
-#include <io.h>
-
+#include "host/descriptor.h"
 #include "host/socket.h"
 #include "host/windows/system.h"
 
@@ -71,7 +70,7 @@ int host_net_pair(uv_file pair[2])
     }
     if (pair[0] >= 0 && pair[1] >= 0)
         return 0;
-    if (pair[0] >= 0 || pair[1] >= 0)
-        _close(pair[pair[0] < 0]);
+    descriptor_close(pair[0]);
+    descriptor_close(pair[1]);
     return UV_EMFILE;
 }

@@ -146,10 +146,9 @@ uv_file host_channel_accept(struct host_listener *listener)
             if (is_interrupted(listener, 10)) /* out of resources, for now */
                 return -1;
         listener->waiting = next;
-        uv_file connection = uv_open_osfhandle(connected);
+        uv_file connection = descriptor_adopt(connected);
         if (connection >= 0)
             return connection;
-        CloseHandle(connected);
     }
     return -1;
 }

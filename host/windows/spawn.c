@@ -9,17 +9,12 @@
 #include "host/environment.h"
 #include "host/windows/system.h"
 
-/* Without a restricting list a token still loses its privileges and the administrators' group. */
-static HANDLE token_weaken(void)
+static HANDLE own_token_weaken(void)
 {
-    HANDLE token, weakened = NULL;
+    HANDLE token;
     if (!OpenProcessToken(GetCurrentProcess(), TOKEN_ALL_ACCESS, &token))
         return NULL;
-    SID_AND_ATTRIBUTES administrators = {sid_parse("BA"), 0};
-    if (!administrators.Sid || !CreateRestrictedToken(token, DISABLE_MAX_PRIVILEGE, 1,
-                                                      &administrators, 0, NULL, 0, NULL, &weakened))
-        weakened = NULL;
-    LocalFree(administrators.Sid);
+    HANDLE weakened = token_weaken(token, false);
     CloseHandle(token);
     return weakened;
 }
@@ -38,8 +33,8 @@ static HANDLE token_create(const struct confined *process, PSECURITY_DESCRIPTOR 
                        process->has_plain_token ? "" : "(D;;GA;;;RC)", token_user(NULL).text);
     if (!*security)
         return NULL;
-    HANDLE token =
-        process->has_plain_token ? token_weaken() : token_restrict(own, process->keeps_privileges);
+    HANDLE token = process->has_plain_token ? own_token_weaken()
+                                            : token_restrict(own, process->keeps_privileges);
     TOKEN_DEFAULT_DACL rules;
     BOOL is_present, is_default;
     if (!token ||

@@ -52,6 +52,9 @@ bool overlapped_await(OVERLAPPED *call, DWORD timeout_ms);
  * at the end, UV_ETIMEDOUT with nothing moved. */
 int64_t overlapped_finish(HANDLE file, OVERLAPPED *call, BOOL done, DWORD timeout_ms);
 
+/* A descriptor that owns the handle, or -1 after closing the handle. */
+uv_file descriptor_adopt(HANDLE handle);
+
 /* A descriptor that owns a copy of the handle, or -1. Children do not inherit it. */
 uv_file descriptor_of_copy(HANDLE handle);
 
@@ -81,6 +84,10 @@ bool pipe_name_generate(const char *path, struct path *name, struct error *error
 /* This process's token, marked so that the state folder and the daemon refuse it. `own_sid` may add
  * a mark that is this token's alone. NULL on failure. */
 HANDLE token_restrict(const char *own_sid, bool keeps_privileges);
+
+/* A copy of `token` without its privileges and, unless `keeps_admin`, without the administrators'
+ * group. It gets no restricting list. NULL on failure. */
+HANDLE token_weaken(HANDLE token, bool keeps_admin);
 
 struct confined {
     const WCHAR *program;

@@ -38,11 +38,9 @@ uv_file host_folder_open(const char *path, struct error *error)
 {
     HANDLE root;
     int failure = root_open(path, &root);
-    uv_file folder = failure ? -1 : uv_open_osfhandle(root);
+    uv_file folder = failure ? -1 : descriptor_adopt(root);
     if (folder >= 0)
         return folder;
-    if (!failure)
-        CloseHandle(root);
     error_set(error, failure == UV_EACCES ? ERR_PERMISSION_DENIED : ERR_FILE_UNAVAILABLE,
               "cannot open the folder %s: %s", path, uv_strerror(failure ?: UV_EMFILE));
     if (failure == UV_EACCES)

@@ -54,10 +54,7 @@ static uv_file handle_adopt(HANDLE handle)
 {
     if (handle && worker)
         handle = handle_copy(worker, handle, GetCurrentProcess());
-    uv_file file = handle ? uv_open_osfhandle(handle) : -1;
-    if (file < 0)
-        nt_close(handle);
-    return file;
+    return handle ? descriptor_adopt(handle) : -1;
 }
 
 int folder_message_receive(uv_file connection, const uv_buf_t *parts, unsigned count, uv_file *file)
