@@ -16,10 +16,12 @@
 
 _Static_assert(MACHINE_MAX_SHARES <= FS_SHARES_MAX, "the device holds all that a machine may have");
 
-#define WAITERS_LEAST_PERIOD_NS UINT64_C(100000000)
+/* The agent is told of threads that wait for a lock on a share at most this often. */
+#define WAITERS_MIN_PERIOD_NS UINT64_C(100000000)
 
-enum { WAITER_SIZE = 12 };
+enum { CLOCK_SIZE = 12, WAITER_SIZE = 12 };
 
+/* The frames that the agent gets at the start of every stream; see common/agent_protocol.h. */
 struct greeting {
     size_t size;
     uint8_t bytes[(MACHINE_MAX_SHARES + 1) * (MACHINE_MAX_MOUNT_POINT + 64) +
@@ -27,6 +29,7 @@ struct greeting {
                   MACHINE_MAX_NETWORKS * (AGENT_HEADER_SIZE + AGENT_ADDRESS_SIZE)];
 };
 
+/* A connection to the agent that waits until the guest sees the host's changes to its shares. */
 struct held_connection {
     struct held_connection *next;
     uv_file connection;
@@ -42,6 +45,7 @@ static uint8_t *greeting_add(struct greeting *greeting, enum agent_frame_type ty
     return header + AGENT_HEADER_SIZE;
 }
 
+/* The sum changes whenever the host has replaced a shared folder with another. */
 static uint64_t renewals_sum(const struct fs_news *news)
 {
     uint64_t sum = 0;
@@ -68,8 +72,10 @@ static void greeting_add_shares(struct greeting *greeting, struct backends *back
         agent_wide_store(payload, news.waiters[i].request);
         agent_number_store(payload + 8, news.waiters[i].thread);
     }
-    backends->epoch += backends->renewals != renewals_sum(&news);
-    backends->renewals = renewals_sum(&news);
+    uint64_t renewals = renewals_sum(&news);
+    if (renewals != backends->renewals)
+        backends->epoch++;
+    backends->renewals = renewals;
 }
 
 static void greeting_add_network(struct greeting *greeting, const struct machine_backends *config)
@@ -88,11 +94,12 @@ static void greeting_write(struct greeting *greeting, struct backends *backends)
 {
     uv_timeval64_t now;
     uv_gettimeofday(&now);
-    uint8_t *clock = greeting_add(greeting, AGENT_CLOCK, 12);
+    uint8_t *clock = greeting_add(greeting, AGENT_CLOCK, CLOCK_SIZE);
     agent_wide_store(clock, (uint64_t)now.tv_sec);
     agent_number_store(clock + 8, (uint32_t)now.tv_usec * 1000);
     /* A command may come before the daemon has noticed the host's sleep. */
-    backends->epoch += host_clock_has_jumped(&backends->clock_offset_ms);
+    if (host_clock_has_jumped(&backends->clock_offset_ms))
+        backends->epoch++;
     if (backends->network.nat)
         greeting_add_network(greeting, &backends->config);
     if (backends->fs)
@@ -117,6 +124,13 @@ static void agent_greet(struct backends *backends, uv_file connection, bool is_u
                          is_users);
 }
 
+/* Sends the agent a greeting on a stream of its own. */
+static void agent_notify(struct backends *backends)
+{
+    agent_greet(backends, -1, false);
+}
+
+/* Passes on the held connections that need not wait any longer. */
 static void held_release(struct backends *backends)
 {
     for (struct held_connection **link = &backends->held; *link;) {
@@ -158,19 +172,20 @@ static void on_shares_news(void *context)
     virtio_fs_read_news(backends->fs, &news);
     uint64_t now = uv_hrtime();
     bool tells_waiters =
-        news.waiter_count && now >= backends->waiters_told_at + WAITERS_LEAST_PERIOD_NS;
+        news.waiter_count && now >= backends->waiters_told_at + WAITERS_MIN_PERIOD_NS;
     if (tells_waiters)
         backends->waiters_told_at = now;
     if (tells_waiters || backends->renewals != renewals_sum(&news))
-        agent_greet(backends, -1, false);
+        agent_notify(backends);
 }
 
+/* Starts a new epoch, which makes the agent act on the whole greeting again. */
 static void guest_refresh(struct backends *backends)
 {
     backends->refreshed_ns = uv_hrtime();
     /* Random, as a restored guest remembers the epoch of another process. */
     uv_random(NULL, NULL, &backends->epoch, sizeof backends->epoch, 0, NULL);
-    agent_greet(backends, -1, false);
+    agent_notify(backends);
 }
 
 void backends_resume(struct backends *backends)
@@ -184,14 +199,16 @@ uint64_t backends_last_use(const struct backends *backends)
     uint64_t time_ns = backends->held ? uv_hrtime() : backends->refreshed_ns;
     if (backends->vsock)
         time_ns = max_u64(time_ns, virtio_vsock_last_use(backends->vsock));
-    return backends->network.nat ? max_u64(time_ns, nat_last_visit(backends->network.nat))
-                                 : time_ns;
+    if (backends->network.nat)
+        time_ns = max_u64(time_ns, nat_last_visit(backends->network.nat));
+    return time_ns;
 }
 
+/* An agent that has just started tries to connect to the host, to ask for its greeting. */
 static void on_knock(void *backends, uint32_t port)
 {
     if (port == AGENT_PORT)
-        agent_greet(backends, -1, false);
+        agent_notify(backends);
 }
 
 static void shares_offer(const struct backends *backends)
@@ -253,7 +270,8 @@ struct device *backends_add_card(struct backends *backends, struct board *board,
 struct device *backends_add_vsock(struct backends *backends, struct board *board,
                                   struct pci_bus *bus, unsigned slot, struct error *error)
 {
-    return backends->vsock = virtio_vsock_create(board, bus, slot, on_knock, backends, error);
+    backends->vsock = virtio_vsock_create(board, bus, slot, on_knock, backends, error);
+    return backends->vsock;
 }
 
 struct device *backends_add_fs(struct backends *backends, struct board *board, struct pci_bus *bus,

@@ -135,6 +135,6 @@ void machine_on_wake(uv_async_t *wake)
     struct machine *machine = wake->data;
     machine_act_on_halt(machine);
     machine_advance_snapshot(machine);
-    if (atomic_exchange(&machine->backends.network.has_news, false))
+    if (atomic_exchange(&machine->backends.network.has_new_refusals, false))
         machine->observer.changed(machine->observer.serial.context);
 }

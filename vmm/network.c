@@ -13,7 +13,7 @@ _Static_assert(MACHINE_MAX_FORWARDS <= FORWARDS_MAX &&
 static void on_refusal(void *context)
 {
     struct network *network = context;
-    network->has_news = true;
+    network->has_new_refusals = true;
     uv_async_send(network->wake);
 }
 
@@ -80,13 +80,16 @@ static bool networks_join(struct nat *nat, const struct machine_backends *config
 bool network_change(struct network *network, const struct machine_backends *config,
                     struct error *error)
 {
-    if (!network->nat)
-        return !config->membership_count ||
-               error_set(error, ERR_WRONG_STATE,
+    if (!network->nat && config->membership_count)
+        return error_set(error, ERR_WRONG_STATE,
                          "the guest was started without a network card; stop it, and then join");
+    if (!network->nat)
+        return true;
     if (!ports_publish(network->nat, config, error))
         return false;
-    return access_set(network, config, error) && networks_join(network->nat, config, error);
+    if (!access_set(network, config, error))
+        return false;
+    return networks_join(network->nat, config, error);
 }
 
 void network_resume(struct network *network)

@@ -6,8 +6,8 @@
 struct network {
     struct nat *nat; /* NULL without a card */
     uint64_t guest_memory;
-    uv_async_t *wake; /* is signalled, from any thread, when `has_news` is set */
-    _Atomic bool has_news;
+    uv_async_t *wake; /* is signalled, from any thread, when `has_new_refusals` is set */
+    _Atomic bool has_new_refusals;
 };
 
 /* Relayed ports accept no connections until network_resume(). */

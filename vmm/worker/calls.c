@@ -138,38 +138,45 @@ static void borrowed_close(struct worker *worker)
     host_files_close(&files);
 }
 
+static bool machine_start(struct worker *worker, json_t *packed_config, struct error *error)
+{
+    const struct machine_config *config = &worker->config;
+    if (!machine_config_unpack(&worker->config, packed_config, &worker->files, error))
+        return false;
+    struct host_needs needs = {config->gpu.enabled, config->backends.network, config->disk_count};
+    if (!worker_confine_for(worker, &needs, error))
+        return false;
+    struct machine_observer observer = {{worker, on_serial_output, on_serial_ready}, on_changed};
+    worker->machine = machine_create(&worker->loop, config, &observer, error);
+    if (!worker->machine)
+        return false;
+    if (config->start_paused || machine_resume(worker->machine, error))
+        return true;
+    machine_kill(worker->machine);
+    return false;
+}
+
 static bool call_start(struct worker_call *call)
 {
     struct worker *worker = call->worker;
     if (worker->machine)
         return error_set(call->error, ERR_WRONG_STATE, "the VM has been started already");
-    const struct machine_config *config = &worker->config;
     worker->files = call->request->files;
     call->request->files.count = 0;
-    struct machine_observer observer = {{worker, on_serial_output, on_serial_ready}, on_changed};
-    if (machine_config_unpack(&worker->config, json_object_get(call->request->arguments, "config"),
-                              &worker->files, call->error) &&
-        worker_confine_for(
-            worker,
-            &(struct host_needs){config->gpu.enabled, config->backends.network, config->disk_count},
-            call->error))
-        worker->machine = machine_create(&worker->loop, &worker->config, &observer, call->error);
-    if (worker->machine &&
-        (worker->config.start_paused || machine_resume(worker->machine, call->error))) {
-        for (unsigned i = 0; i < worker->config.disk_count; i++)
-            worker_keep_disk_files(worker, &worker->config.disks[i], i, &worker->files);
-        for (unsigned i = 0; i < config->backends.share_count; i++)
-            host_files_move(&worker->files, &worker->backend_files,
-                            config->backends.shares[i].folder);
-        borrowed_close(worker);
-        on_changed(worker);
-        return true;
+    if (!machine_start(worker, json_object_get(call->request->arguments, "config"), call->error)) {
+        host_files_close(&worker->files);
+        worker->ending = true;
+        return false;
     }
-    if (worker->machine)
-        machine_kill(worker->machine);
-    host_files_close(&worker->files);
-    worker->ending = true;
-    return false;
+    /* Set apart the files that a later restack or relink replaces. */
+    const struct machine_config *config = &worker->config;
+    for (unsigned i = 0; i < config->disk_count; i++)
+        worker_keep_disk_files(worker, &config->disks[i], i, &worker->files);
+    for (unsigned i = 0; i < config->backends.share_count; i++)
+        host_files_move(&worker->files, &worker->backend_files, config->backends.shares[i].folder);
+    borrowed_close(worker);
+    on_changed(worker);
+    return true;
 }
 
 static bool call_pause(struct worker_call *call)
@@ -191,7 +198,8 @@ static bool call_power_button(struct worker_call *call)
 
 static bool call_read_screen(struct worker_call *call)
 {
-    return (call->result = machine_read_screen(call->worker->machine, call->error));
+    call->result = machine_read_screen(call->worker->machine, call->error);
+    return call->result != NULL;
 }
 
 static bool call_screenshot(struct worker_call *call)
@@ -261,8 +269,9 @@ static bool call_relink(struct worker_call *call)
     if (machine_has_stopped(worker->machine))
         return error_set(call->error, ERR_WRONG_STATE, "the VM has stopped");
     if (!machine_config_unpack(&config, json_object_get(call->request->arguments, "config"),
-                               &call->request->files, call->error) ||
-        !backends_change(machine_backends(worker->machine), &config.backends, call->error))
+                               &call->request->files, call->error))
+        return false;
+    if (!backends_change(machine_backends(worker->machine), &config.backends, call->error))
         return false;
     host_files_close(&worker->backend_files);
     worker->backend_files = call->request->files;

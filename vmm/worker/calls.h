@@ -9,10 +9,11 @@ struct worker_spare {
     bool is_waiting;        /* from prepare until start */
     _Atomic bool is_needed; /* from then on */
     struct host_needs needs;
-    uv_file tether;
+    uv_file tether; /* the daemon's connection; an unused spare exits when it closes */
     size_t list_size;
     uv_thread_t thread;
-    uv_sem_t has_finished_step, may_go_on; /* for the loop's thread, and for that one */
+    uv_sem_t step_done; /* `thread` has lowered its priority, or later has ended its translating */
+    uv_sem_t confined;  /* `thread` may now read the list of code */
 };
 
 struct worker {

@@ -26,9 +26,11 @@ static bool address_take(const struct worker_call *call, json_t *object, const c
 static struct member_name *names_take(const struct worker_call *call, json_t *list)
 {
     struct member_name *names = calloc(json_array_size(list) + 1, sizeof *names);
-    if (!names)
+    if (!names) {
         error_set(call->error, ERR_OUT_OF_MEMORY, "out of memory");
-    for (size_t i = 0; names && i < json_array_size(list); i++) {
+        return NULL;
+    }
+    for (size_t i = 0; i < json_array_size(list); i++) {
         json_t *entry = json_array_get(list, i);
         snprintf(names[i].name, sizeof names[i].name, "%s", text_member(entry, "name", ""));
         if (!address_take(call, entry, "address", &names[i].address)) {
@@ -55,8 +57,9 @@ bool worker_call_members(struct worker_call *call)
     json_t *arguments = call->request->arguments, *list = json_object_get(arguments, "names");
     struct nat *nat = nat_of(call);
     struct member_address own;
-    struct member_name *names =
-        address_take(call, arguments, "address", &own) ? names_take(call, list) : NULL;
+    if (!address_take(call, arguments, "address", &own))
+        return false;
+    struct member_name *names = names_take(call, list);
     if (!names)
         return false;
     call->result = json_object();
@@ -115,7 +118,7 @@ static bool listeners_copy(const struct nat *nat, struct host_files *files, stru
 
 /* Pauses the guest if it is still idle. New connections then wait in the listening sockets'
  * backlogs, for this worker or the next. */
-static bool guest_doze(struct worker_call *call)
+static bool guest_pause_if_idle(struct worker_call *call)
 {
     struct machine *machine = call->worker->machine;
     struct nat *nat = nat_of(call);
@@ -130,7 +133,7 @@ static bool guest_doze(struct worker_call *call)
 bool worker_call_doze(struct worker_call *call)
 {
     struct host_files listeners = {0};
-    bool ok = listeners_copy(nat_of(call), &listeners, call->error) && guest_doze(call);
+    bool ok = listeners_copy(nat_of(call), &listeners, call->error) && guest_pause_if_idle(call);
     if (ok)
         worker_reply_with_files(call, json_object(), &listeners);
     host_files_close(&listeners);

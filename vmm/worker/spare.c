@@ -38,10 +38,10 @@ static void spare_thread(void *argument)
     /* Leave the CPU to running guests. The confinement forbids this call, so the loop's thread
      * waits for it before it confines the process. */
     host_thread_lower_priority();
-    uv_sem_post(&spare->has_finished_step);
-    uv_sem_wait(&spare->may_go_on);
+    uv_sem_post(&spare->step_done);
+    uv_sem_wait(&spare->confined);
     list_translate(spare);
-    uv_sem_post(&spare->has_finished_step);
+    uv_sem_post(&spare->step_done);
 
     char unused[4096];
     while (host_channel_read(spare->tether, unused, sizeof unused) > 0)
@@ -65,19 +65,20 @@ bool worker_call_prepare(struct worker_call *call)
     spare->list_size = size;
     spare->needs = (struct host_needs){false, member_is_on(arguments, "network"), disks};
     spare->tether = call->request->connection;
-    uv_sem_init(&spare->has_finished_step, 0);
-    uv_sem_init(&spare->may_go_on, 0);
+    uv_sem_init(&spare->step_done, 0);
+    uv_sem_init(&spare->confined, 0);
+    /* The worker cannot be used if one of the next steps fails. */
     worker->ending = true;
     if (uv_thread_create(&spare->thread, spare_thread, spare) != 0)
         return error_set(call->error, ERR_OUT_OF_RESOURCES, "the host is out of threads");
-    uv_sem_wait(&spare->has_finished_step);
+    uv_sem_wait(&spare->step_done);
     if (!host_confine_calls(&spare->needs, &worker->confinement, call->error))
         return false;
     worker->ending = false;
     spare->is_waiting = true;
     call->request->connection = -1;
     worker_reply(spare->tether, worker_status(worker), call->error);
-    uv_sem_post(&spare->may_go_on);
+    uv_sem_post(&spare->confined);
     return true;
 }
 
@@ -88,8 +89,8 @@ bool worker_confine_for(struct worker *worker, const struct host_needs *needs, s
         return host_confine_calls(needs, &worker->confinement, error);
     spare->is_waiting = false;
     spare->is_needed = true;
-    uv_sem_wait(&spare->has_finished_step);
-    return (!needs->gpu && needs->network == spare->needs.network &&
-            needs->rings == spare->needs.rings) ||
-           error_set(error, ERR_INVALID_CONFIG, "the worker was prepared for another machine");
+    uv_sem_wait(&spare->step_done);
+    if (needs->gpu || needs->network != spare->needs.network || needs->rings != spare->needs.rings)
+        return error_set(error, ERR_INVALID_CONFIG, "the worker was prepared for another machine");
+    return true;
 }
