@@ -105,19 +105,20 @@ static void devices_fields(struct session *session, struct state *state)
     board_devices_fields(session->board, state);
 }
 
-static bool board_rebuild(struct board *board, struct state *state)
+static bool board_rebuild(struct board *board, struct error *error)
 {
     const struct machine_config *config = board->setup->config;
-    struct error error;
     board->memory.reads_layers = config->fallbacks & ENGINE_NO_FILE_VIEWS;
-    if (x86_model_check_host(&board->model, &error) &&
-        memory_open(&board->memory, config->memory, config->saved.layers, config->saved.layer_count,
-                    &error) &&
-        board_assemble(board, &error) && board_history_start(board, true, &error) &&
-        memory_history_mark(&board->history, board->memory.table.id, &error))
-        return true;
-    state_fail(state, &error);
-    return false;
+    if (!x86_model_check_host(&board->model, error))
+        return false;
+    if (!memory_open(&board->memory, config->memory, config->saved.layers,
+                     config->saved.layer_count, error))
+        return false;
+    if (!board_assemble(board, error))
+        return false;
+    if (!board_history_start(board, true, error))
+        return false;
+    return memory_history_mark(&board->history, board->memory.table.id, error);
 }
 
 static void board_fields(void *object, struct state *state)
@@ -129,17 +130,35 @@ static void board_fields(void *object, struct state *state)
     if (!state_check(state, now < INT64_MAX / 2, "the guest's time"))
         return;
     timers_freeze_clock(&board->timers, now);
-    if (!group(session, state, 2, 0, "the machine's shape", shape_fields) ||
-        !group(session, state, STATE_MODEL_TAG, 0, "the CPU model", model_fields) ||
-        (state_loading(state) &&
-         !(group(session, state, STATE_MEMORY_TAG, 0, "the memory table", memory_fields) &&
-           board_rebuild(board, state))) ||
-        !group(session, state, 5, 0, "the CPU clock", clock_fields))
+    if (!group(session, state, 2, 0, "the machine's shape", shape_fields))
+        return;
+    if (!group(session, state, STATE_MODEL_TAG, 0, "the CPU model", model_fields))
+        return;
+    /* A save leaves the memory table to state_file_save(). */
+    if (state_loading(state)) {
+        if (!group(session, state, STATE_MEMORY_TAG, 0, "the memory table", memory_fields))
+            return;
+        struct error error;
+        if (!board_rebuild(board, &error)) {
+            state_fail(state, &error);
+            return;
+        }
+    }
+    if (!group(session, state, 5, 0, "the CPU clock", clock_fields))
         return;
     for (session->cpu = 0; session->cpu < board->setup->config->cpus; session->cpu++)
         if (!group(session, state, 6, session->cpu, "a vCPU", cpu_fields))
             return;
     group(session, state, 7, 0, "the devices", devices_fields);
+}
+
+static bool last_pages_save(struct board *board, struct memory_save *save, struct error *error)
+{
+    if (!memory_history_collect(&board->history, &save->wanted, error))
+        return false;
+    if (!memory_save_copy(save, error))
+        return false;
+    return memory_history_mark(&board->history, save->layer.id, error);
 }
 
 uint8_t *board_save(struct board *board, struct memory_save *save, size_t *size,
@@ -148,9 +167,7 @@ uint8_t *board_save(struct board *board, struct memory_save *save, size_t *size,
     /* Memory goes last, as reading a vCPU or a device may yet write to it. */
     uint8_t *records =
         state_save(board_fields, &(struct session){.board = board, .save = save}, size, error);
-    if (records && memory_history_collect(&board->history, &save->wanted, error) &&
-        memory_save_copy(save, error) &&
-        memory_history_mark(&board->history, save->layer.id, error))
+    if (records && last_pages_save(board, save, error))
         return records;
     free(records);
     return NULL;

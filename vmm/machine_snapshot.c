@@ -88,9 +88,11 @@ static bool capture(struct snapshot_job *job)
 static bool files_finish(struct snapshot_job *job)
 {
     struct block **disks = job->machine->setup.disks;
-    return (job->files.suspend ? disks_sync : disks_sync_frozen)(disks, &job->error) &&
-           memory_save_finish(&job->save, &job->error) &&
-           state_file_save(job->files.state, job->records, job->records_size, &job->save.table,
+    if (!(job->files.suspend ? disks_sync : disks_sync_frozen)(disks, &job->error))
+        return false;
+    if (!memory_save_finish(&job->save, &job->error))
+        return false;
+    return state_file_save(job->files.state, job->records, job->records_size, &job->save.table,
                            &job->error);
 }
 

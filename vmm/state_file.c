@@ -30,21 +30,18 @@ struct table_record {
     uint64_t memory_size;
 };
 
-/* Frees `bytes`, which may be NULL after an error. */
-static bool records_write(uv_file file, uint8_t *bytes, size_t size, struct error *error)
+static bool records_write(uv_file file, const uint8_t *bytes, size_t size, struct error *error)
 {
-    if (!bytes)
-        return false;
+    if (size > MAX_SIZE)
+        return error_set(error, ERR_STATE_TOO_LARGE, WHAT " is over 1 GiB");
     struct header header = {.version = VERSION, .size = size, .checksum = XXH3_64bits(bytes, size)};
     memcpy(header.magic, MAGIC, sizeof header.magic);
     header.header_checksum = header_checksum(&header);
-    bool saved =
-        (size <= MAX_SIZE || error_set(error, ERR_STATE_TOO_LARGE, WHAT " is over 1 GiB")) &&
-        descriptor_write(file, &header, sizeof header, 0, WHAT, error) &&
-        descriptor_write(file, bytes, size, sizeof header, WHAT, error) &&
-        descriptor_sync(file, WHAT, error);
-    free(bytes);
-    return saved;
+    if (!descriptor_write(file, &header, sizeof header, 0, WHAT, error))
+        return false;
+    if (!descriptor_write(file, bytes, size, sizeof header, WHAT, error))
+        return false;
+    return descriptor_sync(file, WHAT, error);
 }
 
 static void table_fields(void *object, struct state *state)
@@ -63,14 +60,18 @@ bool state_file_save(uv_file file, const uint8_t *records, size_t size, struct m
     size_t table_size = 0;
     uint8_t *first = state_save(table_fields, &(struct table_record){table, MACHINE_MAX_MEMORY},
                                 &table_size, error);
-    uint8_t *bytes = first ? realloc(first, table_size + size) : NULL;
-    if (first && !bytes) {
+    if (!first)
+        return false;
+    uint8_t *bytes = realloc(first, table_size + size);
+    if (!bytes) {
         free(first);
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     }
-    if (bytes && size > 0)
+    if (size > 0)
         memcpy(bytes + table_size, records, size);
-    return records_write(file, bytes, table_size + size, error);
+    bool saved = records_write(file, bytes, table_size + size, error);
+    free(bytes);
+    return saved;
 }
 
 static bool damaged(struct error *error, const char *cause)
@@ -132,23 +133,41 @@ bool state_file_load(uv_file file, state_fields *fields, void *object, struct er
     return loaded;
 }
 
+/* A file's records, and the range that one top-level group takes in them. */
+struct found_group {
+    uint8_t *records;
+    size_t size, start, end;
+};
+
+/* On success, the caller frees the records. */
+static bool group_find(uv_file file, uint32_t tag, const char *name, struct found_group *found,
+                       struct error *error)
+{
+    found->records = records_read(file, &found->size, error);
+    if (!found->records)
+        return false;
+    if (state_find(found->records, found->size, tag, &found->start, &found->end))
+        return true;
+    free(found->records);
+    error_set(error, ERR_STATE_INVALID, WHAT " has no %s", name);
+    return false;
+}
+
 bool state_file_load_table(uv_file file, uint64_t memory_size, struct memory_table *table,
                            uint8_t **records, size_t *size, struct error *error)
 {
-    size_t whole, start = 0, end = 0;
-    uint8_t *bytes = records_read(file, &whole, error);
-    bool loaded = bytes &&
-                  (state_find(bytes, whole, STATE_MEMORY_TAG, &start, &end) ||
-                   error_set(error, ERR_STATE_INVALID, WHAT " has no memory table")) &&
-                  state_load(table_fields, &(struct table_record){table, memory_size},
-                             bytes + start, end - start, error);
+    struct found_group found = {0};
+    if (!group_find(file, STATE_MEMORY_TAG, "memory table", &found, error))
+        return false;
+    bool loaded = state_load(table_fields, &(struct table_record){table, memory_size},
+                             found.records + found.start, found.end - found.start, error);
     if (!loaded || !records) {
-        free(bytes);
+        free(found.records);
         return loaded;
     }
-    memmove(bytes + start, bytes + end, whole - end);
-    *records = bytes;
-    *size = whole - (end - start);
+    memmove(found.records + found.start, found.records + found.end, found.size - found.end);
+    *records = found.records;
+    *size = found.size - (found.end - found.start);
     return true;
 }
 
@@ -162,14 +181,13 @@ static void model_fields(void *model, struct state *state)
 
 bool state_file_load_model(uv_file file, struct x86_model *model, struct error *error)
 {
-    size_t size, start = 0, end = 0;
     *model = (struct x86_model){0};
-    uint8_t *bytes = records_read(file, &size, error);
-    bool loaded = bytes &&
-                  (state_find(bytes, size, STATE_MODEL_TAG, &start, &end) ||
-                   error_set(error, ERR_STATE_INVALID, WHAT " has no CPU model")) &&
-                  state_load(model_fields, model, bytes + start, end - start, error);
-    free(bytes);
+    struct found_group found = {0};
+    if (!group_find(file, STATE_MODEL_TAG, "CPU model", &found, error))
+        return false;
+    bool loaded = state_load(model_fields, model, found.records + found.start,
+                             found.end - found.start, error);
+    free(found.records);
     return loaded;
 }
 

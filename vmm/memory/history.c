@@ -33,9 +33,11 @@ static void log_start(struct memory_history *history)
     struct error error;
     if (history->is_logging || !history->may_log)
         return;
-    history->is_logging = history->may_log = log_switch(history, true, &error);
-    if (history->is_logging)
+    if (log_switch(history, true, &error)) {
+        history->is_logging = true;
         return;
+    }
+    history->may_log = false;
     error_log(&error, "snapshots will pause the guest");
     log_stop(history);
 }
