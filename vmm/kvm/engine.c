@@ -114,13 +114,16 @@ static bool vm_create(struct kvm *kvm, struct error *error)
         return false;
     kvm->stats_file = host_kvm_call(kvm->vm, KVM_GET_STATS_FD, NULL);
     quirks_disable(kvm);
+    if (!exits_choose(kvm, error))
+        return false;
     uint64_t identity_map = IDENTITY_MAP_ADDRESS;
-    return exits_choose(kvm, error) &&
-           kvm_check(host_kvm_call(kvm->vm, KVM_SET_IDENTITY_MAP_ADDR, &identity_map),
-                     "place its identity map", error) &&
-           kvm_check(host_kvm_call_value(kvm->vm, KVM_SET_TSS_ADDR, identity_map + 4096),
-                     "place its task state", error) &&
-           capability_enable(kvm, KVM_CAP_SPLIT_IRQCHIP, KVM_IOAPIC_PINS, "create local APICs",
+    if (!kvm_check(host_kvm_call(kvm->vm, KVM_SET_IDENTITY_MAP_ADDR, &identity_map),
+                   "place its identity map", error))
+        return false;
+    if (!kvm_check(host_kvm_call_value(kvm->vm, KVM_SET_TSS_ADDR, identity_map + 4096),
+                   "place its task state", error))
+        return false;
+    return capability_enable(kvm, KVM_CAP_SPLIT_IRQCHIP, KVM_IOAPIC_PINS, "create local APICs",
                              error);
 }
 
@@ -132,10 +135,13 @@ static bool cpu_create(struct kvm *kvm, unsigned index, struct error *error)
         return false;
     cpu->stats_file = host_kvm_call(cpu->file, KVM_GET_STATS_FD, NULL);
     cpu->run = host_kvm_map(cpu->file, kvm->run_size);
+    if (!cpu->run)
+        return kvm_check(UV_ENOMEM, "map a vCPU", error);
+    if (!kvm_cpuid_set(kvm, index, error))
+        return false;
     struct x86_cpu_state state;
     x86_cpu_state_reset(&state, kvm->config.model, index);
-    return kvm_check(cpu->run ? 0 : UV_ENOMEM, "map a vCPU", error) &&
-           kvm_cpuid_set(kvm, index, error) && kvm_set_cpu(&kvm->engine, index, &state, error);
+    return kvm_set_cpu(&kvm->engine, index, &state, error);
 }
 
 static void destroy(struct engine *engine)

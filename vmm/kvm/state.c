@@ -258,7 +258,6 @@ bool kvm_get_registers(struct kvm *kvm, struct kvm_cpu *cpu, struct x86_cpu_stat
     return got;
 }
 
-/* Only a fault changes CR2, and only a trap DR6. */
 bool kvm_set_registers(struct kvm *kvm, struct kvm_cpu *cpu, struct x86_cpu_state *state)
 {
     struct kernel_state kernel = {0};
@@ -270,10 +269,16 @@ bool kvm_set_registers(struct kvm *kvm, struct kvm_cpu *cpu, struct x86_cpu_stat
     events_set(&kernel.events, &state->event);
     kernel.events.flags = KVM_VCPUEVENT_VALID_SHADOW; /* an NMI may come at any time */
     kernel.events.interrupt.shadow = state->interrupt_shadow;
-    return host_kvm_call(cpu->file, KVM_SET_REGS, &kernel.general) >= 0 &&
-           host_kvm_call(cpu->file, KVM_SET_XSAVE, &kernel.xsave) >= 0 &&
-           (!state->event.valid ||
-            (host_kvm_call(cpu->file, KVM_SET_SREGS, &kernel.system) >= 0 &&
-             host_kvm_call(cpu->file, KVM_SET_DEBUGREGS, &kernel.debug) >= 0)) &&
-           host_kvm_call(cpu->file, KVM_SET_VCPU_EVENTS, &kernel.events) >= 0;
+    if (host_kvm_call(cpu->file, KVM_SET_REGS, &kernel.general) < 0)
+        return false;
+    if (host_kvm_call(cpu->file, KVM_SET_XSAVE, &kernel.xsave) < 0)
+        return false;
+    /* Only a fault changes CR2, and only a trap DR6. */
+    if (state->event.valid) {
+        if (host_kvm_call(cpu->file, KVM_SET_SREGS, &kernel.system) < 0)
+            return false;
+        if (host_kvm_call(cpu->file, KVM_SET_DEBUGREGS, &kernel.debug) < 0)
+            return false;
+    }
+    return host_kvm_call(cpu->file, KVM_SET_VCPU_EVENTS, &kernel.events) >= 0;
 }

@@ -6,8 +6,8 @@
 #include "vmm/kvm/kvm.h"
 
 enum {
-    PREFAULT_LEAST = 16 << 20, /* smaller windows, such as Mesa's rings, are often idle */
-    PREFAULT_MOST = 1 << 30,   /* for each vCPU, which takes no interrupt meanwhile */
+    PREFAULT_MIN = 16 << 20, /* smaller windows, such as Mesa's rings, are often idle */
+    PREFAULT_MAX = 1 << 30,  /* for each vCPU, which takes no interrupt meanwhile */
     PREFAULT_STEP = 2 << 20,
 };
 
@@ -59,8 +59,8 @@ bool kvm_can_prefault(const struct kvm *kvm)
  * come from a restore and are full already, so they are skipped. */
 void kvm_window_mapped(struct kvm *kvm, unsigned number)
 {
-    bool wanted = kvm->can_prefault && !kvm->paused && kvm->slots[number].size >= PREFAULT_LEAST;
-    uint64_t most = (uint64_t)kvm->config.cpus * PREFAULT_MOST;
+    bool wanted = kvm->can_prefault && !kvm->paused && kvm->slots[number].size >= PREFAULT_MIN;
+    uint64_t most = (uint64_t)kvm->config.cpus * PREFAULT_MAX;
     kvm->unfaulted[number] = wanted ? min_u64(kvm->slots[number].size, most) : 0;
     if (!wanted)
         return;

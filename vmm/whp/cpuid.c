@@ -157,7 +157,7 @@ static bool results_register(struct whp *whp)
                                                    results, count * sizeof *results));
 }
 
-static bool answers_arrange(struct whp *whp, struct error *error)
+static bool cpuid_exits_set(struct whp *whp, struct error *error)
 {
     /* The model's leaves, and those that kernels look at without asking how many there are. */
     static const UINT32 leaves[] = {
@@ -185,12 +185,13 @@ bool whp_features_set(struct whp *whp, struct error *error)
     WHV_PROCESSOR_FEATURES_BANKS *banks = &offered.ProcessorFeaturesBanks;
     banks->Bank1.TscDeadlineTmrSupport = banks->Bank1.TscAdjustSupport = 0;
     banks->Bank1.NestedVirtSupport = 0;
-    return model_check(whp, error) &&
-           whp_check(whp->api.SetPartitionProperty(whp->partition,
-                                                   WHvPartitionPropertyCodeProcessorFeaturesBanks,
-                                                   banks, sizeof *banks),
-                     "give a VM its CPU's features", error) &&
-           answers_arrange(whp, error);
+    if (!model_check(whp, error))
+        return false;
+    HRESULT result = whp->api.SetPartitionProperty(
+        whp->partition, WHvPartitionPropertyCodeProcessorFeaturesBanks, banks, sizeof *banks);
+    if (!whp_check(result, "give a VM its CPU's features", error))
+        return false;
+    return cpuid_exits_set(whp, error);
 }
 
 /* The guest's XSAVE is the host's own instruction, and only the hypervisor knows XCR0 for free. */

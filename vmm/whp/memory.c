@@ -47,8 +47,8 @@ static bool slot_map(struct whp *whp, const struct whp_slot *slot, struct error 
 
 /* Maps the slot. If the hypervisor refuses dirty tracking, maps it without, and never asks for
  * tracking again. */
-static bool slot_map_as_allowed(struct whp *whp, struct whp_slot *slot, bool wants_bitmap,
-                                struct error *error)
+static bool slot_map_with_fallback(struct whp *whp, struct whp_slot *slot, bool wants_bitmap,
+                                   struct error *error)
 {
     slot->has_bitmap = wants_bitmap && whp->can_track;
     if (slot_map(whp, slot, error))
@@ -80,7 +80,7 @@ static bool slot_add(struct whp *whp, struct whp_slot *slot, struct error *error
                          WHP_SLOTS);
     if (!slot->pieces)
         return error_set(error, ERR_OUT_OF_MEMORY, "no memory to map a range");
-    if (!slot_map_as_allowed(whp, slot, wants_bitmap, error))
+    if (!slot_map_with_fallback(whp, slot, wants_bitmap, error))
         return false;
     struct whp_slot *place = slot_from(whp, range->address);
     memmove(place + 1, place, (whp->slots + whp->slot_count++ - place) * sizeof *place);
@@ -137,7 +137,7 @@ static bool bitmap_switch(struct whp *whp, struct whp_slot *slot, bool on, struc
         return true;
     HRESULT result = whp->api.UnmapGpaRange(whp->partition, slot->range.address, slot->range.size);
     return whp_check(result, "unmap guest memory", error) &&
-           slot_map_as_allowed(whp, slot, on, error);
+           slot_map_with_fallback(whp, slot, on, error);
 }
 
 static bool tracking_change(struct whp *whp, struct whp_slot *slot, bool on, struct error *error)

@@ -121,7 +121,7 @@ static bool set_up(struct whp *whp, uint32_t tsc_khz, struct error *error)
 
 /* The hypervisor may accept a property and later refuse the partition without saying why. So a
  * failed set-up is tried again without the optional properties. */
-static bool set_up_as_allowed(struct whp *whp, uint32_t tsc_khz, struct error *error)
+static bool set_up_with_fallback(struct whp *whp, uint32_t tsc_khz, struct error *error)
 {
     if (set_up(whp, tsc_khz, error))
         return true;
@@ -142,15 +142,18 @@ bool whp_partition_open(struct whp *whp, uint32_t tsc_khz, struct error *error)
     WHV_CAPABILITY offered;
     whp_capability(api, WHvCapabilityCodeFeatures, &offered);
     whp->can_track = offered.Features.DirtyPageTracking;
-    if (!set_up_as_allowed(whp, tsc_khz, error))
+    if (!set_up_with_fallback(whp, tsc_khz, error))
         return false;
     for (; whp->processors < whp->config.cpus; whp->processors++)
         if (!whp_check(api->CreateVirtualProcessor(whp->partition, whp->processors, 0),
                        "create a vCPU", error))
             return false;
     optional_registers_find(whp);
-    return whp_check(api->SuspendPartitionTime(whp->partition), "stop the clock", error) &&
-           whp_xsave_prepare(whp, error) && whp_reset_cpus(whp, error);
+    if (!whp_check(api->SuspendPartitionTime(whp->partition), "stop the clock", error))
+        return false;
+    if (!whp_xsave_prepare(whp, error))
+        return false;
+    return whp_reset_cpus(whp, error);
 }
 
 void whp_partition_close(struct whp *whp)

@@ -80,16 +80,17 @@ static bool populate_ahead(struct whp_cpu *cpu, const struct whp_slot *slot, uin
     const struct engine_slot *range = &slot->range;
     struct whp_piece *piece = &slot->pieces[piece_number(range, address)];
     struct stretch stretch = stretch_around(piece, address);
-    bool is_again =
+    bool was_populated =
         __atomic_fetch_or(&piece->populated, stretch.granules, __ATOMIC_RELAXED) & stretch.granules;
-    if (stretch.is_view && is_again)
+    if (stretch.is_view && was_populated)
         return false;
-    WHV_ADVISE_GPA_RANGE_POPULATE how = {.Flags.AvoidHardFaults = is_again, .AccessType = type};
+    WHV_ADVISE_GPA_RANGE_POPULATE how = {.Flags.AvoidHardFaults = was_populated,
+                                         .AccessType = type};
     if (stretch.is_view && type == WHvMemoryAccessWrite)
         how.AccessType = WHvMemoryAccessRead;
     bool populated = advise(cpu, max(stretch.start, range->address),
                             min(stretch.end, range->address + range->size), how);
-    return populated && how.AccessType == type && !is_again;
+    return populated && how.AccessType == type && !was_populated;
 }
 
 static bool slot_allows(const struct whp_slot *slot, WHV_MEMORY_ACCESS_TYPE type)

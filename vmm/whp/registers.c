@@ -182,12 +182,12 @@ static HRESULT batch_call(struct whp_cpu *cpu, struct batch *batch, unsigned fir
                                                  batch->values + first);
 }
 
-static void culprit_note(struct whp_cpu *cpu, const struct batch *batch, unsigned i, HRESULT result)
+static void refusal_note(struct whp_cpu *cpu, const struct batch *batch, unsigned i, HRESULT result)
 {
     const struct run *run = run_of(batch->places[i].number);
     char name[64], what[128];
-    unsigned further = batch->places[i].number - run->first;
-    snprintf(name, sizeof name, further ? "%s + %u" : "%s", run->text, further);
+    unsigned index_in_run = batch->places[i].number - run->first;
+    snprintf(name, sizeof name, index_in_run ? "%s + %u" : "%s", run->text, index_in_run);
     if (batch->sets)
         snprintf(what, sizeof what, "set %s to %#llx", name, batch->values[i].Reg64);
     else
@@ -216,7 +216,7 @@ static bool batch_run_singly(struct whp_cpu *cpu, struct batch *batch)
     }
     for (unsigned i = 0; i < count; i++)
         if (FAILED(results[i]))
-            culprit_note(cpu, batch, i, results[i]);
+            refusal_note(cpu, batch, i, results[i]);
     return left == 0;
 }
 
