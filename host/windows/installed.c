@@ -103,23 +103,32 @@ static bool folder_record(const char *folder, struct error *error)
                          "record the state folder", error);
 }
 
-/* Its rules differ from the usual ones in that only administrators may send our own control. */
-static bool service_configure(struct error *error)
+static bool service_set_options(SC_HANDLE service, PSECURITY_DESCRIPTOR security)
 {
     SC_ACTION restart = {SC_ACTION_RESTART, RESTART_PAUSE_MS};
     SERVICE_FAILURE_ACTIONSW recovery = {A_DAY_S, .cActions = 1, .lpsaActions = &restart};
+    if (!ChangeServiceConfig2W(service, SERVICE_CONFIG_FAILURE_ACTIONS, &recovery))
+        return false;
     SERVICE_PRESHUTDOWN_INFO timeouts = {SAVE_TIMEOUT_MS};
+    if (!ChangeServiceConfig2W(service, SERVICE_CONFIG_PRESHUTDOWN_INFO, &timeouts))
+        return false;
     SERVICE_REQUIRED_PRIVILEGES_INFOW privileges = {
         L"SeChangeNotifyPrivilege\0SeImpersonatePrivilege\0"};
+    /* Wine lacks this setting. */
+    if (!ChangeServiceConfig2W(service, SERVICE_CONFIG_REQUIRED_PRIVILEGES_INFO, &privileges) &&
+        GetLastError() != ERROR_INVALID_LEVEL)
+        return false;
+    return SetServiceObjectSecurity(service, DACL_SECURITY_INFORMATION, security);
+}
+
+/* Its rules differ from the usual ones in that only administrators may send our own control. */
+static bool service_configure(struct error *error)
+{
     PSECURITY_DESCRIPTOR security =
         security_parse("D:(A;;GA;;;SY)(A;;GA;;;BA)(A;;CCLCSWLORC;;;AU)");
     SC_HANDLE service = service_open_for(SERVICE_CHANGE_CONFIG | SERVICE_START | WRITE_DAC);
-    bool ok =
-        (service && ChangeServiceConfig2W(service, SERVICE_CONFIG_FAILURE_ACTIONS, &recovery) &&
-         ChangeServiceConfig2W(service, SERVICE_CONFIG_PRESHUTDOWN_INFO, &timeouts) &&
-         (ChangeServiceConfig2W(service, SERVICE_CONFIG_REQUIRED_PRIVILEGES_INFO, &privileges) ||
-          GetLastError() == ERROR_INVALID_LEVEL /* Wine */) &&
-         SetServiceObjectSecurity(service, DACL_SECURITY_INFORMATION, security)) ||
+    bool ok = service && service_set_options(service, security);
+    if (!ok)
         system_failed(error, ERR_HOST_FAILURE, "configure the service");
     if (service)
         CloseServiceHandle(service);
@@ -130,8 +139,13 @@ static bool service_configure(struct error *error)
 bool service_install(const char *folder, const char *user, struct error *error)
 {
     struct path chosen = folder ? path_absolute(folder) : service_state_folder();
-    return service_configure(error) && group_create(user, error) &&
-           folder_claim(chosen.text, error) && folder_record(chosen.text, error);
+    if (!service_configure(error))
+        return false;
+    if (!group_create(user, error))
+        return false;
+    if (!folder_claim(chosen.text, error))
+        return false;
+    return folder_record(chosen.text, error);
 }
 
 /* Not every installer waits, and a service that is still stopping cannot be made again. */

@@ -73,16 +73,21 @@ static bool client_identify(const struct token_pipe *token_pipe, uv_file pipe,
         return true;
     }
     HANDLE token = NULL;
-    bool ok = (ImpersonateNamedPipeClient(uv_get_osfhandle(pipe)) &&
-               OpenThreadToken(GetCurrentThread(),
-                               TOKEN_QUERY | TOKEN_IMPERSONATE | TOKEN_DUPLICATE, TRUE, &token)) ||
-              system_failed(error, ERR_FORBIDDEN, "tell who is calling");
+    bool ok = ImpersonateNamedPipeClient(uv_get_osfhandle(pipe)) &&
+              OpenThreadToken(GetCurrentThread(), TOKEN_QUERY | TOKEN_IMPERSONATE | TOKEN_DUPLICATE,
+                              TRUE, &token);
+    if (!ok)
+        system_failed(error, ERR_FORBIDDEN, "tell who is calling");
     if (!RevertToSelf())
         abort();
-    if (ok && !(ok = local_client_authorize(token, token_pipe->group.text, client, error)))
+    if (!ok)
+        return false;
+    if (!local_client_authorize(token, token_pipe->group.text, client, error)) {
         CloseHandle(token);
-    client->identity = ok ? token : NULL;
-    return ok;
+        return false;
+    }
+    client->identity = token;
+    return true;
 }
 
 static void client_serve(const struct token_pipe *token_pipe, uv_file pipe)
@@ -92,9 +97,11 @@ static void client_serve(const struct token_pipe *token_pipe, uv_file pipe)
     char version, token[HOST_TOKEN_SIZE], answer[ANSWER_SIZE];
     if (!host_channel_receive(pipe, &version, 1, NULL, REQUEST_TIMEOUT_MS, &error))
         return;
-    if ((version == '1' || error_set(&error, ERR_USAGE, "the service is older than its client")) &&
-        client_identify(token_pipe, pipe, &client, &error) &&
-        token_pipe->calls.issue_token(token_pipe->calls.context, &client, token, &error))
+    bool ok =
+        version == '1' || error_set(&error, ERR_USAGE, "the service is older than its client");
+    ok = ok && client_identify(token_pipe, pipe, &client, &error);
+    ok = ok && token_pipe->calls.issue_token(token_pipe->calls.context, &client, token, &error);
+    if (ok)
         snprintf(answer, sizeof answer, "http://127.0.0.1:%d %s", token_pipe->port, token);
     else
         snprintf(answer, sizeof answer, "!%s", error.message);
@@ -123,6 +130,26 @@ static bool is_service_folder(const char *folder)
     return service_is_installed() && strcmp(folder, service_state_folder().text) == 0;
 }
 
+static bool token_pipe_start(struct token_pipe *token_pipe, const char *state_folder,
+                             struct error *error)
+{
+    if (!token_pipe->calls.listen(token_pipe->calls.context, &token_pipe->port, error))
+        return false;
+    if (token_pipe->is_service) {
+        PSECURITY_DESCRIPTOR security =
+            service_pipe_security(token_user(NULL).text, token_pipe->group.text);
+        token_pipe->listener = pipe_listen(SERVICE_PIPE, security, error);
+    } else {
+        struct path socket = path_join(state_folder, BERTH_SOCKET_NAME);
+        token_pipe->listener = host_channel_listen(socket.text, error);
+    }
+    if (!token_pipe->listener)
+        return false;
+    uv_thread_t thread;
+    int result = uv_thread_create(&thread, token_pipe_run, token_pipe);
+    return file_check(result, "serve", "a named pipe", error);
+}
+
 bool host_local_serve(const char *state_folder, const struct host_local_calls *calls,
                       struct error *error)
 {
@@ -131,16 +158,7 @@ bool host_local_serve(const char *state_folder, const struct host_local_calls *c
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     *token_pipe =
         (struct token_pipe){*calls, .is_service = manager_is_in_charge(), .group = users_group()};
-    uv_thread_t thread;
-    if (calls->listen(calls->context, &token_pipe->port, error))
-        token_pipe->listener =
-            token_pipe->is_service
-                ? pipe_listen(SERVICE_PIPE,
-                              service_pipe_security(token_user(NULL).text, token_pipe->group.text),
-                              error)
-                : host_channel_listen(path_join(state_folder, BERTH_SOCKET_NAME).text, error);
-    if (token_pipe->listener && file_check(uv_thread_create(&thread, token_pipe_run, token_pipe),
-                                           "serve", "a named pipe", error))
+    if (token_pipe_start(token_pipe, state_folder, error))
         return true;
     free(token_pipe);
     return false;

@@ -126,12 +126,15 @@ int host_manager_main(char **words, int (*serve)(char **flags))
 {
     struct error error;
     manager.serve = serve;
-    bool ok =
-        !*words                          ? dispatch(&error)
-        : strcmp(*words, "install") == 0 ? install(words + 1, &error)
-        : strcmp(*words, "remove") == 0
-            ? service_remove(&error)
-            : error_set(&error, ERR_USAGE, "after " HOST_MANAGER_ROLE " comes install or remove");
+    bool ok;
+    if (!*words)
+        ok = dispatch(&error);
+    else if (strcmp(*words, "install") == 0)
+        ok = install(words + 1, &error);
+    else if (strcmp(*words, "remove") == 0)
+        ok = service_remove(&error);
+    else
+        ok = error_set(&error, ERR_USAGE, "after " HOST_MANAGER_ROLE " comes install or remove");
     if (!ok) {
         fprintf(stderr, "berthd: %s\n", error.message);
         event_log_report(EVENTLOG_ERROR_TYPE, error.message); /* an installer shows no output */

@@ -77,28 +77,40 @@ struct host_listener *pipe_listen(const char *name, PSECURITY_DESCRIPTOR securit
     return NULL;
 }
 
-/* The pipe gets the rules that this process has for all it makes. A worker's keep others out. */
-static PSECURITY_DESCRIPTOR security_of_process(void)
+/* A security descriptor and all that it points to, so that one LocalFree() frees them. */
+struct process_security {
+    SECURITY_DESCRIPTOR security;
+    TOKEN_USER owner;
+    char owner_room[SECURITY_MAX_SID_SIZE];
+    TOKEN_DEFAULT_DACL rules;
+    char rules_room[4096];
+};
+
+static bool process_security_fill(struct process_security *made)
 {
-    struct {
-        SECURITY_DESCRIPTOR security;
-        TOKEN_USER owner;
-        char owner_room[SECURITY_MAX_SID_SIZE];
-        TOKEN_DEFAULT_DACL rules;
-        char rules_room[4096];
-    } *made = LocalAlloc(LPTR, sizeof *made);
     HANDLE token = GetCurrentProcessToken();
     DWORD size;
-    if (made &&
-        GetTokenInformation(token, TokenUser, &made->owner, sizeof made->owner_room, &size) &&
-        GetTokenInformation(token, TokenDefaultDacl, &made->rules, sizeof made->rules_room,
-                            &size) &&
-        made->rules.DefaultDacl &&
-        InitializeSecurityDescriptor(made, SECURITY_DESCRIPTOR_REVISION) &&
-        SetSecurityDescriptorOwner(made, made->owner.User.Sid, FALSE) &&
-        SetSecurityDescriptorDacl(made, TRUE, made->rules.DefaultDacl, FALSE))
+    if (!GetTokenInformation(token, TokenUser, &made->owner, sizeof made->owner_room, &size))
+        return false;
+    if (!GetTokenInformation(token, TokenDefaultDacl, &made->rules, sizeof made->rules_room, &size))
+        return false;
+    if (!made->rules.DefaultDacl)
+        return false;
+    if (!InitializeSecurityDescriptor(made, SECURITY_DESCRIPTOR_REVISION))
+        return false;
+    if (!SetSecurityDescriptorOwner(made, made->owner.User.Sid, FALSE))
+        return false;
+    return SetSecurityDescriptorDacl(made, TRUE, made->rules.DefaultDacl, FALSE);
+}
+
+/* The pipe gets this process's default access rules, which in a worker keep other workers out. */
+static PSECURITY_DESCRIPTOR security_of_process(void)
+{
+    struct process_security *made = LocalAlloc(LPTR, sizeof *made);
+    if (made && process_security_fill(made))
         return made;
-    return LocalFree(made);
+    LocalFree(made);
+    return NULL;
 }
 
 struct host_listener *host_channel_listen(const char *path, struct error *error)

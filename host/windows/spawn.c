@@ -19,6 +19,18 @@ static HANDLE own_token_weaken(void)
     return weakened;
 }
 
+/* Applies the rules to the token itself, and to all that its process will make. */
+static bool token_protect(HANDLE token, PSECURITY_DESCRIPTOR security)
+{
+    TOKEN_DEFAULT_DACL rules;
+    BOOL is_present, is_default;
+    if (!GetSecurityDescriptorDacl(security, &is_present, &rules.DefaultDacl, &is_default))
+        return false;
+    if (!SetTokenInformation(token, TokenDefaultDacl, &rules, sizeof rules))
+        return false;
+    return SetKernelObjectSecurity(token, DACL_SECURITY_INFORMATION, security);
+}
+
 /* Each worker gets a SID of its own. Its process, threads and pipe let in that SID first and then
  * refuse all restricted tokens, so the daemon can reach them and no other worker can. */
 static HANDLE token_create(const struct confined *process, PSECURITY_DESCRIPTOR *security)
@@ -35,12 +47,7 @@ static HANDLE token_create(const struct confined *process, PSECURITY_DESCRIPTOR 
         return NULL;
     HANDLE token = process->has_plain_token ? own_token_weaken()
                                             : token_restrict(own, process->keeps_privileges);
-    TOKEN_DEFAULT_DACL rules;
-    BOOL is_present, is_default;
-    if (!token ||
-        (GetSecurityDescriptorDacl(*security, &is_present, &rules.DefaultDacl, &is_default) &&
-         SetTokenInformation(token, TokenDefaultDacl, &rules, sizeof rules) &&
-         SetKernelObjectSecurity(token, DACL_SECURITY_INFORMATION, *security)))
+    if (!token || token_protect(token, *security))
         return token;
     CloseHandle(token);
     return NULL;

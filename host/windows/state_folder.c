@@ -40,12 +40,33 @@ bool folder_protect(const char *folder, const char *owner, struct error *error)
             SetNamedSecurityInfoW(wide_of(host_path_enter(folder).text).text, SE_FILE_OBJECT,
                                   DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION,
                                   NULL, NULL, rules, NULL));
-    bool ok = GetLastError() == ERROR_SUCCESS ||
-              (system_failed(error, ERR_PERMISSION_DENIED, "set who may enter it"),
-               error_prefix(error, "%s", folder));
+    bool ok = GetLastError() == ERROR_SUCCESS;
+    if (!ok) {
+        system_failed(error, ERR_PERMISSION_DENIED, "set who may enter it");
+        error_prefix(error, "%s", folder);
+    }
     host_path_leave();
     LocalFree(security);
     return ok;
+}
+
+/* Applies the rules to this process, this thread, and all that the process makes from now on. */
+static bool process_set_security(PSECURITY_DESCRIPTOR security)
+{
+    TOKEN_DEFAULT_DACL rules;
+    BOOL is_present, is_default;
+    if (!GetSecurityDescriptorDacl(security, &is_present, &rules.DefaultDacl, &is_default))
+        return false;
+    HANDLE token;
+    if (!OpenProcessToken(GetCurrentProcess(), TOKEN_ADJUST_DEFAULT, &token))
+        return false;
+    bool is_set = SetTokenInformation(token, TokenDefaultDacl, &rules, sizeof rules);
+    CloseHandle(token);
+    if (!is_set)
+        return false;
+    if (!SetKernelObjectSecurity(GetCurrentThread(), DACL_SECURITY_INFORMATION, security))
+        return false;
+    return SetKernelObjectSecurity(GetCurrentProcess(), DACL_SECURITY_INFORMATION, security);
 }
 
 /* A worker has the daemon's account, so without this it could open the daemon and its threads. */
@@ -53,18 +74,9 @@ static bool process_protect(struct error *error)
 {
     PSECURITY_DESCRIPTOR security = security_parse(
         "D:(D;;GA;;;RC)(A;;GA;;;%s)(A;;GA;;;SY)(A;;GA;;;BA)(A;;RC;;;OW)", token_user(NULL).text);
-    TOKEN_DEFAULT_DACL rules;
-    BOOL is_present, is_default;
-    HANDLE token = NULL;
-    bool ok = (security &&
-               GetSecurityDescriptorDacl(security, &is_present, &rules.DefaultDacl, &is_default) &&
-               OpenProcessToken(GetCurrentProcess(), TOKEN_ADJUST_DEFAULT, &token) &&
-               SetTokenInformation(token, TokenDefaultDacl, &rules, sizeof rules) &&
-               SetKernelObjectSecurity(GetCurrentThread(), DACL_SECURITY_INFORMATION, security) &&
-               SetKernelObjectSecurity(GetCurrentProcess(), DACL_SECURITY_INFORMATION, security)) ||
-              system_failed(error, ERR_HOST_FAILURE, "keep workers out of the daemon");
-    if (token)
-        CloseHandle(token);
+    bool ok = security && process_set_security(security);
+    if (!ok)
+        system_failed(error, ERR_HOST_FAILURE, "keep workers out of the daemon");
     LocalFree(security);
     return ok;
 }
@@ -80,7 +92,6 @@ bool folder_is_unused(const char *folder)
     return folder_visit(folder, is_own_log, NULL, &(struct error){0});
 }
 
-/* The rules reach every file below, so a folder with something in it keeps those that it has. */
 bool host_state_folder_create(const char *folder, struct error *error)
 {
     if (!manager_is_in_charge() && service_is_installed() &&
@@ -88,7 +99,10 @@ bool host_state_folder_create(const char *folder, struct error *error)
         return error_set(error, ERR_USAGE,
                          "%s is the installed service's; set BERTH_STATE for a daemon of your own",
                          folder);
-    return process_protect(error) && folder_create(folder, error) &&
-           (manager_is_in_charge() || !folder_is_unused(folder) ||
-            folder_protect(folder, token_user(NULL).text, error));
+    if (!process_protect(error) || !folder_create(folder, error))
+        return false;
+    /* New rules would reach every file below, so a folder in use keeps those that it has. */
+    if (manager_is_in_charge() || !folder_is_unused(folder))
+        return true;
+    return folder_protect(folder, token_user(NULL).text, error);
 }

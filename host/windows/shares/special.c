@@ -117,18 +117,27 @@ static size_t final_path_of(HANDLE file, struct wide *path)
     return units - (path->text[units - 1] == L'\\');
 }
 
+/* Returns how many units of `target` name the share's root, or 0 if it is outside the share. */
+static size_t root_prefix_size(const struct share *share, const WCHAR *target, size_t units)
+{
+    struct wide root;
+    size_t size = share->root ? final_path_of(share->root, &root) : 0;
+    if (!size || size > units || (size < units && target[size] != L'\\'))
+        return 0;
+    int compared = (int)(size - PREFIX_UNITS);
+    int order = CompareStringOrdinal(root.text + PREFIX_UNITS, compared, target + PREFIX_UNITS,
+                                     compared, TRUE);
+    return order == CSTR_EQUAL ? size : 0;
+}
+
 /* A target in the share is given from the link's folder, so that it holds at any mount point.
  * Another keeps its drive, and leads nowhere in a guest. */
 static int absolute_link_read(const struct share *share, HANDLE link, const WCHAR *target,
                               size_t units, char text[LINK_TEXT_MAX])
 {
-    struct wide root, own;
-    size_t inside = share->root ? final_path_of(share->root, &root) : 0;
-    if (!inside || inside > units || (inside < units && target[inside] != L'\\') ||
-        CompareStringOrdinal(root.text + PREFIX_UNITS, (int)(inside - PREFIX_UNITS),
-                             target + PREFIX_UNITS, (int)(inside - PREFIX_UNITS),
-                             TRUE) != CSTR_EQUAL ||
-        final_path_of(link, &own) <= inside)
+    struct wide own;
+    size_t inside = root_prefix_size(share, target, units);
+    if (!inside || final_path_of(link, &own) <= inside)
         return text_narrow(target + PREFIX_UNITS, units - PREFIX_UNITS, text, LINK_TEXT_MAX);
     size_t used = 0;
     for (const WCHAR *at = own.text + inside; (at = wcschr(at + 1, L'\\')); used += 3) {
