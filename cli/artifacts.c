@@ -15,21 +15,21 @@ const char *artifact_reference(const char *text)
     return strncasecmp(text, SCHEME, strlen(SCHEME)) == 0 ? text + strlen(SCHEME) : NULL;
 }
 
-json_t *artifact_place(const struct client *client, const char *reference, struct error *error)
+json_t *artifact_location(const struct client *client, const char *reference, struct error *error)
 {
     struct reference parsed;
     if (!reference_parse(reference, &parsed, error))
         return NULL;
-    json_t *place = json_pack("{ss so*}", "reference", parsed.text, "credentials",
-                              credentials_find(parsed.registry));
-    proxy_pass(client, place, true);
-    return place;
+    json_t *location = json_pack("{ss so*}", "reference", parsed.text, "credentials",
+                                 credentials_find(parsed.registry));
+    proxy_pass(client, location, true);
+    return location;
 }
 
-bool artifact_inspect(struct client *client, json_t *place, bool *is_vm, struct error *error)
+bool artifact_inspect(struct client *client, json_t *location, bool *is_vm, struct error *error)
 {
     struct call call = {"POST", path_of("/v1/registry/inspect"),
-                        .body = json_pack("{sO}", "source", place)};
+                        .body = json_pack("{sO}", "source", location)};
     json_t *facts = client_call(client, &call, error);
     *is_vm = !strcmp(text_member(facts, "kind", ""), "vm");
     json_decref(call.body);
@@ -37,11 +37,11 @@ bool artifact_inspect(struct client *client, json_t *place, bool *is_vm, struct 
     return facts;
 }
 
-json_t *artifact_push(struct client *client, struct path path, json_t *place, bool with_memory,
+json_t *artifact_push(struct client *client, struct path path, json_t *location, bool with_memory,
                       struct error *error)
 {
     struct call call = {"POST", path,
-                        .body = json_pack("{sO so*}", "target", place, "with_memory",
+                        .body = json_pack("{sO so*}", "target", location, "with_memory",
                                           with_memory ? json_true() : NULL)};
     json_t *pushed = client_call_with_progress(client, &call, error);
     json_decref(call.body);
@@ -51,11 +51,12 @@ json_t *artifact_push(struct client *client, struct path path, json_t *place, bo
 static bool push_run(struct invocation *invocation, struct path path, struct error *error)
 {
     const char *target = invocation->operands[1];
-    json_t *place = artifact_place(invocation->client, artifact_reference(target) ?: target, error);
+    json_t *location =
+        artifact_location(invocation->client, artifact_reference(target) ?: target, error);
     bool with_memory = member_is_on(invocation->options, "with_memory");
     json_t *pushed =
-        place ? artifact_push(invocation->client, path, place, with_memory, error) : NULL;
-    json_decref(place);
+        location ? artifact_push(invocation->client, path, location, with_memory, error) : NULL;
+    json_decref(location);
     if (pushed && !invocation->wants_json) {
         fprintf(stderr, "Sent %s of %s\n", size_text(member_number(pushed, "sent")).text,
                 size_text(member_number(pushed, "size")).text);
@@ -78,13 +79,13 @@ bool run_image_push(struct invocation *invocation, struct error *error)
 bool run_vm_pull(struct invocation *invocation, struct error *error)
 {
     const char *name = invocation->operands[1];
-    json_t *place =
-        artifact_place(invocation->client, artifact_reference(invocation->operands[0]), error);
-    if (!place)
+    json_t *location =
+        artifact_location(invocation->client, artifact_reference(invocation->operands[0]), error);
+    if (!location)
         return false;
     struct call call = {
         "POST", path_of("/v1/registry/pull"),
-        .body = json_pack("{so so*}", "source", place, "name", name ? text_from(name) : NULL)};
+        .body = json_pack("{so so*}", "source", location, "name", name ? text_from(name) : NULL)};
     json_t *vm = client_call_with_progress(invocation->client, &call, error);
     json_decref(call.body);
     if (vm && !name && !invocation->wants_json)

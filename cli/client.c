@@ -36,7 +36,7 @@ struct client client_copy(const struct client *client)
 {
     struct client copy = *client;
     copy.http = NULL;
-    copy.is_patient = false;
+    copy.retries = false;
     return copy;
 }
 
@@ -298,8 +298,8 @@ json_t *client_call(struct client *client, const struct call *call, struct error
 {
     struct outage outage = {0};
     json_t *reply;
-    client->only_finds |= client->is_patient;
-    while (!(reply = call_attempt(client, call, error)) && client->is_patient &&
+    client->only_connects |= client->retries;
+    while (!(reply = call_attempt(client, call, error)) && client->retries &&
            client_await_service(client, &outage, error))
         continue;
     return reply;

@@ -8,10 +8,10 @@
 struct client {
     struct path folder; /* the state folder; empty with BERTH_URL */
     struct remote remote;
-    CURL *http;      /* NULL until a call needs libcurl */
-    bool is_patient; /* its calls may be sent twice, so they wait for a service that is restarted */
+    CURL *http;   /* NULL until a call needs libcurl */
+    bool retries; /* its calls are safe to repeat, so they are retried while the service restarts */
     bool is_standalone; /* its service is this command's own, and never comes back */
-    bool only_finds;    /* it starts no service */
+    bool only_connects; /* it starts no service */
 };
 
 /* A time without the service. Zero it when that begins. */

@@ -117,24 +117,24 @@ void terminal_make_raw(void);
 #define SHELL_FLAGS "env env-file user dir "
 #define EXEC_FLAGS SHELL_FLAGS "tty interactive no-input detach timeout "
 
-struct session_place;
+struct resume_point;
 
 /* Runs `rest` in a VM, as EXEC_FLAGS say, and sets the exit code. It returns after signals too.
  * `program` is AGENT_PROGRAM_GIVEN or AGENT_PROGRAM_ENTRYPOINT. */
 bool exec_in_vm(struct invocation *invocation, const char *name, enum agent_program program,
-                struct session_place *saved_at, struct error *error);
+                struct resume_point *saved_at, struct error *error);
 
 /* A stream to a VM's agent, by the route "exec" or "copy"; or -1. */
 uv_file agent_open(struct client *client, const char *name, const char *route, struct error *error);
 
-struct copy_order {
+struct copy_request {
     const char *vm, *source, *destination;
     bool is_to_guest;
     const char *new_name; /* what the source is called in the guest's folder; NULL keeps its name */
 };
 
 /* As `berth cp` does. */
-bool copy_files(struct client *service, const struct copy_order *order, struct error *error);
+bool copy_files(struct client *service, const struct copy_request *request, struct error *error);
 
 /* Spells a path of this host with "/", and expands ~, which Windows' shells leave as it is. */
 struct path copy_local_path(const char *operand);
@@ -162,8 +162,8 @@ json_t *image_get(struct client *client, const char *name, struct error *error);
 json_t *credentials_find(const char *registry);
 
 /* Runs `work` on a new VM with the settings, and then removes the VM. */
-typedef bool vm_user(struct invocation *invocation, const char *vm, struct error *error);
-bool run_in_new_vm(struct invocation *invocation, vm_user *work, struct error *error);
+typedef bool vm_work(struct invocation *invocation, const char *vm, struct error *error);
+bool run_in_new_vm(struct invocation *invocation, vm_work *work, struct error *error);
 
 /* A file installed with Berth, below share/berth. */
 struct path data_path(const char *name);

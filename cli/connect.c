@@ -36,9 +36,9 @@ static bool daemon_failed(const char *log_path, struct error *error)
 
 static bool local_find(struct client *client, struct error *error)
 {
-    struct host_local_address way;
-    return host_local_find(client->folder.text, &way, error) &&
-           (!*way.url || remote_init(&client->remote, way.url, way.token, NULL, error));
+    struct host_local_address address;
+    return host_local_find(client->folder.text, &address, error) &&
+           (!*address.url || remote_init(&client->remote, address.url, address.token, NULL, error));
 }
 
 bool daemon_program(struct path *program, struct error *error)
@@ -117,7 +117,7 @@ bool client_reach(struct client *client, struct error *error)
         return true;
     if (error->code != ERR_NO_LISTENER)
         return false;
-    if (client->only_finds || client->is_standalone)
+    if (client->only_connects || client->is_standalone)
         return error_set(error, ERR_NO_SERVICE, "the service is not running");
     return folder_create(folder, error) && local_start(client, error);
 }
@@ -133,7 +133,7 @@ bool client_await_service(struct client *client, struct outage *outage, const st
     uint64_t waited_ms = (uv_hrtime() - outage->start) / 1000000;
     if (waited_ms > OUTAGE_LIMIT_MS)
         return false;
-    client->only_finds = waited_ms < OUTAGE_RESTART_MS;
+    client->only_connects = waited_ms < OUTAGE_RESTART_MS;
     uv_sleep(RESPAWN_PAUSE_MS);
     return true;
 }

@@ -37,12 +37,12 @@ struct path copy_local_path(const char *operand)
 }
 
 static bool copy_to_guest(struct copy_client *client, const char *source,
-                          const struct copy_order *order, struct error *error)
+                          const struct copy_request *request, struct error *error)
 {
-    if (!copy_client_request(client, COPY_PUT, order->destination, error))
+    if (!copy_client_request(client, COPY_PUT, request->destination, error))
         return false;
-    return order->new_name ? copy_send_as(&client->writer, source, order->new_name, error)
-                           : copy_send(&client->writer, source, file_exists(source), error);
+    return request->new_name ? copy_send_as(&client->writer, source, request->new_name, error)
+                             : copy_send(&client->writer, source, file_exists(source), error);
 }
 
 /* The name comes from the user's words, so that a guest cannot choose what it overwrites. */
@@ -70,16 +70,16 @@ bool run_copy(struct invocation *invocation, struct error *error)
     if (!from_guest == !to_guest)
         return error_set(error, ERR_USAGE,
                          "exactly one side must be NAME:PATH; write ./a:b for a local a:b");
-    struct copy_order order = {name.text, from_guest ?: source, to_guest ?: destination,
-                               .is_to_guest = to_guest != NULL};
-    return copy_files(invocation->client, &order, error);
+    struct copy_request request = {name.text, from_guest ?: source, to_guest ?: destination,
+                                   .is_to_guest = to_guest != NULL};
+    return copy_files(invocation->client, &request, error);
 }
 
-bool copy_files(struct client *service, const struct copy_order *order, struct error *error)
+bool copy_files(struct client *service, const struct copy_request *request, struct error *error)
 {
-    const char *vm = order->vm, *source = order->source;
-    bool is_to_guest = order->is_to_guest;
-    struct path local = copy_local_path(is_to_guest ? source : order->destination);
+    const char *vm = request->vm, *source = request->source;
+    bool is_to_guest = request->is_to_guest;
+    struct path local = copy_local_path(is_to_guest ? source : request->destination);
     if (!*local.text)
         return error_set(error, ERR_USAGE, "the local path is empty or too long");
     struct agent_client agent = {.stream = agent_open(service, vm, "copy", error)};
@@ -89,7 +89,7 @@ bool copy_files(struct client *service, const struct copy_order *order, struct e
         return false;
     host_process_prepare();
     struct copy_client *client = copy_client_create(&agent, error);
-    bool ok = client && (is_to_guest ? copy_to_guest(client, local.text, order, error)
+    bool ok = client && (is_to_guest ? copy_to_guest(client, local.text, request, error)
                                      : copy_from_guest(client, source, local.text, error));
     ok = ok && copy_client_finish(client, error);
     file_close(agent.stream);

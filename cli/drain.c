@@ -29,19 +29,19 @@ bool drain_open(struct drain *drain, struct invocation *invocation, struct error
     if (member_is_on(invocation->options, "detach") ||
         json_object_get(invocation->settings, "disks"))
         return error_set(error, ERR_USAGE, "--drain-to goes with neither --detach nor --disk");
-    drain->place = artifact_place(invocation->client, artifact_reference(text), error);
-    if (!drain->place)
+    drain->location = artifact_location(invocation->client, artifact_reference(text), error);
+    if (!drain->location)
         return false;
-    if (!artifact_inspect(invocation->client, drain->place, &drain->has_vm, error))
+    if (!artifact_inspect(invocation->client, drain->location, &drain->has_vm, error))
         return error->code == ERR_UNKNOWN_IMAGE;
     if (!drain->has_vm)
         return error_set(error, ERR_USAGE, "--drain-to would replace the image %.300s", text);
     settings_keep_live(invocation->settings);
-    json_object_set(invocation->settings, "source", drain->place);
+    json_object_set(invocation->settings, "source", drain->location);
     return true;
 }
 
-bool drain_find_job(struct client *client, const char *vm, struct session_place *place,
+bool drain_find_job(struct client *client, const char *vm, struct resume_point *resume,
                     struct error *error)
 {
     json_t *shown =
@@ -49,23 +49,23 @@ bool drain_find_job(struct client *client, const char *vm, struct session_place 
     if (!shown)
         return false;
     json_t *labels = json_object_get(shown, "labels");
-    snprintf(place->job.text, sizeof place->job.text, "%s", text_member(labels, JOB_LABEL, ""));
-    place->position = strtoull(text_member(labels, POSITION_LABEL, "0"), NULL, 10);
+    snprintf(resume->job.text, sizeof resume->job.text, "%s", text_member(labels, JOB_LABEL, ""));
+    resume->position = strtoull(text_member(labels, POSITION_LABEL, "0"), NULL, 10);
     json_decref(shown);
-    return *place->job.text ||
+    return *resume->job.text ||
            error_set(error, ERR_USAGE,
                      "--drain-to would replace a VM that no drain has left there");
 }
 
 bool drain_push(const struct drain *drain, struct client *client, const char *vm,
-                const struct session_place *place, struct error *error)
+                const struct resume_point *resume, struct error *error)
 {
-    json_t *labels = json_pack("{s{ss so}}", "labels", JOB_LABEL, place->job.text, POSITION_LABEL,
-                               json_sprintf("%" PRIu64, place->position));
+    json_t *labels = json_pack("{s{ss so}}", "labels", JOB_LABEL, resume->job.text, POSITION_LABEL,
+                               json_sprintf("%" PRIu64, resume->position));
     if (!call_discarding(client, "PATCH", client_path("vms", vm, NULL), NULL, labels, error))
         return false;
     json_t *pushed =
-        artifact_push(client, client_path("vms", vm, "push"), drain->place, true, error);
+        artifact_push(client, client_path("vms", vm, "push"), drain->location, true, error);
     if (!pushed)
         return false;
     fprintf(stderr, "berth: drained to oci://%s\n", text_member(pushed, "reference", ""));
@@ -78,7 +78,7 @@ bool drain_retract(const struct drain *drain, struct client *client, struct erro
     if (!drain->has_vm)
         return true;
     json_t *pushed =
-        artifact_push(client, path_of("/v1/registry/retract"), drain->place, false, error);
+        artifact_push(client, path_of("/v1/registry/retract"), drain->location, false, error);
     json_decref(pushed);
     return pushed ||
            error_prefix(error, "the command has ended, but the next run would continue it");

@@ -5,20 +5,20 @@
 #include "cli/session.h"
 
 struct drain {
-    json_t *place; /* NULL without --drain-to */
-    bool has_vm;   /* an earlier run has left one there */
+    json_t *location; /* NULL without --drain-to */
+    bool has_vm;      /* an earlier run has left one there */
 };
 
 /* If there is a VM to continue, this turns the invocation's settings into those of its pull. */
 bool drain_open(struct drain *drain, struct invocation *invocation, struct error *error);
 
 /* Where an earlier run has left off in the VM. */
-bool drain_find_job(struct client *client, const char *vm, struct session_place *place,
+bool drain_find_job(struct client *client, const char *vm, struct resume_point *resume,
                     struct error *error);
 
 /* Pushes the saved VM, and then stops it. */
 bool drain_push(const struct drain *drain, struct client *client, const char *vm,
-                const struct session_place *place, struct error *error);
+                const struct resume_point *resume, struct error *error);
 
 /* The command has ended, so the next run starts afresh. */
 bool drain_retract(const struct drain *drain, struct client *client, struct error *error);

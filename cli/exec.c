@@ -131,7 +131,7 @@ static bool job_start(struct invocation *invocation, const char *name,
 }
 
 bool exec_in_vm(struct invocation *invocation, const char *name, enum agent_program program,
-                struct session_place *saved_at, struct error *error)
+                struct resume_point *saved_at, struct error *error)
 {
     /* The session's threads may outlast this call. */
     static struct agent_request request;

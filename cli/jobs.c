@@ -45,7 +45,7 @@ static struct path job_path(json_t *job, const char *action)
     return path;
 }
 
-static bool job_visit(struct invocation *invocation, uint32_t flags, struct error *error)
+static bool job_join(struct invocation *invocation, uint32_t flags, struct error *error)
 {
     invocation->exit_code = EXIT_NOT_RUN;
     json_t *job = job_find(invocation, error);
@@ -66,7 +66,7 @@ static bool job_visit(struct invocation *invocation, uint32_t flags, struct erro
 bool run_job_logs(struct invocation *invocation, struct error *error)
 {
     uint32_t follows = member_is_on(invocation->options, "follow") ? AGENT_JOIN_WAIT : 0;
-    bool ok = job_visit(invocation, AGENT_JOIN_OUTPUT | follows, error) ||
+    bool ok = job_join(invocation, AGENT_JOIN_OUTPUT | follows, error) ||
               invocation->exit_code == AGENT_EXIT_TIMED_OUT;
     invocation->exit_code = !ok; /* how the job ended is for `job wait` to tell */
     return ok;
@@ -74,7 +74,7 @@ bool run_job_logs(struct invocation *invocation, struct error *error)
 
 bool run_job_attach(struct invocation *invocation, struct error *error)
 {
-    return job_visit(invocation, AGENT_JOIN_OUTPUT | AGENT_JOIN_WAIT | AGENT_JOIN_INPUT, error);
+    return job_join(invocation, AGENT_JOIN_OUTPUT | AGENT_JOIN_WAIT | AGENT_JOIN_INPUT, error);
 }
 
 bool run_job_wait(struct invocation *invocation, struct error *error)
@@ -84,7 +84,7 @@ bool run_job_wait(struct invocation *invocation, struct error *error)
     if (!job)
         return false;
     struct call call = {"GET", job_path(job, "wait"), .query = invocation->options};
-    invocation->client->is_patient = true;
+    invocation->client->retries = true;
     json_t *ended = client_call(invocation->client, &call, error);
     json_decref(job);
     if (ended)

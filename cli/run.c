@@ -10,8 +10,8 @@
 
 static struct drain drain;
 
-/* Sets the place's job to the guest's latest that runs, or leaves it empty. */
-static bool running_job_find(struct client *client, const char *vm, struct session_place *place,
+/* Sets `resume->job` to the guest's latest running job, or leaves it empty. */
+static bool running_job_find(struct client *client, const char *vm, struct resume_point *resume,
                              struct error *error)
 {
     struct call call = {"GET", .path = client_path("vms", vm, "jobs")};
@@ -19,7 +19,7 @@ static bool running_job_find(struct client *client, const char *vm, struct sessi
     for (size_t i = 0; i < json_array_size(jobs); i++) {
         json_t *job = json_array_get(jobs, i);
         if (!strcmp(text_member(job, "state", ""), "running"))
-            snprintf(place->job.text, sizeof place->job.text, "%s", text_member(job, "id", ""));
+            snprintf(resume->job.text, sizeof resume->job.text, "%s", text_member(job, "id", ""));
     }
     json_decref(reply);
     return reply || error->code == ERR_AGENT_TOO_OLD;
@@ -27,56 +27,56 @@ static bool running_job_find(struct client *client, const char *vm, struct sessi
 
 /* A guest from a registry may be at work already. */
 static bool job_find(const struct invocation *invocation, const char *vm,
-                     struct session_place *place, struct error *error)
+                     struct resume_point *resume, struct error *error)
 {
     if (drain.has_vm)
-        return drain_find_job(invocation->client, vm, place, error);
+        return drain_find_job(invocation->client, vm, resume, error);
     bool has_command = (invocation->rest && *invocation->rest) ||
                        json_object_get(invocation->options, "entrypoint");
     if (has_command || !json_object_get(invocation->settings, "source"))
         return true;
-    return running_job_find(invocation->client, vm, place, error);
+    return running_job_find(invocation->client, vm, resume, error);
 }
 
-static bool job_follow(struct invocation *invocation, const char *vm, struct session_place *place,
+static bool job_follow(struct invocation *invocation, const char *vm, struct resume_point *resume,
                        struct error *error)
 {
     if (member_is_on(invocation->options, "detach")) {
-        printf("%s/%s\n", vm, place->job.text);
+        printf("%s/%s\n", vm, resume->job.text);
         invocation->exit_code = 0;
         return true;
     }
     struct session_options session = {
-        vm, place->job.text, .join_flags = AGENT_JOIN_OUTPUT | AGENT_JOIN_WAIT | AGENT_JOIN_INPUT,
-        .position = place->position, .saved_at = drain.place ? place : NULL};
+        vm, resume->job.text, .join_flags = AGENT_JOIN_OUTPUT | AGENT_JOIN_WAIT | AGENT_JOIN_INPUT,
+        .position = resume->position, .saved_at = drain.location ? resume : NULL};
     return session_run(invocation, &session, error);
 }
 
 /* Pushes the VM if a drain has saved it. Otherwise the command has ended, and its outputs are
  * copied. */
 static bool results_keep(struct invocation *invocation, const char *vm,
-                         const struct session_place *place, struct error *error)
+                         const struct resume_point *resume, struct error *error)
 {
-    if (place->is_saved)
-        return drain_push(&drain, invocation->client, vm, place, error);
-    if (!run_copy_artifacts(invocation, vm, error))
+    if (resume->is_saved)
+        return drain_push(&drain, invocation->client, vm, resume, error);
+    if (!run_copy_outputs(invocation, vm, error))
         return false;
     return drain_retract(&drain, invocation->client, error);
 }
 
 static bool command_run(struct invocation *invocation, const char *vm, struct error *error)
 {
-    static struct session_place place; /* the session's threads may outlast this call */
-    if (!job_find(invocation, vm, &place, error))
+    static struct resume_point resume; /* the session's threads may outlast this call */
+    if (!job_find(invocation, vm, &resume, error))
         return false;
     if (!drain.has_vm && !run_copy_inputs(invocation, vm, error))
         return false;
-    bool ok = *place.job.text ? job_follow(invocation, vm, &place, error)
-                              : exec_in_vm(invocation, vm, AGENT_PROGRAM_ENTRYPOINT,
-                                           drain.place ? &place : NULL, error);
+    bool ok = *resume.job.text ? job_follow(invocation, vm, &resume, error)
+                               : exec_in_vm(invocation, vm, AGENT_PROGRAM_ENTRYPOINT,
+                                            drain.location ? &resume : NULL, error);
     if (!ok && error->code != ERR_TIMED_OUT)
         return false;
-    if (results_keep(invocation, vm, &place, error))
+    if (results_keep(invocation, vm, &resume, error))
         return ok;
     invocation->exit_code = EXIT_NOT_RUN;
     return false;
@@ -87,15 +87,16 @@ static bool source_provide(struct invocation *invocation, struct error *error)
 {
     const char *reference = artifact_reference(invocation->operands[0]);
     bool is_vm = false;
-    json_t *place = reference ? artifact_place(invocation->client, reference, error) : NULL;
-    if (reference && (!place || !artifact_inspect(invocation->client, place, &is_vm, error))) {
-        json_decref(place);
+    json_t *location = reference ? artifact_location(invocation->client, reference, error) : NULL;
+    if (reference &&
+        (!location || !artifact_inspect(invocation->client, location, &is_vm, error))) {
+        json_decref(location);
         return false;
     }
     if (is_vm)
         return json_object_update_new(invocation->settings,
-                                      json_pack("{so sb}", "source", place, "copy", true)) == 0;
-    json_decref(place);
+                                      json_pack("{so sb}", "source", location, "copy", true)) == 0;
+    json_decref(location);
     invocation->operands[0] = reference ?: invocation->operands[0];
     if (invocation->client->is_standalone)
         standalone_choose_size(invocation->settings);

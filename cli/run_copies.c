@@ -7,13 +7,14 @@
 #include "common/text.h"
 #include "host/tree.h"
 
-struct ends {
+struct copy_paths {
     struct path host, guest;
     struct copy_split split; /* of the guest's path */
 };
 
 /* Copies run as root, in root's home, so only --dir can say where a relative path starts. */
-static bool ends_find(json_t *options, json_t *copy, struct ends *ends, struct error *error)
+static bool paths_resolve(json_t *options, json_t *copy, struct copy_paths *paths,
+                          struct error *error)
 {
     const char *guest = text_member(copy, "guest", "");
     const char *base = text_member(options, "directory", "");
@@ -21,40 +22,40 @@ static bool ends_find(json_t *options, json_t *copy, struct ends *ends, struct e
         return error_set(error, ERR_USAGE,
                          "the guest's path %s must be absolute, or relative to an absolute --dir",
                          guest);
-    ends->host = copy_local_path(text_member(copy, "host", ""));
-    ends->guest = *guest == '/' ? path_of(guest) : path_join(base, guest);
-    if (!*ends->host.text || !*ends->guest.text)
+    paths->host = copy_local_path(text_member(copy, "host", ""));
+    paths->guest = *guest == '/' ? path_of(guest) : path_join(base, guest);
+    if (!*paths->host.text || !*paths->guest.text)
         return error_set(error, ERR_USAGE, "a path to copy is too long");
-    return copy_check(copy_split(ends->guest.text, &ends->split), guest, error);
+    return copy_check(copy_split(paths->guest.text, &paths->split), guest, error);
 }
 
 static bool input_check(json_t *options, json_t *copy, struct error *error)
 {
-    struct ends ends = {0};
+    struct copy_paths paths = {0};
     uv_stat_t status;
-    if (!ends_find(options, copy, &ends, error))
+    if (!paths_resolve(options, copy, &paths, error))
         return false;
-    return file_stat(ends.host.text, &status, error);
+    return file_stat(paths.host.text, &status, error);
 }
 
-/* `places` is the set of the host's paths that the artifacts before this one will have. */
-static bool artifact_prepare(json_t *options, json_t *copy, json_t *places, struct error *error)
+/* `targets` is the set of host paths that earlier --copy-out flags will write. */
+static bool output_prepare(json_t *options, json_t *copy, json_t *targets, struct error *error)
 {
-    struct ends ends = {0};
+    struct copy_paths paths = {0};
     struct tree_node *folder = NULL;
     struct path real;
-    if (!ends_find(options, copy, &ends, error))
+    if (!paths_resolve(options, copy, &paths, error))
         return false;
-    int result = tree_open_path(ends.host.text, true, &folder);
+    int result = tree_open_path(paths.host.text, true, &folder);
     tree_close(folder);
-    if (!copy_check(result, ends.host.text, error) || !path_resolve(ends.host.text, &real, error))
+    if (!copy_check(result, paths.host.text, error) || !path_resolve(paths.host.text, &real, error))
         return false;
-    struct path place = path_join(real.text, ends.split.name);
-    if (strcmp(ends.split.name, ".") != 0 && json_object_get(places, place.text))
+    struct path target = path_join(real.text, paths.split.name);
+    if (strcmp(paths.split.name, ".") != 0 && json_object_get(targets, target.text))
         return error_set(error, ERR_USAGE,
                          "two artifacts would both be %s; give each a folder of its own",
-                         place.text);
-    json_object_set_new_nocheck(places, place.text, json_true());
+                         target.text);
+    json_object_set_new_nocheck(targets, target.text, json_true());
     return true;
 }
 
@@ -65,11 +66,11 @@ bool run_copies_prepare(struct invocation *invocation, struct error *error)
     for (size_t i = 0; i < json_array_size(inputs); i++)
         if (!input_check(options, json_array_get(inputs, i), error))
             return error_prefix(error, "--copy-in");
-    json_t *artifacts = json_object_get(options, "copy_out"), *places = json_object();
+    json_t *outputs = json_object_get(options, "copy_out"), *targets = json_object();
     bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(artifacts); i++)
-        ok = artifact_prepare(options, json_array_get(artifacts, i), places, error);
-    json_decref(places);
+    for (size_t i = 0; ok && i < json_array_size(outputs); i++)
+        ok = output_prepare(options, json_array_get(outputs, i), targets, error);
+    json_decref(targets);
     return ok || error_prefix(error, "--copy-out");
 }
 
@@ -83,55 +84,55 @@ static bool is_folder(const char *path)
 /* The source appears at the guest's path, as if it were mounted there. A file keeps its name only
  * if that path is written as a folder's. A destination that ends in "/" is made, with its parents.
  */
-static bool input_copy(struct invocation *invocation, const char *vm, const struct ends *ends,
-                       struct error *error)
+static bool input_copy(struct invocation *invocation, const char *vm,
+                       const struct copy_paths *paths, struct error *error)
 {
-    struct path folder = path_join(ends->guest.text, "");
-    const char *name = path_leaf(ends->host.text);
-    if (is_folder(ends->host.text)) {
+    struct path folder = path_join(paths->guest.text, "");
+    const char *name = path_leaf(paths->host.text);
+    if (is_folder(paths->host.text)) {
         name = ".";
-    } else if (!ends->split.ends_in_slash && strcmp(ends->split.name, ".") != 0) {
-        folder = path_of(ends->split.folder);
-        name = ends->split.name;
+    } else if (!paths->split.ends_in_slash && strcmp(paths->split.name, ".") != 0) {
+        folder = path_of(paths->split.folder);
+        name = paths->split.name;
     }
     json_array_append_new(member_array(invocation->options, "hand_over"),
                           text_from(path_join(folder.text, name).text));
-    struct copy_order order = {vm, ends->host.text, folder.text, true, name};
-    return copy_files(invocation->client, &order, error);
+    struct copy_request request = {vm, paths->host.text, folder.text, true, name};
+    return copy_files(invocation->client, &request, error);
 }
 
 bool run_copy_inputs(struct invocation *invocation, const char *vm, struct error *error)
 {
     json_t *copies = json_object_get(invocation->options, "copy_in");
     for (size_t i = 0; i < json_array_size(copies); i++) {
-        struct ends ends = {0};
-        if (!ends_find(invocation->options, json_array_get(copies, i), &ends, error))
+        struct copy_paths paths = {0};
+        if (!paths_resolve(invocation->options, json_array_get(copies, i), &paths, error))
             return false;
-        if (!input_copy(invocation, vm, &ends, error))
+        if (!input_copy(invocation, vm, &paths, error))
             return false;
     }
     return true;
 }
 
-static bool artifact_copy(struct invocation *invocation, const char *vm, json_t *copy,
-                          struct error *error)
+static bool output_copy(struct invocation *invocation, const char *vm, json_t *copy,
+                        struct error *error)
 {
-    struct ends ends = {0};
-    if (!ends_find(invocation->options, copy, &ends, error))
+    struct copy_paths paths = {0};
+    if (!paths_resolve(invocation->options, copy, &paths, error))
         return false;
-    struct path folder = path_join(ends.host.text, "");
-    struct copy_order order = {vm, ends.guest.text, .destination = folder.text};
-    return copy_files(invocation->client, &order, error);
+    struct path folder = path_join(paths.host.text, "");
+    struct copy_request request = {vm, paths.guest.text, .destination = folder.text};
+    return copy_files(invocation->client, &request, error);
 }
 
 /* A command that has failed may not have made all of them, and its own exit code matters more. */
-bool run_copy_artifacts(struct invocation *invocation, const char *vm, struct error *error)
+bool run_copy_outputs(struct invocation *invocation, const char *vm, struct error *error)
 {
     json_t *copies = json_object_get(invocation->options, "copy_out");
     bool ok = true;
     for (size_t i = 0; i < json_array_size(copies); i++) {
         struct error failure;
-        if (artifact_copy(invocation, vm, json_array_get(copies, i), &failure))
+        if (output_copy(invocation, vm, json_array_get(copies, i), &failure))
             continue;
         if (ok && invocation->exit_code == 0)
             ok = error_set(error, failure.code, "%s", failure.message);

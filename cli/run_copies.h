@@ -9,4 +9,4 @@ bool run_copies_prepare(struct invocation *invocation, struct error *error);
 bool run_copy_inputs(struct invocation *invocation, const char *vm, struct error *error);
 
 /* Tries them all. It fails only if the command has succeeded, and otherwise warns. */
-bool run_copy_artifacts(struct invocation *invocation, const char *vm, struct error *error);
+bool run_copy_outputs(struct invocation *invocation, const char *vm, struct error *error);

@@ -74,7 +74,7 @@ static bool keeper_start(struct keeper *keeper, struct error *error)
         uv_async_init(&keeper->loop, &keeper->finish, on_finish) != 0)
         return error_set(error, ERR_OUT_OF_RESOURCES, "cannot start an event loop");
     keeper->loop.data = keeper;
-    keeper->client.only_finds = true;
+    keeper->client.only_connects = true;
     for (unsigned i = 0; i < SIGNAL_COUNT; i++) {
         uv_signal_init(&keeper->loop, &keeper->signals[i]);
         uv_signal_start(&keeper->signals[i], on_signal, watched_signals[i]);
@@ -154,7 +154,7 @@ static bool vm_boot(struct invocation *invocation, struct keeper *keeper, const 
 {
     struct client *client = invocation->client;
     const char *name = keeper->vm.name;
-    client->is_patient = true;
+    client->retries = true;
     json_t *vm = vm_make(invocation, keeper, key, error);
     keeper->is_created = vm != NULL;
     json_decref(vm);
@@ -185,7 +185,7 @@ static bool failure_add(struct invocation *invocation, bool ok, const struct err
     return false;
 }
 
-bool run_in_new_vm(struct invocation *invocation, vm_user *work, struct error *error)
+bool run_in_new_vm(struct invocation *invocation, vm_work *work, struct error *error)
 {
     /* Its signal handlers stay until the process ends, so that none cuts the removal short. */
     static struct keeper keeper;

@@ -19,17 +19,18 @@ bool run_token_create(struct invocation *invocation, struct error *error)
 bool run_token_local(struct invocation *invocation, struct error *error)
 {
     struct client *client = invocation->client;
-    struct host_local_address way = {0};
+    struct host_local_address address = {0};
     if (*client->folder.text &&
-        !(client_reach(client, error) && host_local_find(client->folder.text, &way, error)))
+        !(client_reach(client, error) && host_local_find(client->folder.text, &address, error)))
         return false;
-    if (!*way.url)
+    if (!*address.url)
         return error_set(
             error, ERR_NO_TOKEN,
             "only the local service on Windows issues tokens; see `berth token create`");
     if (!invocation->wants_json)
-        printf("BERTH_URL=%s\nBERTH_TOKEN=%s\n", way.url, way.token);
-    return invocation_finish(invocation, json_pack("{ss ss}", "url", way.url, "token", way.token));
+        printf("BERTH_URL=%s\nBERTH_TOKEN=%s\n", address.url, address.token);
+    return invocation_finish(invocation,
+                             json_pack("{ss ss}", "url", address.url, "token", address.token));
 }
 
 bool run_token_list(struct invocation *invocation, struct error *error)

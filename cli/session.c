@@ -6,7 +6,7 @@
 
 #include "host/terminal.h"
 
-enum { LINUX_SIGPIPE = 13, INPUT_CHUNK = 65536, LEAVE_KEY = ']' & 0x1f };
+enum { LINUX_SIGPIPE = 13, INPUT_CHUNK = 65536, DETACH_KEY = ']' & 0x1f };
 
 /* SIGINT, SIGTERM and SIGHUP have Linux's numbers on every host. */
 static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGWINCH, HOST_BREAK_SIGNAL};
@@ -22,13 +22,13 @@ struct session {
     uv_signal_t signals[SIGNAL_COUNT];
     uv_async_t ended;
     uv_tty_t screen;
-    bool has_screen, can_leave, must_save;
-    int last_signal, gave_up_on;
-    _Atomic bool input_has_ended, output_has_ended, has_left;
+    bool has_screen, can_detach, must_save;
+    int last_signal, exit_signal;
+    _Atomic bool input_has_ended, output_has_ended, has_detached;
 
     /* The output's thread has these. */
     struct agent_client agent;
-    bool has_status, has_heard, ok;
+    bool has_status, has_received, ok;
     uint64_t position, receipt;
     struct error error;
 
@@ -98,8 +98,8 @@ static void input_copy(void *argument)
     for (size_t size = 1; size;) {
         int64_t count = session->options.has_input ? file_read(0, chunk, sizeof chunk, -1) : 0;
         size = count > 0 ? (size_t)count : 0;
-        if (session->can_leave && memchr(chunk, LEAVE_KEY, size)) {
-            session->has_left = true;
+        if (session->can_detach && memchr(chunk, DETACH_KEY, size)) {
+            session->has_detached = true;
             uv_async_send(&session->ended);
             break;
         }
@@ -116,7 +116,7 @@ static bool output_write(void *context, uint8_t type, const void *data, size_t s
     struct session *session = context;
     int result = file_write(type == AGENT_STDOUT ? 1 : 2, data, size);
     if (result == UV_EPIPE)
-        session->gave_up_on = LINUX_SIGPIPE;
+        session->exit_signal = LINUX_SIGPIPE;
     session->position += AGENT_HEADER_SIZE + size;
     return file_check(result, "write", "the command's output", error);
 }
@@ -132,7 +132,7 @@ static void input_forget_until(struct session *session, uint64_t position)
 static void frame_note(struct session *session)
 {
     const struct agent_client *agent = &session->agent;
-    session->has_heard = true;
+    session->has_received = true;
     session->has_status |= agent->type == AGENT_STATUS;
     if (agent->type == AGENT_SKIPPED) {
         session->position = agent_wide_load(agent->payload);
@@ -237,7 +237,7 @@ static bool job_rejoin(struct session *session, struct error *error)
 static bool session_recover(struct session *session, struct error *error)
 {
     struct outage outage = {0};
-    if (session->has_heard && !session->has_status)
+    if (session->has_received && !session->has_status)
         return exec_explain(error); /* the guest's agent keeps no jobs */
     for (;;) {
         if (error->code == ERR_AGENT_LOST)
@@ -277,7 +277,7 @@ static void on_signal(uv_signal_t *handle, int number)
         return;
     }
     if (number != SIGWINCH && number == session->last_signal) {
-        session->gave_up_on = number;
+        session->exit_signal = number;
         uv_stop(handle->loop);
         return;
     }
@@ -313,7 +313,7 @@ static void signals_take(struct session *session)
     if (session->options.has_terminal && session->options.has_input &&
         uv_guess_handle(0) == UV_TTY) {
         terminal_make_raw();
-        session->can_leave = !is_owner(session);
+        session->can_detach = !is_owner(session);
     }
     for (unsigned i = 0; i < SIGNAL_COUNT; i++) {
         uv_signal_init(&session->loop, &session->signals[i]);
@@ -325,7 +325,7 @@ static bool session_begin(struct session *session, struct error *error)
 {
     if (!stream_open(session, error))
         return false;
-    session->client.is_patient = false; /* from now on, session_recover() does the waiting */
+    session->client.retries = false; /* from now on, session_recover() does the waiting */
     /* A client that only watches is ended by a signal, as any program is. */
     if (session->flags & AGENT_JOIN_INPUT)
         signals_take(session);
@@ -342,7 +342,7 @@ static bool session_begin(struct session *session, struct error *error)
 static bool session_save(struct session *session, struct client *client, uv_thread_t *output,
                          struct error *error)
 {
-    struct session_place *place = session->options.saved_at;
+    struct resume_point *resume = session->options.saved_at;
     struct path save = client_path("vms", session->options.vm, "save");
     if (!call_discarding(client, "POST", save, NULL, NULL, error))
         return false;
@@ -350,10 +350,10 @@ static bool session_save(struct session *session, struct client *client, uv_thre
     if (session->ok)
         return call_discarding(client, "POST", client_path("vms", session->options.vm, "restore"),
                                NULL, NULL, error);
-    struct session_place reached = {true, .position = session->position};
+    struct resume_point reached = {true, .position = session->position};
     snprintf(reached.job.text, sizeof reached.job.text, "%s", session->options.job);
-    *place = reached;
-    session->gave_up_on = SIGTERM;
+    *resume = reached;
+    session->exit_signal = SIGTERM;
     return true;
 }
 
@@ -410,8 +410,8 @@ bool session_run(struct invocation *invocation, const struct session_options *op
     uv_tty_reset_mode();
     if (!ok)
         return false;
-    if (session->gave_up_on || session->has_left) {
-        invocation->exit_code = session->has_left ? 0 : EXIT_SIGNAL_BASE + session->gave_up_on;
+    if (session->exit_signal || session->has_detached) {
+        invocation->exit_code = session->has_detached ? 0 : EXIT_SIGNAL_BASE + session->exit_signal;
         return true;
     }
     if (session->ok || session->agent.exit_code)

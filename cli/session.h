@@ -6,7 +6,7 @@
 #include "common/streams/agent_client.h"
 
 /* Where a command's output goes on. */
-struct session_place {
+struct resume_point {
     bool is_saved;
     struct job_id job;
     uint64_t position;
@@ -20,7 +20,7 @@ struct session_options {
     bool has_input, has_terminal;
     /* If it is given, a stop signal saves the VM in place of reaching the command, and fills it in.
      */
-    struct session_place *saved_at;
+    struct resume_point *saved_at;
 };
 
 /* Sets the exit code. Signals stay caught afterwards, so that they cannot cut short a caller's

@@ -12,10 +12,10 @@
 #define MIB (UINT64_C(1) << 20)
 
 /* Berth's own processes and translated code need room beside the guest's memory. */
-#define LEAST_ROOM (96 * MIB)
-#define LEAST_MEMORY (128 * MIB)
+#define OVERHEAD_MIN (96 * MIB)
+#define GUEST_MEMORY_MIN (128 * MIB)
 #define MEMORY_STEP (16 * MIB)
-enum { ROOM_SHARE = 8, MOST_CPUS = 64 };
+enum { OVERHEAD_DIVISOR = 8, GUEST_CPUS_MAX = 64 };
 
 /* Nomad has no cgroups when it is not root, and none on Windows. */
 static uint64_t nomad_memory(void)
@@ -28,14 +28,16 @@ void standalone_choose_size(json_t *settings)
     struct host_limits limits = host_limits_read();
     uint64_t memory = nomad_memory() ?: limits.memory;
     if (memory && !json_object_get(settings, "memory")) {
-        uint64_t room = memory / ROOM_SHARE > LEAST_ROOM ? memory / ROOM_SHARE : LEAST_ROOM;
-        memory = memory > LEAST_MEMORY + room ? memory - room : LEAST_MEMORY;
+        uint64_t overhead =
+            memory / OVERHEAD_DIVISOR > OVERHEAD_MIN ? memory / OVERHEAD_DIVISOR : OVERHEAD_MIN;
+        memory = memory > GUEST_MEMORY_MIN + overhead ? memory - overhead : GUEST_MEMORY_MIN;
         json_object_set_new(settings, "memory",
                             json_integer((json_int_t)(memory - memory % MEMORY_STEP)));
     }
     if (limits.cpus && !json_object_get(settings, "cpus"))
-        json_object_set_new(settings, "cpus",
-                            json_integer(limits.cpus < MOST_CPUS ? limits.cpus : MOST_CPUS));
+        json_object_set_new(
+            settings, "cpus",
+            json_integer(limits.cpus < GUEST_CPUS_MAX ? limits.cpus : GUEST_CPUS_MAX));
 }
 
 static bool options_check(const struct invocation *invocation, struct error *error)

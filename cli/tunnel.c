@@ -58,7 +58,7 @@ uv_file client_open_tunnel(struct client *client, const char *path, const char *
 {
     struct outage outage = {0};
     uv_file tunnel;
-    while ((tunnel = tunnel_attempt(client, path, protocol, error)) < 0 && client->is_patient &&
+    while ((tunnel = tunnel_attempt(client, path, protocol, error)) < 0 && client->retries &&
            client_await_service(client, &outage, error))
         continue;
     return tunnel;

@@ -77,7 +77,7 @@ static json_t *blobs_by_file(json_t *manifest)
     return files;
 }
 
-struct joiner {
+struct blob_stream {
     struct artifact *artifact;
     uint64_t total; /* for the progress */
     json_t *blobs;
@@ -88,68 +88,68 @@ struct joiner {
     struct error failure;
 };
 
-static bool blob_fetch(struct joiner *joiner, json_t *blob, struct error *error)
+static bool blob_fetch(struct blob_stream *stream, json_t *blob, struct error *error)
 {
     const char *digest = text_member(blob, "digest", "");
-    free(joiner->bytes);
-    joiner->used = 0;
-    joiner->bytes = registry_get_bytes(&joiner->artifact->registry, digest,
-                                       (size_t)member_number(blob, "size"), &joiner->size, error);
+    free(stream->bytes);
+    stream->used = 0;
+    stream->bytes = registry_get_bytes(&stream->artifact->registry, digest,
+                                       (size_t)member_number(blob, "size"), &stream->size, error);
     struct checksum expected;
-    if (!joiner->bytes || !checksum_parse(digest, &expected))
+    if (!stream->bytes || !checksum_parse(digest, &expected))
         return false;
     struct hasher hasher;
     hasher_begin(&hasher, &expected);
-    hasher_add(&hasher, joiner->bytes, joiner->size);
+    hasher_add(&hasher, stream->bytes, stream->size);
     return hasher_finish(&hasher, error);
 }
 
-static bool joiner_advance(struct joiner *joiner, struct error *error)
+static bool stream_advance(struct blob_stream *stream, struct error *error)
 {
-    struct artifact *artifact = joiner->artifact;
-    json_t *blob = json_array_get(joiner->blobs, joiner->next++);
+    struct artifact *artifact = stream->artifact;
+    json_t *blob = json_array_get(stream->blobs, stream->next++);
     json_t *report = json_pack("{ss sI sI}", "message", "Downloading", "done",
-                               (json_int_t)artifact->size, "total", (json_int_t)joiner->total);
+                               (json_int_t)artifact->size, "total", (json_int_t)stream->total);
     if (!artifact->caller->progress(artifact->caller, report))
         return error_caller_gone(error);
-    for (unsigned attempt = 1; !blob_fetch(joiner, blob, error); attempt++)
+    for (unsigned attempt = 1; !blob_fetch(stream, blob, error); attempt++)
         if (attempt == ATTEMPTS || error->code != ERR_DOWNLOAD_FAILED)
             return false;
-    artifact->size += joiner->size;
-    artifact->moved += joiner->size;
+    artifact->size += stream->size;
+    artifact->moved += stream->size;
     return true;
 }
 
-static int64_t joiner_read(void *context, void *data, size_t size)
+static int64_t stream_read(void *context, void *data, size_t size)
 {
-    struct joiner *joiner = context;
-    while (!joiner->has_failed && joiner->used == joiner->size) {
-        if (joiner->next == json_array_size(joiner->blobs))
+    struct blob_stream *stream = context;
+    while (!stream->has_failed && stream->used == stream->size) {
+        if (stream->next == json_array_size(stream->blobs))
             return 0;
-        joiner->has_failed = !joiner_advance(joiner, &joiner->failure);
+        stream->has_failed = !stream_advance(stream, &stream->failure);
     }
-    if (joiner->has_failed)
+    if (stream->has_failed)
         return -1;
-    size = size < joiner->size - joiner->used ? size : joiner->size - joiner->used;
-    memcpy(data, joiner->bytes + joiner->used, size);
-    joiner->used += size;
+    size = size < stream->size - stream->used ? size : stream->size - stream->used;
+    memcpy(data, stream->bytes + stream->used, size);
+    stream->used += size;
     return (int64_t)size;
 }
 
-static bool file_unpack(struct joiner *joiner, const char *folder, const char *name,
-                        struct error *error)
+static bool file_fetch(struct blob_stream *stream, const char *folder, const char *name,
+                       struct error *error)
 {
-    struct archive_source source = {joiner_read, joiner, NULL};
-    json_t *nothing = NULL;
-    struct archive_reader *reader = archive_reader_open(&source, &nothing, error);
+    struct archive_source source = {stream_read, stream, NULL};
+    json_t *empty_manifest = NULL;
+    struct archive_reader *reader = archive_reader_open(&source, &empty_manifest, error);
     bool ok = reader && archive_read_file(reader, folder, name, error) &&
               archive_reader_finish(reader, error);
     archive_reader_close(reader);
-    json_decref(nothing);
-    free(joiner->bytes);
-    if (joiner->has_failed)
-        *error = joiner->failure;
-    return ok && !joiner->has_failed;
+    json_decref(empty_manifest);
+    free(stream->bytes);
+    if (stream->has_failed)
+        *error = stream->failure;
+    return ok && !stream->has_failed;
 }
 
 static uint64_t blobs_size(json_t *blobs)
@@ -161,19 +161,19 @@ static uint64_t blobs_size(json_t *blobs)
 }
 
 /* Whoever else wants the file waits, and then finds it in the cache. */
-static bool file_share(struct joiner *joiner, const char *folder, const char *name,
-                       struct error *error)
+static bool file_fetch_cached(struct blob_stream *stream, const char *folder, const char *name,
+                              struct error *error)
 {
-    struct artifact *artifact = joiner->artifact;
-    struct checksum key = artifact_cache_key(artifact, joiner->blobs);
-    char claim[16];
-    snprintf(claim, sizeof claim, "blob-%.2s", key.text);
-    uv_file lock = store_lock_file(artifact->service->store.text, claim);
+    struct artifact *artifact = stream->artifact;
+    struct checksum key = artifact_cache_key(artifact, stream->blobs);
+    char lock_name[16];
+    snprintf(lock_name, sizeof lock_name, "blob-%.2s", key.text);
+    uv_file lock = store_lock_file(artifact->service->store.text, lock_name);
     bool ok = blob_cache_link(artifact->service, key.text, folder, name);
     if (ok)
-        artifact->size += blobs_size(joiner->blobs);
-    else if ((ok = file_unpack(joiner, folder, name, error)))
-        artifact_cache_add(artifact, joiner->blobs, path_join(folder, name).text);
+        artifact->size += blobs_size(stream->blobs);
+    else if ((ok = file_fetch(stream, folder, name, error)))
+        artifact_cache_add(artifact, stream->blobs, path_join(folder, name).text);
     file_close(lock);
     return ok;
 }
@@ -202,8 +202,11 @@ bool artifact_fetch_files(struct artifact *artifact, json_t *names, const char *
         ok = error_set(error, ERR_TOO_LARGE, "it is larger than the service's upload_limit");
     for (size_t i = 0; ok && i < json_array_size(names); i++) {
         const char *name = item_text(names, i);
-        struct joiner joiner = {artifact, total, .blobs = json_object_get(files, name)};
-        ok = (strcmp(name, unshared) ? file_share : file_unpack)(&joiner, folder, name, error);
+        struct blob_stream stream = {artifact, total, .blobs = json_object_get(files, name)};
+        if (!strcmp(name, unshared))
+            ok = file_fetch(&stream, folder, name, error);
+        else
+            ok = file_fetch_cached(&stream, folder, name, error);
     }
     json_decref(files);
     return ok;

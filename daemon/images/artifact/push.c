@@ -23,19 +23,19 @@ static json_t *blob_push(struct artifact *artifact, const void *bytes, size_t si
 {
     struct checksum checksum = checksum_of(bytes, size);
     struct checksum_digest digest = checksum_digest(&checksum);
-    bool is_there;
-    if (!registry_find_blob(&artifact->registry, digest.text, NULL, &is_there, error))
+    bool exists;
+    if (!registry_find_blob(&artifact->registry, digest.text, NULL, &exists, error))
         return NULL;
-    if (!is_there && !registry_put_blob(&artifact->registry, digest.text, bytes, size, error))
+    if (!exists && !registry_put_blob(&artifact->registry, digest.text, bytes, size, error))
         return NULL;
     artifact->size += size;
-    artifact->moved += is_there ? 0 : size;
+    artifact->moved += exists ? 0 : size;
     if (!progress_report(artifact, error))
         return NULL;
     return json_pack("{ss sI}", "digest", digest.text, "size", (json_int_t)size);
 }
 
-struct cutter {
+struct chunker {
     struct caller caller; /* what the archive is written to */
     struct artifact *artifact;
     json_t *blobs;
@@ -45,23 +45,23 @@ struct cutter {
     struct error failure;
 };
 
-static bool cutter_flush(struct cutter *cutter)
+static bool chunker_flush(struct chunker *chunker)
 {
-    json_t *blob = blob_push(cutter->artifact, cutter->bytes, cutter->size, &cutter->failure);
-    cutter->size = 0;
-    cutter->has_failed = json_array_append_new(cutter->blobs, blob) != 0;
-    return !cutter->has_failed;
+    json_t *blob = blob_push(chunker->artifact, chunker->bytes, chunker->size, &chunker->failure);
+    chunker->size = 0;
+    chunker->has_failed = json_array_append_new(chunker->blobs, blob) != 0;
+    return !chunker->has_failed;
 }
 
-static bool cutter_write(struct caller *caller, const void *data, size_t size)
+static bool chunker_write(struct caller *caller, const void *data, size_t size)
 {
-    struct cutter *cutter = (struct cutter *)caller;
+    struct chunker *chunker = (struct chunker *)caller;
     for (const char *at = data; size;) {
-        if (cutter->size == ARTIFACT_BLOB_SIZE && !cutter_flush(cutter))
+        if (chunker->size == ARTIFACT_BLOB_SIZE && !chunker_flush(chunker))
             return false;
-        size_t room = ARTIFACT_BLOB_SIZE - cutter->size, count = size < room ? size : room;
-        memcpy(cutter->bytes + cutter->size, at, count);
-        cutter->size += count;
+        size_t room = ARTIFACT_BLOB_SIZE - chunker->size, count = size < room ? size : room;
+        memcpy(chunker->bytes + chunker->size, at, count);
+        chunker->size += count;
         at += count;
         size -= count;
     }
@@ -71,44 +71,46 @@ static bool cutter_write(struct caller *caller, const void *data, size_t size)
 /* Returns the file's blobs, or NULL. */
 static json_t *file_pack(struct artifact *artifact, const char *path, struct error *error)
 {
-    struct cutter cutter = {{.write = cutter_write}, artifact, .bytes = malloc(ARTIFACT_BLOB_SIZE)};
-    if (!cutter.bytes) {
+    struct chunker chunker = {
+        {.write = chunker_write}, artifact, .bytes = malloc(ARTIFACT_BLOB_SIZE)};
+    if (!chunker.bytes) {
         error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
         return NULL;
     }
-    cutter.blobs = json_array();
-    json_t *nothing = json_object();
-    struct archive_writer *writer = archive_writer_open(&cutter.caller, nothing, error);
+    chunker.blobs = json_array();
+    json_t *empty_manifest = json_object();
+    struct archive_writer *writer = archive_writer_open(&chunker.caller, empty_manifest, error);
     bool ok = writer && archive_write_file(writer, path, error);
     ok = ok && archive_writer_finish(writer, error);
-    ok = ok && cutter_flush(&cutter);
+    ok = ok && chunker_flush(&chunker);
     archive_writer_close(writer);
-    json_decref(nothing);
-    free(cutter.bytes);
-    if (cutter.has_failed)
-        *error = cutter.failure;
+    json_decref(empty_manifest);
+    free(chunker.bytes);
+    if (chunker.has_failed)
+        *error = chunker.failure;
     if (!ok)
-        json_decref(cutter.blobs);
-    return ok ? cutter.blobs : NULL;
+        json_decref(chunker.blobs);
+    return ok ? chunker.blobs : NULL;
 }
 
 /* Whether the repository has the blobs of a cached file, or can take them over from another. */
-static bool blobs_find(struct artifact *artifact, json_t *note, bool *are_there,
+static bool blobs_find(struct artifact *artifact, json_t *note, bool *all_exist,
                        struct error *error)
 {
     json_t *blobs = json_object_get(note, "blobs");
-    bool is_neighbour = !strcmp(text_member(note, "registry", ""), artifact->reference.registry);
-    const char *neighbour = is_neighbour ? text_member(note, "repository", NULL) : NULL;
+    bool is_same_registry =
+        !strcmp(text_member(note, "registry", ""), artifact->reference.registry);
+    const char *mount_from = is_same_registry ? text_member(note, "repository", NULL) : NULL;
     uint64_t size = 0;
-    *are_there = json_array_size(blobs);
-    for (size_t i = 0; *are_there && i < json_array_size(blobs); i++) {
+    *all_exist = json_array_size(blobs);
+    for (size_t i = 0; *all_exist && i < json_array_size(blobs); i++) {
         json_t *blob = json_array_get(blobs, i);
         size += (uint64_t)member_number(blob, "size");
-        if (!registry_find_blob(&artifact->registry, text_member(blob, "digest", ""), neighbour,
-                                are_there, error))
+        if (!registry_find_blob(&artifact->registry, text_member(blob, "digest", ""), mount_from,
+                                all_exist, error))
             return false;
     }
-    artifact->size += *are_there ? size : 0;
+    artifact->size += *all_exist ? size : 0;
     return true;
 }
 
@@ -126,14 +128,14 @@ bool artifact_push_file(struct artifact *artifact, const char *name, const char 
                         bool is_frozen, struct error *error)
 {
     json_t *note = is_frozen ? blob_cache_find(artifact->service, path) : NULL, *blobs = NULL;
-    bool is_there = false;
-    if (blobs_find(artifact, note, &is_there, error))
-        blobs = is_there ? json_incref(json_object_get(note, "blobs"))
-                         : file_pack(artifact, path, error);
+    bool exists = false;
+    if (blobs_find(artifact, note, &exists, error))
+        blobs =
+            exists ? json_incref(json_object_get(note, "blobs")) : file_pack(artifact, path, error);
     json_decref(note);
     if (!blobs)
         return false;
-    if (is_frozen && !is_there)
+    if (is_frozen && !exists)
         artifact_cache_add(artifact, blobs, path);
     layers_add_blobs(artifact, name, blobs);
     json_decref(blobs);

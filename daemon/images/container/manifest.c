@@ -94,7 +94,7 @@ json_t *container_settings_check(json_t *given, struct error *error)
     return NULL;
 }
 
-static bool is_ours(json_t *platform)
+static bool is_linux_amd64(json_t *platform)
 {
     return !strcmp(text_member(platform, "os", "linux"), "linux") &&
            !strcmp(text_member(platform, "architecture", "amd64"), "amd64");
@@ -105,7 +105,7 @@ bool configuration_take(json_t *configuration, struct container_image *image, st
     json_t *sums = json_object_get(json_object_get(configuration, "rootfs"), "diff_ids");
     if (!json_is_object(json_object_get(configuration, "rootfs")))
         return DAMAGED(error, "its configuration lacks \"rootfs\"");
-    if (!is_ours(configuration))
+    if (!is_linux_amd64(configuration))
         return UNSUPPORTED(error, "it is for %.30s/%.30s, and Berth runs linux/amd64",
                            text_member(configuration, "os", "linux"),
                            text_member(configuration, "architecture", "amd64"));
@@ -148,9 +148,9 @@ static json_t *index_choose(json_t *entries, struct error *error)
     for (size_t i = 0; i < json_array_size(entries); i++) {
         json_t *entry = json_array_get(entries, i), *platform = json_object_get(entry, "platform");
         const char *variant = text_member(platform, "variant", "");
-        if (is_ours(platform) && (!*variant || !strcmp(variant, "v1")))
+        if (is_linux_amd64(platform) && (!*variant || !strcmp(variant, "v1")))
             return entry;
-        if (is_ours(platform) && !chosen)
+        if (is_linux_amd64(platform) && !chosen)
             chosen = entry;
     }
     if (!chosen)

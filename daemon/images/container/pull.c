@@ -203,21 +203,21 @@ static bool sources_try(struct pull *pull, struct error *error)
 {
     struct caller *caller = pull->draft->caller;
     const char *list = text_member(pull->draft->service->configuration, "registry_mirrors", "");
-    struct error of_mirror = {0};
+    struct error mirror_error = {0};
     for (struct path item; list_next(&list, &item);) {
         const char *mirror = mirror_for(&pull->reference, item.text);
         if (!mirror)
             continue;
-        if (source_try(pull, mirror, &of_mirror))
+        if (source_try(pull, mirror, &mirror_error))
             return true;
         if (caller->is_gone(caller))
             return error_caller_gone(error);
-        error_log(&of_mirror, "cannot pull %s from a mirror", pull->reference.text);
+        error_log(&mirror_error, "cannot pull %s from a mirror", pull->reference.text);
     }
     if (source_try(pull, NULL, error))
         return true;
-    if (*of_mirror.message)
-        error_append(error, "; and its mirror: %s", of_mirror.message);
+    if (*mirror_error.message)
+        error_append(error, "; and its mirror: %s", mirror_error.message);
     return false;
 }
 

@@ -240,13 +240,13 @@ static bool fetch_run(struct registry *registry, struct fetch *fetch, struct err
     registry->may_be_plain = false;
     /* A token may last only a minute, so one can run out before any request. A challenge after a
      * redirect is another server's, which must not get the credentials. */
-    for (bool is_due = true; !ok && is_due && reply->status == HTTP_UNAUTHORIZED;) {
+    for (bool may_retry = true; !ok && may_retry && reply->status == HTTP_UNAUTHORIZED;) {
         if (reply->was_redirected || (fetch->url && !urls_share_origin(fetch->url, registry->url)))
             break;
         if (!log_in(registry, reply->challenge, error))
             return false;
         ok = fetch_attempt(registry, fetch, error);
-        is_due = reply->has_advanced;
+        may_retry = reply->has_advanced;
     }
     return ok || failure_explain(registry, fetch, error);
 }
@@ -281,8 +281,8 @@ char *registry_get_bytes(struct registry *registry, const char *digest, size_t l
     return fetch.bytes;
 }
 
-static struct fetch change_of(const struct registry *registry, const char *method,
-                              const char *route, const char *name)
+static struct fetch push_request(const struct registry *registry, const char *method,
+                                 const char *route, const char *name)
 {
     struct fetch fetch = {route, name, registry->options, .file = -1};
     fetch.options.method = method;
@@ -291,8 +291,8 @@ static struct fetch change_of(const struct registry *registry, const char *metho
     return fetch;
 }
 
-static bool change_run(struct registry *registry, struct fetch *fetch, long wanted_status,
-                       struct error *error)
+static bool push_run(struct registry *registry, struct fetch *fetch, long wanted_status,
+                     struct error *error)
 {
     bool ok = fetch_run(registry, fetch, error);
     free(fetch->bytes);
@@ -304,50 +304,50 @@ static bool change_run(struct registry *registry, struct fetch *fetch, long want
 }
 
 /* A registry that will not do it begins an ordinary upload, which then runs out. */
-static bool blob_mount(struct registry *registry, const char *digest, const char *neighbour)
+static bool blob_mount(struct registry *registry, const char *digest, const char *mount_from)
 {
     char name[PARAMETER_SIZE];
-    snprintf(name, sizeof name, "uploads/?mount=%s&from=%s", digest, neighbour);
-    struct fetch fetch = change_of(registry, "POST", "blobs", name);
+    snprintf(name, sizeof name, "uploads/?mount=%s&from=%s", digest, mount_from);
+    struct fetch fetch = push_request(registry, "POST", "blobs", name);
     struct error refusal; /* the blob is then sent */
-    return change_run(registry, &fetch, HTTP_CREATED, &refusal);
+    return push_run(registry, &fetch, HTTP_CREATED, &refusal);
 }
 
-bool registry_find_blob(struct registry *registry, const char *digest, const char *neighbour,
-                        bool *is_there, struct error *error)
+bool registry_find_blob(struct registry *registry, const char *digest, const char *mount_from,
+                        bool *exists, struct error *error)
 {
-    struct fetch fetch = change_of(registry, "HEAD", "blobs", digest);
-    *is_there = fetch_run(registry, &fetch, error);
+    struct fetch fetch = push_request(registry, "HEAD", "blobs", digest);
+    *exists = fetch_run(registry, &fetch, error);
     free(fetch.bytes);
-    if (*is_there || fetch.reply.status != HTTP_NOT_FOUND)
-        return *is_there;
-    *is_there = neighbour && blob_mount(registry, digest, neighbour);
+    if (*exists || fetch.reply.status != HTTP_NOT_FOUND)
+        return *exists;
+    *exists = mount_from && blob_mount(registry, digest, mount_from);
     return true;
 }
 
 bool registry_put_blob(struct registry *registry, const char *digest, const void *bytes,
                        size_t size, struct error *error)
 {
-    struct fetch begin = change_of(registry, "POST", "blobs", "uploads/");
-    if (!change_run(registry, &begin, HTTP_ACCEPTED, error))
+    struct fetch begin = push_request(registry, "POST", "blobs", "uploads/");
+    if (!push_run(registry, &begin, HTTP_ACCEPTED, error))
         return false;
     const char *location = begin.reply.location;
     if (!*location)
         return error_set(error, ERR_DOWNLOAD_FAILED, "the registry names no place for the upload");
     char url[sizeof begin.reply.location + PARAMETER_SIZE];
     snprintf(url, sizeof url, "%s%cdigest=%s", location, strchr(location, '?') ? '&' : '?', digest);
-    struct fetch put = change_of(registry, "PUT", "blobs", digest);
+    struct fetch put = push_request(registry, "PUT", "blobs", digest);
     put.url = url;
     put.options.body = bytes;
     put.options.body_size = size;
-    return change_run(registry, &put, HTTP_CREATED, error);
+    return push_run(registry, &put, HTTP_CREATED, error);
 }
 
 bool registry_put_manifest(struct registry *registry, const char *text, struct error *error)
 {
-    struct fetch put = change_of(registry, "PUT", "manifests", registry->reference->tag);
+    struct fetch put = push_request(registry, "PUT", "manifests", registry->reference->tag);
     put.options.content_type = "Content-Type: " REGISTRY_TYPE_MANIFEST;
     put.options.body = text;
     put.options.body_size = strlen(text);
-    return change_run(registry, &put, HTTP_CREATED, error);
+    return push_run(registry, &put, HTTP_CREATED, error);
 }

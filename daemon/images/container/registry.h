@@ -37,9 +37,10 @@ bool registry_get_blob(struct registry *registry, const char *digest, uint64_t s
 char *registry_get_bytes(struct registry *registry, const char *digest, size_t limit, size_t *size,
                          struct error *error);
 
-/* `neighbour` is another repository of the registry to take the blob over from, or NULL. */
-bool registry_find_blob(struct registry *registry, const char *digest, const char *neighbour,
-                        bool *is_there, struct error *error);
+/* Sets `exists`. If the blob is missing, it first tries to mount it from `mount_from`, which is
+ * another repository of the same registry, or NULL. */
+bool registry_find_blob(struct registry *registry, const char *digest, const char *mount_from,
+                        bool *exists, struct error *error);
 bool registry_put_blob(struct registry *registry, const char *digest, const void *bytes,
                        size_t size, struct error *error);
 
