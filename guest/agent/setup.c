@@ -32,8 +32,7 @@ static void clock_correct(int64_t error_ns)
     clock_settime(CLOCK_REALTIME, &(struct timespec){right / 1000000000, right % 1000000000});
 }
 
-/* The kernel also reseeds when it sees a new VM generation id, but a command could run before that.
- */
+/* The kernel also reseeds on a new VM generation id, but a command could run before it does. */
 static void random_reseed(const uint8_t *entropy, struct setup *setup)
 {
     struct {

@@ -45,8 +45,7 @@ static uint64_t size_round_up(uint64_t bytes)
     return (bytes + bytes / 32 + GIBIBYTE - 1) / GIBIBYTE * GIBIBYTE;
 }
 
-/* Grows the file system ahead of the writes. At the disk's limit, a write that does not fit fails.
- */
+/* Grows the file system ahead of the writes. At the disk's limit, the next write may fail. */
 static void room_provide(uint64_t size)
 {
     static uint64_t unchecked = GIBIBYTE;

@@ -101,8 +101,7 @@ void host_crash_arm(void)
         sigaction(fatal_signals[i], &action, &earlier_actions[fatal_signals[i]]);
 }
 
-/* Linux can remove a file that is open. So it stays open, and no other file takes its descriptor.
- */
+/* Linux can remove an open file, so it stays open and no other file takes its descriptor. */
 void host_crash_disarm(void)
 {
     is_armed = false;

@@ -29,8 +29,7 @@ enum { EXIT_SUPERSEDED = 3 };
 
 static char folder_path[PATH_MAX];
 
-/* Follows no link. The path had none at first, and a guest could make one through an outer share.
- */
+/* Follows no link: the path had none at first, and a guest could add one in an outer share. */
 static int folder_reopen(void)
 {
     struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,

@@ -7,8 +7,7 @@
 
 #include "host/folder_call.h"
 
-/* Between two calls a guest may make a few requests that need no proxy. Polling must outlast them.
- */
+/* Polling must outlast the few requests that a guest makes between two that need the proxy. */
 enum { POLL_NS = 250000, BACKOFF_STEPS = 8 };
 
 union right {

@@ -40,8 +40,7 @@ int folder_path_open_parent(const struct folder *folder, const char *path);
 /* Whether an open file is below the folder, or was when it lost its last name. */
 bool folder_holds(const struct folder *folder, int file);
 
-/* Permissions that a file's owner is given for one call, since modes must not stop a guest's root.
- */
+/* Permissions that a file's owner gets for one call, as modes must not stop a guest's root. */
 struct grant {
     int file; /* -1 if nothing was added */
     mode_t mode;

@@ -125,8 +125,7 @@ void host_sockets_relay(uv_os_sock_t near, uv_file far, struct host_relay_filter
         if (!up.is_finished)
             up_advance(&up, filter);
         down_advance(&down, filter, &stall_time);
-        /* What `near` sent before it hung up is still passed on, as far as that needs no waiting.
-         */
+        /* What `near` sent before it hung up is still passed on, if that needs no waiting. */
         if (down.is_finished || (near_has_gone && !(ends[0].events & POLLIN)))
             return;
         /* A hung-up socket is always ready, so leave it out while nothing is wanted of it. */
