@@ -17,7 +17,7 @@ struct exec_filter {
     struct host_relay_filter filter;
     struct agent_watch watch;
 
-    /* The client's current frame: as far as it matters here, and how much of it has come. */
+    /* The start of the client's current frame, and how many of the frame's bytes have arrived. */
     uint8_t head[AGENT_HEADER_SIZE + JOIN_NUMBERS_SIZE + sizeof(struct job_id)];
     uint64_t seen;
     uint32_t timeout_ms;
@@ -25,8 +25,7 @@ struct exec_filter {
     struct job_id job;     /* set before `owns_job`, and never again */
     _Atomic bool owns_job; /* so the job ends if the client goes */
 
-    /* The guest's frames. One is held back until it is whole, so that another can take its place.
-     */
+    /* The guest's frames. A partial frame is held back, so that an error frame can replace it. */
     bool has_last_frame, awaits_release;
     size_t passed, used;
     uint8_t frames[FRAME_MAX + HOST_RELAY_PIECE_SIZE + ERROR_FRAME_MAX];
@@ -121,7 +120,7 @@ static uv_buf_t guest_pass(struct host_relay_filter *base, const void *data, int
     if (filter->passed)
         memmove(filter->frames, filter->frames + filter->passed, filter->used);
     filter->passed = 0;
-    /* The job keeps its exit code until the client says that it has it. */
+    /* Stay open for the client's AGENT_RELEASE. Until then the job keeps its exit code. */
     if (filter->awaits_release) {
         *is_last = count != UV_ETIMEDOUT;
         return uv_buf_init(NULL, 0);

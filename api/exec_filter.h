@@ -1,6 +1,6 @@
 /* Watches an exec stream on its way through the service, so that it always ends with a last frame:
- * the guest's own, or an AGENT_ERROR that says what happened to the VM. A client that goes takes
- * its command along, whereas a service that goes does not. */
+ * the guest's own, or an AGENT_ERROR that says what happened to the VM. The command is killed if
+ * its client hangs up, but survives a restart of the service. */
 #pragma once
 
 #include "api/http/request.h"

@@ -14,7 +14,7 @@ struct exec_output {
     struct exec_stream streams[2];
 };
 
-/* Drops what passes 16 MiB, or the memory that the caller's token may hold. */
+/* Truncates a stream at 16 MiB, or when the memory budget of the caller's token runs out. */
 void exec_output_append(struct exec_output *output, struct request *request, bool is_stderr,
                         const void *data, size_t size);
 

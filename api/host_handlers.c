@@ -82,7 +82,7 @@ bool handle_image_list(struct request *request, struct error *error)
     return images && reply_json(request, 200, json_pack("{so}", "images", images));
 }
 
-/* A generated client may list every type of the route, and can read only the first. */
+/* The order in Accept decides: a generated client may list both types but read only the first. */
 static bool wants_progress(struct request *request)
 {
     const char *accepted = request_header(request, "Accept");

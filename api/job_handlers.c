@@ -77,7 +77,7 @@ bool handle_job_wait(struct request *request, struct error *error)
     return reply_json(request, 200, job_join(request, call, error));
 }
 
-/* A program may catch any other signal and run on, so only this one's end is awaited. */
+/* Waits for the job's end only after SIGKILL, since a program may catch any other signal. */
 bool handle_job_kill(struct request *request, struct error *error)
 {
     struct job_call call = {.signal = (uint32_t)member_number(request->body, "signal")};

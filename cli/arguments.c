@@ -104,7 +104,7 @@ static bool flags_take(struct invocation *invocation, char ***at, struct error *
         snprintf(word, sizeof word, "%.*s", (int)strcspn(argument, "="), argument);
         return flag_take(invocation, word, equals ? equals + 1 : NULL, at, error);
     }
-    /* Or -user would be -u with the value "ser". */
+    /* Refuse a long flag with one dash. Otherwise -user would be -u with the value "ser". */
     snprintf(word, sizeof word, "-%.*s", (int)strcspn(argument, "="), argument);
     if (command_find_flag(invocation->command, word, &(bool){0}))
         return USAGE(error, "`berth %s` has no flag %s; did you mean %s?",

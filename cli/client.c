@@ -253,7 +253,8 @@ static CURLcode libcurl_perform(struct transfer *transfer)
     return result;
 }
 
-/* An upload has to be ready for a reply at any time, so it is left to libcurl. */
+/* Local calls skip libcurl, except for uploads, which must handle a reply that comes while they
+ * send. */
 static enum outcome transfer_perform(struct transfer *transfer)
 {
     const struct client *client = transfer->client;

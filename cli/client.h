@@ -14,7 +14,7 @@ struct client {
     bool only_connects; /* it starts no service */
 };
 
-/* A time without the service. Zero it when that begins. */
+/* A period in which the service cannot be reached. It starts zeroed. */
 struct outage {
     uint64_t start;
 };
@@ -36,7 +36,7 @@ struct call {
 bool client_open(struct client *client, struct error *error);
 void client_close(struct client *client);
 
-/* One to the same service, for another thread. */
+/* Makes a client of the same service, for another thread. */
 struct client client_copy(const struct client *client);
 
 bool client_is_remote(const struct client *client); /* on another host, for all it knows */
@@ -62,12 +62,12 @@ struct path client_path(const char *collection, const char *name, const char *ac
 /* Finds the local service afresh, or starts one; with BERTH_URL there is nothing to do. */
 bool client_reach(struct client *client, struct error *error);
 
-/* After a failure: pauses and returns true if that was the service's absence, which has lasted
- * under a minute. For the first seconds the client starts none, as whoever stopped it may be about
- * to. */
+/* Call this after a failure. If the service is unreachable, and has been for under a minute, it
+ * pauses and returns true. For the first seconds the client starts no service, since whoever
+ * stopped the old one may be about to start another. */
 bool client_await_service(struct client *client, struct outage *outage, const struct error *error);
 
-/* For the files of the client itself. */
+/* Shared by the files that implement the client. */
 bool daemon_program(struct path *program, struct error *error);
 uv_file client_connect(struct client *client, struct error *error);
 bool client_take_problem(json_t *problem, struct error *error); /* returns false */

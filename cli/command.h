@@ -21,7 +21,7 @@ struct invocation {
     int exit_code; /* a failure that leaves it at 0 exits with 1 */
 };
 
-/* When a setting can be given. A command lists the machine flags from some value on. */
+/* When a setting can be given. A command lists the machine flags whose time is at least its own. */
 enum setting_time { NO_SETTINGS, AT_CREATION, WHILE_STOPPED, AT_ANY_TIME };
 
 struct command {
@@ -139,8 +139,8 @@ bool copy_files(struct client *service, const struct copy_request *request, stru
 /* Spells a path of this host with "/", and expands ~, which Windows' shells leave as it is. */
 struct path copy_local_path(const char *operand);
 
-/* The service ends such a stream with a frame that says why, so one that merely breaks has lost
- * the service. This makes the error say so, and returns false. */
+/* Turns ERR_AGENT_LOST into ERR_NO_SERVICE, and returns false. The service ends every agent stream
+ * with a last frame, so a stream that breaks without one means that the service was lost. */
 bool exec_explain(struct error *error);
 
 /* The command's flags are the rest of the request. Consumes `source`. */
@@ -161,7 +161,8 @@ json_t *image_get(struct client *client, const char *name, struct error *error);
 /* Docker's credentials for a registry, as the API takes them; NULL for none. */
 json_t *credentials_find(const char *registry);
 
-/* Runs `work` on a new VM with the settings, and then removes the VM. */
+/* Runs `work` on a new VM with the settings, and then removes the VM. A process can call it only
+ * once. */
 typedef bool vm_work(struct invocation *invocation, const char *vm, struct error *error);
 bool run_in_new_vm(struct invocation *invocation, vm_work *work, struct error *error);
 

@@ -45,7 +45,7 @@ static bool copy_to_guest(struct copy_client *client, const char *source,
                              : copy_send(&client->writer, source, file_exists(source), error);
 }
 
-/* The name comes from the user's words, so that a guest cannot choose what it overwrites. */
+/* The local name comes from the command line, so that a guest cannot choose what it overwrites. */
 static bool copy_from_guest(struct copy_client *client, const char *source, const char *destination,
                             struct error *error)
 {

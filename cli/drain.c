@@ -10,7 +10,8 @@
 #define JOB_LABEL "berth.job"
 #define POSITION_LABEL "berth.position"
 
-/* The other flags have made the machine at its first start. */
+/* Keeps only the settings that can change at any time. The drained VM got the others at its first
+ * run. */
 static void settings_keep_live(json_t *settings)
 {
     for (const struct flag *flag = machine_flags; flag->name; flag++)

@@ -12,7 +12,7 @@ struct drain {
 /* If there is a VM to continue, this turns the invocation's settings into those of its pull. */
 bool drain_open(struct drain *drain, struct invocation *invocation, struct error *error);
 
-/* Where an earlier run has left off in the VM. */
+/* Reads the drained job and its output position from the VM's labels. */
 bool drain_find_job(struct client *client, const char *vm, struct resume_point *resume,
                     struct error *error);
 
@@ -20,5 +20,6 @@ bool drain_find_job(struct client *client, const char *vm, struct resume_point *
 bool drain_push(const struct drain *drain, struct client *client, const char *vm,
                 const struct resume_point *resume, struct error *error);
 
-/* The command has ended, so the next run starts afresh. */
+/* Withdraws the drained VM from the registry once the command has ended, so that the next run
+ * starts afresh. */
 bool drain_retract(const struct drain *drain, struct client *client, struct error *error);

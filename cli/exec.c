@@ -142,7 +142,7 @@ bool exec_in_vm(struct invocation *invocation, const char *name, enum agent_prog
         return false;
     if (member_is_on(options, "detach"))
         return job_start(invocation, name, &request, error);
-    /* Without a command, a user at a terminal most likely gets a prompt. */
+    /* Without a command the guest most likely runs a shell, which needs a terminal. */
     bool has_input = !member_is_on(options, "no_input");
     bool is_prompt = !(invocation->rest && *invocation->rest) && has_input &&
                      uv_guess_handle(0) == UV_TTY && uv_guess_handle(1) == UV_TTY;

@@ -1,4 +1,4 @@
-/* What users type out of habit, or by mistake. */
+/* Synonyms and advice for what users type by mistake, or out of habit from other tools. */
 #pragma once
 
 #include "cli/command.h"
@@ -7,9 +7,9 @@
  * that name has. */
 const struct command *habit_find_command(char **words, unsigned *count);
 
-/* These add Berth's own word for it to the message, if there is one. They return false. */
+/* These add advice on an unknown command or flag to the error, and return false. */
 bool habit_advise_command(char **words, struct error *error);
 bool habit_advise_flag(const struct command *command, const char *typed, struct error *error);
 
-/* The same after a command has failed. */
+/* Adds advice to the error of a command that has failed, if there is any to give. */
 void habit_advise_failure(const struct invocation *invocation, struct error *error);

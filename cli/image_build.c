@@ -24,7 +24,7 @@ static const char guest_script[] =
     "    case $script in '#!'*) $file ;; *) sh -e $file ;; esac\n"
     "    rm -f $file\n"
     "fi\n"
-    /* The commit does the rest too, but only on the file systems that the host can read. */
+    /* The commit cleans the disk too, but only on file systems that the host can read. */
     "if [ -s /etc/machine-id ]; then : >/etc/machine-id; fi\n"
     "rm -f /var/lib/systemd/random-seed\n"
     "if ! grep -q '^[^ ]* / ext[234] ' /proc/mounts; then\n"
@@ -53,7 +53,8 @@ json_t *parse_script(const char *path, struct error *error)
     return script;
 }
 
-/* What a recipe does on top of Debian 13, if it is the kind that can also run inside a guest. */
+/* The path of a recipe's setup script, which runs in a guest on top of Debian 13; empty if it has
+ * none. */
 static struct path setup_path(const char *recipe)
 {
     struct path path = path_join(data_path("setups").text, recipe);
@@ -76,7 +77,7 @@ static bool image_obtain(struct client *client, const char *name, struct error *
     bool ok = image_create(&nested, name, "recipe", text_from(name), error);
     json_object_clear(nested.options);
     if (!ok && error->code == ERR_RECIPE_NOT_FOUND) {
-        /* A setup runs as a job, and a process runs only one. */
+        /* A setup script needs run_in_new_vm(), which a process can call only once. */
         if (*setup_path(name).text)
             error_set(error, ERR_IMAGE_NOT_FOUND, "build it first, with `berth image build %s`",
                       name);
@@ -164,7 +165,7 @@ static bool build_in_vm(struct invocation *invocation, struct error *error)
     for (size_t i = 0; i < json_array_size(packages); i++)
         command[count + i] = json_string_value(json_array_get(packages, i));
     invocation->rest = (char **)command;
-    /* What is kept of a VM should not come from the middle of another's boot. */
+    /* Boot cold: a warm start would leave traces of another VM's boot in the image. */
     json_object_update_new(invocation->options,
                            json_pack("{sb sb ss}", "no_input", true, "cold", true, "user", "0"));
     bool ok = run_in_new_vm(invocation, build_run, error);

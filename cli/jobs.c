@@ -49,7 +49,7 @@ static bool job_join(struct invocation *invocation, uint32_t flags, struct error
 {
     invocation->exit_code = EXIT_NOT_RUN;
     json_t *job = job_find(invocation, error);
-    /* The session's threads may outlast this call, but not the options. */
+    /* The options own the job's description, as the session's threads may outlast this call. */
     if (json_object_set_new(invocation->options, "job", job) != 0)
         return false;
     bool attaches = flags & AGENT_JOIN_INPUT;
@@ -118,7 +118,7 @@ json_t *parse_signal(const char *text, struct error *error)
     return NULL;
 }
 
-/* A guest that cannot tell its jobs is named, and the others are still listed. */
+/* A VM whose jobs cannot be listed gets a warning, and does not fail the whole listing. */
 static json_t *all_jobs_get(struct client *client, struct error *error)
 {
     struct call call = {"GET", path_of("/v1/vms"), .query = json_pack("{ss}", "state", "running")};

@@ -11,7 +11,7 @@ static void error_print(const struct error *error)
     fputc('\n', stderr);
 }
 
-/* A failure for one name does not keep the others from their turn. */
+/* After a failure for one name, the command still runs for the others. */
 static void run_for_each_name(struct invocation *invocation)
 {
     for (size_t i = 0; i < json_array_size(invocation->names); i++) {

@@ -25,7 +25,7 @@ static bool running_job_find(struct client *client, const char *vm, struct resum
     return reply || error->code == ERR_AGENT_TOO_OLD;
 }
 
-/* A guest from a registry may be at work already. */
+/* A VM from a registry may already run a job, which is followed in place of a new command. */
 static bool job_find(const struct invocation *invocation, const char *vm,
                      struct resume_point *resume, struct error *error)
 {
@@ -82,7 +82,7 @@ static bool command_run(struct invocation *invocation, const char *vm, struct er
     return false;
 }
 
-/* Turns the settings into those of a pull if the operand is a VM, and otherwise into an image's. */
+/* Sets `source` in the settings if the operand is a VM in a registry, and otherwise `image`. */
 static bool source_provide(struct invocation *invocation, struct error *error)
 {
     const char *reference = artifact_reference(invocation->operands[0]);
@@ -109,7 +109,7 @@ static bool vm_run(struct invocation *invocation, struct error *error)
         return false;
     if (!drain.has_vm && !source_provide(invocation, error))
         return false;
-    /* The ports that it had elsewhere may be another task's here. */
+    /* A pulled VM publishes only what --publish asks for: its old ports may be taken here. */
     if (json_object_get(invocation->settings, "source"))
         member_array(invocation->settings, "publish");
     return run_in_new_vm(invocation, command_run, error);

@@ -47,7 +47,7 @@ enum run_flush run_vm_flush(struct client *client, const struct run_vm *vm, json
         return RUN_FLUSHED;
     struct error unknown;
     enum run_state state = state_get(client, vm, &unknown);
-    /* A guest that has stopped has ended its job with an error, or was shut down in order. */
+    /* A guest that is not live needs no flush: it shut down cleanly, or its job has failed. */
     if (state != RUN_LIVE && state != RUN_UNKNOWN)
         return RUN_FLUSHED;
     if (call_discarding(client, "POST", client_path("vms", vm->name, "flush"), NULL,
@@ -81,8 +81,8 @@ bool run_vm_keep(struct client *client, const struct run_vm *vm, struct error *e
     return error_append(error, ": %s", cause.message);
 }
 
-/* Without a user's disk, force drops nothing from a live VM that a kill would not, and is quicker.
- */
+/* For a live VM with no disk of the user's, a forced removal is quicker than a kill and a removal,
+ * and loses no more. */
 static bool vm_delete(struct client *client, const struct run_vm *vm, bool is_live,
                       struct error *error)
 {

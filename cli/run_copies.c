@@ -125,7 +125,8 @@ static bool output_copy(struct invocation *invocation, const char *vm, json_t *c
     return copy_files(invocation->client, &request, error);
 }
 
-/* A command that has failed may not have made all of them, and its own exit code matters more. */
+/* After a failed command, a missing output is only a warning, so that the command's exit code
+ * stays. */
 bool run_copy_outputs(struct invocation *invocation, const char *vm, struct error *error)
 {
     json_t *copies = json_object_get(invocation->options, "copy_out");

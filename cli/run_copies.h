@@ -3,10 +3,11 @@
 
 #include "cli/command.h"
 
-/* Finds the mistakes that need no VM, and makes the folders for the artifacts. */
+/* Checks the paths before there is a VM, and makes the folders for --copy-out. */
 bool run_copies_prepare(struct invocation *invocation, struct error *error);
 
 bool run_copy_inputs(struct invocation *invocation, const char *vm, struct error *error);
 
-/* Tries them all. It fails only if the command has succeeded, and otherwise warns. */
+/* Tries every --copy-out. A failed copy is an error if the command succeeded, and otherwise a
+ * warning. */
 bool run_copy_outputs(struct invocation *invocation, const char *vm, struct error *error);

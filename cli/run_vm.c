@@ -28,7 +28,7 @@ struct keeper {
     uv_timer_t renewal;
     uv_async_t finish;
     _Atomic bool is_created; /* until then, a VM of that name may be somebody else's */
-    _Atomic bool is_pulling; /* hanging up ends that */
+    _Atomic bool is_pulling; /* exiting is enough to cancel a pull */
     _Atomic bool is_booted;  /* from then on, signals are the command's */
     _Atomic int signal;
 };
@@ -52,7 +52,7 @@ static void on_renewal(uv_timer_t *timer)
     struct keeper *keeper = timer->loop->data;
     if (!keeper->is_created)
         return;
-    /* The command's own error tells of the lease's end. */
+    /* A failure is only retried. If the lease runs out, the command's own error reports that. */
     if (!call_discarding(&keeper->client, "PATCH", client_path("vms", keeper->vm.name, NULL), NULL,
                          json_pack("{si}", "ttl", LEASE_S), &(struct error){0}))
         uv_timer_start(timer, on_renewal, RETRY_MS, RENEWAL_MS);
@@ -93,10 +93,13 @@ static bool vm_start(struct client *client, const char *name, json_t *body, stru
     json_decref(body);
     fallbacks_warn(vm);
     json_decref(vm);
-    return vm || error->code == ERR_WRONG_STATE; /* an earlier service did it, or the wait fails */
+    /* A retried call may find the VM started. In any other wrong state, the wait that follows
+     * fails. */
+    return vm || error->code == ERR_WRONG_STATE;
 }
 
-/* User data may take as long as it likes. Otherwise a guest this slow has no agent, or has hung. */
+/* There is no default timeout with user data, which may run for any length of time. Without it, a
+ * guest that takes BOOT_TIMEOUT_S has hung or has no agent. */
 static json_t *boot_timeout(const struct invocation *invocation)
 {
     json_t *timeout = json_object_get(invocation->options, "timeout");
@@ -169,7 +172,8 @@ static bool vm_boot(struct invocation *invocation, struct keeper *keeper, const 
     return ok;
 }
 
-/* The job's own failure comes first. Returns false. */
+/* Adds a failure of the clean-up to `error`, after the job's own failure if it had one. Returns
+ * false. */
 static bool failure_add(struct invocation *invocation, bool ok, const struct error *later,
                         struct error *error)
 {

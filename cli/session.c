@@ -26,7 +26,7 @@ struct session {
     int last_signal, exit_signal;
     _Atomic bool input_has_ended, output_has_ended, has_detached;
 
-    /* The output's thread has these. */
+    /* These belong to the output thread. */
     struct agent_client agent;
     bool has_status, has_received, ok;
     uint64_t position, receipt;
@@ -103,7 +103,7 @@ static void input_copy(void *argument)
             uv_async_send(&session->ended);
             break;
         }
-        /* A visitor without input leaves the job's open for the next. */
+        /* A client that joins without input must not close the job's input for later clients. */
         if (session->options.has_input || is_owner(session))
             input_add(session, chunk, size);
     }
@@ -121,7 +121,7 @@ static bool output_write(void *context, uint8_t type, const void *data, size_t s
     return file_check(result, "write", "the command's output", error);
 }
 
-/* The end of a terminal's input counts as one more byte than was sent. */
+/* `position` can exceed `input_end`: the agent counts the end of a terminal's input as a byte. */
 static void input_forget_until(struct session *session, uint64_t position)
 {
     if (position > session->input_start)
@@ -170,7 +170,8 @@ static void screen_report(struct session *session)
         numbers_send(session, AGENT_TERMINAL, rows, columns, 2);
 }
 
-/* Lets the other threads send, after what they had for the command meanwhile. */
+/* Sends the input and any signal that were held back without a stream, and lets the other threads
+ * send again. */
 static void sending_resume(struct session *session, uint64_t input_taken)
 {
     uv_mutex_lock(&session->sending);
@@ -223,7 +224,8 @@ static bool job_rejoin(struct session *session, struct error *error)
         return true;
     if (error->code != ERR_EXEC_FAILED)
         return false;
-    /* The request may have been lost with the service. An agent without jobs answers otherwise. */
+    /* If the agent never got the request, send it again. An agent without jobs fails with another
+     * exit code. */
     bool is_missing = session->agent.exit_code == AGENT_EXIT_NOT_FOUND;
     session->agent.exit_code = 0;
     if (is_missing && !session->has_status && is_owner(session))
@@ -233,7 +235,7 @@ static bool job_rejoin(struct session *session, struct error *error)
                      "has the command");
 }
 
-/* The service ends a stream with a frame that says why, so one that merely breaks has lost it. */
+/* Waits for the service to come back and rejoins the job. See exec_explain(). */
 static bool session_recover(struct session *session, struct error *error)
 {
     struct outage outage = {0};
@@ -266,7 +268,7 @@ static void output_copy(void *argument)
     uv_async_send(&session->ended);
 }
 
-/* The command gets the first signal. Repeating it means that the user has had enough. */
+/* A signal is passed on to the command. The same signal again ends the session without waiting. */
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct session *session = handle->loop->data;
@@ -338,7 +340,7 @@ static bool session_begin(struct session *session, struct error *error)
     return ok || error->code == ERR_AGENT_LOST;
 }
 
-/* The save ends the stream, unless the command has done so first. */
+/* Saves the VM, which ends the stream. If the command has ended first, the VM is restored. */
 static bool session_save(struct session *session, struct client *client, uv_thread_t *output,
                          struct error *error)
 {

@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "common/streams/agent_client.h"
 
-/* Where a command's output goes on. */
+/* Where a later session continues a job's output. */
 struct resume_point {
     bool is_saved;
     struct job_id job;
@@ -15,11 +15,10 @@ struct resume_point {
 struct session_options {
     const char *vm, *job;
     const struct agent_request *request; /* NULL to join a job that runs already */
-    uint32_t join_flags;                 /* for that */
-    uint64_t position;                   /* likewise */
+    uint32_t join_flags;                 /* only for joining */
+    uint64_t position;                   /* only for joining */
     bool has_input, has_terminal;
-    /* If it is given, a stop signal saves the VM in place of reaching the command, and fills it in.
-     */
+    /* If set, a stop signal does not reach the command, but saves the VM and fills this in. */
     struct resume_point *saved_at;
 };
 

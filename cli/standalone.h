@@ -6,10 +6,11 @@
 struct standalone {
     uv_loop_t loop;
     uv_process_t service;
-    uv_file lifeline; /* the service's input */
+    uv_file lifeline; /* the service's standard input; it ends when this is closed */
 };
 
-/* Turns the invocation's client to the new service. After a success, call standalone_end(). */
+/* Starts the service and points the invocation's client at it. After a success, call
+ * standalone_end(). */
 bool standalone_begin(struct standalone *standalone, struct invocation *invocation,
                       struct error *error);
 

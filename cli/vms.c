@@ -152,7 +152,8 @@ bool run_list(struct invocation *invocation, struct error *error)
     return invocation_list(invocation, "vms", columns, ports_cell_add, error);
 }
 
-/* It is no synonym of `ls`, or `berth kill $(berth ps -q)` would drop saved guests. */
+/* Unlike `ls`, `ps` lists only live VMs. Otherwise `berth kill $(berth ps -q)` would drop saved
+ * guests. */
 bool run_list_live(struct invocation *invocation, struct error *error)
 {
     if (json_object_del(invocation->options, "all") != 0)

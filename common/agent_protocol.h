@@ -14,11 +14,12 @@
 #define AGENT_PAYLOAD_MAX (256 * 1024)
 #define AGENT_REQUEST_MAX (4 * 1024 * 1024) /* all arguments and variables together */
 
-/* A client that never has more input than this unacknowledged gets its signals through at once. */
+/* A client keeps at most this much input unacknowledged, so that its signals never queue behind
+ * input. */
 #define AGENT_INPUT_WINDOW (256 * 1024)
 
-/* A job keeps this much of its latest output, counted as frames. Its owner says how far it has
- * read at least once in each interval, and the job waits rather than drop what is beyond that. */
+/* A job keeps this much of its latest output, frame headers included. Its owner sends an
+ * AGENT_RECEIPT at least once per interval, and the job blocks rather than drop unread output. */
 #define AGENT_LOG_SIZE (8 * 1024 * 1024)
 #define AGENT_RECEIPT_INTERVAL (1024 * 1024)
 
@@ -35,7 +36,8 @@
 
 #define AGENT_SHARES_TAG "berth"
 
-/* Looking up this name in the shares' root, with a request in hexadecimal, ends that wait. */
+/* To interrupt a request that waits for a lock (see AGENT_WAITER), the agent looks up this prefix
+ * and the request's number, in hexadecimal, in the shares' root. */
 #define AGENT_INTERRUPT_PREFIX "interrupt-"
 
 #define AGENT_ADDRESS_SIZE (4 + 16)
@@ -65,7 +67,7 @@ enum agent_frame_type {
     AGENT_DIRECTORY = 19, /* a relative one starts at the user's home */
     AGENT_TIMEOUT = 20,   /* milliseconds */
     AGENT_START = 21,
-    AGENT_IDENTITY = 22,  /* "NAME ID": the command gives a copy these, and may be skipped for it */
+    AGENT_IDENTITY = 22,  /* "NAME ID" for a copy; the agent may set them and skip the command */
     AGENT_COPY = 23,      /* empty: the agent copies files in place of running the arguments */
     AGENT_PROGRAM = 24,   /* an enum agent_program */
     AGENT_HAND_OVER = 25, /* a path that is given to the command's user, with all that is in it */
@@ -79,14 +81,13 @@ enum agent_frame_type {
     AGENT_SHARE = 34,   /* read-only or 0, then the share's name, a NUL and the mount point */
     AGENT_EPOCH = 35,   /* 8 bytes that change whenever the greeting needs acting on; its end */
     AGENT_READY = 36,   /* the agent's answer: its version, then the text of what failed, if any */
-    AGENT_ENTROPY =
-        37, /* in a copy's greeting: AGENT_ENTROPY_SIZE bytes to reseed the kernel with */
+    AGENT_ENTROPY = 37, /* for a copy: AGENT_ENTROPY_SIZE bytes to reseed the kernel with */
     AGENT_WAITER = 38,  /* a request (high, low) that waits for a lock on a share, and its thread */
     AGENT_WORKER = 39,  /* 8 bytes that are new after each restore or fork */
     AGENT_ADDRESS = 40, /* on a named network: one of IPv4 in a /24, then one of IPv6 in a /64 */
 };
 
-/* What a guest that came from a container image makes of the arguments. Other guests run them. */
+/* How a guest from a container image treats the arguments. Other guests run them as given. */
 enum agent_program {
     AGENT_PROGRAM_GIVEN,
     AGENT_PROGRAM_ENTRYPOINT, /* they follow the image's entrypoint */

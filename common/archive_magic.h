@@ -1,4 +1,4 @@
-/* What a file that `berth export` wrote starts with, terminator and all. */
+/* A file from `berth export` starts with these bytes, including the NUL. */
 #pragma once
 
 #define ARCHIVE_MAGIC "BerthVM"

@@ -1,5 +1,4 @@
-/* The members of JSON objects: records, settings and requests. text_member() is in common/text.h.
- */
+/* Accessors for the members of JSON objects. text_member() is in common/text.h. */
 #pragma once
 
 #include <jansson.h>

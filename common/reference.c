@@ -118,7 +118,7 @@ static const char *parts_take(const char *text, struct reference *reference)
 static void text_compose(struct reference *reference)
 {
     const char *repository = reference->repository;
-    /* Without its registry, a first part with a dot would read as one. */
+    /* Keep the default registry's name if the repository's first part would be taken for a host. */
     bool is_short =
         !strcmp(reference->registry, REFERENCE_DEFAULT_REGISTRY) && !registry_length(repository);
     size_t official = strlen(OFFICIAL_IMAGES);
@@ -131,7 +131,7 @@ static void text_compose(struct reference *reference)
              *reference->digest ? reference->digest : reference->tag);
 }
 
-/* The readable part loses some of the reference, and the hash makes up for that. */
+/* The readable part leaves out some of the reference, so a hash of the whole keeps names unique. */
 static void image_name_compose(struct reference *reference)
 {
     const char *leaf = strrchr(reference->repository, '/');

@@ -13,7 +13,7 @@ struct reference {
     char tag[129];        /* empty if there is a digest */
     char digest[136];     /* or empty */
 
-    char text[REFERENCE_LIMIT + 16]; /* one spelling for all that mean the same, as Docker's */
+    char text[REFERENCE_LIMIT + 16]; /* the canonical spelling, as Docker's */
     char image_name[64];             /* under which it is stored by default */
 };
 

@@ -5,11 +5,10 @@
 
 #include "common/error.h"
 
-/* The number of callers that wait. Work that is given NULL for one runs to its end. */
+/* The number of callers that wait. Work that is given NULL instead never yields. */
 typedef const _Atomic unsigned yield_count;
 
-/* Work of up to this size is finished, so that a stream of callers cannot keep it from ever being
- * done. */
+/* Work of up to this size never yields, so that a steady stream of callers cannot starve it. */
 enum { YIELD_AFTER_SIZE = 16 << 20 };
 
 /* Fails if work that has handled `done` bytes is to stop. */

@@ -21,7 +21,8 @@ static bool ports_parse(struct grants *grants, const char *text, struct error *e
     return true;
 }
 
-/* Whoever can write the state folder's tokens, or open its socket, is an admin. */
+/* A granted folder must not overlap the state folder: whoever can write its tokens, or open its
+ * socket, is an admin. */
 static bool folder_resolve(const char *given, const char *state_folder, struct path *real,
                            struct error *error)
 {
@@ -71,8 +72,8 @@ void grants_describe(const struct grants *grants, json_t *members)
                             json_sprintf("%u-%u", grants->first_port, grants->last_port));
 }
 
-/* The text is checked before the path is looked up, as on Windows a lookup can call any server.
- * Letter case is left to the lookup, which knows the file system. */
+/* The text is checked before the path is looked up, as on Windows looking up a UNC path contacts
+ * the server that it names. Letter case is left to the lookup, which knows the file system. */
 static bool folder_holds(const char *folder, const char *given)
 {
     struct path real;

@@ -1,4 +1,4 @@
-/* What of the host an admin has opened to one operator's token: folders to share, and ports. */
+/* The host folders and ports that an admin has granted to one operator's token. */
 #pragma once
 
 #include <jansson.h>
@@ -12,8 +12,8 @@ struct grants {
     unsigned first_port, last_port; /* both 0 for none */
 };
 
-/* From the members "folders" and "ports". A request's folders are resolved, and must lie apart from
- * `state_folder`. For a record's, which have been checked, that is NULL. */
+/* Reads the members "folders" and "ports". Folders are resolved, and must not overlap
+ * `state_folder`. Pass NULL for a stored token, whose folders have been checked already. */
 bool grants_parse(struct grants *grants, json_t *members, const char *state_folder,
                   struct error *error);
 void grants_describe(const struct grants *grants, json_t *members);
@@ -21,5 +21,5 @@ void grants_describe(const struct grants *grants, json_t *members);
 /* Also notes in each share the folder that it must lie `within` whenever it is opened. */
 bool grants_cover_shares(const struct grants *grants, json_t *shares);
 
-/* Also marks each forward as `granted`, which keeps it from forks. */
+/* Also marks each forward as `granted`, so that forks do not inherit it. */
 bool grants_cover_ports(const struct grants *grants, json_t *forwards);

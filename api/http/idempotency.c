@@ -47,8 +47,8 @@ static json_t *earlier_find(struct service *service, json_t *names, const char *
     return descriptions;
 }
 
-/* A handler may have done this already. If it fails, a retry gets "vm_exists", and still makes no
- * second VM. */
+/* Stores the key in the VM's record, unless the handler has. If that fails, a retry gets
+ * "vm_exists", and still makes no second VM. */
 static void key_note(struct service *service, const char *name, const char *fingerprint)
 {
     struct error error;

@@ -1,8 +1,7 @@
 /* Bounds the memory that the requests of one token hold together.
  *
- * A request that would pass the budget waits for the others to end. One request of a token at a
- * time may pass it, so that requests which each hold a part cannot wait for each other. A small
- * request never waits. */
+ * A request that would exceed the budget waits for the others to end. One request per token may
+ * exceed it, so that requests which each hold a part cannot deadlock. Small requests never wait. */
 #pragma once
 
 #include <uv.h>

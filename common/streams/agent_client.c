@@ -189,7 +189,7 @@ static bool frame_receive(struct agent_client *client, struct error *error)
     client->size = agent_header_size(header);
     if (client->size > AGENT_PAYLOAD_MAX)
         return error_set(error, ERR_AGENT_LOST, "the guest's agent sent a frame that is too large");
-    memset(client->payload, 0, 12); /* numbers that a short frame lacks */
+    memset(client->payload, 0, 12); /* numbers that a short frame lacks read as 0 */
     client->payload[client->size] = 0;
     return bytes_receive(client, client->payload, client->size, error);
 }

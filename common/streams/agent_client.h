@@ -20,8 +20,8 @@ struct agent_request {
     enum agent_job_mode mode;
 };
 
-/* Has a container image's entrypoint take the arguments. Without any, the image's own command runs,
- * and in other guests the user's shell. */
+/* Passes the arguments to a container image's entrypoint. Without arguments, a container image runs
+ * its own command, and any other guest the user's shell. */
 void agent_request_use_entrypoint(struct agent_request *request);
 void agent_request_use_shell(struct agent_request *request);
 
@@ -58,7 +58,7 @@ bool agent_send_numbers(struct agent_client *client, enum agent_frame_type type,
 bool agent_start(struct agent_client *client, const struct agent_request *request,
                  struct error *error);
 
-/* In place of agent_start(). `flags` are of enum agent_join. */
+/* Joins an existing job, in place of agent_start(). `flags` are of enum agent_join. */
 bool agent_join(struct agent_client *client, const char *job, uint32_t flags, uint32_t signal,
                 uint64_t position, struct error *error);
 

@@ -7,12 +7,12 @@
 struct copy_client {
     struct agent_client *agent;
     struct error complaint;
-    uint32_t unread; /* at the end of the agent's latest frame */
+    uint32_t unread; /* bytes left in the agent's latest frame */
     struct copy_reader reader;
     struct copy_writer writer;
 };
 
-/* For a copying command that has started; takes over its output. To be freed; NULL on failure.
+/* Takes over the output of a copy command that has started. Returns it for free(), or NULL.
  *
  * When the command fails, so does the reader or writer, with the guest's words and ERR_COPY_FAILED
  * or ERR_FILE_NOT_FOUND. */

@@ -38,7 +38,7 @@ static bool ids_grow(struct copy_ids *ids)
 
 bool copy_ids_add(struct copy_ids *ids, struct tree_id id, uint32_t number)
 {
-    if (!id.inode) /* some network file systems give every file this */
+    if (!id.inode) /* some network file systems report inode 0 for every file */
         return true;
     if (2 * ids->count >= ids->room && !ids_grow(ids))
         return false;

@@ -9,7 +9,7 @@
 
 enum { OWNER_ALL = 0700, SET_GROUP_ID = 02000, SET_ID = 06000, ALL_MODES = 07777 };
 
-/* A few bytes from the sender can stand for a very long path, so their sum needs a limit. */
+/* Limits the paths kept for hard links: a few bytes from the sender can add a very long one. */
 enum { FIRST_NAMES_SIZE_MAX = 1 << 30 };
 
 struct receiver {
@@ -204,7 +204,7 @@ static enum outcome folder_receive(struct receiver *receiver, struct target *tar
         folder_leave(folder, mode);
         return outcome;
     }
-    if (!receiver->allows_set_id) /* this one is the host's own, as in a group's shared folder */
+    if (!receiver->allows_set_id) /* keep the bit that a group's shared folder already has */
         target->attributes.mode |= mode & SET_GROUP_ID;
     result = tree_set_attributes(folder, &target->attributes);
     tree_close(folder);
@@ -257,7 +257,7 @@ static enum outcome target_make(struct receiver *receiver, struct target *target
     return outcome_of(receiver, result);
 }
 
-/* Finds what has the target's name now, and whether that may give way. */
+/* Checks whether a file already has the target's name, and whether it may be replaced. */
 static enum outcome target_check(struct receiver *receiver, struct target *target)
 {
     if (!target->folder)
@@ -315,7 +315,7 @@ static enum outcome entry_check(struct receiver *receiver, const struct copy_ent
         return MADE;
     if (entry->number != last + 1 || type == COPY_FOLDER)
         return malformed(receiver, "an entry has the wrong number");
-    if (!(last & (last - 1))) { /* the room is a power of two */
+    if (!(last & (last - 1))) { /* grow whenever the count reaches a power of two */
         char **larger = realloc(receiver->first_names, (2 * (size_t)last + 1) * sizeof *larger);
         if (!larger)
             return outcome_of(receiver, -ENOMEM);

@@ -107,7 +107,7 @@ static enum outcome contents_send(struct sender *sender, struct tree_node *file,
     uint64_t offset = 0;
     if (before->kind != TREE_FILE)
         return data_send(sender, file, UINT64_MAX, true, &offset);
-    /* Most files are small and plain, and each call that they do not need shows in a tree. */
+    /* Skip the search for holes in small, dense files: in a large tree the system calls add up. */
     bool is_plain =
         before->size && before->size <= COPY_PAYLOAD_MAX && before->stored_size >= before->size;
     enum outcome outcome = is_plain ? data_send(sender, file, before->size, false, &offset)
@@ -124,7 +124,7 @@ static enum outcome contents_send(struct sender *sender, struct tree_node *file,
     if (after.size != before->size ||
         !is_same_time(after.attributes.modified, before->attributes.modified))
         return refuse(sender, "it changed while it was read");
-    /* The sizes in /proc, /sys and the like are too small or too large. Only reading tells. */
+    /* Files in /proc, /sys and the like report wrong sizes, so only reading finds their end. */
     if (is_plain || offset < before->size)
         return SENT;
     return data_send(sender, file, UINT64_MAX, false, &offset);

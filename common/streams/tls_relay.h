@@ -32,7 +32,7 @@ struct tls_relay {
     SSL *tls;
     unsigned open_polls;
     bool is_closing;
-    bool has_moved; /* bytes, since the owner cleared this */
+    bool has_moved; /* bytes have been relayed since the owner last cleared this */
     struct tls_relay_end outer, inner;
     struct tls_relay_flow inward, outward;
 };

@@ -28,8 +28,9 @@ void artifact_close(struct artifact *artifact)
     json_decref(artifact->manifest);
 }
 
-/* A registry accepts only manifests whose blobs the repository has. Another registry could name any
- * digest, and so get at what somebody else's credentials have fetched. */
+/* The key includes the registry. A registry accepts only manifests whose blobs the repository has,
+ * but a hostile one could name any digest, and so reach what another user's credentials have
+ * fetched. */
 struct checksum artifact_cache_key(const struct artifact *artifact, json_t *blobs)
 {
     const char *host = artifact->reference.registry;

@@ -22,10 +22,10 @@ struct artifact {
     struct caller *caller;
     struct reference reference;
     struct registry registry;
-    json_t *manifest;              /* the registry's: as fetched, or as far as it is made */
-    struct checksum_digest digest; /* of that, once it is whole */
+    json_t *manifest;              /* the OCI manifest: fetched, or being built */
+    struct checksum_digest digest; /* of a fetched manifest */
     uint64_t size, moved; /* of the blobs so far: all, and those that were sent or fetched */
-    bool doubts_cache;    /* a damaged file may have come from there, so another try may work */
+    bool doubts_cache;    /* a damaged file may have come from the cache, so a retry may work */
 };
 
 /* `request` has the artifact_fields, and has to stay. Close it even after a failure. */
@@ -43,7 +43,8 @@ void artifact_cache_add(const struct artifact *artifact, json_t *blobs, const ch
 bool artifact_push_file(struct artifact *artifact, const char *name, const char *path,
                         bool is_frozen, struct error *error);
 
-/* Moves the tag. `annotations` may be NULL. Returns {reference, digest, size, sent}, or NULL. */
+/* Pushes the configuration and the manifest, which moves the tag. `annotations` may be NULL.
+ * Returns {reference, digest, size, sent}, or NULL. */
 json_t *artifact_push_end(struct artifact *artifact, const char *type, json_t *configuration,
                           json_t *annotations, struct error *error);
 

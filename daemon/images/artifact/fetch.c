@@ -53,7 +53,8 @@ json_t *artifact_fetch_configuration(struct artifact *artifact, struct error *er
     char *bytes = blob_check(blob, error)
                       ? registry_get_document(&artifact->registry, digest, false, &size, error)
                       : NULL;
-    /* Unlike a container image's, it is parsed as an archive's manifest is: without NULs. */
+    /* document_parse() checks the digest but allows NULs, so parse again by an archive's stricter
+     * rules. */
     json_t *checked = bytes ? document_parse(bytes, size, digest, error) : NULL;
     json_t *configuration = checked ? json_loadb(bytes, size, JSON_REJECT_DUPLICATES, NULL) : NULL;
     if (checked && !configuration)
@@ -77,6 +78,7 @@ static json_t *blobs_by_file(json_t *manifest)
     return files;
 }
 
+/* Reads a file's blobs as one stream, and downloads each when it is needed. */
 struct blob_stream {
     struct artifact *artifact;
     uint64_t total; /* for the progress */
@@ -160,7 +162,7 @@ static uint64_t blobs_size(json_t *blobs)
     return size;
 }
 
-/* Whoever else wants the file waits, and then finds it in the cache. */
+/* The lock makes concurrent pulls of a file wait for one download, and then use the cache. */
 static bool file_fetch_cached(struct blob_stream *stream, const char *folder, const char *name,
                               struct error *error)
 {

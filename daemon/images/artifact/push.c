@@ -35,6 +35,7 @@ static json_t *blob_push(struct artifact *artifact, const void *bytes, size_t si
     return json_pack("{ss sI}", "digest", digest.text, "size", (json_int_t)size);
 }
 
+/* Cuts a file's archive into blobs, and pushes each when it is full. */
 struct chunker {
     struct caller caller; /* what the archive is written to */
     struct artifact *artifact;
@@ -93,7 +94,7 @@ static json_t *file_pack(struct artifact *artifact, const char *path, struct err
     return ok ? chunker.blobs : NULL;
 }
 
-/* Whether the repository has the blobs of a cached file, or can take them over from another. */
+/* Whether the repository has the blobs of a cached file, or can mount them from another. */
 static bool blobs_find(struct artifact *artifact, json_t *note, bool *all_exist,
                        struct error *error)
 {

@@ -41,7 +41,7 @@ static bool contents_copy(struct import *import, struct decompressor *source, uv
     return count == 0;
 }
 
-/* Members are read in another order than they are stored in. */
+/* A compressed archive is first written out plain, because its members are read out of order. */
 static bool archive_decompress(struct import *import, const char *scratch, struct error *error)
 {
     struct decompressor *source = decompressor_open(import->path.text, 0, UINT64_MAX, error);

@@ -105,7 +105,7 @@ static bool blob_fetch(struct pull *pull, size_t index, uv_file file, uint64_t p
     return false;
 }
 
-/* The part that an earlier pull or a mirror has left may be what is wrong. */
+/* If a resumed download has the wrong checksum, start afresh: the earlier part may be at fault. */
 static bool blob_complete(struct pull *pull, size_t index, uv_file file, struct error *error)
 {
     uint64_t present;
@@ -117,8 +117,8 @@ static bool blob_complete(struct pull *pull, size_t index, uv_file file, struct 
            blob_fetch(pull, index, file, 0, error);
 }
 
-/* A blob is found again only through its own reference. Otherwise knowing its digest would be
- * enough to get what another caller's credentials have fetched. */
+/* A download's name depends on the reference as well as the digest. Otherwise knowing its digest
+ * would be enough to get what another caller's credentials have fetched. */
 static struct path blob_path(const struct pull *pull, const struct container_layer *layer)
 {
     char key[sizeof pull->reference.text + sizeof layer->digest.text];

@@ -119,7 +119,7 @@ static json_t *token_query(const struct registry *registry, const char *challeng
     return query_add(query, "refresh_token", refresh_token);
 }
 
-/* The token goes into a header, which it must not be able to end. */
+/* Refuses a token with a line break, which could inject other headers. */
 static json_t *bearer_header(const char *reply, size_t size, struct error *error)
 {
     json_t *document = json_loadb(reply, size, 0, NULL), *header = NULL;
@@ -303,7 +303,8 @@ static bool push_run(struct registry *registry, struct fetch *fetch, long wanted
                      fetch->options.method, fetch->reply.status);
 }
 
-/* A registry that will not do it begins an ordinary upload, which then runs out. */
+/* Asks for a cross-repository mount. A registry that declines opens an ordinary upload instead,
+ * which is left to expire. */
 static bool blob_mount(struct registry *registry, const char *digest, const char *mount_from)
 {
     char name[PARAMETER_SIZE];

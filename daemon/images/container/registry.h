@@ -16,7 +16,7 @@ struct registry {
     json_t *credentials; /* username and password, or identity_token; NULL for none */
     struct download_options options;
     json_t *authorization; /* the header's text, once there is one */
-    bool may_be_plain;     /* it is on the loopback, and no answer has shown yet what it speaks */
+    bool may_be_plain;     /* it is on the loopback, and not yet known to speak TLS */
 };
 
 /* `mirror` is a URL, or NULL for the reference's own registry. Only that gets the

@@ -120,7 +120,7 @@ static void vm_end(struct unpacker *unpacker)
     service_scratch_drop(unpacker->folder.text);
 }
 
-/* Fails if waiting on is in vain. */
+/* Fails if the caller has gone, or the VM is stuck or has stopped. */
 static bool vm_check(struct unpacker *unpacker, unsigned waited_ms, struct error *error)
 {
     struct caller *caller = unpacker->draft->caller;
@@ -256,7 +256,7 @@ static bool layers_unpack(struct unpacker *unpacker, const struct container_imag
     return command_start(unpacker, "finish", error) && command_finish(unpacker, error);
 }
 
-/* The file system has grown only as far as it had to. */
+/* Cuts the disk to the size of its file system, which the "finish" command has printed. */
 static bool disk_trim(struct unpacker *unpacker, struct error *error)
 {
     uint64_t size = strtoull(unpacker->output, NULL, 10);
@@ -286,8 +286,8 @@ static bool draft_fill(struct image_draft *draft, const struct container_image *
     return ok && initramfs_write(draft, image->settings, error);
 }
 
-/* These VMs do not count towards memory_limit, so only a few run at once. Each claims a name that
- * no image can have. */
+/* These VMs do not count towards memory_limit, so only a few run at once. Each holds one of the
+ * names "#0" to "#3", which no image can have, as its slot. */
 bool container_unpack(struct image_draft *draft, const struct container_image *image,
                       struct error *error)
 {
