@@ -21,6 +21,7 @@ PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob(
 RUN = {
     "README.md": slice(1, 2),
     "docs/api.md": slice(None),
+    "docs/ci.md": slice(1),
     "docs/cli.md": slice(None),
     "docs/images.md": slice(1, 2),
     "docs/jobs.md": slice(None),
