@@ -5,6 +5,7 @@
 #include "api/http/memory_budget.h"
 #include "common/members.h"
 #include "common/text.h"
+#include "daemon/appliances/appliance.h"
 #include "daemon/snapshots/snapshots.h"
 
 const struct field start_body[] = {
@@ -148,6 +149,8 @@ bool handle_appliance_import(struct request *request, struct error *error)
                          "an appliance needs exactly one of file and url");
     if (json_object_get(source, "checksum") && !json_object_get(source, "url"))
         return error_set(error, ERR_INVALID_FIELD, "checksum is for a download, so it needs url");
+    if (!request_reserve(request, APPLIANCE_MEMORY, error))
+        return false;
     struct import_request import = {text_member(source, "name", NULL),
                                     .is_privileged = request->principal.role == ROLE_ADMIN};
     json_t *notes = json_array();

@@ -129,9 +129,9 @@ static bool is_read_in_place(const struct client *client, const char *source)
         !file_stat(source, &status, &unreadable) || (status.st_mode & S_IFMT) != S_IFREG)
         return false;
     uv_file file = file_open(source, UV_FS_O_RDONLY, &unreadable);
-    bool has_magic = file >= 0 && file_read(file, magic, sizeof magic, 0) == sizeof magic;
+    bool is_read = file >= 0 && file_read(file, magic, sizeof magic, 0) >= 0;
     file_close(file);
-    return has_magic && memcmp(magic, ARCHIVE_MAGIC, sizeof magic) != 0;
+    return is_read && memcmp(magic, ARCHIVE_MAGIC, sizeof magic) != 0;
 }
 
 static json_t *import_call(struct invocation *invocation, const char *source, struct error *error)

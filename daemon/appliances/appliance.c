@@ -136,7 +136,7 @@ static bool file_read_in_place(struct appliance *appliance, const char *path, st
     return description_read(appliance, error);
 }
 
-/* Without a query. */
+/* The last part of the source's path or URL, without a URL's query. */
 static struct path source_leaf(const struct appliance *appliance)
 {
     struct path url = path_of(text_member(appliance->request, "url", ""));
@@ -173,8 +173,8 @@ static bool source_read(struct appliance *appliance, struct error *error)
 {
     json_t *request = appliance->request;
     const char *file = text_member(request, "file", NULL), *url = text_member(request, "url", NULL);
-    struct pull_request pull = {appliance->service, appliance->caller, request, download_read,
-                                appliance};
+    struct pull_request pull = {appliance->service, appliance->caller, request,
+                                download_read,      appliance,         NULL};
     if (file)
         return file_read_in_place(appliance, file, error);
     if (url && !text_is_url(url))

@@ -9,6 +9,9 @@
 
 enum { APPLIANCE_MAX_DISKS = MACHINE_MAX_DISKS - 1 };
 
+/* What an import counts against its caller, for the XML and for unpacking. */
+enum { APPLIANCE_MEMORY = 32 << 20 };
+
 struct appliance_disk {
     struct path file; /* empty for a blank disk */
     uint64_t blank_size;
@@ -26,6 +29,7 @@ struct appliance {
     struct path folder, description; /* the files that it names are in the folder */
     struct disk_folders folders;
     const char *url; /* of the description, if those files have to be fetched too */
+    long status;     /* of the latest answer from that server */
     char *checksums; /* the text of its .mf file, or NULL */
 
     char name[NAME_LIMIT + 1];

@@ -26,8 +26,9 @@ static bool file_fetch(struct appliance *appliance, const char *name, struct pat
     if (!appliance->url)
         return disk_folders_find(&appliance->folders, appliance->description.text, name, path,
                                  error);
-    struct pull_request request = {appliance->service, appliance->caller, appliance->request,
-                                   download_keep, path};
+    struct pull_request request = {
+        appliance->service, appliance->caller, appliance->request, download_keep, path,
+        &appliance->status};
     if (!packed_place(appliance->folder.text, name, path, error))
         return false;
     return file_exists(path->text) ||
@@ -62,13 +63,14 @@ bool appliance_load_checksums(struct appliance *appliance, struct error *error)
 {
     const char *own_name = path_leaf(appliance->description.text);
     struct path name = path_of(own_name), path;
-    struct error missing; /* the file is optional */
+
     size_t size;
     if (!name_ends_in(name.text, ENDINGS(".ovf")))
         return true;
     memcpy(strrchr(name.text, '.'), ".mf", sizeof ".mf");
-    if (!file_fetch(appliance, name.text, &path, &missing))
-        return true;
+    /* The file is optional. A server that has none answers with one of the client's errors. */
+    if (!file_fetch(appliance, name.text, &path, error))
+        return !appliance->url || appliance->status / 100 == 4;
     appliance->checksums = file_load(path.text, CHECKSUMS_LIMIT, &size, error);
     return appliance->checksums &&
            file_verify(appliance, own_name, appliance->description.text, error);

@@ -39,7 +39,7 @@ enum disk_bus { BUS_IDE, BUS_SATA, BUS_SCSI, BUS_VIRTIO, BUS_NVME, BUS_USB };
 struct disk_place {
     enum disk_bus bus;
     uint16_t controller, port;
-    bool is_cdrom;
+    bool is_cdrom, is_unbootable;
 };
 
 /* Returns the disk for the caller to fill in, or NULL. */

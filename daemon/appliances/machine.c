@@ -160,7 +160,7 @@ struct appliance_disk *appliance_add_disk(struct appliance *appliance, struct di
         return NULL;
     }
     struct appliance_disk *disk = &appliance->disks[appliance->disk_count];
-    uint64_t order = (uint64_t)place.is_cdrom << 8 | place.bus;
+    uint64_t order = (uint64_t)place.is_cdrom << 9 | place.is_unbootable << 8 | place.bus;
     order = (order << 16 | place.controller) << 16 | place.port;
     *disk = (struct appliance_disk){.controller = controller_for(appliance, place),
                                     .is_cdrom = place.is_cdrom,

@@ -57,12 +57,13 @@ static bool checksums_write(const struct package *package, const struct member *
 {
     char text[MEMBERS_MAX * LINE_SIZE];
     size_t used = 0;
+    struct meter meter = meter_start(package->caller, "Checking", 0);
     for (const struct member *member = package->members; member < package->members + package->count;
          member++) {
         struct checksum checksum;
         if (member == list)
             continue;
-        if (!checksum_of_file(member->path.text, &checksum, error))
+        if (!checksum_of_file(member->path.text, &meter, &checksum, error))
             return false;
         used += (size_t)snprintf(text + used, LINE_SIZE, "SHA256(%s)= %s\n", member->name,
                                  checksum.text);
@@ -108,8 +109,7 @@ static void header_fill(char *header, const char *name, uint64_t size)
 
 static bool bytes_send(struct caller *caller, const void *bytes, size_t size, struct error *error)
 {
-    return caller->write(caller, bytes, size) ||
-           error_set(error, ERR_TIMED_OUT, "the caller has gone");
+    return caller->write(caller, bytes, size) || error_caller_gone(error);
 }
 
 static bool member_send(const struct member *member, struct caller *caller, struct error *error)

@@ -133,7 +133,7 @@ static struct disk_place place_of(const struct ovf *ovf, const struct xml *item)
     const char *parent = xml_text(item, "Parent");
     struct disk_place place = {BUS_SATA, 0,
                                (uint16_t)xml_number(xml_text(item, "AddressOnParent"), 0),
-                               resource_of(item) != OVF_DISK};
+                               .is_cdrom = resource_of(item) != OVF_DISK};
     const struct xml *controller = *parent ? ovf->hardware->first : NULL;
     for (; controller && strcmp(xml_text(controller, "InstanceID"), parent) != 0 &&
            strcmp(xml_text(controller, "InstanceId"), parent) != 0;
@@ -222,8 +222,8 @@ static bool items_read(struct ovf *ovf, struct error *error)
     appliance_set_system(appliance, *xml_attribute(system, "osType")
                                         ? xml_attribute(system, "osType")
                                         : xml_text(system, "Description"));
-    /* VMware's. Without it, the first start goes by the disk, but Windows' profile would take UEFI.
-     */
+    /* VMware states the firmware. Without that, the first start picks it from the disk, but the
+     * windows profile would pick UEFI, which VMware would have stated. */
     const struct xml *firmware = child_with(ovf->hardware, "Config", "key", "firmware");
     if (firmware || !strcmp(text_member(appliance->settings, "profile", ""), "windows"))
         appliance_set(appliance, "firmware",

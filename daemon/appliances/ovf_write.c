@@ -37,7 +37,8 @@ __attribute__((format(gnu_printf, 2, 3))) static void append(struct text *text, 
     text->size += strlen(text->bytes + text->size);
 }
 
-/* The VM's own, with another end. VirtualBox gives the disks new ones when it imports them. */
+/* A disk's UUID is the VM's, with the disk's number at its end. VirtualBox gives the disks new ones
+ * when it imports them. */
 static struct block_id disk_uuid(const struct ova *ova, unsigned index)
 {
     struct block_id id;

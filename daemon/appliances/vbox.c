@@ -6,6 +6,7 @@
 #include "daemon/appliances/internal.h"
 
 enum { DEFAULT_MEBIBYTES = 128, PROTOCOL_UDP = 0 };
+enum { STORAGE_ELEMENTS_MAX = 512, NETWORK_ELEMENTS_MAX = 2 * MACHINE_MAX_FORWARDS };
 
 /* Each version of the format has moved some parts. */
 static const struct xml *part_of(const struct xml *machine, const char *path)
@@ -104,9 +105,9 @@ static bool device_read(struct appliance *appliance, const struct xml *device, s
 {
     const char *uuid = xml_attribute(xml_find(device, "Image"), "uuid");
     struct disk_place place = {
-        bus_of(device->parent), xml_has(device->parent, "Bootable", "false"),
+        bus_of(device->parent), 0,
         (uint16_t)(2 * number_of(device, "port", 0) + number_of(device, "device", 0)),
-        xml_has(device, "type", "DVD")};
+        xml_has(device, "type", "DVD"), xml_has(device->parent, "Bootable", "false")};
     if (xml_find(device, "HostDrive"))
         appliance_note(appliance, "a drive of the host: left out");
     if (!*uuid)
@@ -118,7 +119,7 @@ static bool device_read(struct appliance *appliance, const struct xml *device, s
     struct appliance_disk *disk = appliance_add_disk(appliance, place, error);
     if (!disk || media->find(media, block_id_of_text(uuid).text, disk, error))
         return disk;
-    if (!place.is_cdrom)
+    if (!place.is_cdrom || error->code == ERR_CHECKSUM_MISMATCH || error->code == ERR_TIMED_OUT)
         return false;
     appliance->disk_count--;
     appliance_note(appliance, "a CD-ROM whose file is not in the VM's folder: left out");
@@ -167,6 +168,10 @@ bool vbox_read_machine(struct appliance *appliance, const struct xml *machine, s
     const char *firmware = xml_attribute(part_of(machine, "Firmware"), "type");
     if (xml_has(part_of(machine, "Platform"), "architecture", "ARM"))
         return error_set(error, ERR_UNSUPPORTED_IMAGE, "it is a VM for ARM, and Berth runs x86");
+    if (xml_count(part_of(machine, "StorageControllers")) > STORAGE_ELEMENTS_MAX ||
+        xml_count(part_of(machine, "Network")) > NETWORK_ELEMENTS_MAX)
+        return error_set(error, ERR_TOO_LARGE,
+                         "it has hundreds of drives, or thousands of network settings");
     appliance->id = block_id_of_text(xml_attribute(machine, "uuid"));
     appliance_set_name(appliance, xml_attribute(machine, "name"));
     appliance_set_system(appliance, xml_attribute(machine, "OSType"));
@@ -202,6 +207,20 @@ static const struct xml *entry_find(const struct xml *root, const char *uuid)
     return NULL;
 }
 
+/* Two disks of a VM may have the same name in different folders. */
+static bool id_check(const char *path, const char *uuid, struct error *error)
+{
+    struct disk_file file;
+    bool ok = disk_file_open(&file, path, NULL, error);
+    disk_file_close(&file);
+    const char *id = file.description.id.text;
+    return ok && (!*id || !strcmp(id, uuid) ||
+                  error_set(error, ERR_BACKING_NOT_ALLOWED,
+                            "%s is not the disk with the id %s; give the folder that has it with "
+                            "--allow-backing",
+                            path, uuid));
+}
+
 /* A linked clone's disks are listed in its parent's settings, so only their ids find them. */
 static bool entry_locate(struct appliance *appliance, const struct xml *entry, const char *uuid,
                          struct path *path, struct error *error)
@@ -212,10 +231,12 @@ static bool entry_locate(struct appliance *appliance, const struct xml *entry, c
                              "a disk is encrypted; decrypt it with `VBoxManage encryptmedium`");
     if (!entry)
         return disk_folders_find_id(&appliance->folders, uuid, path, error);
+    bool is_found = appliance_find_file(appliance, xml_attribute(entry, "location"), path, error);
+    if (strcmp(entry->name, "HardDisk") != 0)
+        return is_found;
     struct error also;
-    if (!appliance_find_file(appliance, xml_attribute(entry, "location"), path, error) &&
-        (strcmp(entry->name, "HardDisk") != 0 ||
-         !disk_folders_find_id(&appliance->folders, uuid, path, &also)))
+    if (!(is_found && id_check(path->text, uuid, error)) &&
+        !disk_folders_find_id(&appliance->folders, uuid, path, &also))
         return false;
     json_object_set_new(appliance->folders.known, uuid, json_string_nocheck(path->text));
     return true;

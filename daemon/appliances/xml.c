@@ -7,7 +7,13 @@
 #include "host/files.h"
 
 /* VirtualBox allows 250 snapshots in a row, and nests two levels for each. */
-enum { SIZE_LIMIT = 8 << 20, ELEMENTS_MAX = 200000, DEPTH_MAX = 1024, TEXT_MAX = 4096 };
+enum {
+    SIZE_LIMIT = 8 << 20,
+    ELEMENTS_MAX = 200000,
+    DEPTH_MAX = 1024,
+    TEXT_MAX = 4096,
+    ATTRIBUTES_MAX = 64
+};
 
 #define SPACE " \t\r\n"
 
@@ -29,16 +35,23 @@ static char *local_name(const char *name)
     return strdup(strrchr(name, ':') ? strrchr(name, ':') + 1 : name);
 }
 
+/* Only icons and keys are longer, and Berth reads neither. */
+static char *value_copy(const char *value)
+{
+    return strdup(strlen(value) <= TEXT_MAX ? value : "");
+}
+
 static bool element_fill(struct xml *element, const char *name, const char **attributes)
 {
     size_t count = 0;
-    while (attributes[count])
+    while (attributes[count] && count < 2 * ATTRIBUTES_MAX)
         count++;
     element->name = local_name(name);
     element->attributes = calloc(count + 1, sizeof *element->attributes);
     bool ok = element->name && element->attributes;
     for (size_t i = 0; ok && i < count; i++)
-        ok = (element->attributes[i] = i % 2 ? strdup(attributes[i]) : local_name(attributes[i]));
+        ok = (element->attributes[i] =
+                  i % 2 ? value_copy(attributes[i]) : local_name(attributes[i]));
     return ok;
 }
 
@@ -179,6 +192,14 @@ const struct xml *xml_walk(const struct xml *element, const struct xml *root)
     while (element && element != root && !element->next)
         element = element->parent;
     return element && element != root ? element->next : NULL;
+}
+
+unsigned xml_count(const struct xml *root)
+{
+    unsigned count = 0;
+    for (const struct xml *element = root; element; element = xml_walk(element, root))
+        count++;
+    return count;
 }
 
 const char *xml_attribute(const struct xml *element, const char *name)

@@ -23,6 +23,8 @@ const struct xml *xml_next(const struct xml *element); /* sibling of the same na
 /* What follows `element` in the document, as long as that is inside `root`. */
 const struct xml *xml_walk(const struct xml *element, const struct xml *root);
 
+unsigned xml_count(const struct xml *root); /* with all that is inside it */
+
 #define xml_foreach(element, parent, path)                                                         \
     for (const struct xml *element = xml_find(parent, path); element; element = xml_next(element))
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/images/meter.h"
 #include "host/files.h"
 
 enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64, SHA512_DIGITS = 128, CHUNK = 64 << 10 };
@@ -143,33 +144,39 @@ bool hasher_finish(struct hasher *hasher, struct error *error)
                      hasher->expected.text);
 }
 
-static int64_t hasher_add_file(struct hasher *hasher, uv_file file)
+/* The meter may be NULL. */
+static bool hasher_add_file(struct hasher *hasher, uv_file file, struct meter *meter,
+                            struct error *error)
 {
     uint8_t chunk[CHUNK];
     int64_t count;
     for (int64_t offset = 0; (count = file_read(file, chunk, sizeof chunk, offset)) > 0;
-         offset += count)
+         offset += count) {
         hasher_add(hasher, chunk, (size_t)count);
-    return count;
+        if (meter && !meter_show(meter, (uint64_t)offset, error))
+            return false;
+    }
+    return file_check(count, "read", "it", error);
 }
 
 bool checksum_verify(uv_file file, const struct checksum *expected, struct error *error)
 {
     struct hasher hasher;
     hasher_begin(&hasher, expected);
-    int64_t result = hasher_add_file(&hasher, file);
-    bool matches = hasher_finish(&hasher, error);
-    return file_check(result, "read", "it", error) && matches;
+    struct error mismatch;
+    bool is_read = hasher_add_file(&hasher, file, NULL, error);
+    return hasher_finish(&hasher, is_read ? error : &mismatch) && is_read;
 }
 
-bool checksum_of_file(const char *path, struct checksum *checksum, struct error *error)
+bool checksum_of_file(const char *path, struct meter *meter, struct checksum *checksum,
+                      struct error *error)
 {
     struct hasher hasher = {.context = EVP_MD_CTX_new()};
     if (!hasher.context)
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     EVP_DigestInit(hasher.context, EVP_sha256());
     uv_file file = file_open(path, UV_FS_O_RDONLY, error);
-    bool ok = file >= 0 && file_check(hasher_add_file(&hasher, file), "read", path, error);
+    bool ok = file >= 0 && hasher_add_file(&hasher, file, meter, error);
     file_close(file);
     *checksum = hasher_end(&hasher);
     return ok;

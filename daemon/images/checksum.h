@@ -21,8 +21,11 @@ bool checksum_find_in_manifest(const char *list, const char *name, struct checks
 
 bool checksum_verify(uv_file file, const struct checksum *expected, struct error *error);
 
+struct meter;
+
 struct checksum checksum_of(const void *bytes, size_t size); /* SHA-256, as is the next */
-bool checksum_of_file(const char *path, struct checksum *checksum, struct error *error);
+bool checksum_of_file(const char *path, struct meter *meter, struct checksum *checksum,
+                      struct error *error);
 
 /* As registries spell it: "sha256:HEX". */
 struct checksum_digest {

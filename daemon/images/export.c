@@ -54,7 +54,7 @@ static bool file_send(uv_file file, struct caller *caller, struct error *error)
         if (!is_hole && !descriptor_read(file, piece, count, offset, what, error))
             return false;
         if (!caller->write(caller, is_hole ? zeros : piece, count))
-            return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+            return error_caller_gone(error);
     }
     return true;
 }

@@ -16,6 +16,7 @@ struct flatten {
     struct meter meter;
     unsigned count;
     struct disk_file files[BLOCK_LAYERS_MAX]; /* newest first */
+    json_t *sparse_extents;                   /* the set of those that were copied */
     uint64_t sizes[BLOCK_LAYERS_MAX];         /* of the part that no later layer has cut off */
 };
 
@@ -67,6 +68,13 @@ static bool extent_paste(struct flatten *job, const struct disk_file *file, cons
         return piece_paste(job, piece, file->path.text, error);
     if (!disk_folders_find(job->source->folders, file->path.text, name, &path, error))
         return false;
+    /* Each use loads all its tables, so one that is named over and over would take quadratic time.
+     */
+    if (json_object_get(job->sparse_extents, path.text))
+        return error_set(error, ERR_DAMAGED_IMAGE, "%s names the extent %s twice", file->path.text,
+                         path.text);
+    if (piece.layer.format == BLOCK_VMDK_EXTENT)
+        json_object_set_new_nocheck(job->sparse_extents, path.text, json_true());
     piece.layer.file = input_open(path.text, UV_FS_O_RDONLY, &status, error);
     bool ok = piece.layer.file >= 0 && input_lock(piece.layer.file, path.text, false, error) &&
               piece_paste(job, piece, path.text, error);
@@ -105,6 +113,14 @@ static bool files_paste(struct flatten *job, const char *target, struct error *e
     return ok;
 }
 
+static bool raw_move(const char *path, const char *target, struct error *error)
+{
+    uv_file file = file_open(path, UV_FS_O_RDWR, error);
+    bool ok = file >= 0 && file_check(file_sync(file), "write", "the disk", error);
+    file_close(file);
+    return ok && file_rename(path, target, error);
+}
+
 bool disk_flatten(const struct flatten_source *source, const char *target, struct caller *caller,
                   struct error *error)
 {
@@ -112,6 +128,7 @@ bool disk_flatten(const struct flatten_source *source, const char *target, struc
     if (!job)
         return error_set(error, ERR_OUT_OF_MEMORY, "out of memory");
     job->source = source;
+    job->sparse_extents = json_object();
     job->meter = meter_start(caller, "Copying the disk", 0);
     bool ok = files_open(job, error);
     bool moves = source->is_movable && job->files[0].layer.format == BLOCK_RAW;
@@ -119,6 +136,7 @@ bool disk_flatten(const struct flatten_source *source, const char *target, struc
         ok = files_paste(job, target, error);
     for (unsigned i = 0; i < job->count; i++)
         disk_file_close(&job->files[i]);
+    json_decref(job->sparse_extents);
     free(job);
-    return ok && (!moves || file_rename(source->path, target, error));
+    return ok && (!moves || raw_move(source->path, target, error));
 }

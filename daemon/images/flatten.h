@@ -8,7 +8,7 @@ struct flatten_source {
     const char *path, *format; /* the format is NULL to detect it */
     struct disk_folders *folders;
     bool is_own;     /* a file of Berth's, which needs no lock */
-    bool is_movable; /* and which may become the target, as it has holes for zeros */
+    bool is_movable; /* if raw, it is sparse already, and may become the target itself */
 };
 
 bool disk_flatten(const struct flatten_source *source, const char *target, struct caller *caller,

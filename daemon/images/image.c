@@ -294,7 +294,7 @@ bool image_claim_name(struct service *service, const char *name, struct caller *
             caller->progress(caller,
                              json_pack("{ss}", "message", "Waiting for another pull of it"));
     }
-    return error_set(error, ERR_TIMED_OUT, "the caller has gone");
+    return error_caller_gone(error);
 }
 
 void image_release_name(struct service *service, const char *name)

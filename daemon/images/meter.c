@@ -12,8 +12,7 @@ bool meter_show(struct meter *meter, uint64_t done, struct error *error)
     json_t *report =
         json_pack("{so sI sI}", "message", text_from(meter->message), "done",
                   (json_int_t)(meter->before + done), "total", (json_int_t)meter->total);
-    return meter->caller->progress(meter->caller, report) ||
-           error_set(error, ERR_TIMED_OUT, "the caller has gone");
+    return meter->caller->progress(meter->caller, report) || error_caller_gone(error);
 }
 
 static bool goes_on(struct block_watcher *watcher, uint64_t done, struct error *error)

@@ -11,7 +11,7 @@
 #include "host/descriptor.h"
 #include "host/disk.h"
 
-enum { MEMBERS_MAX = 16384, SNIFFED_BYTES = 1 << 20, CHUNK = 64 << 10 };
+enum { MEMBERS_MAX = 16384, DEPTH_MAX = 16, SNIFFED_BYTES = 1 << 20, CHUNK = 64 << 10 };
 
 static int64_t chunk_fill(byte_source *read, void *context, char *chunk, struct error *error)
 {
@@ -76,8 +76,12 @@ bool file_is_packed(const char *path)
 bool packed_place(const char *folder, const char *name, struct path *path, struct error *error)
 {
     struct path slashed = path_join(".", name);
-    for (char *at = slashed.text; (at = strchr(at, '\\'));)
-        *at = '/';
+    unsigned depth = 0;
+    for (char *at = slashed.text; (at = strpbrk(at, "/\\")); depth++)
+        *at++ = '/';
+    if (depth > DEPTH_MAX)
+        return error_set(error, ERR_TOO_LARGE, "it has more than %d folders inside each other",
+                         DEPTH_MAX);
     const char *clean = tar_name_clean(slashed.text);
     *path = path_absolute(path_join(folder, clean).text); /* which shows Windows' device names */
     if (!*clean || strstr(slashed.text, "/../") || strchr(name, ':') ||
@@ -123,13 +127,21 @@ static bool member_store(struct extraction *job, uv_file file, struct error *err
 static bool member_extract(struct extraction *job, const char *folder, struct error *error)
 {
     struct archive_entry *entry = job->tar.entry;
-    const char *name = archive_entry_pathname_utf8(entry) ?: archive_entry_pathname(entry);
+    const char *name = archive_entry_pathname_utf8(entry) ?: archive_entry_pathname(entry) ?: "";
     struct path path;
-    if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry))
+    /* Windows would take a name with a colon for a stream of another file. */
+    if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) ||
+        strchr(name, ':'))
         return true;
+    /* A zip file's other methods let it ask for any amount of memory. */
+    const char *method = strchr(archive_format_name(job->tar.archive), '(');
+    if (archive_format(job->tar.archive) == ARCHIVE_FORMAT_ZIP && method &&
+        strcmp(method, "(deflation)") != 0 && strcmp(method, "(uncompressed)") != 0)
+        return error_set(error, ERR_UNSUPPORTED_IMAGE,
+                         "it is a zip file with a rare compression %s; unpack it first", method);
     if (archive_entry_is_encrypted(entry))
         return error_set(error, ERR_UNSUPPORTED_IMAGE, "it is encrypted; unpack it first");
-    if (!packed_place(folder, name ?: "", &path, error))
+    if (!packed_place(folder, name, &path, error))
         return false;
     uv_file file = file_create(path.text, error);
     bool ok = file >= 0 && member_store(job, file, error);
@@ -174,15 +186,6 @@ bool packed_extract(const char *path, const char *folder, struct caller *caller,
     return ok;
 }
 
-/* VMware and VirtualBox name them DISK-flat.vmdk, DISK-f001.vmdk and DISK-s001.vmdk. */
-static bool is_extent(const char *path)
-{
-    const char *dash = strrchr(path_leaf(path), '-') ?: "-";
-    return !strcasecmp(dash, "-flat.vmdk") ||
-           (dash[1] && strchr("fsFS", dash[1]) && strspn(dash + 2, "0123456789") == 3 &&
-            !strcasecmp(dash + 5, ".vmdk"));
-}
-
 bool packed_find_disk(const char *folder, struct path *disk, struct error *error)
 {
     json_t *files = json_array();
@@ -190,7 +193,7 @@ bool packed_find_disk(const char *folder, struct path *disk, struct error *error
     unsigned count = 0;
     for (size_t i = 0; i < json_array_size(files); i++) {
         const char *path = item_text(files, i);
-        bool is_disk = name_ends_in(path, ENDINGS(DISK_ENDINGS)) && !is_extent(path);
+        bool is_disk = name_ends_in(path, ENDINGS(DISK_ENDINGS)) && !block_name_is_extent(path);
         if (is_disk || json_array_size(files) == 1) {
             *disk = path_of(path);
             count++;

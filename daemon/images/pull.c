@@ -129,11 +129,15 @@ static bool part_fetch(struct pull *pull, struct error *error)
 bool pull_file(const struct pull_request *request, const char *url, const char *checksum,
                struct error *error)
 {
+    struct download_reply reply = {0};
     struct pull pull = {request, url,
                         .options = {text_member(request->options, "proxy", NULL),
                                     text_member(request->options, "no_proxy", NULL),
-                                    .caller = request->caller}};
-    return (!checksum || checksum_get(&pull, checksum, error)) && part_fetch(&pull, error);
+                                    .caller = request->caller, .reply = &reply}};
+    bool ok = (!checksum || checksum_get(&pull, checksum, error)) && part_fetch(&pull, error);
+    if (request->status)
+        *request->status = reply.status;
+    return ok;
 }
 
 static bool download_take(void *draft, const char *path, struct error *error)
@@ -149,8 +153,8 @@ bool image_pull(struct image_draft *draft, struct error *error)
     const char *url = text_member(entry, "url", reference);
     const char *checksum =
         text_member(draft->request, "checksum", text_member(entry, "checksum", NULL));
-    struct pull_request request = {draft->service, draft->caller, draft->request, download_take,
-                                   draft};
+    struct pull_request request = {draft->service, draft->caller, draft->request,
+                                   download_take,  draft,         NULL};
     bool ok = text_is_url(url) && pull_file(&request, url, checksum, error);
     json_decref(entry);
     return ok || error_prefix(error, "cannot pull %.300s", reference);

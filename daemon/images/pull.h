@@ -10,6 +10,7 @@ struct pull_request {
     /* Gets the whole file, which is deleted afterwards. */
     bool (*use)(void *context, const char *path, struct error *error);
     void *context;
+    long *status; /* gets that of the server's last answer; may be NULL */
 };
 
 /* `checksum` is a sum, the URL of a list of sums, or NULL. */

@@ -170,6 +170,8 @@ struct vm *vm_import_upload(struct service *service, const struct import_request
                                       .reserve = upload_reserve};
         return vm_import(service, &rest, error);
     }
+    if (!upload_reserve(&upload, APPLIANCE_MEMORY, error))
+        return NULL;
     struct appliance *appliance = appliance_create(service, NULL, caller, error);
     struct vm *vm = NULL;
     if (appliance && upload_store(&upload, appliance_upload(appliance).text, error))

@@ -18,8 +18,7 @@ struct archive_writer {
 static bool bytes_send(struct archive_writer *writer, const void *data, size_t size,
                        struct error *error)
 {
-    return !size || writer->caller->write(writer->caller, data, size) ||
-           error_set(error, ERR_TIMED_OUT, "the caller has gone");
+    return !size || writer->caller->write(writer->caller, data, size) || error_caller_gone(error);
 }
 
 static bool bytes_pack(struct archive_writer *writer, const void *data, size_t size,

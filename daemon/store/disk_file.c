@@ -82,16 +82,19 @@ static bool may_look_at(const struct disk_folders *folders, const char *path)
 static bool path_approve(const struct disk_folders *folders, const char *holder, const char *path,
                          struct path *real, struct error *error)
 {
-    if (may_look_at(folders, path)) {
-        if (!path_resolve(path, real, error))
-            return error_prefix(error, "%s", holder);
-        bool is_own = folder_has(folders->own, real->text);
-        if (is_own || folder_has(folders->allowed, real->text))
-            return (is_own && folders->is_unpacked) || host_identity_check_path(real->text, error);
-        path = real->text;
-    }
-    return error_set(error, ERR_BACKING_NOT_ALLOWED, "%s names the file %s%s", holder, path,
-                     folders->is_unpacked ? ", which did not come with it" : ALLOW);
+    bool may_look = may_look_at(folders, path),
+         exists = may_look && path_resolve(path, real, error);
+    bool is_own = exists && folder_has(folders->own, real->text);
+    if (is_own || (exists && folder_has(folders->allowed, real->text)))
+        return (is_own && folders->is_unpacked) || host_identity_check_path(real->text, error);
+    /* Whoever sends an archive must learn nothing about the host's files. */
+    if (folders->is_unpacked)
+        return error_set(error, ERR_BACKING_NOT_ALLOWED,
+                         "%s names the file %s, which did not come with it", holder, path);
+    if (may_look && !exists)
+        return error_prefix(error, "%s", holder);
+    return error_set(error, ERR_BACKING_NOT_ALLOWED, "%s names the file %s" ALLOW, holder,
+                     exists ? real->text : path);
 }
 
 static struct path path_beside(const char *holder, const char *name)
@@ -117,6 +120,10 @@ bool disk_folders_find(const struct disk_folders *folders, const char *holder, c
         *at = '/';
     if (path_approve(folders, holder, path_beside(holder, slashed.text).text, found, error))
         return true;
+    /* A file that is still where it was has not moved, and one of the same name is another. */
+    if (!folders->is_unpacked && error->code == ERR_BACKING_NOT_ALLOWED &&
+        strspn(slashed.text, "/") < 2)
+        return false;
     bool is_absolute = *slashed.text == '/' || (*slashed.text && slashed.text[1] == ':');
     struct error also;
     for (const char *end = slashed.text; is_absolute && (end = strchr(end, '/'));)
@@ -226,7 +233,10 @@ bool disk_parent_find(struct disk_folders *folders, const char *child, enum bloc
         return path_approve(folders, child, path_beside(child, name).text, parent, error);
     if (!*description->parent_id.text)
         return disk_folders_find(folders, child, name, parent, error);
+    const char *other_id = description->other_parent_id.text;
+    struct error also;
     return disk_folders_find_id(folders, description->parent_id.text, parent, error) ||
+           (*other_id && disk_folders_find_id(folders, other_id, parent, &also)) ||
            error_prefix(error, "%s is a differencing image", child);
 }
 
@@ -237,6 +247,7 @@ bool disk_parent_check(const struct block_description *child, const char *path,
     const char *wanted = has_id ? child->parent_id.text : child->parent_content_id.text;
     const char *found = has_id ? parent->id.text : parent->content_id.text;
     return !*wanted || !*found || !strcmp(wanted, found) ||
+           !strcmp(child->other_parent_id.text, found) ||
            error_set(error, ERR_DAMAGED_IMAGE,
                      "%s is not the parent that its child was made on, or has changed since", path);
 }

@@ -20,8 +20,7 @@ enum {
 
 static bool caller_check(struct caller *caller, struct error *error)
 {
-    return !caller || !caller->is_gone(caller) ||
-           error_set(error, ERR_TIMED_OUT, "the caller has gone");
+    return !caller || !caller->is_gone(caller) || error_caller_gone(error);
 }
 
 static bool greeting_check(struct agent_client *client, struct error *error)

@@ -71,6 +71,10 @@ static bool screen_await(struct vm *vm, const struct vm_condition *condition, st
 {
     uint64_t deadline = deadline_after(condition->timeout_s);
     bool has_text = false;
+    /* Rows come without their trailing spaces, which a prompt such as "login: " has. */
+    struct path wanted = path_of(condition->text);
+    for (size_t length = strlen(wanted.text); length > 1 && wanted.text[length - 1] == ' ';)
+        wanted.text[--length] = '\0';
     for (; !caller->is_gone(caller) && !deadline_has_passed(deadline); vm_poll_delay(vm)) {
         if (vm_is_starting(vm))
             continue;
@@ -79,7 +83,7 @@ static bool screen_await(struct vm *vm, const struct vm_condition *condition, st
         json_t *screen = vm_call_worker(vm, "read the screen of", "read_screen", NULL, error);
         if (!screen && !is_transient(error))
             return false;
-        bool is_shown = strstr(text_member(screen, "text", ""), condition->text);
+        bool is_shown = strstr(text_member(screen, "text", ""), wanted.text);
         has_text = json_object_get(screen, "text");
         json_decref(screen);
         if (is_shown)

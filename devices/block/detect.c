@@ -249,10 +249,20 @@ bool block_format_detect(uv_file file, enum block_format *format, struct error *
     return ok;
 }
 
-bool block_name_check(const char *path, struct error *error)
+/* The extents of DISK.vmdk are named DISK-f001.vmdk if flat, and DISK-s001.vmdk if sparse. */
+static bool is_numbered_extent(const char *path, const char *kinds)
 {
     const char *dash = strrchr(path, '-');
-    bool is_piece = dash && (dash[1] == 'f' || dash[1] == 'F') &&
-                    strspn(dash + 2, "0123456789") == 3 && strcasecmp(dash + 5, ".vmdk") == 0;
-    return !is_piece || refuse(BLOCK_SPLIT_PIECE, error);
+    return dash && dash[1] && strchr(kinds, dash[1]) && strspn(dash + 2, "0123456789") == 3 &&
+           strcasecmp(dash + 5, ".vmdk") == 0;
+}
+
+bool block_name_is_extent(const char *path)
+{
+    return is_numbered_extent(path, "fFsS") || !strcasecmp(strrchr(path, '-') ?: "", "-flat.vmdk");
+}
+
+bool block_name_check(const char *path, struct error *error)
+{
+    return !is_numbered_extent(path, "fF") || refuse(BLOCK_SPLIT_PIECE, error);
 }

@@ -34,6 +34,7 @@ bool block_format_detect(uv_file file, enum block_format *format, struct error *
 
 /* Refuses a piece of a split VMDK, which only its name tells from a raw disk. */
 bool block_name_check(const char *path, struct error *error);
+bool block_name_is_extent(const char *path); /* of any kind that a VMDK descriptor names */
 
 /* A disk is a chain of these, newest first. What a layer lacks is read from the next. */
 struct block_layer {
@@ -52,12 +53,13 @@ struct block_id block_id_of_text(const char *text);
 struct block_description {
     uint64_t size;         /* as the guest sees it */
     uint64_t cluster_size; /* 0 if it has none */
-    bool is_read_only; /* it has a feature that Berth only reads, though it writes the format */
+    bool is_read_only;     /* it has a feature that Berth only reads, though it writes the format */
     /* What the image says lies under it, or "". Untrusted: follow it only if the user allows. */
     char backing_name[BLOCK_BACKING_NAME_MAX + 1];
     char backing_format[16]; /* "" when the image does not say */
     /* A differencing image knows its parent by `id`. If it has none for it, it has a name. */
     struct block_id id, parent_id;
+    struct block_id other_parent_id; /* a VHDX may name the id that its parent gets in a merge */
     /* A VMDK's changes when it is written to, which spoils its children. */
     struct block_id content_id, parent_content_id;
 };

@@ -22,7 +22,7 @@ enum {
 };
 enum { STATUS_RETRACE = 0x09, DISPI_FIRST_ID = 0xb0c0, DISPI_LAST_ID = 0xb0c5, MAX_DEPTH = 32 };
 
-/* KVM's engine would fault in larger pieces at once. */
+/* The memory is mapped in pieces, as the kvm engine makes a larger one resident at once. */
 enum { MAPPED_PIECE = 8 << 20, SAVED_PIECE = 256 << 10 };
 
 static void memory_map(struct vga *vga)

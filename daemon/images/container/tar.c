@@ -12,9 +12,12 @@ enum { SNIFFED_MEMBERS = 4, SNIFFED_BYTES = 16 << 20 };
 static bool is_part_of_vm(struct archive_entry *entry)
 {
     const char *name = tar_name_clean(archive_entry_pathname(entry));
-    bool is_part =
-        !strcmp(name, "Vagrantfile") ||
-        (!strchr(name, '/') && name_ends_in(name, ENDINGS(".ovf", ".vbox", DISK_ENDINGS)));
+    /* A root file system may have a file such as boot/initrd.img, but none of the other kinds. */
+    bool is_in_folder =
+        strchr(name, '/') == strrchr(name, '/') &&
+        name_ends_in(name, ENDINGS(".ovf", ".vbox", ".qcow2", ".vmdk", ".vdi", ".vhd", ".vhdx"));
+    bool is_part = is_in_folder || !strcmp(name, "Vagrantfile") ||
+                   (!strchr(name, '/') && name_ends_in(name, ENDINGS(DISK_ENDINGS)));
     return is_part && archive_entry_filetype(entry) == AE_IFREG;
 }
 

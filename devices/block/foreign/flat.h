@@ -4,7 +4,7 @@
 #include "devices/block/image.h"
 #include "devices/bytes.h"
 
-/* Locations that are none. */
+/* These stand in the table for a cluster that has no place in the file. */
 enum { BLOCK_FLAT_ABSENT, BLOCK_FLAT_ZEROS };
 
 struct block_flat {

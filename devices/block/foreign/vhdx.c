@@ -82,8 +82,12 @@ static bool read_locator(struct block_image *image, uint64_t region, const uint8
     size_t count = min_u64(load_le16(locator + AT_PAIR_COUNT), (size - AT_PAIRS) / PAIR_SIZE);
     for (const uint8_t *pair = locator + AT_PAIRS; count--; pair += PAIR_SIZE) {
         struct block_id key = locator_text(locator, size, load_le32(pair), load_le16(pair + 8));
+        struct block_id value =
+            locator_text(locator, size, load_le32(pair + 4), load_le16(pair + 10));
         if (!strcmp(key.text, "parent_linkage"))
-            parent = locator_text(locator, size, load_le32(pair + 4), load_le16(pair + 10));
+            parent = value;
+        if (!strcmp(key.text, "parent_linkage2"))
+            image->description.other_parent_id = block_id_of_text(value.text);
     }
     free(locator);
     return block_set_parent(image, block_id_of_text(parent.text), error);

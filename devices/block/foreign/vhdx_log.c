@@ -41,7 +41,8 @@ static uint64_t descriptors_end(const uint8_t *entry)
     return HEADER_SIZE + (uint64_t)load_le32(entry + AT_COUNT) * DESCRIPTOR_SIZE;
 }
 
-/* Each sector inside an entry has a signature, so the work on one ends where the next begins. */
+/* The signatures are checked before the checksum. As no two entries can then overlap, checking the
+ * whole log takes linear time. */
 static bool entry_is_valid(const struct log *log, const uint8_t *entry, const uint8_t *guid)
 {
     uint64_t size = load_le32(entry + AT_SIZE), sequence = load_le64(entry + AT_SEQUENCE);

@@ -107,7 +107,9 @@ bool vmdk_descriptor_identify(const char *text, struct block_description *descri
     description->parent_content_id = content_id_of(value_of(text, "parentCID"));
     if (!name_copy(value_of(text, "parentFileNameHint"), description->backing_name))
         return block_damaged(error, "the name of its parent is too long");
-    return block_has_parent(description) || !*description->parent_content_id.text ||
+    /* Some writers put 0 for no parent. */
+    return block_has_parent(description) ||
+           !strtoul(description->parent_content_id.text, NULL, 16) ||
            block_damaged(error, "it is a differencing image that does not name its parent");
 }
 
