@@ -81,25 +81,31 @@ static bool machine_id_set(const char *id)
     return ok;
 }
 
-/* Matches "127.0.1.1 NAME", also with the tab that Debian's installer puts after the address. */
+/* These are the lines that guest/seed/identity.sh drops. Debian's installer writes the tab. */
 static bool line_names_self(const char *line, size_t size, const char *name)
 {
-    size_t length = strlen(OWN_ADDRESS);
-    return size == length + 1 + strlen(name) + 1 && !memcmp(line, OWN_ADDRESS, length) &&
-           (line[length] == ' ' || line[length] == '\t') &&
-           !memcmp(line + length + 1, name, strlen(name));
+    char forms[3][sizeof OWN_ADDRESS + 2 * (HOST_NAME_MAX + 1)];
+    snprintf(forms[0], sizeof *forms, OWN_ADDRESS " %s", name);
+    snprintf(forms[1], sizeof *forms, OWN_ADDRESS "\t%s", name);
+    snprintf(forms[2], sizeof *forms, OWN_ADDRESS " %s %s", name, name);
+    size -= line[size - 1] == '\n';
+    for (size_t i = 0; i < sizeof forms / sizeof *forms; i++)
+        if (strlen(forms[i]) == size && !memcmp(line, forms[i], size))
+            return true;
+    return false;
 }
 
 /* Returns the new size. */
 static size_t own_lines_drop(char *text, size_t size, const char *name)
 {
-    for (char *line = text, *end; (end = memchr(line, '\n', size - (size_t)(line - text)));) {
-        size_t length = (size_t)(++end - line);
-        if (line_names_self(line, length, name)) {
-            memmove(line, end, size - (size_t)(end - text));
+    for (size_t at = 0; at < size;) {
+        const char *end = memchr(text + at, '\n', size - at);
+        size_t length = end ? (size_t)(end - text) + 1 - at : size - at;
+        if (line_names_self(text + at, length, name)) {
+            memmove(text + at, text + at + length, size - at - length);
             size -= length;
         } else {
-            line = end;
+            at += length;
         }
     }
     return size;

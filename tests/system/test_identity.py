@@ -87,6 +87,8 @@ def test_the_agent_alone_does_what_the_script_would(service):
     """Without keys and hooks it needs no shell, and so it works with /bin/sh gone."""
     journal = "/var/log/journal/$(cat /etc/machine-id)"
     shell(service, "origin", f"mkdir -p {journal}; echo entry >{journal}/file")
+    more = r"\n127.0.1.1 origin origin\n127.0.1.1 origin"
+    shell(service, "origin", f"printf '{more}' >>/etc/hosts")
     look = f"hostname; cd /etc; cat hostname hosts machine-id .berth-identity {journal}/file"
     service("fork", "origin", "scripted")
     shell(service, "origin", "rm -r /etc/ssh /etc/berth; mv /bin/sh /sbin/sh")
