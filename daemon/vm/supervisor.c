@@ -316,8 +316,9 @@ bool supervisor_dismiss(struct vm *vm, struct error *error)
     json_t *reply = worker_call(vm->socket.text, "quit", arguments, NULL, error);
     bool has_quit = reply || error->code == ERR_WORKER_GONE;
     json_decref(reply);
-    bool has_ended =
-        was_watched ? watched_worker_end(vm, has_quit) : has_quit || unwatched_worker_kill(vm);
+    /* A watch also ends on a fault of the daemon's own, which says nothing about the worker. */
+    bool has_ended = (!was_watched || watched_worker_end(vm, has_quit)) &&
+                     (has_quit || unwatched_worker_kill(vm));
 
     service_lock(vm->service);
     if (has_ended) {
