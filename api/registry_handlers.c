@@ -60,6 +60,7 @@ static bool push_begin(struct request *request, struct artifact *artifact, struc
         return false;
     if (*artifact->reference.digest)
         return error_set(error, ERR_INVALID_FIELD, "a push needs a tag, not a digest");
+    artifact->registry.is_pushing = true;
     progress_begin(request);
     return true;
 }

@@ -183,7 +183,7 @@ json_t *credentials_find(const char *registry)
         file_exists(path.text) ? credentials_read(path.text, registry, &error) : json_null();
     /* A public image needs none. */
     if (!credentials) {
-        error_prefix(&error, "pulling without the credentials of %s", path.text);
+        error_prefix(&error, "going on without the credentials of %s", path.text);
         print_warning(error.message);
     }
     return json_is_object(credentials) ? credentials : NULL;

@@ -400,7 +400,7 @@ def test_what_berth_cannot_run_is_refused_before_any_layer(berth, site):
         "fewer": "different layers",
         "long": "over 4194304 bytes",
         "page": "not JSON",
-        "busy": "limits pulls",
+        "busy": "limits requests",
     }.items():
         assert named in berth.fails("image", "pull", f"{site.host}/app:{tag}")
     assert not asked_for(site, digest_of(NOISE))

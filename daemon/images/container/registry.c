@@ -108,7 +108,8 @@ static json_t *token_query(const struct registry *registry, const char *challeng
     parameter_find(challenge, "service", service);
     parameter_find(challenge, "scope", scope);
     if (!*scope)
-        snprintf(scope, sizeof scope, "repository:%s:pull", registry->reference->repository);
+        snprintf(scope, sizeof scope, "repository:%s:%s", registry->reference->repository,
+                 registry->is_pushing ? "pull,push" : "pull");
     json_t *query = query_add(json_string(""), "service", service);
     query = query_add(query, "scope", scope);
     const char *refresh_token = text_member(registry->credentials, "identity_token", NULL);
@@ -224,7 +225,7 @@ static bool failure_explain(const struct registry *registry, const struct fetch 
                          fetch->name);
     if (status == HTTP_TOO_MANY)
         return error_set(error, ERR_DOWNLOAD_FAILED,
-                         "the registry limits pulls: wait, log in with `docker login`, or set "
+                         "the registry limits requests: wait, log in with `docker login`, or set "
                          "registry_mirrors");
     return false;
 }

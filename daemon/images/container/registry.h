@@ -16,7 +16,8 @@ struct registry {
     json_t *credentials; /* username and password, or identity_token; NULL for none */
     struct download_options options;
     json_t *authorization; /* the header's text, once there is one */
-    bool may_be_plain;     /* it is on the loopback, and not yet known to speak TLS */
+    bool is_pushing;
+    bool may_be_plain; /* it is on the loopback, and not yet known to speak TLS */
 };
 
 /* `mirror` is a URL, or NULL for the reference's own registry. Only that gets the
