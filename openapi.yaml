@@ -517,7 +517,7 @@ paths:
       parameters:
         - {name: Upgrade, in: header, required: true, schema: {type: string, enum: [berth-exec]}}
       responses:
-        "101": {description: "Frames follow in both directions, as docs/agent.md describes."}
+        "101": {description: "Frames follow in both directions, as docs/internals/agent-protocol.md describes."}
         default: {$ref: "#/components/responses/Problem"}
     post:
       operationId: exec
@@ -561,7 +561,7 @@ paths:
       parameters:
         - {name: Upgrade, in: header, required: true, schema: {type: string, enum: [berth-exec]}}
       responses:
-        "101": {description: "Frames with records follow in both directions, as docs/agent.md describes."}
+        "101": {description: "Frames with records follow in both directions, as docs/internals/agent-protocol.md describes."}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/vms/{name}/files:

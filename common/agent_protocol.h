@@ -1,4 +1,5 @@
-/* What the host and the guest's agent say to each other. docs/agent.md tells the whole story.
+/* What the host and the guest's agent say to each other. docs/internals/agent-protocol.md tells the
+ * whole story.
  *
  * A stream is a run of frames: a type, three zeros, a length, then that many bytes. Numbers are
  * 32 bits and big-endian. Both sides skip types that they do not know. */

@@ -285,7 +285,9 @@ static bool device_recreate(struct board *board, unsigned index, struct state *s
     struct error error;
     bool saved = state_enter(state, row->tag, 0);
     /* A guest keeps a card that it was saved with, and gets a VGA only when it reboots. */
-    bool follows_state = !row->wanted || row->create == (saved ? add_card : add_vga);
+    bool keeps_card = saved && row->create == add_card,
+         lacks_vga = !saved && row->create == add_vga;
+    bool follows_state = !row->wanted || keeps_card || lacks_vga;
     if (!follows_state && row->wanted(board->setup, row) != saved)
         error_set(&error, ERR_STATE_MISMATCH, "the state was saved %s the %s device",
                   saved ? "with" : "without", row->name);

@@ -1,5 +1,6 @@
-/* The records in which files travel to and from a guest. docs/agent.md describes them. They have
- * the header of the agent's frames, and are the input and output of the agent's copying command.
+/* The records in which files travel to and from a guest. docs/internals/agent-protocol.md describes
+ * them. They have the header of the agent's frames, and are the input and output of the agent's
+ * copying command.
  *
  * The agent links the copy_*.c files too, so they use no library. */
 #pragma once

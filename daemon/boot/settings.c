@@ -36,8 +36,8 @@ static const struct field disk_fields[] = {
     {0},
 };
 
-/* Each setting is declared here. docs/api.md lists the other steps of adding one, which tests check
- * against this table. */
+/* Each setting is declared here. docs/internals/extending.md lists the other steps of adding one,
+ * which tests check against this table. */
 const struct field settings_fields[] = {
     {"cpus", FIELD_INTEGER, .min = 1, .max = ENGINE_MAX_CPUS, .fallback = "1"},
     {"memory", FIELD_SIZE, .min = MACHINE_MIN_MEMORY, .max = MACHINE_MAX_MEMORY,

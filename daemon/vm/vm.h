@@ -144,7 +144,7 @@ uv_file vm_open_stream(struct vm *vm, const char *verb, const char *call, json_t
 
 /* A running or paused VM's screen as a PNG image, for free(), or NULL. */
 char *vm_screenshot(struct vm *vm, size_t *size, struct error *error);
-char *vm_read_screen(struct vm *vm, struct error *error); /* the same as text */
+char *vm_read_screen(struct vm *vm, struct error *error); /* its rows, in a text mode */
 
 /* Types on a running VM's keyboard, and returns once the guest has read it all. */
 bool vm_type_keys(struct vm *vm, const char *text, bool literal, struct caller *caller,

@@ -1,4 +1,4 @@
-/* A FUSE server whose root lists the shares; docs/shares.md says how it behaves, and why. It is not
+/* A FUSE server whose root lists the shares; docs/shares.md says how it behaves. It is not
  * thread-safe, and blocks on the host's file system. */
 #pragma once
 

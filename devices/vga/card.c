@@ -119,8 +119,8 @@ static void dispi_write(void *device, uint64_t offset, unsigned size, uint64_t v
     uv_mutex_unlock(&vga->lock);
 }
 
-/* The CRTC and the status answer at the monochrome ports or the colour ones. Gives the latter, or
- * 0. */
+/* The CRTC and the status answer at the monochrome ports or the colour ones. This returns the
+ * colour port's number for either, and 0 for a port that is switched off. */
 static unsigned port_decode(const struct vga_registers *registers, unsigned port)
 {
     enum { MONOCHROME = 0x3b0, COLOUR = 0x3d0, ROW = 0xff0 };

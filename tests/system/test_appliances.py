@@ -11,6 +11,7 @@ import subprocess
 import tarfile
 import time
 import uuid
+import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -178,12 +179,45 @@ def test_no_path_leads_out_of_the_folder(shared_berth, vbox, tmp_path):
         assert words in shared_berth.request("POST", "/v1/import", tar_of(files)).json["detail"]
 
 
+def test_an_upload_learns_nothing_about_the_hosts_files(shared_berth, tmp_path):
+    (tmp_path / "secret").touch()
+    (tmp_path / "link").symlink_to(tmp_path / "secret")
+    for path in tmp_path / "link", tmp_path / "missing":
+        packed = tar_of({"a.ovf": OVF.format(href=path).encode()})
+        detail = shared_berth.request("POST", "/v1/import", packed).json["detail"]
+        assert detail.endswith(f"a.ovf names the file {path}, which did not come with it")
+
+
+def test_a_disk_is_not_taken_for_another_of_the_same_name(shared_berth, vbox, tmp_path):
+    qemu_img("create", "-f", "vdi", tmp_path / "base.vdi", "3M")
+    own = vdi_id(tmp_path / "base.vdi")
+    device = f'<AttachedDevice type="HardDisk"><Image uuid="{own}"/></AttachedDevice>'
+    edit(vbox, 'type="NVMe">', f'type="AHCI" Bootable="false">{device}')
+    edit(vbox, 'type="PIIX4"', 'type="LsiLogic"')
+    edit(vbox, "<HardDisks>", f'<HardDisks><HardDisk uuid="{own}" location="D:/base.vdi"/>')
+    assert "is not the disk with the id" in shared_berth.fails("import", vbox)
+    (disk,) = take(shared_berth, vbox, "--allow-backing", tmp_path)["disks"]
+    assert Path(disk["file"]).stat().st_size == 3 * MIB
+
+
+def test_an_archive_is_held_to_its_limits(shared_berth, ova_files):
+    def refusal(packed):
+        return shared_berth.request("POST", "/v1/import", packed).json["detail"]
+
+    assert "folders inside each other" in refusal(tar_of({"a/" * 500 + "f": b""}))
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("a.ovf", "text")
+    assert "rare compression" in refusal(packed.getvalue())
+    shared_berth.call("POST", "/v1/import", tar_of({"shot 10:20.png": b""} | ova_files))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
         ("<VirtualBox ", '<!DOCTYPE a [<!ENTITY b SYSTEM "base.vdi">]><VirtualBox ', "DOCTYPE"),
         ("</VirtualBox>", "", "cannot be read in line"),
         ("<Network>", "<a>" * 2000, "inside each other"),
+        ('type="NVMe">', 'type="NVMe">' + "<AttachedDevice/>" * 999, "hundreds of drives"),
         ("<CPU ", '<Platform architecture="ARM"/><CPU ', "ARM"),
         ("</HardDisk>", '<Property name="CRYPT/KeyStore"/></HardDisk>', "encrypted"),
         ('guestport="80"', 'guestport="99999"', "guest_port"),
@@ -227,6 +261,14 @@ def test_a_file_that_fails_its_checksum_is_named(shared_berth, ova_files, name):
     changed = tar_of(ova_files | {name: ova_files[name] + b" "})
     detail = shared_berth.request("POST", "/v1/import", changed).json["detail"]
     assert f"{name}: its checksum is" in detail
+
+
+def test_an_ovf_is_fetched_with_its_files_and_checked(shared_berth, ova_files, site):  # noqa: F811
+    site.files |= {f"/{name}".replace(" ", "%20"): data for name, data in ova_files.items()}
+    site.files["/router.ovf"] += b" "
+    assert "its checksum is" in shared_berth.fails("import", f"{site.url}/router.ovf")
+    del site.files["/router.mf"]
+    assert take(shared_berth, f"{site.url}/router.ovf")["cpus"] == 2
 
 
 def test_vagrant_boxes_get_a_port_for_ssh(shared_berth, ova_files, tmp_path):

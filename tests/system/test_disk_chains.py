@@ -158,6 +158,11 @@ def test_a_write_across_two_extents_arrives(shared_berth, tmp_path, layout):
     assert "berth image import" in shared_berth.fails("create", "x", "--image", disk, *BOOT)
     shared_berth("image", "import", disk, layout, "--allow-backing", tmp_path)
     qemu_img("compare", disk, shared_berth.state / "images" / layout / "disk")
+    if "Sparse" in layout:
+        disk.write_text(disk.read_text().replace("s002", "s001"))
+        assert "twice" in shared_berth.fails(
+            "image", "import", disk, "x", "--allow-backing", tmp_path
+        )
 
 
 DESCRIPTOR = """# Disk DescriptorFile
@@ -221,6 +226,7 @@ PACKINGS = {
     "zstd": "pzstd -o given source.raw",
     "zip": "mv source.raw 'dïsk 1.IMG'; echo >README; bsdtar --format zip -cf given README *.IMG",
     "sparse tar": "mv source.raw disk.raw; fallocate -d disk.raw; tar -SI 'gzip -1' -cf given disk.raw",
+    "tar of a folder": "mkdir d; qemu-img convert -O vdi source.raw d/a.vdi; tar -I zstd -cf given d",
     "split in a zip": (
         "mkdir d; qemu-img convert -O vmdk -o subformat=twoGbMaxExtentFlat source.raw d/a.vmdk;"
         "bsdtar --format zip -cf given d"

@@ -102,6 +102,13 @@ def test_a_vmdk_without_its_parent_is_refused(berth, tmp_path, line):
     assert "differencing" in berth.fails("image", "import", given, "child")
 
 
+def test_a_parent_id_of_zero_is_no_parent(berth, tmp_path):
+    patched(
+        given := make(tmp_path, f"{VMDK} given 1M"), b"parentCID=ffffffff", b"parentCID=00000000"
+    )
+    berth("create", "vm", "--image", given, *BOOT)
+
+
 def test_a_piece_of_a_split_flat_vmdk_is_refused(berth, tmp_path):
     make(tmp_path, f"{VMDK} -o subformat=twoGbMaxExtentFlat disk.vmdk 3G")
     for piece in ("disk-f001.vmdk", "disk-f002.vmdk"):

@@ -17,7 +17,7 @@ def picture(berth, name):
 def test_memtest_is_read_as_text_and_as_a_picture(berth, tmp_path):
     iso = unpack("bookworm", "memtest", "memtest86+") / "usr/lib/memtest86+/memtest86+x64.iso"
     berth.boot("vm", "--disk", iso, "--firmware", "bios", "--memory", "64M")
-    berth("wait", "vm", "--screen", "Pass:")
+    berth("wait", "vm", "--screen", "Pass: ")
     berth("keys", "vm", "<f1>")
     berth("wait", "vm", "--screen", "Settings:")
     berth("screenshot", "vm", tmp_path / "screen.TXT")
@@ -86,7 +86,9 @@ def setting(*pairs):
 
 
 def test_a_very_wide_mode_is_drawn_both_ways_and_survives_a_fork(shared_berth, grub):
-    grub(setting((ENABLE, 0), (WIDTH, 7680), (HEIGHT, 2160), (DEPTH, 32), (ENABLE, 1), (BANK, 1012)))
+    grub(
+        setting((ENABLE, 0), (WIDTH, 7680), (HEIGHT, 2160), (DEPTH, 32), (ENABLE, 1), (BANK, 1012))
+    )
     grub(f"write_dword {0xA0000 + 7680 * 2160 * 4 % 65536 - 4} 0x123456")
     grub(setting((ENABLE, 0xC1)))
     grub("setpci -d 1234:1111 -v bar 10.l; write_dword 0x$bar 0xabcdef")
