@@ -1,4 +1,5 @@
-/* Takes from a worker all that it does not need to run its machine; see docs/security.md.
+/* Takes from a worker all that it does not need to run its machine; see
+ * docs/internals/confinement.md.
  *
  * BERTH_CONFINEMENT=off in its environment skips this, and =verbose reports the refused system
  * calls of a worker with a GPU, as is always done for the others. */

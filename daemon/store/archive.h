@@ -1,5 +1,5 @@
-/* Files one after another in one compressed, checksummed stream; docs/snapshots.md has the format.
- * Memory stays constant, and what is zero takes no room in the stream or on the disk. */
+/* Files one after another in one compressed, checksummed stream; docs/internals/storage.md has the
+ * format. Memory stays constant, and what is zero takes no room in the stream or on the disk. */
 #pragma once
 
 #include "common/archive_magic.h"

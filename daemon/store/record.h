@@ -1,6 +1,6 @@
-/* A VM's record, vm.json; docs/snapshots.md has the format. Only the files in this folder spell its
- * keys. A record that a VM has adopted is never changed: the functions that change one are for a
- * draft, which is a deep copy. */
+/* A VM's record, vm.json; docs/internals/storage.md has the format. Only the files in this folder
+ * spell its keys. A record that a VM has adopted is never changed: the functions that change one
+ * are for a draft, which is a deep copy. */
 #pragma once
 
 #include <jansson.h>

@@ -1,6 +1,6 @@
-/* VMs and images in an OCI registry; docs/fleets.md has the format. The configuration is an
- * archive's manifest. Each file is an archive of its own, cut into blobs, so an unchanged file has
- * unchanged blobs. What comes from a registry is as untrusted as an archive. */
+/* VMs and images in an OCI registry; docs/internals/storage.md has the format. The configuration is
+ * an archive's manifest. Each file is an archive of its own, cut into blobs, so an unchanged file
+ * has unchanged blobs. What comes from a registry is as untrusted as an archive. */
 #pragma once
 
 #include "daemon/images/container/registry.h"

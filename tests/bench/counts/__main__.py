@@ -1,5 +1,5 @@
-"""Prints the table of counts that docs/performance.md explains. It runs in the Intel rig or, with
---here and as root, on this machine's own KVM."""
+"""Prints the table of counts that docs/internals/benchmarks.md explains. It runs in the Intel rig
+or, with --here and as root, on this machine's own KVM."""
 
 import argparse
 import contextlib
