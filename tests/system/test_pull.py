@@ -190,7 +190,7 @@ def test_progress_counts_bytes(berth, site):
         (None, [], "404"),
         (b"", [], "empty"),
         (b"<!DOCTYPE html>", [], "web page"),
-        (b"\xfd7zXZ\0", [], "xz file"),
+        (b"\xfd7zXZ\0", [], "cannot be decompressed"),
         (b"QFI\xfb" + b"\xff" * 600, [], "qcow2"),
         ("/disk.img", [], "redirects"),
         ("file:///dev/null", [], "file"),
