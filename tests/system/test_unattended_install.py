@@ -1,5 +1,8 @@
 """The manual's install of Debian from an ISO. The guest reaches only the test's own server, which
-passes on the packages of this machine's mirror."""
+passes on the packages of this machine's mirror.
+
+That mirror must have the installer's own packages (udebs), which some caches lack. BERTH_TEST_MIRROR
+names another, which may be unsigned, and BERTH_TEST_ISO an installer that suits it."""
 
 import http.server
 import os
@@ -18,8 +21,11 @@ pytestmark = pytest.mark.skipif(
     "BERTH_LONG_TESTS" not in os.environ, reason="set BERTH_LONG_TESTS=1 to install Debian"
 )
 
-NETBOOT = "usr/lib/debian-installer/images/12/amd64/text"
+NETBOOT = "usr/lib/debian-installer/images/13/amd64/text"
 PRESEED = """
+d-i debian-installer/locale string en_US
+d-i keyboard-configuration/xkb-keymap select us
+d-i debian-installer/allow_unauthenticated boolean true
 d-i mirror/country string manual
 d-i mirror/http/hostname string {server}
 d-i mirror/http/directory string /debian
@@ -46,7 +52,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = PRESEED.format(server=self.headers["Host"]).encode()
         if self.path != "/preseed.cfg":
             try:
-                with urllib.request.urlopen(self.server.mirror + self.path.removeprefix("/debian/")) as reply:
+                with urllib.request.urlopen(
+                    self.server.mirror + self.path.removeprefix("/debian/")
+                ) as reply:
                     body = reply.read()
             except urllib.error.HTTPError as failure:
                 self.send_error(failure.code)
@@ -63,7 +71,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def port():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.mirror = subprocess.check_output([ROOT / "guest/debian-apt", "mirror"], text=True).strip()
+        server.mirror = (
+            os.environ.get("BERTH_TEST_MIRROR")
+            or subprocess.check_output([ROOT / "guest/debian-apt", "mirror"], text=True).strip()
+        )
         threading.Thread(target=server.serve_forever).start()
         yield server.server_port
         server.shutdown()
@@ -72,20 +83,31 @@ def port():
 def make_iso(folder):
     """Debian's mini.iso is in no package, but its kernel, initrd and menus are."""
     files, screens = folder / "files", "debian-installer/amd64/boot-screens"
-    netboot = unpack("bookworm", "installer", "debian-installer-12-netboot-amd64") / NETBOOT
+    netboot = unpack("trixie", "installer-13", "debian-installer-13-netboot-amd64") / NETBOOT
     shutil.copytree(netboot / "debian-installer", files / "debian-installer")
     shutil.copy(unpack("bookworm", "isolinux", "isolinux") / "usr/lib/ISOLINUX/isolinux.bin", files)
     shutil.copy(files / screens / "ldlinux.c32", files)
     shutil.copy(files / screens / "syslinux.cfg", files / "isolinux.cfg")
-    boot = "-R -b isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table".split()
-    subprocess.run(["xorriso", "-as", "mkisofs", *boot, "-o", folder / "mini.iso", files], check=True)
+    boot = ["-R", "-b", "isolinux.bin", "-no-emul-boot", "-boot-load-size", "4", "-boot-info-table"]
+    subprocess.run(
+        ["xorriso", "-as", "mkisofs", *boot, "-o", folder / "mini.iso", files], check=True
+    )
 
 
 def test_debian_installs_itself_and_boots(berth, port, tmp_path):
-    make_iso(tmp_path)
+    if "BERTH_TEST_ISO" in os.environ:
+        shutil.copy(os.environ["BERTH_TEST_ISO"], tmp_path / "mini.iso")
+    else:
+        make_iso(tmp_path)
     (script,) = (x for x in blocks_of("docs/screen.md") if "preseed" in x)
     script = script.replace("berth create deb ", "berth create deb --allow-net 10.0.2.2 ")
     environment = berth.environment | {"PATH": f"{BIN}:{os.environ['PATH']}", "PORT": str(port)}
-    subprocess.run(["sh", "-ex", "-c", script], cwd=tmp_path, env=environment, check=True, timeout=12 * PATIENCE)
+    subprocess.run(
+        ["sh", "-ex", "-c", script],
+        cwd=tmp_path,
+        env=environment,
+        check=True,
+        timeout=12 * PATIENCE,
+    )
     berth("keys", "deb", "root<enter><wait 3>secret<enter><wait 5>cat /etc/debian_version<enter>")
-    berth("wait", "deb", "--screen", "\n12.")
+    berth("wait", "deb", "--screen", "\n13.")
