@@ -51,10 +51,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         body = PRESEED.format(server=self.headers["Host"]).encode()
         if self.path != "/preseed.cfg":
+            url = self.server.mirror + self.path.removeprefix("/debian/")
+            request = urllib.request.Request(
+                url, headers={"User-Agent": self.headers["User-Agent"]}
+            )
             try:
-                with urllib.request.urlopen(
-                    self.server.mirror + self.path.removeprefix("/debian/")
-                ) as reply:
+                with urllib.request.urlopen(request) as reply:
                     body = reply.read()
             except urllib.error.HTTPError as failure:
                 self.send_error(failure.code)
