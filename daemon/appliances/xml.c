@@ -17,6 +17,9 @@ enum {
 
 #define SPACE " \t\r\n"
 
+/* Debian 13's expat deprecates XML_GetCurrentLineNumber(), and Debian 12's lacks its successor. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 struct reader {
     XML_Parser parser;
     struct xml *root, *open;
