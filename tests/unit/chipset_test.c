@@ -147,10 +147,10 @@ static void tables_are_linked_and_pass_iasl(void **state)
         unsigned cpus, tables;
         struct platform platform;
     } machines[] = {
-        {1, 3, {PROFILE_LINUX, false, false}},
-        {64, 3, {PROFILE_LINUX, true, false}},
-        {64, 5, {PROFILE_WINDOWS, true, false}},
-        {64, 4, {PROFILE_MACOS, true, true}},
+        {1, 3, {.profile = PROFILE_LINUX}},
+        {64, 3, {PROFILE_LINUX, .keyboard = true, .vga = true}},
+        {64, 5, {PROFILE_WINDOWS, .keyboard = true, .vga = true}},
+        {64, 4, {PROFILE_MACOS, .keyboard = true, .smc = true}},
     };
     struct error error;
 

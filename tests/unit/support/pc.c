@@ -23,7 +23,7 @@ static struct pc *create_on(struct board *board, unsigned cpus, struct platform 
 {
     struct pc *pc = calloc(1, sizeof *pc);
     struct chipset_config config = {
-        cpus, RAM_SIZE, {pc, pic_output, ioapic_routes}, true, platform};
+        cpus, RAM_SIZE, {pc, pic_output, ioapic_routes}, true, .platform = platform};
     struct error error;
 
     pc->board = board;
