@@ -27,8 +27,8 @@ LLAMA_FLAGS = "-m tiny.gguf -dev Vulkan0 -ngl 99 -c 256 -t 1 -fit off --no-warmu
 LLAMA_FLAGS += "" if LONG else " -ub 1"
 LLAMA_SERVER = f"{LLAMA_ENV} llama-server {LLAMA_FLAGS} -np 1 --host 0.0.0.0 --port 8080"
 
-# The flags of `berth exec` that pick the guest's driver.
-MESAS = {"26.1": [], "25.0": ["--env", "VK_DRIVER_FILES=/gpu/mesa-25.json"]}
+# The flags of `berth exec` that pick the guest's driver. Its own is from Debian's backports.
+MESAS = {"backports": [], "25.0": ["--env", "VK_DRIVER_FILES=/gpu/mesa-25.json"]}
 
 # The forms of gpu/memory.comp.
 MEMORY_SHADERS = {

@@ -92,7 +92,7 @@ def vm(service, rig):
     assert rig.complaints() == []
 
 
-def in_guest(*command, mesa="26.1"):
+def in_guest(*command, mesa="backports"):
     return ["exec", "vm", "--dir", "/gpu", *MESAS[mesa], "--", *command]
 
 
@@ -120,7 +120,8 @@ def test_without_the_layer_vulkaninfo_names_a_venus_device(vm, mesa):
     report = vm(*in_guest(*NO_LAYER, "vulkaninfo", mesa=mesa))
     assert re.search(rf"deviceName *= Virtio-GPU Venus \({CARD}\)", report)
     assert re.search(r"apiVersion *= 1\.3\.", report)
-    assert re.search(rf"driverInfo *= Mesa {re.escape(mesa)}", report)
+    version = re.search(r"driverInfo *= Mesa (\d+\.\d+)", report)[1]
+    assert float(version) >= 26.1 if mesa == "backports" else version == mesa
     assert re.search(rf"size *= {LIMIT_MIB << 20} ", report)
     for feature in (
         "shaderFloat16",

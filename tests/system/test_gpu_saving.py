@@ -1,5 +1,5 @@
 """A guest that is generating text on lavapipe is saved, restored and forked, under the validation
-layer. Beside llama-server on Mesa 26.1, a self-checking program computes on Mesa 25.0."""
+layer. Beside llama-server on the newer Mesa, a self-checking program computes on Mesa 25.0."""
 
 import json
 import re
