@@ -261,7 +261,7 @@ CONFIGURATION = json.dumps({"rootfs": {"diff_ids": [f"sha256:{'0' * 64}"]}}).enc
         (tar_of({"manifest.json": b"[{", "repositories": b"{}"}), "no usable manifest.json"),
         (tar_of({"oci-layout": b"{}", "index.json": b'{"manifests": []}'}), "no image for linux"),
         (tar_of({"oci-layout": b"{}", "index.json": b"[" + b"[]," * 1000000}), "too many values"),
-        (tar_of({"vm.ovf": b"<", "disk.vmdk": b"KDMV"}), "tar"),
+        (tar_of({"vm.ovf": b"<", "disk.vmdk": b"KDMV"}), "disk.vmdk: vmdk"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

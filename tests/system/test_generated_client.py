@@ -10,6 +10,7 @@ from pathlib import Path
 
 import contract
 import pytest
+from appliances import OVF
 from remote import Remote
 
 STREAMS = {"followEvents", "attachConsole", "openExecStream", "openCopyStream"}
@@ -71,7 +72,8 @@ def api(generated, berth):
 
 
 def test_the_generator_leaves_out_only_a_stream(generated):
-    with_progress = "images images/{name}/push registry/pull registry/retract vms/{name}/push"
+    with_progress = "appliances images images/{name}/push registry/pull registry/retract"
+    with_progress += " vms/{name}/push"
     assert sorted(re.findall("WARNING.*", generated[1])) == [
         f"WARNING parsing POST /v1/{path} within default." for path in with_progress.split()
     ]
@@ -104,6 +106,13 @@ def image_calls(api, disk):
     )
     api("removeImage", "copied")
     assert [image.name for image in api("listImages").images] == ["sent"]
+
+
+def appliance_calls(api, folder):
+    (folder / "vm.ovf").write_text(OVF.format(href="disk"))
+    vm = api("importAppliance", body=api.models.ApplianceRequest(file=str(folder / "vm.ovf")))
+    assert (vm.name, vm.cpus, vm.mac) == ("router", 2, "00:50:56:aa:bb:cc") and vm.warnings
+    api("removeVm", "router")
 
 
 def guest_calls(api, name):
@@ -191,6 +200,7 @@ def test_every_call(api, busybox, registry, tmp_path):
     host_calls(api)
     (tmp_path / "disk").write_bytes(bytes(510) + b"\x55\xaa" + bytes((1 << 20) - 512))
     image_calls(api, tmp_path / "disk")
+    appliance_calls(api, tmp_path)
 
     boot = {"kernel": str(busybox.kernel), "initrd": str(busybox.initrd), "append": busybox.append}
     vm = api("createVm", body=m.VmRequest("vm", memory="192M", network=m.Network.NONE, **boot))

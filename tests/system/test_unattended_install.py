@@ -103,7 +103,8 @@ def test_debian_installs_itself_and_boots(berth, port, tmp_path):
         make_iso(tmp_path)
     (script,) = (x for x in blocks_of("docs/screen.md") if "preseed" in x)
     script = script.replace("berth create deb ", "berth create deb --allow-net 10.0.2.2 ")
-    environment = berth.environment | {"PATH": f"{BIN}:{os.environ['PATH']}", "PORT": str(port)}
+    script = script.replace("8000", str(port))
+    environment = berth.environment | {"PATH": f"{BIN}:{os.environ['PATH']}"}
     subprocess.run(
         ["sh", "-ex", "-c", script],
         cwd=tmp_path,
