@@ -193,7 +193,6 @@ static void card_read(struct appliance *appliance, const struct xml *item)
 static bool item_read(struct ovf *ovf, const struct xml *item, struct error *error)
 {
     int64_t quantity = xml_number(xml_text(item, "VirtualQuantity"), 0), bytes;
-    const char *name = xml_text(item, xml_find(item, "ElementName") ? "ElementName" : "Caption");
     switch (resource_of(item)) {
     case OVF_CPU: appliance_set_size(ovf->appliance, quantity, 0); return true;
     case OVF_MEMORY:
@@ -209,7 +208,10 @@ static bool item_read(struct ovf *ovf, const struct xml *item, struct error *err
     case OVF_OTHER_STORAGE:
     case OVF_GRAPHICS:
     case OVF_NVRAM: return true;
-    default: appliance_note(ovf->appliance, "the device \"%.100s\": left out", name); return true;
+    default:
+        appliance_note(ovf->appliance, "the device \"%.100s\": left out",
+                       xml_text(item, xml_find(item, "ElementName") ? "ElementName" : "Caption"));
+        return true;
     }
 }
 
@@ -264,20 +266,20 @@ static void sections_note(const struct ovf *ovf)
                        ovf->configuration);
 }
 
-static bool system_find(struct ovf *ovf, struct error *error)
+static const struct xml *system_find(const struct xml *root, struct error *error)
 {
+    const struct xml *system = NULL;
     unsigned count = 0;
-    for (const struct xml *element = ovf->root; element; element = xml_walk(element, ovf->root)) {
+    for (const struct xml *element = root; element; element = xml_walk(element, root)) {
         if (is_kind(element, "VirtualSystem")) {
-            ovf->system = element;
+            system = element;
             count++;
         }
     }
-    if (count != 1)
-        return error_set(error, ERR_INVALID_FILE, "it describes %u VMs, and Berth takes one",
-                         count);
-    ovf->hardware = section_of(ovf->system, "VirtualHardwareSection");
-    return ovf->hardware || error_set(error, ERR_INVALID_FILE, "it describes no hardware");
+    if (count == 1)
+        return system;
+    error_set(error, ERR_INVALID_FILE, "it describes %u VMs, and Berth takes one", count);
+    return NULL;
 }
 
 /* VirtualBox adds its own settings, which say more. They know a disk by its UUID. */
@@ -291,8 +293,10 @@ bool ovf_read(struct appliance *appliance, const struct xml *root, struct error 
                       root,
                       section_of(root, "DiskSection"),
                       .configuration = xml_attribute(option, "id")};
-    if (!system_find(&ovf, error))
+    if (!(ovf.system = system_find(root, error)))
         return false;
+    if (!(ovf.hardware = section_of(ovf.system, "VirtualHardwareSection")))
+        return error_set(error, ERR_INVALID_FILE, "it describes no hardware");
     const struct xml *machine = xml_find(ovf.system, "Machine");
     bool ok = machine && *xml_attribute(xml_find(ovf.disks, "Disk"), "uuid")
                   ? vbox_read_machine(appliance, machine, &ovf.media, error)

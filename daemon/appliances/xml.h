@@ -25,8 +25,8 @@ const struct xml *xml_walk(const struct xml *element, const struct xml *root);
 
 unsigned xml_count(const struct xml *root); /* with all that is inside it */
 
-#define xml_foreach(element, parent, path)                                                         \
-    for (const struct xml *element = xml_find(parent, path); element; element = xml_next(element))
+#define xml_foreach(each, parent, path)                                                            \
+    for (const struct xml *(each) = xml_find(parent, path); (each); (each) = xml_next(each))
 
 /* These give "" or `fallback` for what is missing. Text has no space around it. */
 const char *xml_attribute(const struct xml *element, const char *name);

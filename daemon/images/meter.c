@@ -9,9 +9,9 @@ bool meter_show(struct meter *meter, uint64_t done, struct error *error)
     if (uv_hrtime() < meter->next_time)
         return true;
     meter->next_time = uv_hrtime() + NS_PER_S / REPORTS_PER_S;
-    json_t *report =
-        json_pack("{so sI sI}", "message", text_from(meter->message), "done",
-                  (json_int_t)(meter->before + done), "total", (json_int_t)meter->total);
+    done += meter->before;
+    json_t *report = json_pack("{so sI sI}", "message", text_from(meter->message), "done",
+                               (json_int_t)done, "total", (json_int_t)meter->total);
     return meter->caller->progress(meter->caller, report) || error_caller_gone(error);
 }
 

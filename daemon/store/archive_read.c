@@ -113,7 +113,7 @@ static bool header_read(struct archive_reader *reader, struct error *error)
 
 static bool manifest_read(struct archive_reader *reader, json_t **manifest, struct error *error)
 {
-    struct archive_piece piece;
+    struct archive_piece piece = {0};
     if (!piece_read(reader, &piece, ARCHIVE_MANIFEST_LIMIT, error))
         return false;
     size_t nodes = json_cost_of(reader->piece, piece.size).nodes;
@@ -146,7 +146,7 @@ struct archive_reader *archive_reader_open(const struct archive_source *source, 
 static bool pieces_copy(struct archive_reader *reader, uv_file file, const char *name,
                         struct error *error)
 {
-    struct archive_piece piece;
+    struct archive_piece piece = {0};
     uint64_t end = 0;
     do {
         if (!piece_read(reader, &piece, LAYER_PIECE_MAX, error))

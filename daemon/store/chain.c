@@ -42,9 +42,10 @@ static bool layer_add(struct chain *chain, const struct chain_source *source,
     if (description->size == 0)
         return error_set(error, ERR_DAMAGED_IMAGE, "%s is empty", source->path);
     if (source->writable && (description->is_read_only || !block_format_is_writable(layer->format)))
-        return error_set(error, ERR_UNSUPPORTED_IMAGE,
-                         "%s: Berth does not write to such %s images; give it as --image, or readonly",
-                         source->path, block_format_name(layer->format));
+        return error_set(
+            error, ERR_UNSUPPORTED_IMAGE,
+            "%s: Berth does not write to such %s images; give it as --image, or readonly",
+            source->path, block_format_name(layer->format));
     if (chain->count == 1) {
         chain->size = description->size;
         chain->identities = json_array();

@@ -210,8 +210,6 @@ static bool paste_step(const struct paste *paste, uint64_t *done, struct error *
 static bool paste_open(struct paste *paste, uv_file target, struct error *error)
 {
     const struct block_piece *piece = &paste->piece;
-    if (!(paste->bytes = malloc(COPY_SIZE)))
-        return block_no_memory(error);
     paste->target = block_chain_open(&(struct block_layer){target, BLOCK_RAW}, 1, true, error);
     if (!paste->target || piece->layer.file < 0)
         return paste->target;
@@ -223,7 +221,9 @@ static bool paste_open(struct paste *paste, uv_file target, struct error *error)
 bool block_piece_paste(struct block_piece piece, uv_file target, struct block_watcher *watcher,
                        struct error *error)
 {
-    struct paste paste = {.piece = piece};
+    struct paste paste = {.piece = piece, .bytes = malloc(COPY_SIZE)};
+    if (!paste.bytes)
+        return block_no_memory(error);
     bool ok = paste_open(&paste, target, error);
     for (uint64_t done = 0; ok && done < piece.size;)
         ok = paste_step(&paste, &done, error) && watcher->goes_on(watcher, done, error);

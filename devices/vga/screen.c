@@ -189,25 +189,28 @@ static struct picture picture_of(const struct view *view)
                             is_chained ? chained_pixel : NULL};
 }
 
-static bool picture_check(const struct picture *picture, struct error *error)
+/* Why it cannot be shown, or NULL. */
+static const char *picture_fault(const struct picture *picture)
 {
     if (!picture->width || !picture->height)
-        return error_set(error, ERR_NO_SCREEN, "the guest has not switched its screen on yet");
+        return "the guest has not switched its screen on yet";
     if (picture->width * picture->height > VGA_MEMORY_SIZE / sizeof(uint32_t))
-        return error_set(error, ERR_NO_SCREEN,
-                         "the guest's screen has more than 16 million pixels");
-    return picture->pixel ||
-           error_set(error, ERR_NO_SCREEN,
-                     "the guest's screen is in one of the VGA's planar modes, which Berth cannot "
-                     "show; choose a text mode, or a VESA mode with 256 colours or more");
+        return "the guest's screen has more than 16 million pixels";
+    if (!picture->pixel)
+        return "the guest's screen is in one of the VGA's planar modes, which Berth cannot show; "
+               "choose a text mode, or a VESA mode with 256 colours or more";
+    return NULL;
 }
 
 uint8_t *vga_screenshot(struct device *device, size_t *size, struct error *error)
 {
     struct view view = view_take((struct vga *)device);
     struct picture picture = picture_of(&view);
-    if (!picture_check(&picture, error))
+    const char *fault = picture_fault(&picture);
+    if (fault) {
+        error_set(error, ERR_NO_SCREEN, "%s", fault);
         return NULL;
+    }
     uint32_t *pixels = malloc(picture.width * picture.height * sizeof *pixels);
     if (!pixels) {
         error_set(error, ERR_OUT_OF_MEMORY, "no memory for a copy of the screen");

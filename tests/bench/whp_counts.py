@@ -1,5 +1,5 @@
-"""Counts what a Linux guest's work costs the whp engine, on the double under Wine. docs/internals/whp.md
-explains the table."""
+"""Counts what a Linux guest's work costs the whp engine, on the double under Wine.
+docs/internals/whp.md explains the table."""
 
 import argparse
 import json

@@ -9,7 +9,7 @@ enum { MAX_STEPS = 200, MAX_RESTORES = 2, DISK_SIZE = 128 << 10 };
 
 static const struct rig_kind *const kinds[] = {&rig_pc,    &rig_nvme, &rig_sata, &rig_e1000,
                                                &rig_scsi,  &rig_net,  &rig_rng,  &rig_balloon,
-                                               &rig_vsock, &rig_fs,   &rig_gpu, &rig_vga};
+                                               &rig_vsock, &rig_fs,   &rig_gpu,  &rig_vga};
 
 void rig_add(struct rig *rig, struct device *part)
 {

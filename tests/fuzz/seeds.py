@@ -18,7 +18,9 @@ from tests.system import disk_chains
 from tests.system.appliances import OVF, VBOX
 
 GUESTS = Path(__file__).parents[2] / "out/guests"
-PC, NVME, SATA, E1000, SCSI, NET, RNG, BALLOON, VSOCK, FS, GPU, VGA = (bytes([n]) for n in range(12))
+PC, NVME, SATA, E1000, SCSI, NET, RNG, BALLOON, VSOCK, FS, GPU, VGA = (
+    bytes([n]) for n in range(12)
+)
 WAIT, SETTLE, ALL_FEATURES = b"\5\x19", b"\6", bytes(4)
 
 

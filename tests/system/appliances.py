@@ -2,10 +2,13 @@
 
 VBOX = """<?xml version="1.0"?>
 <VirtualBox xmlns="http://www.virtualbox.org/" version="1.19-windows">
-  <Machine uuid="{{9ac6776d-0000-4150-bbda-5dd4352c29ef}}" name="Old &#xFC; VM (2)" OSType="{system}">
+  <Machine uuid="{{9ac6776d-0000-4150-bbda-5dd4352c29ef}}" name="Old &#xFC; VM (2)"
+      OSType="{system}">
     <MediaRegistry>
       <HardDisks>{registry}</HardDisks>
-      <DVDImages><Image uuid="{{11111111-0000-0000-0000-000000000000}}" location="{iso}"/></DVDImages>
+      <DVDImages>
+        <Image uuid="{{11111111-0000-0000-0000-000000000000}}" location="{iso}"/>
+      </DVDImages>
     </MediaRegistry>
     <Snapshot uuid="{{22222222-0000-0000-0000-000000000000}}" name="before">
       <Hardware><Memory RAMSize="9999"/></Hardware>
@@ -29,7 +32,9 @@ VBOX = """<?xml version="1.0"?>
           <AttachedDevice type="DVD" port="1" device="0">
             <Image uuid="{{11111111-0000-0000-0000-000000000000}}"/>
           </AttachedDevice>
-          <AttachedDevice type="HardDisk" port="0" device="0"><Image uuid="{{{boot}}}"/></AttachedDevice>
+          <AttachedDevice type="HardDisk" port="0" device="0">
+            <Image uuid="{{{boot}}}"/>
+          </AttachedDevice>
         </StorageController>
       </StorageControllers>
       <CPU count="2"/>
@@ -76,7 +81,8 @@ OVF = """<?xml version="1.0" encoding="UTF-8"?>
         <sasd:Parent>5</sasd:Parent><sasd:ResourceType>17</sasd:ResourceType>
       </StorageItem>
       <EthernetPortItem>
-        <epasd:Address>00:50:56:AA:BB:CC</epasd:Address><epasd:Connection>VM Network</epasd:Connection>
+        <epasd:Address>00:50:56:AA:BB:CC</epasd:Address>
+        <epasd:Connection>VM Network</epasd:Connection>
         <epasd:ResourceSubType>VmxNet3</epasd:ResourceSubType><epasd:ResourceType>10</epasd:ResourceType>
       </EthernetPortItem>
       <vmw:Config ovf:required="false" vmw:key="firmware" vmw:value="efi"/>

@@ -225,8 +225,8 @@ PACKINGS = {
     "gzip": "qemu-img convert -O qcow2 source.raw d; gzip -1 <d >given",
     "zstd": "pzstd -o given source.raw",
     "zip": "mv source.raw 'dïsk 1.IMG'; echo >README; bsdtar --format zip -cf given README *.IMG",
-    "sparse tar": "mv source.raw disk.raw; fallocate -d disk.raw; tar -SI 'gzip -1' -cf given disk.raw",
-    "tar of a folder": "mkdir d; qemu-img convert -O vdi source.raw d/a.vdi; tar -I zstd -cf given d",
+    "sparse tar": "mv source.raw d.raw; fallocate -d d.raw; tar -SI 'gzip -1' -cf given d.raw",
+    "folder": "mkdir d; qemu-img convert -O vdi source.raw d/a.vdi; tar -I zstd -cf given d",
     "split in a zip": (
         "mkdir d; qemu-img convert -O vmdk -o subformat=twoGbMaxExtentFlat source.raw d/a.vmdk;"
         "bsdtar --format zip -cf given d"

@@ -1,8 +1,8 @@
 """The manual's install of Debian from an ISO. The guest reaches only the test's own server, which
 passes on the packages of this machine's mirror.
 
-That mirror must have the installer's own packages (udebs), which some caches lack. BERTH_TEST_MIRROR
-names another, which may be unsigned, and BERTH_TEST_ISO an installer that suits it."""
+That mirror must have the installer's own packages (udebs), which some caches lack.
+BERTH_TEST_MIRROR names another, which may be unsigned, and BERTH_TEST_ISO an installer that suits it."""
 
 import http.server
 import os

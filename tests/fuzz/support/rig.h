@@ -32,7 +32,7 @@ struct rig_kind {
     void (*observe)(struct rig *rig); /* as the host would; may be NULL */
     unsigned register_bar;
     const struct rig_window *windows; /* NULL for a PCI card; ends with an empty one */
-    uint64_t ram_size; /* if it needs more than RIG_RAM */
+    uint64_t ram_size;                /* if it needs more than RIG_RAM */
 };
 
 void rig_add(struct rig *rig, struct device *part);

@@ -36,8 +36,11 @@ static void create(struct rig *rig)
     static uv_file variables;
     struct board *board = rig->driver.card.board;
     struct error error;
-    struct chipset_config config = {
-        2, 64 << 20, {NULL, pic_output, ioapic_routes}, true, .platform = {PROFILE_MACOS, true, true, true}};
+    struct chipset_config config = {2,
+                                    64 << 20,
+                                    {NULL, pic_output, ioapic_routes},
+                                    true,
+                                    .platform = {PROFILE_MACOS, true, true, true}};
     struct chipset *chipset = chipset_create(board, &config, &error);
     struct serial *serial =
         serial_create(board, &(struct serial_backend){.output = serial_output}, &error);

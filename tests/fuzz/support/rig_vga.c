@@ -28,6 +28,8 @@ static void observe(struct rig *rig)
     free(vga_read_text(rig->parts[0]));
 }
 
-static const struct rig_window windows[] = {{BOARD_PORTS, 0x3b0, 0x30}, {BOARD_PORTS, 0x1ce, 4}, {0}};
+static const struct rig_window windows[] = {
+    {BOARD_PORTS, 0x3b0, 0x30}, {BOARD_PORTS, 0x1ce, 4}, {0}};
 
-const struct rig_kind rig_vga = {create, start, post, observe, .windows = windows, .ram_size = VGA_WINDOW_END};
+const struct rig_kind rig_vga = {
+    create, start, post, observe, .windows = windows, .ram_size = VGA_WINDOW_END};
