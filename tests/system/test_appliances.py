@@ -318,7 +318,8 @@ def test_an_ova_has_what_the_guest_wrote_and_other_programs_read_it(shared_berth
     with data.open("wb") as file:
         file.seek(40 * MIB + 1024)
         file.write(b"end!" * 128)
-    flags = ["--image", make_boot_sector(tmp_path), "--disk", data, "--memory", "64M", "--cpus", 2]
+    boot = make_boot_sector(tmp_path)
+    flags = ["--image", boot, "--disk", data, "--memory", "64M", "--cpus", 2]
     shared_berth("create", "vm", *flags, "--rtc", "local")
     assert "INT13passed" in serial_text(shared_berth, "vm")
     shared_berth("set", "vm", "-p", "8053:53/udp")
@@ -332,7 +333,9 @@ def test_an_ova_has_what_the_guest_wrote_and_other_programs_read_it(shared_berth
         facts = {key.rpartition("}")[2]: value for key, value in file.attrib.items()}
         assert (tmp_path / facts["href"]).stat().st_size == int(facts["size"])
     (overlay,) = (shared_berth.state / "vms/vm").glob("*.qcow2")
-    qemu_img("compare", overlay, tmp_path / "vm-disk1.vmdk")
+    # QEMU could not follow the backing file's name from Windows.
+    chain = {"file.filename": str(overlay), "backing.file.filename": str(boot)}
+    qemu_img("compare", f"json:{json.dumps(chain)}", tmp_path / "vm-disk1.vmdk")
     qemu_img("compare", data, tmp_path / "vm-disk2.vmdk")
     (tmp_path / "vm-disk2.vmdk").rename(tmp_path / "disk.vmdk")
     assert read_by("pyvmdk", tmp_path / "disk.vmdk") == data.read_bytes()

@@ -2,7 +2,8 @@
 passes on the packages of this machine's mirror.
 
 That mirror must have the installer's own packages (udebs), which some caches lack.
-BERTH_TEST_MIRROR names another, which may be unsigned, and BERTH_TEST_ISO an installer that suits it."""
+BERTH_TEST_MIRROR names another, which may be unsigned, and BERTH_TEST_ISO an installer that
+suits it."""
 
 import http.server
 import os
