@@ -167,6 +167,19 @@ def test_a_released_worker_serves_the_small_calls(old, upgrade):
     eventually(lambda: not berth.workers())
 
 
+def test_a_saved_bios_vm_keeps_its_screen_until_it_boots_again(old, upgrade):
+    old.boot("vm", "--firmware", "bios", "--memory", "64M")
+    eventually(lambda: old.request("GET", "/v1/vms/vm/screenshot").body[1:4] == b"PNG")
+    old("save", "vm")
+    berth = upgrade()
+    berth("restore", "vm")
+    assert berth.request("GET", "/v1/vms/vm/screenshot").body[1:4] == b"PNG"
+    assert "through the BIOS" in berth.fails("screenshot", "vm", "--text")
+    berth("kill", "vm")
+    berth("start", "vm")
+    berth("wait", "vm", "--screen", "No bootable device")
+
+
 def test_a_released_workers_ports_and_shares_stay_and_change(old, upgrade, busybox, tmp_path):
     def fetch(port):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
