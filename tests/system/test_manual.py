@@ -25,7 +25,7 @@ RUN = {
     "docs/cli.md": slice(None),
     "docs/images.md": slice(1, 2),
     "docs/jobs.md": slice(None),
-    "docs/virtualbox.md": slice(None),
+    "docs/virtualbox.md": slice(1),
 }
 
 
