@@ -4,9 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "host/channel.h"
 #include "host/terminal.h"
 
-enum { LINUX_SIGPIPE = 13, INPUT_CHUNK = 65536, DETACH_KEY = ']' & 0x1f };
+enum { LINUX_SIGPIPE = 13, INPUT_CHUNK = 65536, DETACH_KEY = ']' & 0x1f, RELEASE_WAIT_MS = 2000 };
 
 /* SIGINT, SIGTERM and SIGHUP have Linux's numbers on every host. */
 static const int watched_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGWINCH, HOST_BREAK_SIGNAL};
@@ -251,6 +252,18 @@ static bool session_recover(struct session *session, struct error *error)
     }
 }
 
+static void job_release(struct session *session)
+{
+    uv_mutex_lock(&session->sending);
+    frame_send(session, AGENT_RELEASE, NULL, 0);
+    uv_mutex_unlock(&session->sending);
+    /* Over TCP, a thread has yet to pass the frame on, and exiting would lose it. The guest ends
+     * the stream once it has the frame. */
+    if (*session->client.remote.url)
+        host_channel_receive(session->agent.stream, &(char){0}, 1, NULL, RELEASE_WAIT_MS,
+                             &(struct error){0});
+}
+
 static void output_copy(void *argument)
 {
     struct session *session = argument;
@@ -260,10 +273,8 @@ static void output_copy(void *argument)
         else
             session->ok = session_recover(session, &session->error);
     }
-    uv_mutex_lock(&session->sending);
     if (session->ok && is_owner(session))
-        frame_send(session, AGENT_RELEASE, NULL, 0);
-    uv_mutex_unlock(&session->sending);
+        job_release(session);
     session->output_has_ended = true;
     uv_async_send(&session->ended);
 }

@@ -11,6 +11,7 @@ import time
 import pytest
 from harness import eventually
 from release import initrd_with_released_agent
+from remote import Remote
 from seed import seed
 
 MIB = 1 << 20
@@ -136,6 +137,13 @@ def test_a_command_ends_with_its_client(vm):
         client.kill()
     eventually(lambda: vm.run("exec", "vm", "--", "kill", "-0", pid).returncode)
     eventually(lambda: jobs_of(vm).keys() == before)
+
+
+def test_a_remote_command_leaves_no_job_behind(vm):
+    client, before = Remote(vm).client(), jobs_of(vm).keys()
+    for _ in range(30):
+        client("exec", "vm", "--", "true")
+        assert not {f"vm/{job['id']}" for job in vm.call("GET", "/v1/vms/vm/jobs")["jobs"]} - before
 
 
 def test_jobs_survive_a_fork_and_a_save(vm):
