@@ -20,6 +20,7 @@ BIN = Path(os.environ.get("BERTH_BIN", Path(__file__).parents[2] / "out/bin")).r
 GUESTS = Path(__file__).parents[2] / "out/guests"
 CAN_OPEN_KVM = os.access("/dev/kvm", os.R_OK | os.W_OK)
 PATIENCE = 300  # seconds; only there to end a test that hangs
+PROGRESS_PERIOD = 5  # seconds, after which a command logs its progress
 # What any VM gets on some AMD hosts, and what a busy host causes.
 NOT_OUR_WARNINGS = (
     "amd_pstate|CPPC|RDSEED32|hrtimer: interrupt took|clocksource: Long readout|DL replenish lagged"
@@ -216,8 +217,11 @@ class Berth:
 
     def fails(self, *arguments: object, **options: Any) -> str:
         """Runs a command that must fail with one line, and returns that."""
+        start = time.monotonic()
         result = self.run(*arguments, **options)
         message = str(result.stderr.decode(errors="replace"))
+        if time.monotonic() - start >= PROGRESS_PERIOD:
+            message = re.sub(r"\A((?!berth: ).*\n)+(?=berth: )", "", message)
         assert result.returncode > 0, f"status {result.returncode}: {result.stdout!r}"
         assert message.startswith("berth: ") and message.count("\n") == 1, message
         return message
