@@ -140,10 +140,14 @@ def test_a_command_ends_with_its_client(vm):
 
 
 def test_a_remote_command_leaves_no_job_behind(vm):
-    client, before = Remote(vm).client(), jobs_of(vm).keys()
+    def ids():
+        """Unlike jobs_of(), it starts no program, which would give the service time to tidy up."""
+        return {job["id"] for job in vm.call("GET", "/v1/vms/vm/jobs")["jobs"]}
+
+    client, before = Remote(vm).client(), ids()
     for _ in range(30):
         client("exec", "vm", "--", "true")
-        assert not {f"vm/{job['id']}" for job in vm.call("GET", "/v1/vms/vm/jobs")["jobs"]} - before
+        assert not ids() - before
 
 
 def test_jobs_survive_a_fork_and_a_save(vm):
